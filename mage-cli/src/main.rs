@@ -1,0 +1,2 @@
+//! The `mage` command.
+fn main() {}

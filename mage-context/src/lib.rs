@@ -1,0 +1,1 @@
+//! Memory, prompts under a token budget, and response parsing for language agents.

@@ -1,0 +1,218 @@
+//! The [`Env`] trait and the plain data that crosses it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// Marks the free-text part of a legal action, as in `search[…]`.
+pub const SLOT: char = '…';
+
+/// A world that an agent plays through text. One value plays one episode at a time.
+pub trait Env: Send {
+    /// Starts an episode. Equal requests, followed by equal actions, give equal episodes.
+    fn reset(&mut self, request: &Reset) -> Result<Opening, Error>;
+
+    /// Plays one turn. Any text is accepted: an action that is not legal uses up the turn, changes
+    /// nothing else, and comes back with [`Step::valid`] false.
+    fn step(&mut self, action: &str) -> Result<Step, Error>;
+
+    /// Gives notice of the very next call, so that an environment in another process can start on
+    /// it while its siblings are given theirs.
+    fn announce(&mut self, _next: Call<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A solver's action for the warm start to imitate, judged only from what a player has seen.
+    /// Games have none: their strategy is for reinforcement learning to find.
+    fn teacher(&mut self) -> Option<String> {
+        None
+    }
+}
+
+/// A call that is about to be made: see [`Env::announce`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Call<'a> {
+    /// [`Env::reset`] with this request.
+    Reset(&'a Reset),
+    /// [`Env::step`] with this action.
+    Step(&'a str),
+}
+
+/// One of the three streams of tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Split {
+    /// Tasks that the agent learns from.
+    Train,
+    /// Tasks for curves during a run, and for all tuning.
+    Validation,
+    /// Tasks for published figures.
+    Test,
+}
+
+/// A player's place in a two-player game.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Seat {
+    /// Moves first.
+    First,
+    /// Moves second.
+    Second,
+}
+
+impl Seat {
+    /// The opposite seat.
+    pub fn other(self) -> Self {
+        match self {
+            Self::First => Self::Second,
+            Self::Second => Self::First,
+        }
+    }
+}
+
+impl std::fmt::Display for Seat {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::First => "first",
+            Self::Second => "second",
+        })
+    }
+}
+
+/// How an episode ended for the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// The agent won, or solved the task.
+    Win,
+    /// Neither side won.
+    Draw,
+    /// The agent lost, or failed the task.
+    Loss,
+}
+
+/// Which episode to start.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reset {
+    /// The stream that `task` belongs to.
+    pub split: Split,
+    /// Names a task within its split. Below 2³¹.
+    pub task: u32,
+    /// The episode's place in its meta-episode, from 1.
+    pub episode: u32,
+    /// Seeds the draws that differ between the members of a group, such as an opponent's moves.
+    #[serde(default)]
+    pub seed: u64,
+    /// In a game, the opponent's name. The agent never sees it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opponent: Option<String>,
+    /// In a game, the agent's seat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Seat>,
+}
+
+impl Reset {
+    /// The first episode of a task, with seed 0 and no opponent.
+    pub fn new(split: Split, task: u32) -> Self {
+        Self { split, task, episode: 1, seed: 0, opponent: None, seat: None }
+    }
+}
+
+/// What the agent sees, and may do, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Observation {
+    /// The text shown to the agent.
+    pub text: String,
+    /// The legal actions, each with at most one [`SLOT`]. `None` means that any text may be tried.
+    pub actions: Option<Vec<String>>,
+    /// Identifies the state that the agent saw, where `text` alone does not.
+    pub anchor: Option<String>,
+}
+
+impl Observation {
+    /// An observation whose actions are free text.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), actions: None, anchor: None }
+    }
+
+    /// Lists the legal actions.
+    pub fn with_actions(mut self, actions: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.actions = Some(actions.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Sets the anchor.
+    pub fn with_anchor(mut self, anchor: impl Into<String>) -> Self {
+        self.anchor = Some(anchor.into());
+        self
+    }
+
+    /// The key under which turns are compared for step advantages: the anchor, or else the text.
+    pub fn anchor(&self) -> &str {
+        self.anchor.as_deref().unwrap_or(&self.text)
+    }
+}
+
+/// The start of an episode.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Opening {
+    /// The rules, followed by whatever holds for the whole task.
+    pub instructions: String,
+    /// The first observation.
+    pub observation: Observation,
+}
+
+impl Opening {
+    /// Pairs the instructions with the first observation.
+    pub fn new(instructions: impl Into<String>, observation: Observation) -> Self {
+        Self { instructions: instructions.into(), observation }
+    }
+}
+
+/// The result of one turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Step {
+    /// What the agent sees next.
+    pub observation: Observation,
+    /// The turn's reward, in the environment's own units.
+    pub reward: f64,
+    /// Whether the episode is over.
+    pub done: bool,
+    /// Whether the action was legal.
+    pub valid: bool,
+    /// How the episode ended, once it has.
+    pub outcome: Option<Outcome>,
+    /// Once it has ended, the episode's facts as the agent saw them, for the warm start's notes.
+    pub summary: Option<String>,
+}
+
+impl Step {
+    /// A legal turn after which the episode goes on.
+    pub fn new(observation: Observation, reward: f64) -> Self {
+        Self { observation, reward, done: false, valid: true, outcome: None, summary: None }
+    }
+
+    /// Marks the action as not legal.
+    pub fn invalid(mut self) -> Self {
+        self.valid = false;
+        self
+    }
+
+    /// Ends the episode.
+    pub fn finish(mut self, outcome: Outcome) -> Self {
+        self.done = true;
+        self.outcome = Some(outcome);
+        self
+    }
+
+    /// Sets the summary.
+    pub fn with_summary(mut self, summary: impl Into<String>) -> Self {
+        self.summary = Some(summary.into());
+        self
+    }
+}

@@ -1,0 +1,1 @@
+//! A Llama-style language model that samples and learns on a prefix tree.

@@ -1,0 +1,1 @@
+//! Opponents, weighted pools and exact reference values for two-player games.

@@ -1,0 +1,1 @@
+//! Meta-reinforcement learning for language agents: the MAGE method.
