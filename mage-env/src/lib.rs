@@ -1,8 +1,32 @@
 //! Text environments and two-player games for language agents.
+//!
+//! An [`Env`] is a world that takes text in and gives text out, one episode at a time, and
+//! [`conformance::check`] tests any implementation of it. A [`Game`] is the rules of a game for two
+//! with each seat's view in words, and no players: [`kuhn`] and [`tictactoe`] are built in, and the
+//! `mage-population` crate adds the opponents that make them environments.
+//!
+//! ```
+//! use mage_env::kuhn::{Action, Kuhn};
+//! use mage_env::{Game, Seat};
+//!
+//! let mut hand = Kuhn::default();
+//! assert_eq!(hand.view(Seat::First), "You hold a jack.");
+//! hand.play(Action::Bet)?;
+//! assert_eq!(hand.view(Seat::Second), "You hold a queen. They bet.");
+//! hand.play(Action::Call)?;
+//! assert_eq!(hand.view(Seat::First), "They call with a queen. You lose 2.");
+//! assert_eq!(hand.payoff(Seat::Second), 2.0);
+//! # Ok::<(), mage_env::Error>(())
+//! ```
 
+pub mod conformance;
 mod env;
 mod error;
+mod game;
+pub mod kuhn;
 pub mod seed;
+pub mod tictactoe;
 
 pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
 pub use error::Error;
+pub use game::Game;

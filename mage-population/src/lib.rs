@@ -1,1 +1,40 @@
 //! Opponents, weighted pools and exact reference values for two-player games.
+//!
+//! A [`Pool`] draws an opponent's name and a seat. An [`arena()`] is an [`Env`](mage_env::Env) that
+//! seats the named opponent at a built-in game, and [`Arena`] does the same for your own
+//! [`Game`](mage_env::Game) or [`Opponent`]. [`kuhn_reference`] computes what can be won from a pool
+//! at Kuhn poker, with and without memory.
+//!
+//! ```
+//! use mage_env::{Reset, Split, seed};
+//! use mage_population::{GameKind, Pool, Seats, arena, kuhn_reference};
+//!
+//! let pool = Pool::new([("conservative", 1.0), ("aggressive", 1.0)], Seats::First)?;
+//! let matchup = pool.draw(&mut seed::rng("example", &[]));
+//!
+//! let mut request = Reset::new(Split::Train, 7);
+//! request.opponent = Some(matchup.opponent);
+//! request.seat = Some(matchup.seat);
+//! let mut env = arena(GameKind::Kuhn { same_deal: false });
+//! assert!(env.reset(&request)?.observation.text.starts_with("You hold a"));
+//! assert!(env.step("bet")?.done);
+//!
+//! let reference = kuhn_reference(&pool, 3)?;
+//! assert!(reference.best_adaptive > Some(reference.no_memory));
+//! # Ok::<(), mage_env::Error>(())
+//! ```
+
+mod arena;
+mod builtin;
+mod kuhn;
+mod mcts;
+mod opponent;
+mod pool;
+mod tictactoe;
+
+pub use arena::Arena;
+pub use builtin::{GameKind, arena, check_opponent};
+pub use kuhn::{KuhnReference, kuhn_reference};
+pub use mcts::Mcts;
+pub use opponent::Opponent;
+pub use pool::{Matchup, Member, Pool, Seats};

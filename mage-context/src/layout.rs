@@ -1,0 +1,115 @@
+//! What a prompt shows, and fitting it to a budget.
+
+use serde::{Deserialize, Serialize};
+
+use crate::render::{Draft, Request};
+use crate::{EpisodeRecord, Error, Memory, Style};
+
+/// What prompts show, and how long they may be.
+///
+/// A prompt runs from its most shared part to its least: the instructions, how to answer, the
+/// memory, this episode, and one line that asks for an action or a note.
+///
+/// A prompt over [`max_tokens`](Self::max_tokens) loses, oldest first and only as far as it must,
+/// the earlier episodes' histories, then their notes, then this episode's earlier steps.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Layout {
+    /// What earlier episodes leave in the prompt. Notes by default.
+    pub memory: Memory,
+    /// How the agent is told to answer. Bare by default.
+    pub style: Style,
+    /// The most tokens that a prompt may have, as the caller counts them. 4,096 by default.
+    pub max_tokens: usize,
+    /// How many earlier steps of this episode an action prompt shows. By default all, as a
+    /// reflection prompt and history always do.
+    pub recent_steps: Option<usize>,
+    /// Whether an earlier step shows its observation as well as its action; the latest observation
+    /// always shows. On by default. Turn it off where an observation holds the whole state.
+    pub earlier_observations: bool,
+    /// Whether the last line of an action prompt lists the legal actions. On by default.
+    pub list_actions: bool,
+    /// Whether a finished episode ends with its total reward. Off by default. Turn it on where the
+    /// last observation does not tell how it went.
+    pub show_reward: bool,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            memory: Memory::default(),
+            style: Style::default(),
+            max_tokens: 4096,
+            recent_steps: None,
+            earlier_observations: true,
+            list_actions: true,
+            show_reward: false,
+        }
+    }
+}
+
+/// The text of one turn, within its budget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// What the agent reads.
+    pub text: String,
+    /// The counter's result for `text`.
+    pub tokens: usize,
+    /// Whether anything was left out to meet the budget.
+    pub trimmed: bool,
+}
+
+impl Layout {
+    /// The prompt for the next action of `episode`, after the episodes in `memory`, oldest first.
+    ///
+    /// `count` gives a text's length in tokens. It is called once if the whole prompt fits, and its
+    /// last call is always on the prompt returned, so it may keep the tokens that it made.
+    pub fn action_prompt(
+        &self,
+        memory: &[EpisodeRecord],
+        episode: &EpisodeRecord,
+        count: impl FnMut(&str) -> usize,
+    ) -> Result<Prompt, Error> {
+        self.fit(&Draft { layout: self, memory, episode, request: Request::Action }, count)
+    }
+
+    /// The prompt for a note on `episode`, which has just ended and is not yet in `memory`. `count`
+    /// is as in [`action_prompt`](Self::action_prompt).
+    pub fn reflection_prompt(
+        &self,
+        memory: &[EpisodeRecord],
+        episode: &EpisodeRecord,
+        count: impl FnMut(&str) -> usize,
+    ) -> Result<Prompt, Error> {
+        self.fit(&Draft { layout: self, memory, episode, request: Request::Note }, count)
+    }
+
+    fn fit(&self, draft: &Draft, mut count: impl FnMut(&str) -> usize) -> Result<Prompt, Error> {
+        let mut text = String::with_capacity(draft.episode.opening.instructions.len() + 512);
+        let mut measure = |cuts| {
+            draft.write(&mut text, cuts);
+            count(&text)
+        };
+        let tokens = measure(0);
+        if tokens <= self.max_tokens {
+            return Ok(Prompt { text, tokens, trimmed: false });
+        }
+
+        let (mut too_few, mut enough) = (0, draft.possible_cuts());
+        while too_few + 1 < enough {
+            let cuts = too_few.midpoint(enough);
+            if measure(cuts) <= self.max_tokens {
+                enough = cuts;
+            } else {
+                too_few = cuts;
+            }
+        }
+        let tokens = measure(enough);
+        if tokens > self.max_tokens {
+            return Err(Error::OverBudget { needed: tokens, budget: self.max_tokens });
+        }
+        Ok(Prompt { text, tokens, trimmed: true })
+    }
+}

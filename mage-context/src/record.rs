@@ -1,0 +1,69 @@
+//! What happened in an episode.
+
+use mage_env::{Observation, Opening, Outcome, Step};
+use serde::{Deserialize, Serialize};
+
+/// One episode, finished or not, as the agent met it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct EpisodeRecord {
+    /// The instructions and the first observation.
+    pub opening: Opening,
+    /// The turns so far.
+    pub steps: Vec<StepRecord>,
+    /// What the agent wrote on reflection, once it has.
+    pub note: Option<String>,
+}
+
+/// An action and what came of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepRecord {
+    /// The text that the environment was given.
+    pub action: String,
+    /// Its answer.
+    pub result: Step,
+}
+
+impl EpisodeRecord {
+    /// An episode that has just begun.
+    pub fn new(opening: Opening) -> Self {
+        Self { opening, steps: Vec::new(), note: None }
+    }
+
+    /// Adds a turn.
+    pub fn push(&mut self, action: impl Into<String>, result: Step) {
+        self.steps.push(StepRecord { action: action.into(), result });
+    }
+
+    /// The latest observation.
+    pub fn observation(&self) -> &Observation {
+        self.observation_after(self.steps.len())
+    }
+
+    /// The total reward so far.
+    pub fn reward(&self) -> f64 {
+        self.steps.iter().fold(0.0, |total, step| total + step.result.reward)
+    }
+
+    /// Whether the episode is over.
+    pub fn done(&self) -> bool {
+        self.steps.last().is_some_and(|step| step.result.done)
+    }
+
+    /// How the episode ended, if it has and the environment said.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.steps.last()?.result.outcome
+    }
+
+    /// The environment's account of the finished episode, if it gave one. No prompt shows it.
+    pub fn summary(&self) -> Option<&str> {
+        self.steps.last()?.result.summary.as_deref()
+    }
+
+    pub(crate) fn observation_after(&self, steps: usize) -> &Observation {
+        self.steps[..steps]
+            .last()
+            .map_or(&self.opening.observation, |step| &step.result.observation)
+    }
+}

@@ -1,0 +1,194 @@
+//! One check that every [`Env`] should pass, built in or not.
+//!
+//! [`check`] plays each request with random legal actions, then replays it in several ways:
+//!
+//! - rewards are finite, an outcome comes only with the end, and the end comes within
+//!   [`MAX_TURNS`];
+//! - every listed action is valid, with a word in its [`SLOT`] if it has one;
+//! - a replay gives the same episode, in a used instance and in another one;
+//! - [`Env::announce`] changes nothing;
+//! - nonsense is reported invalid, and the episode then goes on as it would have;
+//! - a step before the first reset, or after the end, is an error.
+//!
+//! After nonsense, states are compared by [`Observation::anchor`], so an environment that shows a
+//! turn counter should set an anchor without it. An environment that lists no actions may call
+//! nonsense valid.
+
+use rand::RngExt;
+use rand::seq::IndexedRandom;
+use rand_chacha::ChaCha8Rng;
+
+use crate::{Call, Env, Error, Observation, Opening, Reset, SLOT, Step, seed};
+
+/// An episode that lasts longer than this is taken never to end.
+pub const MAX_TURNS: usize = 1000;
+
+const NONSENSE: &str = "zqx ?! xqz";
+const WORDS: [&str; 4] = ["look", "red", "small", "water"];
+
+/// A rule that an environment broke, with what it takes to reproduce it.
+#[derive(Debug, thiserror::Error)]
+#[error("{problem} (after {request:?} and the actions {actions:?})")]
+#[non_exhaustive]
+pub struct Violation {
+    /// What went wrong.
+    pub problem: String,
+    /// The episode in which it did.
+    pub request: Box<Reset>,
+    /// The actions played up to then.
+    pub actions: Vec<String>,
+}
+
+/// Checks the environments that `make` builds on each of `requests`. It builds two.
+pub fn check(
+    mut make: impl FnMut() -> Box<dyn Env>,
+    requests: impl IntoIterator<Item = Reset>,
+) -> Result<(), Violation> {
+    let (mut env, mut twin) = (make(), make());
+    for (index, request) in requests.into_iter().enumerate() {
+        let mut trial = Trial { request: &request, actions: Vec::new() };
+        if index == 0 && env.step(NONSENSE).is_ok() {
+            return Err(trial.violation("a step before the first reset is not an error"));
+        }
+        let mut rng = seed::rng("conformance", &[index as u64]);
+        let record = trial.explore(env.as_mut(), &mut rng)?;
+        trial.replay(env.as_mut(), &record, false, "a replay in the same instance differs")?;
+        trial.replay(twin.as_mut(), &record, false, "a replay in another instance differs")?;
+        trial.replay(twin.as_mut(), &record, true, "announcing each call changes the episode")?;
+        trial.interrupt(env.as_mut(), &record, rng.random_range(0..record.turns.len()))?;
+    }
+    Ok(())
+}
+
+/// A finished episode, which has at least one turn.
+struct Record {
+    opening: Opening,
+    turns: Vec<(String, Step)>,
+}
+
+/// Plays one request, and keeps the actions since the last reset for the error message.
+struct Trial<'a> {
+    request: &'a Reset,
+    actions: Vec<String>,
+}
+
+impl Trial<'_> {
+    fn explore(&mut self, env: &mut dyn Env, rng: &mut ChaCha8Rng) -> Result<Record, Violation> {
+        let opening = self.reset(env)?;
+        let mut turns: Vec<(String, Step)> = Vec::new();
+        while turns.len() < MAX_TURNS {
+            let seen = turns.last().map_or(&opening.observation, |(_, step)| &step.observation);
+            let action = self.choose(seen, rng)?;
+            let step = self.step(env, &action)?;
+            self.require(step.valid || seen.actions.is_none(), "a listed action is invalid")?;
+            let done = step.done;
+            turns.push((action, step));
+            if done {
+                self.require(env.step(NONSENSE).is_err(), "a step after the end is not an error")?;
+                return Ok(Record { opening, turns });
+            }
+        }
+        // A thousand actions would bury the message.
+        self.actions.clear();
+        Err(self.violation(format!("the episode does not end within {MAX_TURNS} turns")))
+    }
+
+    fn choose(&self, seen: &Observation, rng: &mut ChaCha8Rng) -> Result<String, Violation> {
+        let word = WORDS[rng.random_range(0..WORDS.len())];
+        let Some(actions) = &seen.actions else { return Ok(word.into()) };
+        let one_slot = actions.iter().all(|action| action.matches(SLOT).count() <= 1);
+        self.require(one_slot, "a listed action has more than one slot")?;
+        match actions.choose(rng) {
+            Some(action) => Ok(action.replace(SLOT, word)),
+            None => Err(self.violation("the episode goes on but the list of actions is empty")),
+        }
+    }
+
+    fn replay(
+        &mut self,
+        env: &mut dyn Env,
+        record: &Record,
+        announce: bool,
+        problem: &str,
+    ) -> Result<(), Violation> {
+        if announce {
+            self.actions.clear();
+            self.succeed(env.announce(Call::Reset(self.request)))?;
+        }
+        let opening = self.reset(env)?;
+        self.require(opening == record.opening, problem)?;
+        for (action, expected) in &record.turns {
+            if announce {
+                self.succeed(env.announce(Call::Step(action)))?;
+            }
+            let step = self.step(env, action)?;
+            self.require(step == *expected, problem)?;
+        }
+        Ok(())
+    }
+
+    /// Replays `record` with nonsense put in before turn `at`.
+    fn interrupt(
+        &mut self,
+        env: &mut dyn Env,
+        record: &Record,
+        at: usize,
+    ) -> Result<(), Violation> {
+        const CHANGED: &str = "an invalid action changes the state";
+        let mut seen = self.reset(env)?.observation;
+        for (action, _) in &record.turns[..at] {
+            seen = self.step(env, action)?.observation;
+        }
+        let step = self.step(env, NONSENSE)?;
+        if step.valid {
+            let takes_any_text = seen.actions.is_none_or(|all| all.contains(&SLOT.to_string()));
+            return self.require(takes_any_text, "nonsense is reported valid");
+        }
+        // The wasted turn may bring the turn limit forward, so an ending is never compared.
+        if step.done {
+            return Ok(());
+        }
+        self.require(step.observation.actions == seen.actions, CHANGED)?;
+        for (action, expected) in &record.turns[at..] {
+            let step = self.step(env, action)?;
+            if step.done {
+                break;
+            }
+            let same = !expected.done
+                && (step.valid, step.reward) == (expected.valid, expected.reward)
+                && step.observation.actions == expected.observation.actions
+                && step.observation.anchor() == expected.observation.anchor();
+            self.require(same, CHANGED)?;
+        }
+        Ok(())
+    }
+
+    fn reset(&mut self, env: &mut dyn Env) -> Result<Opening, Violation> {
+        self.actions.clear();
+        self.succeed(env.reset(self.request))
+    }
+
+    fn step(&mut self, env: &mut dyn Env, action: &str) -> Result<Step, Violation> {
+        self.actions.push(action.into());
+        let step = self.succeed(env.step(action))?;
+        self.require(step.reward.is_finite(), "a reward is not finite")?;
+        self.require(step.done || step.outcome.is_none(), "an outcome comes before the end")?;
+        Ok(step)
+    }
+
+    fn succeed<T>(&self, result: Result<T, Error>) -> Result<T, Violation> {
+        result.map_err(|error| self.violation(format!("a call failed: {error}")))
+    }
+
+    fn require(&self, holds: bool, problem: &str) -> Result<(), Violation> {
+        if holds { Ok(()) } else { Err(self.violation(problem)) }
+    }
+
+    fn violation(&self, problem: impl Into<String>) -> Violation {
+        Violation {
+            problem: problem.into(),
+            request: Box::new(self.request.clone()),
+            actions: self.actions.clone(),
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Exact values of Kuhn poker against a pool, by dynamic programming over beliefs.
+//!
+//! A belief is a weight on each opponent. Weights are never normalised: they carry the probability
+//! of what has been seen, so the values of a decision's outcomes simply add up.
+
+use std::collections::HashMap;
+
+use mage_env::{Error, Seat};
+
+use super::names::{FAMILY, ROSTER, fixed, trait_level};
+use super::strategy::Strategy;
+use crate::Pool;
+
+/// The family stands in as the midpoints of this many cells of each trait.
+const FAMILY_CELLS: u32 = 16;
+/// The search gives up past this much work. A belief costs its opponents plus [`BELIEF_COST`].
+const WORK_LIMIT: usize = 2_000_000;
+const BELIEF_COST: usize = 32;
+/// Bounds the depth of the recursion.
+const MAX_HANDS: u32 = 64;
+
+/// The most that can be had from a pool at Kuhn poker. Values in chips are expectations for one
+/// hand and assume a fresh deal for each.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KuhnReference {
+    /// Chips for a player who knows the pool but remembers no earlier hand.
+    pub no_memory: f64,
+    /// Chips in the last hand for a player who spends the earlier ones finding out whom it faces.
+    /// `None` where there are too many hands to search quickly.
+    pub best_adaptive: Option<f64>,
+    /// Chips for a player who is told whom it faces.
+    pub known_opponent: f64,
+    /// The highest chance of winning at least one hand when all replay one deal. Against opponents
+    /// that never randomise, it is the share of deals that can be won at all.
+    pub winnable: f64,
+}
+
+/// The exact values of meta-episodes of `hands` hands against `pool`, averaged over its seats.
+/// `family` counts as a 16 × 16 grid of its two traits.
+pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
+    if hands == 0 {
+        return Err(Error::Input("reference values need at least one hand".into()));
+    }
+    let mut sum = KuhnReference {
+        no_memory: 0.0,
+        best_adaptive: Some(0.0),
+        known_opponent: 0.0,
+        winnable: 0.0,
+    };
+    for &seat in pool.seats().as_slice() {
+        let (opponents, prior) = expand(pool, seat)?;
+        for (opponent, weight) in opponents.iter().zip(&prior) {
+            sum.known_opponent += weight * best_reply(opponent, seat);
+            sum.winnable += weight * winnable(opponent, hands);
+        }
+        sum.no_memory += best_reply(&blend(&opponents, &prior), seat);
+        let mut search = Search { seat, opponents, values: HashMap::new(), work: 0 };
+        sum.best_adaptive = sum
+            .best_adaptive
+            .and_then(|total| Some(total + search.value(&prior, Evidence::default(), hands)?));
+    }
+    Ok(sum)
+}
+
+/// For each card that an opponent may hold, the chance of each thing that it may do.
+#[derive(Clone, Copy, Default)]
+struct Conduct {
+    bets: [f64; 3],
+    checks: [f64; 3],
+    /// If the agent bets when it can. From the first seat this includes having checked.
+    calls: [f64; 3],
+    /// Likewise.
+    folds: [f64; 3],
+}
+
+impl Conduct {
+    fn new(strategy: Strategy, agent: Seat) -> Self {
+        let checks = strategy.bet.map(|bet| 1.0 - bet);
+        let asked = if agent == Seat::First { [1.0; 3] } else { checks };
+        Self {
+            bets: strategy.bet,
+            checks,
+            calls: [0, 1, 2].map(|card| asked[card] * strategy.call[card]),
+            folds: [0, 1, 2].map(|card| asked[card] * (1.0 - strategy.call[card])),
+        }
+    }
+}
+
+/// The pool's opponents, and the probability of meeting each with the agent in `seat`.
+fn expand(pool: &Pool, seat: Seat) -> Result<(Vec<Conduct>, Vec<f64>), Error> {
+    let mut weighted = Vec::new();
+    for member in pool.opponents() {
+        let name = member.name.to_ascii_lowercase();
+        let strategies: Vec<Strategy> = if name == FAMILY {
+            let levels = || (0..FAMILY_CELLS).map(|cell| trait_level(cell, FAMILY_CELLS));
+            levels().flat_map(|a| levels().map(move |c| Strategy::from_traits(a, c))).collect()
+        } else {
+            let unknown = || Error::unknown("opponent", &name, ROSTER.names);
+            vec![fixed(&name, seat.other())?.ok_or_else(unknown)?]
+        };
+        let cases = strategies.len() * pool.seats().as_slice().len();
+        let weight = member.weight / pool.total_weight() / cases as f64;
+        weighted.extend(strategies.into_iter().map(|s| (Conduct::new(s, seat), weight)));
+    }
+    Ok(weighted.into_iter().unzip())
+}
+
+/// Within one hand, a belief is as good as one opponent with the weighted sum of their conduct.
+fn blend(opponents: &[Conduct], belief: &[f64]) -> Conduct {
+    let mut sum = Conduct::default();
+    for (opponent, weight) in opponents.iter().zip(belief) {
+        for card in 0..3 {
+            sum.bets[card] += weight * opponent.bets[card];
+            sum.checks[card] += weight * opponent.checks[card];
+            sum.calls[card] += weight * opponent.calls[card];
+            sum.folds[card] += weight * opponent.folds[card];
+        }
+    }
+    sum
+}
+
+fn other_cards(card: usize) -> [usize; 2] {
+    [(card + 1) % 3, (card + 2) % 3]
+}
+
+/// The best of the agent's plans with one card, given the worth of each way that the hand can go:
+/// it bets, both check, or it answers a bet.
+fn best_plan(seat: Seat, bet: f64, both_check: f64, answer: f64) -> f64 {
+    match seat {
+        Seat::First => bet.max(both_check + answer),
+        Seat::Second => bet.max(both_check) + answer,
+    }
+}
+
+fn best_reply(opponent: &Conduct, seat: Seat) -> f64 {
+    let with_card = |mine: usize| {
+        let (mut bet, mut both_check, mut call, mut fold) = (0.0, 0.0, 0.0, 0.0);
+        for theirs in other_cards(mine) {
+            let showdown = if mine > theirs { 1.0 } else { -1.0 };
+            bet += opponent.calls[theirs] * 2.0 * showdown + opponent.folds[theirs];
+            both_check += opponent.checks[theirs] * showdown;
+            call += opponent.bets[theirs] * 2.0 * showdown;
+            fold -= opponent.bets[theirs];
+        }
+        best_plan(seat, bet, both_check, f64::max(call, fold))
+    };
+    (0..3).map(with_card).sum::<f64>() / 6.0
+}
+
+/// The higher card always wins, and the lower only by a bet that draws a fold.
+fn winnable(opponent: &Conduct, hands: u32) -> f64 {
+    let folds_once = |card: usize| 1.0 - (1.0 - opponent.folds[card]).powf(hands.into());
+    // A queen is above one card, and a king above two.
+    (3.0 + folds_once(1) + 2.0 * folds_once(2)) / 6.0
+}
+
+/// What one hand reveals.
+#[derive(Clone, Copy)]
+enum Sight {
+    Bet { theirs: usize },
+    Check { theirs: usize },
+    Call { theirs: usize },
+    Fold { mine: usize },
+}
+
+/// How often each [`Sight`] has been seen. Their order does not change the belief.
+type Evidence = [u8; 12];
+
+impl Sight {
+    fn index(self) -> usize {
+        match self {
+            Self::Bet { theirs } => theirs,
+            Self::Check { theirs } => 3 + theirs,
+            Self::Call { theirs } => 6 + theirs,
+            Self::Fold { mine } => 9 + mine,
+        }
+    }
+
+    /// The probability of this sight together with any one card of the agent's that allows it.
+    fn chance(self, opponent: &Conduct) -> f64 {
+        let deals = match self {
+            Self::Bet { theirs } => opponent.bets[theirs],
+            Self::Check { theirs } => opponent.checks[theirs],
+            Self::Call { theirs } => opponent.calls[theirs],
+            Self::Fold { mine } => other_cards(mine).iter().map(|&card| opponent.folds[card]).sum(),
+        };
+        deals / 6.0
+    }
+}
+
+struct Search {
+    seat: Seat,
+    opponents: Vec<Conduct>,
+    values: HashMap<Evidence, f64>,
+    work: usize,
+}
+
+impl Search {
+    /// The value of the last of `hands` more hands, or `None` past the limits.
+    fn value(&mut self, belief: &[f64], evidence: Evidence, hands: u32) -> Option<f64> {
+        let in_doubt = belief.iter().filter(|&&weight| weight > 0.0).count() > 1;
+        if hands == 1 || !in_doubt {
+            return Some(best_reply(&blend(&self.opponents, belief), self.seat));
+        }
+        if hands > MAX_HANDS {
+            return None;
+        }
+        let mut total = 0.0;
+        for mine in 0..3 {
+            let mut after = |sight| self.after(sight, belief, evidence, hands - 1);
+            let (mut bet, mut both_check, mut call) = (after(Sight::Fold { mine })?, 0.0, 0.0);
+            for theirs in other_cards(mine) {
+                bet += after(Sight::Call { theirs })?;
+                both_check += after(Sight::Check { theirs })?;
+                // Only the last hand's chips count, and a call reveals more than a fold.
+                call += after(Sight::Bet { theirs })?;
+            }
+            total += best_plan(self.seat, bet, both_check, call);
+        }
+        Some(total)
+    }
+
+    fn after(
+        &mut self,
+        sight: Sight,
+        belief: &[f64],
+        mut evidence: Evidence,
+        hands: u32,
+    ) -> Option<f64> {
+        evidence[sight.index()] += 1;
+        if let Some(&value) = self.values.get(&evidence) {
+            return Some(value);
+        }
+        self.work += belief.len() + BELIEF_COST;
+        if self.work > WORK_LIMIT {
+            return None;
+        }
+        let updated = belief.iter().zip(&self.opponents).map(|(w, them)| w * sight.chance(them));
+        let value = self.value(&updated.collect::<Vec<_>>(), evidence, hands)?;
+        self.values.insert(evidence, value);
+        Some(value)
+    }
+}
