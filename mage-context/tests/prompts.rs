@@ -1,0 +1,171 @@
+//! What each option shows, and what a budget takes away.
+
+use mage_context::{EpisodeRecord, Error, Layout, Memory, Prompt};
+use mage_env::{Observation, Opening, Outcome, Step};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+/// Observations `a0`, `a1`… with actions `A1`, `A2`… between them, for the name `a`.
+fn episode(name: &str, steps: usize) -> EpisodeRecord {
+    let seen = |step| Observation::new(format!("{name}{step}")).with_actions(["x", "y"]);
+    let mut episode = EpisodeRecord::new(Opening::new("Rules.", seen(0)));
+    for step in 1..=steps {
+        episode.push(format!("{}{step}", name.to_uppercase()), Step::new(seen(step), 0.1));
+    }
+    episode.note = Some(format!("about {name}"));
+    episode
+}
+
+fn memory() -> [EpisodeRecord; 2] {
+    [episode("a", 1), episode("b", 1)]
+}
+
+fn layout(change: impl FnOnce(&mut Layout)) -> Layout {
+    let mut layout = Layout::default();
+    change(&mut layout);
+    layout
+}
+
+/// What follows the shared opening, with `|` for a line break.
+fn body(prompt: Result<Prompt, Error>) -> String {
+    prompt.unwrap().text.split_once("\n\n").unwrap().1.replace('\n', "|")
+}
+
+#[test]
+fn each_kind_of_memory_shows_its_part() {
+    for (kind, expected) in [
+        (Memory::None, ""),
+        (Memory::Reflection, "Note 1: about a|Note 2: about b|"),
+        (Memory::History, "Episode 1:|a0|> A1|a1|Episode 2:|b0|> B1|b1|Now:|"),
+        (
+            Memory::Both,
+            "Episode 1:|a0|> A1|a1|Note 1: about a|Episode 2:|b0|> B1|b1|Note 2: about b|Now:|",
+        ),
+    ] {
+        let layout = layout(|l| l.memory = kind);
+        let prompt = layout.action_prompt(&memory(), &episode("c", 0), str::len);
+        assert_eq!(body(prompt), format!("{expected}c0|Options: x, y"));
+        assert_eq!(
+            layout.action_prompt(&[], &episode("c", 0), str::len),
+            Layout::default().action_prompt(&[], &episode("c", 0), str::len),
+        );
+    }
+}
+
+#[test]
+fn a_missing_note_leaves_no_line() {
+    let mut memory = memory();
+    for note in [None, Some(" \n".to_owned())] {
+        memory[0].note = note;
+        let prompt = Layout::default().action_prompt(&memory, &episode("c", 0), str::len);
+        assert_eq!(body(prompt), "Note 2: about b|c0|Options: x, y");
+    }
+}
+
+#[test]
+fn recent_steps_shorten_only_action_prompts() {
+    let (layout, now) = (layout(|l| l.recent_steps = Some(1)), episode("c", 2));
+    let action = layout.action_prompt(&[], &now, str::len);
+    assert!(!action.as_ref().unwrap().trimmed);
+    assert_eq!(body(action), "c1|> C2|c2|Options: x, y");
+    let reflection = layout.reflection_prompt(&[], &now, str::len);
+    assert_eq!(body(reflection), "c0|> C1|c1|> C2|c2|Write your note.");
+}
+
+#[test]
+fn without_earlier_observations_each_episode_keeps_its_last() {
+    let layout = layout(|l| (l.memory, l.earlier_observations) = (Memory::History, false));
+    let prompt = layout.reflection_prompt(&memory()[..1], &episode("c", 2), str::len);
+    assert_eq!(body(prompt), "Episode 1:|> A1|a1|Now:|> C1|> C2|c2|Write your note.");
+}
+
+#[test]
+fn the_last_line_lists_actions_where_it_can() {
+    let last_line = |layout: Layout, seen| {
+        body(layout.action_prompt(&[], &EpisodeRecord::new(Opening::new("", seen)), str::len))
+    };
+    let free = Observation::new("o");
+    let listed = free.clone().with_actions(["1,2", "3"]);
+    assert_eq!(last_line(Layout::default(), listed.clone()), "o|Options: 1,2; 3");
+    assert_eq!(last_line(layout(|l| l.list_actions = false), listed), "o|Your action?");
+    assert_eq!(last_line(Layout::default(), free), "o|Your action?");
+}
+
+#[test]
+fn the_reward_shows_only_once_the_episode_is_over() {
+    let layout = layout(|l| (l.show_reward, l.earlier_observations) = (true, false));
+    let mut now = episode("c", 1);
+    assert_eq!(body(layout.action_prompt(&[], &now, str::len)), "> C1|c1|Options: x, y");
+    now.push("x", Step::new(Observation::new("end"), 0.2).finish(Outcome::Win));
+    let prompt = layout.reflection_prompt(&[], &now, str::len);
+    assert_eq!(body(prompt), "> C1|> x|end|Reward: 0.3|Write your note.");
+}
+
+#[test]
+fn trimming_takes_histories_then_notes_then_steps_oldest_first() {
+    let mut layout = layout(|l| l.memory = Memory::Both);
+    let now = episode("c", 2);
+    let mut shortest = layout.action_prompt(&memory(), &now, str::len).unwrap().tokens;
+    for expected in [
+        "Note 1: about a|Episode 2:|b0|> B1|b1|Note 2: about b|Now:|c0|> C1|c1|> C2|",
+        "Note 1: about a|Note 2: about b|c0|> C1|c1|> C2|",
+        "Note 2: about b|c0|> C1|c1|> C2|",
+        "c0|> C1|c1|> C2|",
+        "c1|> C2|",
+        "",
+    ] {
+        layout.max_tokens = shortest - 1;
+        let prompt = layout.action_prompt(&memory(), &now, str::len).unwrap();
+        assert!(prompt.trimmed && prompt.text.starts_with("Rules.\n"));
+        shortest = prompt.tokens;
+        assert_eq!(body(Ok(prompt)), format!("{expected}c2|Options: x, y"));
+    }
+    layout.max_tokens = shortest - 1;
+    assert_eq!(
+        layout.action_prompt(&memory(), &now, str::len),
+        Err(Error::OverBudget { needed: shortest, budget: shortest - 1 }),
+    );
+}
+
+#[test]
+fn a_record_survives_serialisation() {
+    let record = episode("a", 2);
+    let text = serde_json::to_string(&record).unwrap();
+    assert_eq!(serde_json::from_str::<EpisodeRecord>(&text).unwrap(), record);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_prompt_meets_its_budget_and_is_counted_last(budget in 100..400usize, steps in 0..12usize) {
+        let layout = layout(|l| (l.memory, l.max_tokens) = (Memory::Both, budget));
+        let mut counted = Vec::new();
+        let count = |text: &str| {
+            counted.push(text.to_owned());
+            text.len()
+        };
+        match layout.reflection_prompt(&memory(), &episode("c", steps), count) {
+            Ok(prompt) => {
+                prop_assert!(prompt.tokens == prompt.text.len() && prompt.tokens <= budget);
+                prop_assert_eq!(counted.last(), Some(&prompt.text));
+                prop_assert_eq!(counted.len() > 1, prompt.trimmed);
+            }
+            Err(_) => prop_assert!(counted.iter().all(|text| text.len() > budget)),
+        }
+    }
+
+    #[test]
+    fn what_the_agent_wrote_stays_on_its_line(text in "x(.|[\n\r\u{b}\u{1e}\u{85}\u{2028}]|Now:){0,20}") {
+        let (mut memory, mut now) = (memory(), episode("c", 1));
+        memory[0].note = Some(text.clone());
+        now.steps[0].action = text;
+        let body = Layout::default().action_prompt(&memory, &now, str::len).unwrap().text;
+        let breaks = |c: char| c.is_control() || c == '\u{2028}' || c == '\u{2029}';
+        prop_assert_eq!(body.split_once("\n\n").unwrap().1.split(breaks).count(), 6);
+    }
+}
