@@ -19,14 +19,27 @@
 //! # Ok::<(), mage_env::Error>(())
 //! ```
 
+mod bridge;
 pub mod conformance;
 mod env;
 mod error;
 mod game;
+mod grid;
 pub mod kuhn;
+mod minesweeper;
+pub mod python;
 pub mod seed;
+mod sokoban;
+mod split;
 pub mod tictactoe;
+#[cfg(feature = "webshop")]
+mod webshop;
 
+pub use bridge::{Bridge, serve};
 pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
 pub use error::Error;
 pub use game::Game;
+pub use minesweeper::Minesweeper;
+pub use sokoban::Sokoban;
+#[cfg(feature = "webshop")]
+pub use webshop::WebShop;

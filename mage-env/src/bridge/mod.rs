@@ -1,0 +1,171 @@
+//! Environments in other processes, spoken to in JSON lines.
+
+mod process;
+mod protocol;
+mod serve;
+mod worker;
+
+use std::ffi::OsStr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use protocol::{Reply, Request};
+pub use serve::serve;
+use worker::{Ticket, Worker};
+
+use crate::{Call, Env, Error, Opening, Reset, Step};
+
+const MAX_WORKERS: usize = 256;
+
+/// A pool of child processes, each of which hosts many instances of an environment.
+///
+/// Call [`Env::announce`] on every instance before waiting on any, and the children work side by
+/// side. A child that exits, hangs or writes anything but replies is killed, and its instances fail
+/// with the request and the end of its standard error. The children end when the bridge and all
+/// its instances are dropped, or when this program does.
+///
+/// ```no_run
+/// use std::time::Duration;
+/// use mage_env::{Bridge, Reset, Split};
+///
+/// let bridge = Bridge::start(&["python3", "my_env.py"], 2, Duration::from_secs(60))?;
+/// let opening = bridge.env().reset(&Reset::new(Split::Train, 0))?;
+/// println!("{}", opening.instructions);
+/// # Ok::<(), mage_env::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Bridge {
+    workers: Vec<Arc<Worker>>,
+    next_id: AtomicU64,
+}
+
+impl Bridge {
+    /// Starts `workers` copies of `command`: a program and its arguments, which no shell sees.
+    ///
+    /// A child that owes replies may go `timeout` without giving one. Its start-up counts too.
+    pub fn start(
+        command: &[impl AsRef<OsStr>],
+        workers: usize,
+        timeout: Duration,
+    ) -> Result<Self, Error> {
+        let Some((program, arguments)) = command.split_first() else {
+            return Err(Error::Input("the environment's command is empty".into()));
+        };
+        if !(1..=MAX_WORKERS).contains(&workers) {
+            let problem = format!("an environment takes 1 to {MAX_WORKERS} workers, not {workers}");
+            return Err(Error::Input(problem));
+        }
+        if timeout.is_zero() {
+            return Err(Error::Input("the environment's timeout must be above 0".into()));
+        }
+        let program = program.as_ref();
+        let workers = (0..workers)
+            .map(|_| Worker::start(program, arguments, timeout).map(Arc::new))
+            .collect::<Result<_, _>>()
+            .map_err(|error| {
+                let program = program.to_string_lossy();
+                let spaced = program.contains(' ');
+                let hint = if spaced { "; give each argument as an item of its own" } else { "" };
+                Error::Input(format!("cannot start the environment `{program}`: {error}{hint}"))
+            })?;
+        Ok(Self { workers, next_id: AtomicU64::new(0) })
+    }
+
+    /// A new instance, in each worker by turns. It costs nothing until its first reset.
+    pub fn env(&self) -> Box<dyn Env> {
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let worker = Arc::clone(&self.workers[id as usize % self.workers.len()]);
+        Box::new(Instance { worker, id, announced: None, used: false, live: false, teacher: None })
+    }
+}
+
+struct Instance {
+    worker: Arc<Worker>,
+    id: u64,
+    announced: Option<Ticket>,
+    /// Whether the child has heard of this instance.
+    used: bool,
+    /// Whether an episode is in progress.
+    live: bool,
+    teacher: Option<String>,
+}
+
+impl Instance {
+    /// Sends `call`, unless it was announced and so is on its way.
+    fn send(&mut self, call: Call<'_>) -> Result<Ticket, Error> {
+        let id = self.id;
+        let request = encode(&match call {
+            Call::Reset(reset) => Request::Reset { id, reset: reset.clone() },
+            Call::Step(_) if !self.live => return Err(Error::NoEpisode),
+            Call::Step(action) => Request::Step { id, action: action.into() },
+        })?;
+        match (self.announced.take(), call) {
+            (Some(ticket), _) if ticket.request == request => Ok(ticket),
+            (Some(ticket), Call::Step(_)) => {
+                self.live = false;
+                let problem = format!("{} was announced, but {request} came next", ticket.request);
+                Err(Error::Failed(problem))
+            }
+            _ => {
+                self.used = true;
+                Ok(self.worker.send(id, request))
+            }
+        }
+    }
+
+    fn call<T>(
+        &mut self,
+        call: Call<'_>,
+        read: fn(Reply) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        let ticket = self.send(call)?;
+        self.live = false;
+        let mut reply = self.worker.receive(&ticket)?;
+        self.teacher = reply.teacher.take();
+        match reply.error.take() {
+            Some(error) if reply.bad_input == Some(true) => return Err(Error::Input(error)),
+            Some(error) => Err(format!("reported an error: {}", protocol::excerpt(&error))),
+            None => read(reply),
+        }
+        .map_err(|problem| Error::Failed(self.worker.describe(&problem, &ticket.request)))
+    }
+}
+
+impl Env for Instance {
+    fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
+        self.call(Call::Reset(request), Reply::into_opening).inspect(|_| self.live = true)
+    }
+
+    fn step(&mut self, action: &str) -> Result<Step, Error> {
+        self.call(Call::Step(action), Reply::into_step).inspect(|step| self.live = !step.done)
+    }
+
+    fn announce(&mut self, next: Call<'_>) -> Result<(), Error> {
+        self.announced = Some(self.send(next)?);
+        Ok(())
+    }
+
+    fn teacher(&mut self) -> Option<String> {
+        self.teacher.clone().filter(|_| self.live)
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        if self.used
+            && let Ok(close) = encode(&Request::Close { id: self.id })
+        {
+            self.worker.send(self.id, close);
+        }
+    }
+}
+
+fn encode(request: &Request) -> Result<Arc<str>, Error> {
+    serde_json::to_string(request).map(Arc::from).map_err(|error| Error::Failed(error.to_string()))
+}
+
+/// Nothing under these locks is ever left half changed, so a panic elsewhere need not spread.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,156 @@
+//! The bridge's messages, one JSON object a line, and what makes a reply sound.
+
+use std::io::{self, BufRead, Read};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Observation, Opening, Outcome, Reset, SLOT, Step};
+
+/// The longest line that either side reads.
+pub(super) const MAX_LINE_MIB: usize = 4;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub(super) enum Request {
+    Reset {
+        id: u64,
+        #[serde(flatten)]
+        reset: Reset,
+    },
+    Step {
+        id: u64,
+        action: String,
+    },
+    Close {
+        id: u64,
+    },
+}
+
+/// Any reply. Which fields it needs depends on the request, and `null` counts as absent.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(expecting = "a JSON object")]
+pub(super) struct Reply {
+    pub id: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    observation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reward: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    done: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actions: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    outcome: Option<Outcome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    valid: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    anchor: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    summary: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub teacher: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// Beside `error`: the user's settings or data are at fault, not the program.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bad_input: Option<bool>,
+}
+
+impl Reply {
+    /// Reads a line. The error completes the sentence "The process …".
+    pub fn parse(line: &[u8]) -> Result<Self, String> {
+        serde_json::from_slice(line).map_err(|error| {
+            let text = String::from_utf8_lossy(line);
+            // Python writes these words, which JSON lacks, for non-finite floats.
+            let value = text.split_once("\"reward\":").map(|(_, rest)| rest.trim_start());
+            let words = ["NaN", "Infinity", "-Infinity"];
+            if value.is_some_and(|value| words.iter().any(|word| value.starts_with(word))) {
+                return format!("returned a reward that is not finite: {}", excerpt(&text));
+            }
+            let why = excerpt(&error.to_string());
+            format!("wrote a line that is not a reply ({why}): {}", excerpt(&text))
+        })
+    }
+
+    pub fn into_opening(mut self) -> Result<Opening, String> {
+        let instructions = self.instructions.take().ok_or("replied without `instructions`")?;
+        Ok(Opening::new(instructions, self.take_observation(false)?))
+    }
+
+    pub fn into_step(mut self) -> Result<Step, String> {
+        let reward = self.reward.ok_or("replied without a finite `reward`")?;
+        let done = self.done.ok_or("replied without `done`")?;
+        if !done && self.outcome.is_some() {
+            return Err("gave an `outcome` although `done` is false".into());
+        }
+        let observation = self.take_observation(done)?;
+        let Self { valid, outcome, summary, .. } = self;
+        Ok(Step { observation, reward, done, valid: valid.unwrap_or(true), outcome, summary })
+    }
+
+    fn take_observation(&mut self, done: bool) -> Result<Observation, String> {
+        let text = self.observation.take().ok_or("replied without an `observation`")?;
+        if !done && self.actions.as_ref().is_some_and(Vec::is_empty) {
+            return Err("listed no `actions` in a live episode (omit them for free text)".into());
+        }
+        if let Some(action) = self.actions.iter().flatten().find(|a| a.matches(SLOT).count() > 1) {
+            return Err(format!("listed an action with more than one {SLOT}: {}", excerpt(action)));
+        }
+        Ok(Observation { text, actions: self.actions.take(), anchor: self.anchor.take() })
+    }
+}
+
+impl From<Observation> for Reply {
+    fn from(Observation { text, actions, anchor }: Observation) -> Self {
+        Self { observation: Some(text), actions, anchor, ..Self::default() }
+    }
+}
+
+impl From<Opening> for Reply {
+    fn from(opening: Opening) -> Self {
+        Self { instructions: Some(opening.instructions), ..opening.observation.into() }
+    }
+}
+
+impl From<Step> for Reply {
+    fn from(Step { observation, reward, done, valid, outcome, summary }: Step) -> Self {
+        let (reward, done, valid) = (Some(reward), Some(done), Some(valid));
+        Self { reward, done, valid, outcome, summary, ..observation.into() }
+    }
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        let bad_input = matches!(error, Error::Input(_)).then_some(true);
+        Self { error: Some(error.to_string()), bad_input, ..Self::default() }
+    }
+}
+
+/// Reads the next line that is not blank into `line`. Returns false at the end of the stream.
+pub(super) fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    const LIMIT: usize = MAX_LINE_MIB << 20;
+    line.clear();
+    // Blank lines count towards the limit, so that a flood of them is caught too.
+    loop {
+        let start = line.len();
+        let read = reader.take((LIMIT + 1 - start) as u64).read_until(b'\n', line)?;
+        if line.len() > LIMIT {
+            let problem = format!("a line is longer than {MAX_LINE_MIB} MiB");
+            return Err(io::Error::new(io::ErrorKind::InvalidData, problem));
+        }
+        if read == 0 || !line[start..].trim_ascii().is_empty() {
+            return Ok(read > 0);
+        }
+    }
+}
+
+/// The start of `text`, short enough for a message.
+pub(super) fn excerpt(text: &str) -> String {
+    let text = text.trim();
+    match text.char_indices().nth(300) {
+        Some((end, _)) => format!("{} [cut]", &text[..end]),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,180 @@
+//! One child's conversation: pipelined requests, replies matched to them, and failure reports.
+//!
+//! A thread writes and another reads, so no caller ever blocks on a pipe and the time limit holds
+//! whatever the child does.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::io::{self, BufReader, BufWriter, Write};
+use std::process::{ChildStdin, ChildStdout};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::lock;
+use super::process::Process;
+use super::protocol::{Reply, excerpt, read_line};
+use crate::Error;
+
+/// How often a waiting caller checks on the child.
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub(super) struct Worker {
+    // Dropped before `process`: the end of its input is what asks a child to exit.
+    outbox: Sender<Arc<str>>,
+    process: Mutex<Process>,
+    ledger: Arc<Mutex<Ledger>>,
+    program: String,
+    timeout: Duration,
+    /// Written once, so that every instance reports the first fault and not its after-effects.
+    report: OnceLock<String>,
+}
+
+/// A request that has been sent, and the way to its reply.
+#[derive(Debug)]
+pub(super) struct Ticket {
+    pub request: Arc<str>,
+    reply: Receiver<Reply>,
+}
+
+#[derive(Debug)]
+struct Ledger {
+    /// Unanswered requests, oldest first.
+    pending: VecDeque<(u64, Arc<str>, SyncSender<Reply>)>,
+    /// The last reply, or the request that ended an idle spell. The time limit runs from here, so
+    /// that a request is not charged for those queued ahead of it.
+    progress: Instant,
+    /// What ended the conversation, and the oldest request unanswered then.
+    fault: Option<(Fault, Option<Arc<str>>)>,
+}
+
+#[derive(Clone, Debug)]
+enum Fault {
+    Closed,
+    /// Completes the sentence "The process …".
+    Broke(String),
+}
+
+impl Worker {
+    pub fn start(
+        program: &OsStr,
+        arguments: &[impl AsRef<OsStr>],
+        timeout: Duration,
+    ) -> io::Result<Self> {
+        let (process, stdin, stdout) = Process::spawn(program, arguments)?;
+        let ledger = Ledger { pending: VecDeque::new(), progress: Instant::now(), fault: None };
+        let ledger = Arc::new(Mutex::new(ledger));
+        let (outbox, requests) = mpsc::channel();
+        // A failed write needs no report of its own: the child has gone, or will time out.
+        thread::Builder::new().spawn(move || write_requests(stdin, &requests))?;
+        let shared = Arc::clone(&ledger);
+        thread::Builder::new().spawn(move || {
+            let fault = read_replies(stdout, &shared).map_or_else(Fault::Broke, |()| Fault::Closed);
+            lock(&shared).fail(fault);
+        })?;
+        let (process, program) = (Mutex::new(process), program.to_string_lossy().into());
+        Ok(Self { outbox, process, ledger, program, timeout, report: OnceLock::new() })
+    }
+
+    /// Queues a request without waiting. Any failure is left for [`Self::receive`] to report.
+    pub fn send(&self, id: u64, request: Arc<str>) -> Ticket {
+        let (sender, reply) = mpsc::sync_channel(1);
+        let mut ledger = lock(&self.ledger);
+        if ledger.fault.is_none() {
+            if ledger.pending.is_empty() {
+                ledger.progress = Instant::now();
+            }
+            ledger.pending.push_back((id, Arc::clone(&request), sender));
+            let _ = self.outbox.send(Arc::clone(&request));
+        }
+        Ticket { request, reply }
+    }
+
+    pub fn receive(&self, ticket: &Ticket) -> Result<Reply, Error> {
+        let mut exited = false;
+        loop {
+            match ticket.reply.recv_timeout(POLL) {
+                Ok(reply) => return Ok(reply),
+                Err(RecvTimeoutError::Disconnected) => return Err(self.stop(&ticket.request)),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            // A grandchild can hold the output open after the child has gone. Acting one poll late
+            // lets the replies that are still in the pipe through.
+            if exited {
+                lock(&self.ledger).fail(Fault::Closed);
+            }
+            exited = lock(&self.process).status().is_some();
+            let mut ledger = lock(&self.ledger);
+            if !ledger.pending.is_empty() && ledger.progress.elapsed() > self.timeout {
+                ledger.fail(Fault::Broke(format!("did not answer within {:?}", self.timeout)));
+            }
+        }
+    }
+
+    /// The message for a `problem` with `request`, which completes the sentence "The process …".
+    pub fn describe(&self, problem: &str, request: &str) -> String {
+        let (program, request) = (&self.program, excerpt(request));
+        let start = format!("the environment process `{program}` {problem}\nrequest: {request}");
+        match lock(&self.process).stderr().as_str() {
+            "" => format!("{start}\nits standard error is empty"),
+            tail => format!("{start}\nits standard error ends:\n{tail}"),
+        }
+    }
+
+    /// Ends the child after a fault, and says what happened.
+    fn stop(&self, request: &str) -> Error {
+        let report = self.report.get_or_init(|| {
+            let (fault, oldest) = lock(&self.ledger).fault.clone().unwrap_or((Fault::Closed, None));
+            let problem = match fault {
+                Fault::Broke(problem) => problem,
+                Fault::Closed => match lock(&self.process).wait_briefly() {
+                    Some(status) => format!("ended without answering ({status})"),
+                    None => "closed its standard output without answering".into(),
+                },
+            };
+            lock(&self.process).kill();
+            self.describe(&problem, oldest.as_deref().unwrap_or(request))
+        });
+        Error::Failed(report.clone())
+    }
+}
+
+impl Ledger {
+    /// Records the first fault. Dropping the pending senders wakes every waiting caller.
+    fn fail(&mut self, fault: Fault) {
+        let oldest = self.pending.drain(..).next().map(|(_, request, _)| request);
+        self.fault.get_or_insert((fault, oldest));
+    }
+}
+
+fn write_requests(stdin: ChildStdin, requests: &Receiver<Arc<str>>) -> io::Result<()> {
+    let mut stdin = BufWriter::new(stdin);
+    for first in requests {
+        for request in std::iter::once(first).chain(requests.try_iter()) {
+            writeln!(stdin, "{request}")?;
+        }
+        stdin.flush()?;
+    }
+    Ok(())
+}
+
+/// Hands out replies until the output ends, or holds something that it should not.
+fn read_replies(stdout: ChildStdout, ledger: &Mutex<Ledger>) -> Result<(), String> {
+    let (mut stdout, mut line) = (BufReader::new(stdout), Vec::new());
+    let unreadable = |error| format!("wrote output that cannot be read: {error}");
+    while read_line(&mut stdout, &mut line).map_err(unreadable)? {
+        let reply = Reply::parse(&line)?;
+        let mut ledger = lock(ledger);
+        let place = ledger.pending.iter().position(|(id, ..)| Some(*id) == reply.id);
+        let Some((_, _, sender)) = place.and_then(|place| ledger.pending.remove(place)) else {
+            let line = excerpt(&String::from_utf8_lossy(&line));
+            return Err(format!("wrote a reply whose `id` matches no waiting request: {line}"));
+        };
+        ledger.progress = Instant::now();
+        // Nobody waits for the reply to a close.
+        let _ = sender.send(reply);
+    }
+    Ok(())
+}

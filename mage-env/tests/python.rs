@@ -1,0 +1,211 @@
+//! The Python module and its adapters. `MAGE_PYTHON` names the interpreter, by default `python3`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use mage_env::python::{AlfWorld, MODULE, TextArena};
+use mage_env::{Bridge, Call, Env, Error, Outcome, Reset, Split, conformance};
+use serde_json::{Value, json};
+
+const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
+
+fn python() -> PathBuf {
+    env::var_os("MAGE_PYTHON").map_or("python3".into(), PathBuf::from)
+}
+
+fn start(command: &[OsString], workers: usize) -> Bridge {
+    Bridge::start(command, workers, Duration::from_secs(120)).unwrap()
+}
+
+fn example(workers: usize) -> Bridge {
+    start(&[python().into(), format!("{SOURCES}/guess.py").into()], workers)
+}
+
+fn tasks(count: u32) -> impl Iterator<Item = Reset> {
+    (0..count).map(|task| Reset::new(Split::Test, task))
+}
+
+fn input_error(command: &[OsString]) -> String {
+    match start(command, 1).env().reset(&Reset::new(Split::Test, 0)) {
+        Err(Error::Input(message)) => message,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn module_runs_the_example() {
+    let bridge = example(2);
+    conformance::check(|| bridge.env(), tasks(50)).unwrap();
+    let mut env = bridge.env();
+    let wins = (1..=9).filter(|guess| {
+        env.reset(&Reset::new(Split::Train, 0)).unwrap();
+        env.step(&guess.to_string()).unwrap().outcome == Some(Outcome::Win)
+    });
+    assert_eq!(wins.count(), 1);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn module_keeps_stray_output_apart_and_reports_exceptions() {
+    let source = r#"
+from mage_bridge import Opening, Step, serve
+import os, subprocess, sys
+os.write(1, b"while loading\n")
+class Noisy:
+    def reset(self, request):
+        print("a print", flush=True)
+        subprocess.run([sys.executable, "-c", "import sys; print('a child', sys.stdin.read())"])
+        return Opening("Rules.", "Café.")
+    def step(self, action):
+        return Step("", float(action))
+serve(Noisy)
+"#;
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("mage_bridge.py"), MODULE).unwrap();
+    fs::write(folder.path().join("noisy.py"), source).unwrap();
+    let command = [python(), "-B".into(), folder.path().join("noisy.py")].map(OsString::from);
+    let mut env = start(&command, 1).env();
+    let request = Reset::new(Split::Train, 0);
+    assert_eq!(env.reset(&request).unwrap().observation.text, "Café.");
+    assert_eq!(env.step("2.5").unwrap().reward, 2.5);
+    let message = env.step("much").unwrap_err().to_string();
+    for part in ["ValueError", "Traceback", "while loading", "a print", "a child"] {
+        assert!(message.contains(part), "{message}");
+    }
+    env.reset(&request).unwrap();
+    assert!(env.step("nan").unwrap_err().to_string().contains("not finite"));
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn module_reports_missing_and_malformed_alfworld_data() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut settings = AlfWorld::new(folder.path());
+    settings.python = python();
+    let message = input_error(&settings.command());
+    assert!(message.contains("valid_seen") && message.contains("alfworld-download"), "{message}");
+    let game = folder.path().join("json_2.1.1/valid_seen/task/trial/game.tw-pddl");
+    fs::create_dir_all(game.parent().unwrap()).unwrap();
+    for content in ["{", "{}", "3"] {
+        fs::write(&game, content).unwrap();
+        assert!(input_error(&settings.command()).starts_with(game.to_str().unwrap()));
+    }
+}
+
+#[test]
+#[ignore = "needs Python, and is a timing"]
+fn speed_of_the_bridge() {
+    const STEPS: usize = 38_400;
+    for (workers, instances) in [(1, 1), (1, 128), (2, 128)] {
+        let bridge = example(workers);
+        let mut envs: Vec<_> = (0..instances).map(|_| bridge.env()).collect();
+        let request = Reset::new(Split::Train, 0);
+        envs.iter_mut().for_each(|env| drop(env.reset(&request).unwrap()));
+        let start = Instant::now();
+        for _ in 0..STEPS / instances / 3 {
+            envs.iter_mut().for_each(|env| env.announce(Call::Reset(&request)).unwrap());
+            envs.iter_mut().for_each(|env| drop(env.reset(&request).unwrap()));
+            for turn in 1..=3 {
+                envs.iter_mut().for_each(|env| env.announce(Call::Step("0")).unwrap());
+                assert!(envs.iter_mut().all(|env| env.step("0").unwrap().done == (turn == 3)));
+            }
+        }
+        let rate = STEPS as f64 / start.elapsed().as_secs_f64();
+        println!("{workers} workers, {instances} instances: {rate:.0} steps/s, resets included");
+    }
+}
+
+fn textarena(game: &str) -> Vec<OsString> {
+    let mut settings = TextArena::new(game);
+    settings.python = python();
+    settings.command()
+}
+
+#[test]
+#[ignore = "needs the textarena package"]
+fn textarena_games_conform() {
+    for game in ["GuessTheNumber", "Mastermind", "TowerOfHanoi", "FrozenLake", "Blackjack", "2048"]
+    {
+        let bridge = start(&textarena(&format!("{game}-v0")), 2);
+        conformance::check(|| bridge.env(), tasks(3)).unwrap_or_else(|e| panic!("{game}: {e}"));
+    }
+    assert!(input_error(&textarena("GuesTheNumber-v0")).contains("`GuessTheNumber-v0`?"));
+    assert!(input_error(&textarena("TicTacToe-v0")).contains("one player"));
+}
+
+#[test]
+#[ignore = "needs the textarena package"]
+fn textarena_is_won_by_bisection() {
+    let mut env = start(&textarena("GuessTheNumber-v0"), 1).env();
+    for request in tasks(10) {
+        env.reset(&request).unwrap();
+        let (mut low, mut high) = (1, 20);
+        let last = loop {
+            let guess = (low + high) / 2;
+            let step = env.step(&format!("[{guess}]")).unwrap();
+            assert!(step.valid);
+            if step.done {
+                break step;
+            }
+            let higher = step.observation.text.contains("higher");
+            (low, high) = if higher { (guess + 1, high) } else { (low, guess - 1) };
+        };
+        assert_eq!((last.reward, last.outcome), (1.0, Some(Outcome::Win)));
+    }
+}
+
+fn alfworld() -> AlfWorld {
+    let data = PathBuf::from(env::var_os("MAGE_DATA").expect("set MAGE_DATA"));
+    let mut settings = AlfWorld::new(data.join("alfworld"));
+    (settings.python, settings.train_split) = (python(), "valid_train".into());
+    settings
+}
+
+#[test]
+#[ignore = "needs the alfworld package and MAGE_DATA"]
+fn alfworld_conforms() {
+    let bridge = start(&alfworld().command(), 2);
+    let requests = [Split::Train, Split::Validation, Split::Test].map(|split| Reset::new(split, 3));
+    conformance::check(|| bridge.env(), requests).unwrap();
+}
+
+#[test]
+#[ignore = "needs the alfworld package and MAGE_DATA"]
+fn alfworld_expert_wins_as_often_as_it_does_directly() {
+    const GAMES: u32 = 30;
+    let mut settings = alfworld();
+    (settings.turns, settings.expert) = (50, true);
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut direct = Command::new(python())
+        .args([format!("{SOURCES}/alfworld_direct.py").as_ref(), settings.data.as_os_str()])
+        .args([GAMES, settings.turns].map(|number| number.to_string()))
+        .stdout(Stdio::from(log.reopen().unwrap()))
+        .spawn()
+        .unwrap();
+
+    let bridge = start(&settings.command(), 1);
+    let play = |env: &mut dyn Env, mut request: Reset| {
+        let opening = env.reset(&request).unwrap();
+        let turns: Vec<_> =
+            std::iter::from_fn(|| env.teacher().map(|a| (env.step(&a).unwrap(), a))).collect();
+        request.episode = 2;
+        assert_eq!(env.reset(&request).unwrap(), opening, "a retry is another game");
+        assert!(turns.iter().take(3).all(|(step, action)| env.step(action).unwrap() == *step));
+        let transcript: Vec<_> = turns.iter().map(|(s, a)| [a, &s.observation.text]).collect();
+        json!({"won": turns.last().unwrap().0.reward == 10.0, "transcript": transcript})
+    };
+    let ours: Vec<Value> = tasks(GAMES).map(|request| play(&mut *bridge.env(), request)).collect();
+
+    assert!(direct.wait().unwrap().success());
+    let log = fs::read_to_string(&log).unwrap();
+    let theirs: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let wins = |games: &[Value]| games.iter().filter(|game| game["won"] == true).count();
+    let alike = ours.iter().zip(&theirs).filter(|(a, b)| a == b).count();
+    let (bridged, direct) = (wins(&ours), wins(&theirs));
+    println!("wins: {bridged} bridged, {direct} direct; {alike} of {GAMES} transcripts are equal");
+    assert!(bridged == direct && bridged > GAMES as usize / 2);
+}
