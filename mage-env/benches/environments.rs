@@ -1,5 +1,4 @@
 //! The cost of the puzzles' levels, steps and teachers.
-#![expect(missing_docs, reason = "criterion's macros define undocumented functions")]
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use mage_env::{Env, Minesweeper, Reset, Sokoban, Split};

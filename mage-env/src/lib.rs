@@ -5,6 +5,10 @@
 //! with each seat's view in words, and no players: [`kuhn`] and [`tictactoe`] are built in, and the
 //! `mage-population` crate adds the opponents that make them environments.
 //!
+//! [`Sokoban`], [`Minesweeper`] and `WebShop` (with the default feature `webshop`) are environments
+//! for one player. A [`Bridge`] runs one that is written in any language, such as those in
+//! [`python`], and [`serve`] offers any [`Env`] to another process.
+//!
 //! ```
 //! use mage_env::kuhn::{Action, Kuhn};
 //! use mage_env::{Game, Seat};

@@ -29,7 +29,10 @@ impl Process {
         arguments: &[impl AsRef<OsStr>],
     ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let mut command = Command::new(program);
+        // `mage_bridge.py` takes this as its cue to divert stray output as soon as it is imported.
         command.args(arguments).env("MAGE_BRIDGE", "1");
+        // Python would order a set of strings differently in each worker, and a task with it.
+        command.env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or("0".into()));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut guard = isolate(&mut command);
         let child = command.spawn().inspect_err(|_| release(&mut guard))?;
