@@ -1,1 +1,65 @@
-//! A Llama-style language model that samples and learns on a prefix tree.
+//! A Llama-style language model that samples and learns on a prefix tree, so that each distinct
+//! token is computed once. It knows no game and no loss: the caller is handed each drawn token's
+//! log-probability and entropy, and answers with the loss's derivatives.
+//!
+//! A [`Blueprint`] names the weights: random ones, a Hugging Face model (Llama, Qwen2, Qwen3) or a
+//! saved state. [`Model::load`] puts them on a [`Device`]. The Cargo features `cuda` and `wgpu` add
+//! Burn's GPU back ends.
+//!
+//! ```
+//! use mage_policy::{AdamW, Blueprint, Decoding, Model, Policy, Request};
+//! use mage_policy::{Sample, Sampling, Score, Settings, Tiny};
+//!
+//! let blueprint = Blueprint::tiny(&Tiny::default(), ["Left or right?", "left", "right"], 0)?;
+//! let mut model = Model::load(blueprint, &Settings::default())?;
+//! let prompt = model.encode("Left or right?")?;
+//! let choices = ["left".to_string(), "right".to_string()];
+//! let decoding = Decoding::one_of(&choices);
+//!
+//! // Imitate one answer: the loss is minus its log-probability.
+//! let response = model.spell("right", &decoding)?;
+//! for _ in 0..10 {
+//!     let samples = [Sample { prompt: &prompt, response: &response }];
+//!     model.backward(&samples, 1.0, &|_, _, _| Score { logprob: -1.0, entropy: 0.0 })?;
+//!     model.step(&AdamW::new(0.01))?;
+//! }
+//! let answers = model.sample(&[Request::new(&prompt, decoding, 7)], &Sampling::new(0.5))?;
+//! assert_eq!(answers[0].answer, "right");
+//! # Ok::<(), mage_policy::Error>(())
+//! ```
+
+mod blueprint;
+mod cursor;
+mod decoder;
+mod device;
+mod diagnosis;
+mod documents;
+mod engine;
+mod error;
+mod export;
+mod gpu;
+mod head;
+mod hub;
+mod kernels;
+mod layout;
+mod model;
+mod policy;
+mod settings;
+mod shape;
+mod storage;
+mod template;
+mod tensors;
+mod tokenizer;
+mod tree;
+mod words;
+
+pub use blueprint::Blueprint;
+pub use device::{Backend, Device};
+pub use diagnosis::Diagnosis;
+pub use error::Error;
+pub use hub::OnDownload;
+pub use model::Model;
+pub use policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
+pub use policy::{Score, Scores, Support, distinct_tokens};
+pub use settings::{Memory, Precision, Settings};
+pub use shape::Tiny;

@@ -1,0 +1,225 @@
+//! The [`Policy`] trait and the plain data that crosses it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::tree::{ROOT, Tree};
+
+/// Something that answers prompts, and learns from a loss on its answers.
+pub trait Policy: Send + Sync {
+    /// The token ids of a user's message, less its outer white space, ready to be answered.
+    fn encode(&self, prompt: &str) -> Result<Vec<u32>, Error>;
+
+    /// Answers each request. Its draws depend on its own seed alone.
+    fn sample(
+        &mut self,
+        requests: &[Request<'_>],
+        sampling: &Sampling,
+    ) -> Result<Vec<Response>, Error>;
+
+    /// The response that gives `answer` under `decoding`, for imitation. Its log-probs are 0.
+    fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error>;
+
+    /// Scores each response token under the frozen reference.
+    fn reference(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores, Error>;
+
+    /// Scores each response token, asks `loss` for its derivatives, and adds to the gradient.
+    fn backward(
+        &mut self,
+        samples: &[Sample<'_>],
+        temperature: f32,
+        loss: &Loss<'_>,
+    ) -> Result<Scores, Error>;
+
+    /// Applies the gradient and clears it. Returns its norm before clipping; where that is not
+    /// finite, the weights are left as they were.
+    fn step(&mut self, optimiser: &AdamW) -> Result<f32, Error>;
+
+    /// Makes the present weights the reference, and resets the optimiser.
+    fn freeze_reference(&mut self);
+
+    /// Writes all that a later process needs to carry on into the existing folder `dir`.
+    fn save(&self, dir: &Path) -> Result<(), Error>;
+}
+
+/// Given a sample's index, a token's index in its response and that token's score, the loss's
+/// derivatives with respect to the score's two parts. Never called for a forced token.
+pub type Loss<'a> = dyn Fn(usize, usize, Score) -> Score + Sync + 'a;
+
+/// A [`Score`] for each token of each sample's response. A forced token's is zero.
+pub type Scores = Vec<Vec<Score>>;
+
+/// What the model makes of one token, or a loss's derivatives with respect to that.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Score {
+    /// The token's log-probability.
+    pub logprob: f32,
+    /// The entropy of the distribution that it was drawn from.
+    pub entropy: f32,
+}
+
+/// What form a response takes.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Decoding<'a> {
+    /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text.
+    pub choices: Option<&'a [String]>,
+    /// The most tokens of free text: the whole answer, or a slot.
+    pub max_tokens: usize,
+    /// The most tokens of thinking before the answer.
+    pub thinking: usize,
+}
+
+impl<'a> Decoding<'a> {
+    /// Free text, up to a stop token or the limit.
+    pub fn free(max_tokens: usize) -> Self {
+        Self { choices: None, max_tokens, thinking: 0 }
+    }
+
+    /// One of `choices`, with up to 16 tokens in a slot.
+    pub fn one_of(choices: &'a [String]) -> Self {
+        Self { choices: Some(choices), max_tokens: 16, thinking: 0 }
+    }
+}
+
+/// One prompt to answer.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// From [`Policy::encode`].
+    pub prompt: &'a [u32],
+    /// The form of the response.
+    pub decoding: Decoding<'a>,
+    /// Seeds this response's draws.
+    pub seed: u64,
+}
+
+impl<'a> Request<'a> {
+    /// A request from its parts.
+    pub fn new(prompt: &'a [u32], decoding: Decoding<'a>, seed: u64) -> Self {
+        Self { prompt, decoding, seed }
+    }
+}
+
+/// How tokens are drawn. A response's log-probs are always those before `top_k` and `top_p`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sampling {
+    /// Divides the logits.
+    pub temperature: f32,
+    /// Keep only this many of the likeliest tokens; 0 keeps all.
+    pub top_k: usize,
+    /// Then keep only the likeliest that hold this share of the probability.
+    pub top_p: f32,
+}
+
+impl Sampling {
+    /// The whole distribution at `temperature`.
+    pub fn new(temperature: f32) -> Self {
+        Self { temperature, top_k: 0, top_p: 1.0 }
+    }
+
+    pub(crate) fn truncates(&self) -> bool {
+        self.top_k > 0 || self.top_p < 1.0
+    }
+}
+
+/// The tokens that could have come at one place in a response.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Support {
+    /// Only the one that did, so it has no loss.
+    Forced,
+    /// The whole vocabulary.
+    Any,
+    /// These, in ascending order.
+    OneOf(#[serde(with = "shared")] Arc<[u32]>),
+}
+
+/// A shared list of tokens, written as a plain one.
+mod shared {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(tokens: &[u32], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(tokens)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<[u32]>, D::Error> {
+        Vec::deserialize(from).map(Arc::from)
+    }
+}
+
+impl Support {
+    pub(crate) fn listed(&self) -> &[u32] {
+        if let Self::OneOf(tokens) = self { tokens } else { &[] }
+    }
+}
+
+/// An answer, with what training needs to score it exactly as it was drawn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Response {
+    /// The ids as drawn, the stop token included.
+    pub tokens: Vec<u32>,
+    /// Each token's log-probability when it was drawn.
+    pub logprobs: Vec<f32>,
+    /// What each token was drawn from.
+    pub supports: Vec<Support>,
+    /// All that was written, thinking included.
+    pub text: String,
+    /// The text after any thinking budget.
+    pub answer: String,
+    /// Whether free text ran into its limit.
+    pub truncated: bool,
+}
+
+impl Response {
+    /// The indices of the tokens that were not forced.
+    pub fn drawn(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.supports.len()).filter(|&i| self.supports[i] != Support::Forced)
+    }
+}
+
+/// A prompt and its response, to be scored.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    /// The prompt's ids.
+    pub prompt: &'a [u32],
+    /// The response to it.
+    pub response: &'a Response,
+}
+
+/// How many distinct prefixes `samples` hold: their size as a tree.
+pub fn distinct_tokens(samples: &[Sample<'_>]) -> usize {
+    let mut tree = Tree::default();
+    for sample in samples {
+        let node = tree.descend(ROOT, sample.prompt);
+        tree.descend(node, &sample.response.tokens);
+    }
+    tree.len() as usize
+}
+
+/// The settings of one AdamW step.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct AdamW {
+    /// The step size.
+    pub learning_rate: f32,
+    /// Decoupled weight decay, on every tensor that trains.
+    pub weight_decay: f32,
+    /// The most that the norm of the whole gradient may be.
+    pub max_norm: f32,
+    pub(crate) betas: [f32; 2],
+    pub(crate) eps: f32,
+}
+
+impl AdamW {
+    /// β = (0.9, 0.999), ε = 1e-8, decay 0.01, and the gradient clipped at norm 1.
+    pub fn new(learning_rate: f32) -> Self {
+        Self { learning_rate, weight_decay: 0.01, max_norm: 1.0, betas: [0.9, 0.999], eps: 1e-8 }
+    }
+}
