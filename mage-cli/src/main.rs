@@ -1,2 +1,61 @@
-//! The `mage` command.
-fn main() {}
+//! The `mage` command: parse, validate, dispatch, show.
+//!
+//! Results go to standard output and progress to standard error. The exit code is 0 when done, 1
+//! after a failure while running, 2 for bad usage or input, and 130 when interrupted.
+
+mod args;
+mod doctor;
+mod eval;
+mod export;
+mod input;
+mod output;
+mod progress;
+mod tables;
+mod train;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use mage_train::{Error, World};
+
+use crate::args::{Cli, Command};
+
+// The system allocator costs about a quarter of a small model's training time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Result<T> = std::result::Result<T, Error>;
+
+fn main() -> ExitCode {
+    let Err(error) = dispatch(Cli::parse().command) else { return ExitCode::SUCCESS };
+    output::note(&format!("error: {error}"));
+    ExitCode::from(match error {
+        Error::Input(_) => 2,
+        Error::Interrupted => 130,
+        _ => 1,
+    })
+}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Train(args) => train::run(args),
+        Command::Eval(args) => eval::run(args),
+        Command::Export(args) => export::run(&args),
+        Command::Doctor { backend, json } => doctor::run(&backend.name, json),
+        Command::Config { preset: None, overrides } if overrides.set.is_empty() => {
+            output::show(&tables::presets())
+        }
+        Command::Config { preset, overrides } => {
+            output::show(&input::config(preset.as_deref(), &overrides.set)?.to_toml())
+        }
+        Command::ServeEnv { preset, overrides } => {
+            let config = input::config(Some(&preset), &overrides.set)?;
+            World::of(&config)?.serve(&config, std::io::stdin().lock(), std::io::stdout().lock())
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mage", &mut script);
+            output::show(&String::from_utf8_lossy(&script))
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use mage_train::Checkpoint;
+
+/// Train language agents that get better within a few episodes, from notes they write themselves.
+#[derive(Parser)]
+#[command(
+    name = "mage",
+    version,
+    after_help = "Examples:
+  mage train                              a tiny model learns to read its Kuhn poker opponent
+  mage eval runs/kuhn --memory-control shuffled
+  mage train kuhn-llm --backend cuda      the same with a pretrained chat model
+  mage config tictactoe > my.toml         a commented file to edit"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Train an agent, then test it
+    #[command(after_help = "Examples:
+  mage train tictactoe --seed 1 --out runs/noughts
+  mage train my.toml --set meta.memory=history
+  mage train --resume runs/kuhn --set train.updates=2000")]
+    Train(Train),
+    /// Test a run's agent, or a preset's untrained model
+    #[command(after_help = "Examples:
+  mage eval runs/kuhn --opponent bluffer --seat second --json
+  mage eval kuhn --set policy.model=HuggingFaceTB/SmolLM2-135M-Instruct --tasks 100")]
+    Eval(Eval),
+    /// List the presets, or print one as commented TOML
+    Config {
+        /// A preset, or a TOML file to print with every key filled in
+        preset: Option<String>,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Write a run's model as a Hugging Face folder
+    Export(Export),
+    /// Offer a built-in environment over the bridge protocol, on standard input and output
+    ServeEnv {
+        /// A preset or a TOML file
+        preset: String,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// List devices, and check one against the CPU
+    Doctor {
+        #[command(flatten)]
+        backend: Backend,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a shell's completion script
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args)]
+pub struct Overrides {
+    /// Change one key of the configuration
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Backend {
+    /// auto, cpu, wgpu or cuda; cuda:1 takes a second device
+    #[arg(long = "backend", value_name = "B", default_value = "auto")]
+    pub name: String,
+}
+
+#[derive(Args)]
+pub struct Train {
+    /// A preset or a TOML file [default: kuhn]
+    #[arg(value_name = "PRESET|FILE")]
+    pub source: Option<String>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// Short for --set seed=N
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// The run's folder [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Continue the run in this folder from its last checkpoint
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["source", "seed", "out"])]
+    pub resume: Option<PathBuf>,
+    #[command(flatten)]
+    pub backend: Backend,
+}
+
+#[derive(Args)]
+pub struct Eval {
+    /// A run's folder; or a preset or a TOML file, whose model is tested untrained
+    #[arg(value_name = "RUN")]
+    pub source: String,
+    /// Play this opponent instead of the configured ones; repeat for several
+    #[arg(long, value_name = "NAME")]
+    pub opponent: Vec<String>,
+    /// The agent's seat
+    #[arg(long, ignore_case = true, value_parser = ["first", "second", "both"])]
+    pub seat: Option<String>,
+    /// How many tasks [default: eval.tasks]
+    #[arg(long, value_name = "N")]
+    pub tasks: Option<u64>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// Take the agent's own memory away
+    #[arg(long, ignore_case = true)]
+    pub memory_control: Option<Control>,
+    /// last, best, start or an update's number [default: last]
+    #[arg(long, value_name = "WHICH")]
+    pub checkpoint: Option<Checkpoint>,
+    /// Use validation tasks, as all tuning should, instead of test tasks
+    #[arg(long)]
+    pub validation: bool,
+    /// Write every meta-episode to this file, one JSON object a line
+    #[arg(long, value_name = "FILE")]
+    pub transcripts: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub backend: Backend,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Control {
+    /// Every episode starts with an empty memory
+    Blank,
+    /// The memory comes from another task of the whole pool
+    Shuffled,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A run's folder
+    pub run: PathBuf,
+    /// The folder to write, which must be empty or absent
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Write the LoRA adapter alone, for PEFT, instead of merging it
+    #[arg(long)]
+    pub adapter: bool,
+    /// last, best, start or an update's number
+    #[arg(long, value_name = "WHICH", default_value = "last")]
+    pub checkpoint: Checkpoint,
+}

@@ -1,0 +1,166 @@
+//! One source of settings: a preset, a file, or the command line.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+
+use serde::Deserialize;
+use toml::Value;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::keys::{KEYS, Key};
+use crate::Error;
+use crate::error::Result;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// A checked value, and where it was written.
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub value: Value,
+    pub origin: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Layer {
+    /// The presets that it builds on, the later over the earlier.
+    pub bases: Vec<String>,
+    pub entries: BTreeMap<&'static str, Entry>,
+}
+
+impl Layer {
+    /// Relative paths in the file resolve against its folder.
+    pub fn file(path: &Path) -> Result<Self> {
+        let mut bytes = Vec::new();
+        let read = std::fs::File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(|error| Error::read(path, error))? as u64 > MAX_BYTES {
+            return Err(Error::read(path, "a configuration may have at most 1 MiB"));
+        }
+        let text = decode(&bytes).ok_or_else(|| Error::read(path, "it is not UTF-8 text"))?;
+        let mut layer = Self::parse(&text, &path.display().to_string())?;
+        layer.anchor(path.parent().unwrap_or(Path::new("")));
+        Ok(layer)
+    }
+
+    pub fn parse(text: &str, name: &str) -> Result<Self> {
+        let origin = |offset: usize| {
+            format!("{name}:{}", 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count())
+        };
+        let table = DeTable::parse(text).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let line = text
+                .lines()
+                .nth(text.bytes().take(at).filter(|&b| b == b'\n').count())
+                .unwrap_or_default();
+            Error::Input(format!(
+                "{}: {}, in `{}`",
+                origin(at),
+                error.message(),
+                line.chars().take(80).collect::<String>().trim()
+            ))
+        })?;
+        let mut layer = Self::default();
+        layer.take(table.into_inner(), "", &origin)?;
+        Ok(layer)
+    }
+
+    /// From `KEY=VALUE` texts, the later over the earlier. Text needs no quotes.
+    pub fn overrides(overrides: &[impl AsRef<str>]) -> Result<Self> {
+        let mut layer = Self::default();
+        for text in overrides.iter().map(AsRef::as_ref) {
+            let fail = |cause: String| Error::Input(format!("--set {text}: {cause}"));
+            let (name, written) =
+                text.split_once('=').ok_or_else(|| fail("expected KEY=VALUE".into()))?;
+            let (key, written) =
+                (Key::find(&name.trim().to_lowercase()).map_err(fail)?, written.trim());
+            let parsed = written.parse::<Value>().or_else(|_| written.to_lowercase().parse());
+            let value = parsed
+                .ok()
+                .filter(|value| value.is_str() || !key.default.is_str())
+                .unwrap_or(written.into());
+            let entry =
+                Entry { value: key.check(&value).map_err(fail)?, origin: format!("--set {text}") };
+            layer.entries.insert(&key.name, entry);
+        }
+        layer.anchor(Path::new(""));
+        Ok(layer)
+    }
+
+    fn take(
+        &mut self,
+        table: DeTable<'_>,
+        prefix: &str,
+        origin: &dyn Fn(usize) -> String,
+    ) -> Result<()> {
+        for (name, value) in table {
+            let origin_here = origin(name.span().start);
+            let fail = |cause: String| Error::Input(format!("{origin_here}: {cause}"));
+            let name = format!("{prefix}{}", name.get_ref().trim().to_lowercase());
+            if let DeValue::Table(inner) = value.get_ref()
+                && !KEYS.iter().any(|key| key.name == name)
+            {
+                self.take(inner.clone(), &format!("{name}."), origin)?;
+                continue;
+            }
+            let value = Value::deserialize(ValueDeserializer::from(value))
+                .map_err(|e| fail(format!("`{name}`: {}", e.message())))?;
+            if name == "preset" {
+                let names = if value.is_array() { value } else { Value::Array(vec![value]) };
+                self.bases = names
+                    .try_into()
+                    .map_err(|_| fail("`preset` must be a name, or a list of names".into()))?;
+                self.bases
+                    .iter()
+                    .try_for_each(|base| super::presets::text(base).map(drop))
+                    .map_err(|e| fail(e.to_string()))?;
+                continue;
+            }
+            let key = Key::find(&name).map_err(fail)?;
+            let entry =
+                Entry { value: key.check(&value).map_err(fail)?, origin: origin_here.clone() };
+            if let Some(earlier) = self.entries.insert(&key.name, entry) {
+                return Err(fail(format!("`{name}` is also set at {}", earlier.origin)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes paths absolute, so that a run resumes from any folder. A model, an interpreter or a
+    /// word of a command is a path only if there is such a file in `dir`.
+    fn anchor(&mut self, dir: &Path) {
+        let absolute = |value: &mut Value, is_path: &dyn Fn(&str, &Path) -> bool| {
+            let Value::String(text) = value else { return };
+            if let Ok(path) = std::path::absolute(dir.join(&*text))
+                && !text.is_empty()
+                && is_path(text, &path)
+            {
+                *text = path.to_string_lossy().into();
+            }
+        };
+        for (&name, entry) in &mut self.entries {
+            match (name, &mut entry.value) {
+                ("env.command", Value::Array(words)) => {
+                    words.iter_mut().for_each(|word| absolute(word, &|_, path| path.is_file()))
+                }
+                ("env.python", value) => absolute(value, &|_, path| path.is_file()),
+                ("policy.model", value) => {
+                    absolute(value, &|text, path| text != "tiny" && path.is_dir())
+                }
+                (_, value) => absolute(value, &|_, _| Key::find(name).is_ok_and(Key::is_path)),
+            }
+        }
+    }
+}
+
+/// UTF-8 with or without a byte-order mark, or the UTF-16 that Windows PowerShell writes.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().map(|&b| unit(b)).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+    }
+}

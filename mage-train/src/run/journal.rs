@@ -1,0 +1,72 @@
+//! What a run writes as it goes: its metrics and its sample transcripts.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+use crate::{Error, Group, Metrics};
+
+/// Groups that give a meta-episode to a sample transcript.
+const SAMPLES: usize = 8;
+
+pub(super) struct Journal {
+    dir: PathBuf,
+    path: PathBuf,
+    metrics: File,
+}
+
+impl Journal {
+    /// Opens the journal of the run in `dir`, less any line past update `kept`: a resumed run makes
+    /// those updates again.
+    pub fn open(dir: &Path, kept: u32) -> Result<Self> {
+        let path = dir.join("metrics.jsonl");
+        let open = || {
+            let metrics = File::options().create(true).append(true).open(&path)?;
+            let update = |line: &[u8]| {
+                serde_json::from_slice::<serde_json::Value>(line).ok()?["update"].as_u64()
+            };
+            let is_kept = |line: &&[u8]| {
+                line.ends_with(b"\n") && update(line).is_none_or(|update| update <= kept.into())
+            };
+            let length: usize = fs::read(&path)?
+                .split_inclusive(|&byte| byte == b'\n')
+                .take_while(is_kept)
+                .map(<[u8]>::len)
+                .sum();
+            metrics.set_len(length as u64)?;
+            Ok::<_, io::Error>(metrics)
+        };
+        Ok(Self {
+            metrics: open().map_err(|error| Error::write(&path, error))?,
+            dir: dir.into(),
+            path,
+        })
+    }
+
+    pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
+        let line = json_line(metrics).and_then(|line| self.metrics.write_all(&line));
+        line.map_err(|error| Error::write(&self.path, error))
+    }
+
+    /// Called before a checkpoint, so that none is ever ahead of the metrics.
+    pub fn sync(&self) -> Result<()> {
+        self.metrics.sync_all().map_err(|error| Error::write(&self.path, error))
+    }
+
+    pub fn transcribe(&self, update: u32, groups: &[Group]) -> Result<()> {
+        let path = self.dir.join(format!("transcripts/update-{update:06}.jsonl"));
+        let write = || {
+            let samples = groups.iter().take(SAMPLES).filter_map(|group| group.members.first());
+            fs::create_dir_all(self.dir.join("transcripts"))?;
+            fs::write(&path, samples.map(json_line).collect::<io::Result<Vec<_>>>()?.concat())
+        };
+        write().map_err(|error| Error::write(&path, error))
+    }
+}
+
+fn json_line(value: &impl serde::Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}

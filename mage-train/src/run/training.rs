@@ -1,0 +1,177 @@
+//! The training loop.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use mage_policy::{Backend, Blueprint, Device, Model, Policy};
+
+use super::checkpoint::{Best, Stage, State};
+use super::journal::Journal;
+use super::{Event, Observer, Run};
+use crate::error::Result;
+use crate::{Config, Error, Evaluation, Metrics, Report, Trainer, World};
+
+/// Updates in a row without any advantage before a warning is given.
+const SILENT_UPDATES: u32 = 5;
+
+impl Run {
+    /// Trains to the end, from the last checkpoint if there is one, and returns the trained model.
+    ///
+    /// Once `stop` is raised, it finishes the step under way, saves a checkpoint and returns
+    /// [`Error::Interrupted`].
+    pub fn train(
+        &mut self,
+        world: &World,
+        device: Device,
+        stop: &AtomicBool,
+        observer: &mut dyn Observer,
+    ) -> Result<Model> {
+        let held = self.exists.then(|| self.lock()).transpose()?;
+        let saved =
+            self.checkpoints.latest(&mut |damage| observer.observe(Event::Warning(damage)))?;
+        let mut state = saved.unwrap_or(State { stage: Stage::WarmStep(0), best: None });
+        let done = if let Stage::Update(done) = state.stage { done } else { 0 };
+        if done > self.config.values.train.updates {
+            return Err(self
+                .config
+                .error("train.updates", format!("the run has already made {done} updates")));
+        }
+        let blueprint = match saved {
+            Some(state) => self.saved(state.stage, observer)?,
+            None => Trainer::new(&self.config, world).blueprint(observer)?,
+        };
+        let mut model = load(blueprint, &self.config, device, observer)?;
+
+        let _held = match held {
+            Some(held) => held,
+            None => self.lock().and_then(|held| self.check_vacant().map(|()| held))?,
+        };
+        self.write_config()?;
+        self.exists = true;
+        let mut session = Session {
+            run: self,
+            trainer: Trainer::new(&self.config, world),
+            journal: Journal::open(&self.dir, done)?,
+            stop,
+            observer,
+        };
+        if let Stage::WarmStep(taken) = state.stage {
+            session.warm_start(&mut model, &mut state, taken)?;
+        }
+        session.reinforce(&mut model, &mut state, done)?;
+        Ok(model)
+    }
+}
+
+/// Says what the model will take, and refuses one that this machine cannot hold.
+fn load(
+    blueprint: Blueprint,
+    config: &Config,
+    device: Device,
+    observer: &mut dyn Observer,
+) -> Result<Model> {
+    let settings = config.settings(device);
+    let memory = blueprint.memory(&settings)?;
+    observer.observe(Event::Memory(memory));
+    let installed = std::fs::read_to_string("/proc/meminfo")
+        .ok()
+        .and_then(|text| text.split_whitespace().nth(1)?.parse::<u64>().ok());
+    if let Some(kib) = installed
+        .filter(|kib| settings.device.backend == Backend::Cpu && memory.peak() > kib * 1024)
+    {
+        return Err(Error::Input(format!(
+            "the model needs up to {:.1} GB, and this machine has {:.1} GB: use policy.lora_rank or policy.recompute, \
+             lower policy.micro_batch or policy.cache_tokens, or choose a smaller model",
+            memory.peak() as f64 / 1e9,
+            kib as f64 * 1024.0 / 1e9,
+        )));
+    }
+    Ok(Model::load(blueprint, &settings)?)
+}
+
+struct Session<'a> {
+    run: &'a Run,
+    trainer: Trainer<'a>,
+    journal: Journal,
+    stop: &'a AtomicBool,
+    observer: &'a mut dyn Observer,
+}
+
+impl Session<'_> {
+    fn warm_start(&mut self, model: &mut Model, state: &mut State, taken: u32) -> Result<()> {
+        let (steps, every) =
+            (self.run.config.warm_steps(), self.run.config.values.train.checkpoint_every);
+        for step in taken + 1..=steps {
+            let loss = self.trainer.warm_step(model, step)?;
+            self.observer.observe(Event::WarmStep { step, steps, loss });
+            state.stage = Stage::WarmStep(step);
+            self.checkpoint(model, state, step < steps && step.is_multiple_of(every))?;
+        }
+        model.freeze_reference();
+        state.stage = Stage::Update(0);
+        self.checkpoint(model, state, true)
+    }
+
+    fn reinforce(&mut self, model: &mut Model, state: &mut State, done: u32) -> Result<()> {
+        let config = &self.run.config;
+        let (train, mut silent) = (&config.values.train, 0);
+        for update in done + 1..=train.updates {
+            let (mut metrics, groups) = self.trainer.update(model, update)?;
+            state.stage = Stage::Update(update);
+            let mut due = update == train.updates || update.is_multiple_of(train.checkpoint_every);
+            if update.is_multiple_of(config.values.eval.every) {
+                let report =
+                    self.trainer
+                        .evaluate(model, &Evaluation::validation(config), &mut |_| Ok(()))?;
+                let score = score(config, &report);
+                if state.best.is_none_or(|best| score > best.score) {
+                    (state.best, due) = (Some(Best { update, score }), true);
+                }
+                metrics.validation = Some(report);
+            }
+            if due || update == 1 {
+                self.journal.transcribe(update, &groups)?;
+            }
+            self.journal.record(&metrics)?;
+            self.observer.observe(Event::Update { metrics: &metrics, updates: train.updates });
+            silent = if metrics.no_signal == 1.0 { silent + 1 } else { 0 };
+            self.warn(&metrics, silent);
+            self.checkpoint(model, state, due)?;
+        }
+        Ok(())
+    }
+
+    /// Saves if one is `due`, or if the run has been told to stop.
+    fn checkpoint(&self, model: &Model, state: &State, due: bool) -> Result<()> {
+        let stopping = self.stop.load(Ordering::Relaxed);
+        if due || stopping {
+            self.journal.sync()?;
+            self.run.checkpoints.save(state, model)?;
+            self.run.checkpoints.prune(state.stage, self.run.config.values.train.keep)?;
+        }
+        if stopping { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    fn warn(&mut self, metrics: &Metrics, silent: u32) {
+        if silent == SILENT_UPDATES {
+            self.observer.observe(Event::Warning(format!(
+                "for {silent} updates every member of every group has had the same rewards, so there is nothing to \
+                 learn from. The task may be too hard or too easy, or the temperature or the group too small"
+            )));
+        }
+        if metrics.skipped_steps > 0 {
+            let (steps, update) = (metrics.skipped_steps, metrics.update);
+            self.observer.observe(Event::Warning(format!(
+                "update {update} skipped {steps} steps whose gradient was not finite"
+            )));
+        }
+    }
+}
+
+/// What `best` maximises: the last episode's reward, or where a win ends play, the share ever won.
+fn score(config: &Config, report: &Report) -> f64 {
+    report
+        .all
+        .episodes
+        .last()
+        .map_or(0.0, |last| if config.values.meta.stop_on_win { last.pass } else { last.reward })
+}
