@@ -76,17 +76,10 @@ impl Blueprint {
         Ok(Self { documents, shape, origin: Origin::Random { seed }, base: None, saved: None })
     }
 
-    /// A Hugging Face chat model, from a folder or else by its hub id.
+    /// A Hugging Face chat model, from a folder or else by its hub id. The hub is asked only
+    /// if the cache does not hold the whole model.
     pub fn pretrained(model: &str, on_download: &OnDownload) -> Result<Self> {
-        let dir = locate(model, on_download)?;
-        // A saved model must find a folder again from anywhere.
-        let model = match Path::new(model).is_dir() {
-            true => std::path::absolute(model)
-                .map_err(|error| Error::file(model, error))?
-                .to_string_lossy()
-                .into(),
-            false => model.into(),
-        };
+        let (dir, model) = locate(model, on_download)?;
         Ok(Self { base: Some(dir.clone()), ..Self::read(&dir, Origin::Pretrained { model })? })
     }
 
@@ -96,8 +89,8 @@ impl Blueprint {
         let record: Record = documents::read_json(&dir.join(RECORD))?;
         let mut blueprint = Self::read(dir, record.origin.clone())?;
         if let (Origin::Pretrained { model }, 1..) = (&mut blueprint.origin, record.lora_rank) {
-            *model = base.unwrap_or(model).into();
-            blueprint.base = Some(locate(model, on_download)?);
+            let (dir, name) = locate(base.unwrap_or(model), on_download)?;
+            (blueprint.base, *model) = (Some(dir), name);
         }
         Ok(Self {
             saved: Some(Saved { dir: dir.into(), record, weights_only: false }),
@@ -144,11 +137,13 @@ impl Blueprint {
     }
 }
 
-fn locate(model: &str, on_download: &OnDownload) -> Result<PathBuf> {
+/// A model's folder, and a name that finds it again from any working directory.
+fn locate(model: &str, on_download: &OnDownload) -> Result<(PathBuf, String)> {
     if Path::new(model).is_dir() {
-        Ok(model.into())
+        let absolute = std::path::absolute(model).map_err(|error| Error::file(model, error))?;
+        Ok((model.into(), absolute.to_string_lossy().into()))
     } else if hub::is_id(model) {
-        hub::fetch(model, on_download)
+        Ok((hub::fetch(model, on_download)?, model.into()))
     } else {
         Err(Error::file(
             model,

@@ -132,12 +132,13 @@ impl<'a> Cursor<'a> {
     pub fn longest(&self) -> usize {
         let thinking = &self.tokenizer.thinking;
         let marks = thinking.open.len() + thinking.close.len() + thinking.gap.len();
-        let thought = if self.decoding.thinking == 0 { 0 } else { self.decoding.thinking + marks };
-        let answer = self.choices.as_ref().map_or(self.decoding.max_tokens, |choices| {
+        let Decoding { max_tokens, thinking: budget, .. } = self.decoding;
+        let thought = if budget == 0 { 0 } else { budget.saturating_add(marks) };
+        let answer = self.choices.as_ref().map_or(max_tokens, |choices| {
             let slot = choices.texts.iter().any(|text| text.contains(SLOT));
-            choices.longest() + if slot { self.decoding.max_tokens } else { 0 }
+            choices.longest().saturating_add(if slot { max_tokens } else { 0 })
         });
-        thought + answer
+        thought.saturating_add(answer)
     }
 
     /// What the next token is drawn from, or `None` once the response is whole.
@@ -188,6 +189,15 @@ impl<'a> Cursor<'a> {
             (self.support(), tokens.get(self.response.tokens.len() - self.thought))
         {
             self.accept(token, 0.0);
+        }
+        // Only a slot can end with more than stop tokens left to write.
+        let unwritten = &tokens[self.response.tokens.len() - self.thought..];
+        if !self.response.truncated && !unwritten.iter().all(|&token| self.tokenizer.is_stop(token))
+        {
+            let cut = &self.response.answer;
+            return Err(Error::Input(format!(
+                "`{answer}` cannot be written: a slot ends it at `{cut}`"
+            )));
         }
         Ok(self.response)
     }

@@ -16,7 +16,7 @@ pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION: &str = "generation_config.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const OPTIONAL: [&str; 2] = [GENERATION, TEMPLATE];
-pub(crate) const ALL: [&str; 5] = [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE];
+const ALL: [&str; 5] = [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE];
 
 #[derive(Clone, Default)]
 pub(crate) struct Documents {

@@ -28,6 +28,9 @@
 //! # Ok::<(), mage_policy::Error>(())
 //! ```
 
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod blueprint;
 mod cursor;
 mod decoder;

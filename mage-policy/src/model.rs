@@ -142,6 +142,21 @@ fn check_sampling(sampling: &Sampling) -> Result<()> {
     Ok(())
 }
 
+fn check_optimiser(optimiser: &AdamW) -> Result<()> {
+    let AdamW { learning_rate, weight_decay, max_norm, .. } = *optimiser;
+    for (name, value) in [("learning_rate", learning_rate), ("weight_decay", weight_decay)] {
+        if !(0.0..f32::INFINITY).contains(&value) {
+            return Err(Error::Input(format!(
+                "{name} is {value}, but must be finite and at least 0"
+            )));
+        }
+    }
+    if max_norm.is_nan() || max_norm <= 0.0 {
+        return Err(Error::Input(format!("max_norm is {max_norm}, but must be positive")));
+    }
+    Ok(())
+}
+
 impl Policy for Model {
     fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         self.speller.tokenizer.encode_prompt(prompt)
@@ -181,6 +196,7 @@ impl Policy for Model {
     }
 
     fn step(&mut self, optimiser: &AdamW) -> Result<f32> {
+        check_optimiser(optimiser)?;
         let norm =
             guarded(&self.design.settings.device, || self.engine.step(optimiser, self.steps + 1))?;
         self.steps += u64::from(norm.is_finite());

@@ -65,7 +65,8 @@ pub struct Score {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Decoding<'a> {
-    /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text.
+    /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text,
+    /// which takes the place of any other choice that starts with the tokens before it.
     pub choices: Option<&'a [String]>,
     /// The most tokens of free text: the whole answer, or a slot.
     pub max_tokens: usize,

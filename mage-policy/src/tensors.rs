@@ -192,6 +192,6 @@ pub(crate) fn write<'a>(
         safetensors::serialize_to_file(views, Some(about), path)?;
         Ok(std::fs::set_permissions(path, usual)?)
     };
-    save().map_err(|error| Error::write(path, error))?;
-    failure.into_inner().map_or(Ok(()), Err)
+    let saved = save().map_err(|error| Error::write(path, error));
+    failure.into_inner().map_or(saved, Err)
 }

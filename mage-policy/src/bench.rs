@@ -1,0 +1,76 @@
+//! Each tuned kernel with inputs ready, for `benches/kernels.rs`. It is not a stable interface.
+
+use std::hint::black_box;
+
+use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::fused::Fused;
+use crate::kernels::{AdamStep, Draw, Kernels, KeyValue, Pick, Role};
+use crate::shape::Heads;
+use crate::tree::{ROOT, Tree};
+use crate::{AdamW, Sampling};
+
+const HEADS: Heads = Heads { queries: 4, key_values: 2, dim: 16 };
+const WIDTH: usize = HEADS.queries * HEADS.dim;
+const FFN: usize = 2 * WIDTH;
+const VOCABULARY: usize = 512;
+
+/// Calls `measure` with each kernel's name and a run of it, on one thread, over a tree of 1,024
+/// tokens at the default tiny model's widths. A kernel that works in place includes a copy.
+pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
+    let mut tree = Tree::default();
+    let rules = tree.descend(ROOT, &[0; 64]);
+    for branch in 0..30 {
+        tree.descend(rules, &[branch; 32]);
+    }
+    let slice = tree.slice(0..tree.len(), 0);
+    let (k, rows) = (Fused { threads: 1 }, slice.nodes.len());
+    let filled = |shape: [usize; 2], role| {
+        k.upload((0..shape[0] * shape[1]).map(|i| (i as f32).sin()).collect(), shape, role)
+    };
+    let matrix = |rows, columns| filled([rows, columns], Role::General);
+    macro_rules! case {
+        ($name:literal, $work:expr) => {
+            measure($name, &mut || drop(black_box($work)))
+        };
+    }
+
+    let (x, wide, weight) = (matrix(rows, WIDTH), matrix(rows, FFN), matrix(FFN, WIDTH));
+    let frozen = filled([FFN, WIDTH], Role::Frozen);
+    case!("matmul", k.matmul(Plain(&x), Transposed(&weight)));
+    case!("matmul_frozen", k.matmul(Plain(&x), Transposed(&frozen)));
+    case!("matmul_back_input", k.matmul(Plain(&wide), Plain(&weight)));
+    case!("matmul_back_weight", k.matmul(Transposed(&wide), Plain(&x)));
+
+    let (gain, mut d_gain) = (matrix(1, WIDTH), k.zeros([1, WIDTH]));
+    case!("rms_norm", k.rms_norm(&x, &gain, 1e-5));
+    case!("rms_norm_back", k.rms_norm_back(&x, &gain, 1e-5, x.clone(), Some(&mut d_gain)));
+    let angles = matrix(rows, HEADS.dim);
+    measure("rope", &mut || k.rope(black_box(&mut x.clone()), &angles, 1.0));
+    case!("swiglu", k.swiglu(&wide, &wide));
+    case!("swiglu_back", k.swiglu_back(wide.clone(), wide.clone(), &wide));
+
+    let keys = matrix(rows, HEADS.key_values * HEADS.dim);
+    let (own, plan) = (KeyValue { values: keys.clone(), keys }, k.plan(&slice, &slice.nodes));
+    case!("attention_plan", k.plan(&slice, &slice.nodes));
+    case!("attention", k.attend(&plan, HEADS, &x, &own, None));
+    case!("attention_back", k.attend_back(&plan, HEADS, &x, &own, &x));
+
+    let logits = matrix(rows, VOCABULARY);
+    let logprobs = k.log_softmax(logits.clone(), 1.0, None);
+    let picks: Vec<_> = (0..rows as u32).map(|row| Pick { row, column: row % 7 }).collect();
+    let draws: Vec<_> = (0..rows as u32).map(|row| Draw { row, uniform: 0.5 }).collect();
+    let (slopes, narrow) =
+        (vec![[1.0, 0.1]; rows], Sampling { temperature: 1.0, top_k: 20, top_p: 0.8 });
+    case!("log_softmax", k.log_softmax(logits.clone(), 1.0, None));
+    case!("pick", k.pick(&logprobs, &picks));
+    case!("pick_back", k.pick_back(logprobs.clone(), 1.0, &picks, &slopes));
+    case!("draw", k.draw(&logprobs, &draws, &Sampling::new(1.0)));
+    case!("draw_top_k_top_p", k.draw(&logprobs, &draws, &narrow));
+
+    let step = AdamStep { settings: &AdamW::new(1e-3), scale: 1.0, corrections: [1.0; 2] };
+    let [mut weights, mut mean, mut square] = [(); 3].map(|()| k.zeros([rows, FFN]));
+    case!("sum_of_squares", k.sum_of_squares(&wide));
+    measure("adamw", &mut || {
+        k.adamw(black_box(&mut weights), [&mut mean, &mut square], &wide, &step)
+    });
+}

@@ -1,0 +1,221 @@
+//! Models, batches and comparisons that the tests share.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use mage_policy::{AdamW, Blueprint, Decoding, Error, Model, OnDownload, Policy, Request};
+use mage_policy::{Response, Sample, Sampling, Score, Scores, Settings};
+use safetensors::SafeTensors;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
+/// The values of `Settings::portable`.
+pub const KERNELS: [bool; 2] = [false, true];
+
+pub type Named = BTreeMap<String, Vec<f32>>;
+
+pub fn fixture(family: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(family)
+}
+
+pub fn scratch() -> TempDir {
+    tempfile::tempdir().unwrap()
+}
+
+pub fn copy_of(family: &str) -> TempDir {
+    let dir = scratch();
+    for file in fs::read_dir(fixture(family)).unwrap().map(Result::unwrap) {
+        fs::write(dir.path().join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
+    }
+    dir
+}
+
+pub fn quiet() -> OnDownload {
+    Arc::new(|_, _, _| {})
+}
+
+pub fn settings(portable: bool, lora_rank: usize) -> Settings {
+    let mut settings = Settings::default();
+    (settings.portable, settings.lora_rank, settings.lora_alpha) = (portable, lora_rank, 5.0);
+    (settings.context, settings.cache_tokens) = (256, 4096);
+    settings
+}
+
+pub fn open(dir: &Path, settings: &Settings) -> Result<Model, Error> {
+    Model::load(Blueprint::pretrained(dir.to_str().unwrap(), &quiet())?, settings)
+}
+
+pub fn load(family: &str, settings: &Settings) -> Model {
+    open(&fixture(family), settings).unwrap()
+}
+
+pub fn save(model: &Model) -> TempDir {
+    let dir = scratch();
+    model.save(dir.path()).unwrap();
+    dir
+}
+
+pub fn resume(dir: &Path, settings: &Settings) -> Result<Model, Error> {
+    Model::load(Blueprint::saved(dir, None, &quiet())?, settings)
+}
+
+pub fn texts(texts: &[&str]) -> Vec<String> {
+    texts.iter().map(|&text| text.into()).collect()
+}
+
+/// A loss's derivatives, differing from token to token. `fixtures/make.py` has the same.
+pub fn slopes(sample: usize, token: usize, _: Score) -> Score {
+    let logprob = (((sample + 2 * token) % 5) as f32 - 1.5) / 4.0;
+    Score { logprob, entropy: 0.1 * (token % 3) as f32 }
+}
+
+/// Prompts that repeat, extend one another and share nothing, each asked in several forms.
+pub struct Questions {
+    prompts: Vec<Vec<u32>>,
+    choices: [Vec<String>; 2],
+}
+
+impl Questions {
+    pub fn new(model: &Model) -> Self {
+        let rules = "You hold one card. Bet or pass.\n";
+        let texts = [
+            format!("{rules}Your card is the king."),
+            format!("{rules}Your card is the queen."),
+            format!("{rules}Your card is the king. The pot holds 12 chips. What now?"),
+            "Go".into(),
+            format!("{rules}Your card is the jack, and the other player has bet twice."),
+        ];
+        let prompts = texts.iter().cycle().take(18).map(|text| model.encode(text).unwrap());
+        let choices = [&["bet 1", "bet 10", "bet 2", "pass"][..], &["say […]", "fold"]];
+        Self { prompts: prompts.collect(), choices: choices.map(self::texts) }
+    }
+
+    pub fn requests(&self) -> Vec<Request<'_>> {
+        let mut forms = [
+            Decoding::free(5),
+            Decoding::one_of(&self.choices[0]),
+            Decoding::one_of(&self.choices[1]),
+        ];
+        (forms[2].max_tokens, forms[2].thinking) = (3, 2);
+        let asked = (0..).zip(&self.prompts).zip(forms.into_iter().cycle());
+        asked.map(|((seed, prompt), form)| Request::new(prompt, form, seed)).collect()
+    }
+}
+
+pub struct Batch {
+    pub prompts: Vec<Vec<u32>>,
+    pub responses: Vec<Response>,
+}
+
+impl Batch {
+    pub fn drawn(model: &mut Model, temperature: f32) -> Self {
+        let questions = Questions::new(model);
+        let responses = model.sample(&questions.requests(), &Sampling::new(temperature)).unwrap();
+        Self { prompts: questions.prompts, responses }
+    }
+
+    pub fn samples(&self) -> Vec<Sample<'_>> {
+        let pairs = self.prompts.iter().zip(&self.responses);
+        pairs.map(|(prompt, response)| Sample { prompt, response }).collect()
+    }
+
+    pub fn logprobs(&self, model: &mut Model) -> Vec<f32> {
+        logprobs(&model.score(&self.samples(), 1.0).unwrap())
+    }
+
+    pub fn gradient(&self, model: &mut Model) -> Named {
+        model.backward(&self.samples(), 1.0, &slopes).unwrap();
+        model.gradient().unwrap()
+    }
+
+    pub fn train(&self, model: &mut Model, steps: usize) {
+        for _ in 0..steps {
+            self.gradient(model);
+            model.step(&AdamW::new(0.01)).unwrap();
+        }
+    }
+}
+
+/// `count` responses to one prompt, each from its own seed.
+pub fn draw(
+    model: &mut Model,
+    decoding: Decoding<'_>,
+    sampling: Sampling,
+    count: u64,
+) -> Vec<Response> {
+    let prompt = model.encode("Bet or pass.").unwrap();
+    let requests: Vec<_> = (0..count).map(|seed| Request::new(&prompt, decoding, seed)).collect();
+    model.sample(&requests, &sampling).unwrap()
+}
+
+pub fn logprobs(scores: &Scores) -> Vec<f32> {
+    scores.iter().flatten().map(|score| score.logprob).collect()
+}
+
+pub fn entropies(scores: &Scores) -> Vec<f32> {
+    scores.iter().flatten().map(|score| score.entropy).collect()
+}
+
+/// The largest difference, or NaN if there is one.
+pub fn gap(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
+}
+
+#[track_caller]
+pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, case: impl Debug) {
+    let gap = gap(found, expected);
+    assert!(gap <= tolerance, "{case:?} is off by {gap}");
+}
+
+#[track_caller]
+pub fn assert_all_close(found: &Named, expected: &Named, tolerance: f32, case: impl Debug) {
+    assert_eq!(Vec::from_iter(found.keys()), Vec::from_iter(expected.keys()), "{case:?}");
+    for (name, expected) in expected {
+        assert_close(&found[name], expected, tolerance, (&case, name));
+    }
+}
+
+#[track_caller]
+pub fn assert_refused<T>(result: Result<T, Error>, words: &[&str]) -> Error {
+    let Err(error) = result else { panic!("accepted, where {words:?} was due") };
+    assert!(words.iter().all(|word| error.to_string().contains(word)), "{words:?} in: {error}");
+    error
+}
+
+/// The tensors of an f32 file.
+pub fn read_tensors(path: &Path) -> Named {
+    let bytes = fs::read(path).unwrap();
+    let floats = |data: &[u8]| data.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect();
+    let file = SafeTensors::deserialize(&bytes).unwrap();
+    file.iter().map(|(name, view)| (name.into(), floats(view.data()))).collect()
+}
+
+/// Overwrites one tensor of an f32 file.
+pub fn write_tensor(path: &Path, name: &str, values: &[f32]) {
+    let mut bytes = fs::read(path).unwrap();
+    let (header, metadata) = SafeTensors::read_metadata(&bytes).unwrap();
+    let (from, to) = metadata.info(name).unwrap().data_offsets;
+    let new: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    bytes[8 + header..][from..to].copy_from_slice(&new);
+    fs::write(path, bytes).unwrap();
+}
+
+/// The tensors that train.
+pub fn trained(model: &Model) -> Named {
+    read_tensors(&save(model).path().join("weights.safetensors"))
+}
+
+pub fn read_json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+pub fn set_json(path: &Path, key: &str, value: impl Into<Value>) {
+    let mut json = read_json(path);
+    json[key] = value.into();
+    fs::write(path, json.to_string()).unwrap();
+}

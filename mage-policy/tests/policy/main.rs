@@ -1,0 +1,13 @@
+//! The crate through its public interface, as one binary so that it is linked once.
+
+mod common;
+mod decoding;
+mod files;
+mod gradients;
+mod hub;
+mod inputs;
+mod optimiser;
+mod padded;
+mod sampling;
+mod storage;
+mod transformers;

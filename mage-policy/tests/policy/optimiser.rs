@@ -1,0 +1,91 @@
+//! AdamW and the frozen reference.
+
+use mage_policy::{AdamW, Policy, Score};
+
+use crate::common::*;
+
+#[test]
+fn adamw_matches_its_formulas_and_clips_by_the_norm_of_the_whole_gradient() {
+    for portable in KERNELS {
+        let mut model = load("qwen2", &settings(portable, 0));
+        let batch = Batch::drawn(&mut model, 1.0);
+        let flat = |named: Named| named.into_values().flatten().collect::<Vec<f32>>();
+        let mut weights = flat(trained(&model));
+        let mut moments = vec![(0.0, 0.0); weights.len()];
+        // Adam ignores a constant scale, so only a clip that changes from step to step shows.
+        for (step, max_norm, clipped) in [(1, 0.5, true), (2, 1e6, false), (3, 4.0, true)] {
+            let gradient = flat(batch.gradient(&mut model));
+            let mut optimiser = AdamW::new(0.01);
+            (optimiser.max_norm, optimiser.weight_decay) = (max_norm, 0.2);
+            let norm = gradient.iter().map(|&g| f64::from(g).powi(2)).sum::<f64>().sqrt();
+            assert_close(&[model.step(&optimiser).unwrap() / norm as f32], &[1.0], 1e-5, portable);
+            assert_eq!(norm > f64::from(max_norm), clipped);
+
+            for ((weight, (mean, square)), g) in weights.iter_mut().zip(&mut moments).zip(gradient)
+            {
+                let g = f64::from(g) * (f64::from(max_norm) / norm).min(1.0);
+                (*mean, *square) = (0.9 * *mean + 0.1 * g, 0.999 * *square + 0.001 * g * g);
+                let (mean, square) =
+                    (*mean / (1.0 - 0.9_f64.powi(step)), *square / (1.0 - 0.999_f64.powi(step)));
+                *weight -= 0.01 * (0.2 * *weight + (mean / (square.sqrt() + 1e-8)) as f32);
+            }
+            assert_close(&flat(trained(&model)), &weights, 1e-6, (portable, step));
+            assert!(model.gradient().unwrap().values().flatten().all(|&value| value == 0.0));
+        }
+    }
+}
+
+#[test]
+fn every_tensor_that_trains_moves() {
+    for (family, rank) in [("llama", 0), ("qwen2", 0), ("qwen3", 0), ("qwen3", 2)] {
+        for portable in KERNELS {
+            let mut model = load(family, &settings(portable, rank));
+            let (batch, before) = (Batch::drawn(&mut model, 1.0), trained(&model));
+            let mut optimiser = AdamW::new(0.01);
+            optimiser.weight_decay = 0.0;
+            // LoRA's A has no gradient until B has moved.
+            for _ in 0..2 {
+                batch.gradient(&mut model);
+                model.step(&optimiser).unwrap();
+            }
+            for (name, after) in trained(&model) {
+                assert!(gap(&after, &before[&name]) > 1e-3, "{family} {portable} {name}");
+                assert_eq!(name.contains("lora"), rank > 0);
+            }
+            assert_eq!(model.parameters().1, before.values().map(Vec::len).sum::<usize>());
+        }
+    }
+}
+
+#[test]
+fn a_step_that_is_not_finite_leaves_no_trace() {
+    for portable in KERNELS {
+        let [mut model, mut unharmed] = [(); 2].map(|()| load("llama", &settings(portable, 0)));
+        let batch = Batch::drawn(&mut model, 1.0);
+        for logprob in [f32::NAN, f32::INFINITY] {
+            model
+                .backward(&batch.samples(), 1.0, &|_, _, _| Score { logprob, entropy: 0.0 })
+                .unwrap();
+            assert!(!model.step(&AdamW::new(0.01)).unwrap().is_finite());
+            batch.train(&mut model, 1);
+            batch.train(&mut unharmed, 1);
+            assert!(trained(&model) == trained(&unharmed), "{portable} {logprob}");
+        }
+    }
+}
+
+#[test]
+fn the_reference_stays_as_it_was_frozen() {
+    for rank in [0, 2] {
+        for portable in KERNELS {
+            let mut model = load("qwen2", &settings(portable, rank));
+            let batch = Batch::drawn(&mut model, 1.0);
+            batch.train(&mut model, 2);
+            let frozen = batch.logprobs(&mut model);
+            model.freeze_reference();
+            batch.train(&mut model, 2);
+            assert_eq!(logprobs(&model.reference(&batch.samples(), 1.0).unwrap()), frozen);
+            assert!(gap(&batch.logprobs(&mut model), &frozen) > 0.01);
+        }
+    }
+}
