@@ -124,7 +124,7 @@ pub struct Eval {
     /// Use validation tasks, as all tuning should, instead of test tasks
     #[arg(long)]
     pub validation: bool,
-    /// Write every meta-episode to this file, one JSON object a line
+    /// Write every meta-episode to this new file, one JSON object a line
     #[arg(long, value_name = "FILE")]
     pub transcripts: Option<PathBuf>,
     /// Print one JSON object

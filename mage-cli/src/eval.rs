@@ -67,6 +67,12 @@ pub fn run(args: args::Eval) -> Result<()> {
     let path = args.transcripts.as_deref();
     let cannot_write =
         |error: io::Error| format!("cannot write {}: {error}", path.unwrap_or(dir).display());
+    if let Some(path) = path.filter(|path| path.is_file()) {
+        return Err(Error::Input(format!(
+            "{} already exists: choose another file",
+            path.display()
+        )));
+    }
     let mut transcripts = path
         .map(File::create)
         .transpose()

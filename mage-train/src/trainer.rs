@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use mage_env::{Split, seed};
-use mage_policy::{Policy, Sampling, Score};
+use mage_policy::{Policy, Sampling, Score, Support};
 use rand::RngExt;
 
 use crate::error::Result;
@@ -44,7 +44,15 @@ impl<'a> Trainer<'a> {
     /// call [`Policy::freeze_reference`].
     pub fn warm_step(&self, policy: &mut dyn Policy, step: u32) -> Result<f64> {
         let settings = &self.config.values.warm_start;
-        let played = self.scripted("warm start", step, settings.tasks, Some(policy))?;
+        let mut played = self.scripted("warm start", step, settings.tasks, Some(policy))?;
+        // Scored over the whole vocabulary, a random action teaches which ones are legal, and so
+        // how to read an observation. Scored over the legal ones it would teach nothing.
+        let all = played.iter_mut().flat_map(|played| &mut played.turns);
+        for support in all.flat_map(|turn| &mut turn.response.supports) {
+            if let Support::OneOf(_) = support {
+                *support = Support::Any;
+            }
+        }
         let turns: Vec<&Turn> = played.iter().flat_map(|played| &played.turns).collect();
         let shares = token_shares(turns.iter().copied(), false);
         let share = |sample: usize| shares[turns[sample].kind as usize];
@@ -75,6 +83,11 @@ impl<'a> Trainer<'a> {
 
         let metrics = learn(config, policy, update, &groups)?;
         Ok((Metrics { rollout_seconds, seconds: start.elapsed().as_secs_f64(), ..metrics }, groups))
+    }
+
+    /// Plays one scripted meta-episode, which shows up missing data or too small a prompt budget.
+    pub(crate) fn rehearse(&self, policy: &dyn Policy) -> Result<()> {
+        self.scripted("rehearsal", 0, 1, Some(policy)).map(drop)
     }
 
     fn scripted(

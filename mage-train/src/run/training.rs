@@ -40,6 +40,7 @@ impl Run {
             None => Trainer::new(&self.config, world).blueprint(observer)?,
         };
         let mut model = load(blueprint, &self.config, device, observer)?;
+        Trainer::new(&self.config, world).rehearse(&model)?;
 
         let _held = match held {
             Some(held) => held,

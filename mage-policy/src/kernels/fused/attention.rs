@@ -16,6 +16,18 @@ use crate::tree::{Key, Slice};
 /// Queries on one path that are scored together.
 const BLOCK: usize = 12;
 
+/// Compiles `$call` a second time for heads one tile wide, where copies then need no loop.
+macro_rules! with_constant_dim {
+    ($heads:ident => $call:expr) => {
+        if $heads.dim == WIDE {
+            let $heads = Heads { dim: WIDE, ..$heads };
+            $call
+        } else {
+            $call
+        }
+    };
+}
+
 /// One walk for each thread. Together they take the queries in order.
 pub(crate) struct Plan(Vec<Walk>);
 
@@ -91,6 +103,7 @@ struct Sizes {
 }
 
 impl Sizes {
+    #[inline(always)]
     fn new(walk: &Walk, heads: Heads) -> Self {
         let longest = walk.lengths.iter().copied().max().unwrap_or(0);
         Self {
@@ -190,11 +203,12 @@ impl Sizes {
     /// factor that normalises each.
     #[inline(always)]
     fn weigh(self, scores: &mut [f32], lengths: &[usize], factors: &mut [f32]) {
-        let padded = lengths[lengths.len() - 1].next_multiple_of(WIDE);
-        let rows = scores.chunks_exact_mut(self.span).zip(factors).take(lengths.len() * self.group);
-        for (i, (scores, factor)) in rows.enumerate() {
-            scores[lengths[i / self.group]..padded].fill(crate::kernels::MASKED);
-            *factor = simd::exp_shifted(&mut scores[..padded]);
+        let runs = lengths[lengths.len() - 1].div_ceil(WIDE);
+        let mut rows = scores.chunks_exact_mut(self.span).zip(factors);
+        for &length in lengths {
+            for (scores, factor) in rows.by_ref().take(self.group) {
+                *factor = simd::exp_shifted(&mut scores.as_chunks_mut().0[..runs], length);
+            }
         }
     }
 }
@@ -221,6 +235,18 @@ pub(super) fn forward(
 
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn walk_forward(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    cache: &KeyValue<Matrix>,
+    out: &mut [f32],
+) {
+    with_constant_dim!(heads => attend(walk, heads, queries, own, cache, out));
+}
+
+#[inline(always)]
+fn attend(
     walk: &Walk,
     heads: Heads,
     queries: &Matrix,
@@ -300,6 +326,19 @@ impl PathGradients {
 
 #[multiversion(targets("x86_64+avx2+fma"))]
 fn walk_backward(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    d_out: &Matrix,
+    d_queries: &mut Matrix,
+    d_own: &mut KeyValue<Matrix>,
+) {
+    with_constant_dim!(heads => attend_back(walk, heads, queries, own, d_out, d_queries, d_own));
+}
+
+#[inline(always)]
+fn attend_back(
     walk: &Walk,
     heads: Heads,
     queries: &Matrix,

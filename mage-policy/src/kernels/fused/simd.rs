@@ -37,14 +37,19 @@ fn reduce(
             lanes[i] = join(lanes[i], term(a[i], b[i]));
         }
     }
-    // Without this, the fold below draws the loop above into vectors of two.
+    a_rest.iter().zip(b_rest).fold(fold(lanes, &join), |total, (&a, &b)| join(total, term(a, b)))
+}
+
+#[inline(always)]
+fn fold(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32) -> f32 {
+    // Without this, the steps below draw the loop that filled the lanes into vectors of two.
     let mut lanes = std::hint::black_box(lanes);
     for width in [8, 4, 2, 1] {
         for i in 0..width {
             lanes[i] = join(lanes[i], lanes[i + width]);
         }
     }
-    a_rest.iter().zip(b_rest).fold(lanes[0], |total, (&a, &b)| join(total, term(a, b)))
+    lanes[0]
 }
 
 #[inline(always)]
@@ -69,14 +74,23 @@ pub(super) fn add(out: &mut [f32], x: &[f32]) {
     }
 }
 
-/// Replaces `x` by `exp(x − max x)`, and returns the reciprocal of their sum.
+/// Replaces the first `length` of `x` by `exp(x − max x)` and the rest by 0. Returns the reciprocal
+/// of their sum.
 #[inline(always)]
-pub(super) fn exp_shifted(x: &mut [f32]) -> f32 {
-    let top = max(x);
-    for x in x.iter_mut() {
-        *x = exp(*x - top);
+pub(super) fn exp_shifted(x: &mut [[f32; LANES]], length: usize) -> f32 {
+    for (index, run) in x.iter_mut().enumerate().skip(length / LANES) {
+        let kept = length.saturating_sub(index * LANES) as i32;
+        *run = std::array::from_fn(|i| if (i as i32) < kept { run[i] } else { f32::MIN });
     }
-    1.0 / sum_by(x, x, |x, _| x)
+    let top = max(x.as_flattened());
+    let mut sums = [0.0; LANES];
+    for run in x {
+        for i in 0..LANES {
+            run[i] = exp(run[i] - top);
+            sums[i] += run[i];
+        }
+    }
+    1.0 / fold(sums, |x, y| x + y)
 }
 
 #[cfg(test)]

@@ -39,7 +39,6 @@ pub(super) struct Target<'a> {
 
 /// `out[m, n] (+)= a[m, k] · b[k, n]`. The rows of `b` are contiguous, `b_stride` apart, and
 /// readable up to the next multiple of [`WIDE`] past `n`.
-#[multiversion(targets("x86_64+avx2+fma"))]
 pub(super) fn product(
     out: Target<'_>,
     a: Strided<'_>,
@@ -48,58 +47,83 @@ pub(super) fn product(
     size: [usize; 3],
 ) {
     let [m, n, k] = size;
+    let (whole, rest) = (n / WIDE * WIDE, n % WIDE);
+    if whole > 0 {
+        tiles(Target { data: out.data, ..out }, a, b, b_stride, [m, whole, k]);
+    }
+    for i in (0..m).step_by(TALL).take_while(|_| rest > 0) {
+        let (mut sums, rows) = ([[0.0; WIDE]; TALL], TALL.min(m - i));
+        let edge = Target { data: sums.as_flattened_mut(), stride: WIDE, add: false };
+        tiles(edge, a.from(i, 0), &b[whole..], b_stride, [rows, WIDE, k]);
+        for (r, sums) in sums[..rows].iter().enumerate() {
+            for (entry, sum) in
+                out.data[(i + r) * out.stride + whole..][..rest].iter_mut().zip(sums)
+            {
+                *entry = if out.add { *entry + sum } else { *sum };
+            }
+        }
+    }
+}
+
+/// [`product`] where `n` is a multiple of [`WIDE`].
+#[multiversion(targets("x86_64+avx2+fma"))]
+#[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
+fn tiles(mut out: Target<'_>, a: Strided<'_>, b: &[f32], b_stride: usize, size: [usize; 3]) {
+    let [m, n, k] = size;
+    assert!(m > 0 && k > 0 && n.is_multiple_of(WIDE));
+    assert!((m - 1) * a.row + (k - 1) * a.column < a.data.len());
+    assert!((k - 1) * b_stride + n <= b.len() && (m - 1) * out.stride + n <= out.data.len());
     for j in (0..n).step_by(WIDE) {
-        let (b, width) = (&b[j..], WIDE.min(n - j));
+        let b = Strided::rows(b, b_stride);
         for i in (0..m).step_by(TALL) {
-            let a = a.from(i, 0);
-            let out = Target { data: &mut out.data[i * out.stride + j..], ..out };
-            match m - i {
-                1 => store(out, width, tile::<1>(a, b, b_stride, k)),
-                2 => store(out, width, tile::<2>(a, b, b_stride, k)),
-                3 => store(out, width, tile::<3>(a, b, b_stride, k)),
-                4 => store(out, width, tile::<4>(a, b, b_stride, k)),
-                5 => store(out, width, tile::<5>(a, b, b_stride, k)),
-                _ => store(out, width, tile::<TALL>(a, b, b_stride, k)),
+            // SAFETY: each tile lies within m × n, for which the bounds were asserted above.
+            unsafe {
+                match m - i {
+                    1 => tile::<1>(&mut out, a, b, [i, j], k),
+                    2 => tile::<2>(&mut out, a, b, [i, j], k),
+                    3 => tile::<3>(&mut out, a, b, [i, j], k),
+                    4 => tile::<4>(&mut out, a, b, [i, j], k),
+                    5 => tile::<5>(&mut out, a, b, [i, j], k),
+                    _ => tile::<TALL>(&mut out, a, b, [i, j], k),
+                }
             }
         }
     }
 }
 
+/// # Safety
+///
+/// Rows `i..i + R` of `out` and `a`, columns `j..j + WIDE` of `out` and `b`, and `k` steps of the
+/// inner dimension must all be in bounds.
 #[inline(always)]
-#[expect(unsafe_code, reason = "bounds checks inside the loop would spill the accumulators")]
-fn tile<const R: usize>(a: Strided<'_>, b: &[f32], b_stride: usize, k: usize) -> [[f32; WIDE]; R] {
-    assert!(k > 0 && (R - 1) * a.row + (k - 1) * a.column < a.data.len());
-    assert!((k - 1) * b_stride + WIDE <= b.len());
+#[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
+unsafe fn tile<const R: usize>(
+    out: &mut Target<'_>,
+    a: Strided<'_>,
+    b: Strided<'_>,
+    [i, j]: [usize; 2],
+    k: usize,
+) {
     let mut sums = [[0.0; WIDE]; R];
-    for p in 0..k {
-        // SAFETY: the second assertion covers the last and highest read.
-        let b = unsafe { b.as_ptr().add(p * b_stride).cast::<[f32; WIDE]>().read() };
-        for (r, sums) in sums.iter_mut().enumerate() {
-            // SAFETY: the first assertion covers the highest index.
-            let a = unsafe { *a.data.get_unchecked(r * a.row + p * a.column) };
-            for c in 0..WIDE {
-                sums[c] = a.mul_add(b[c], sums[c]);
+    // SAFETY: every offset is within the bounds that the caller vouches for.
+    unsafe {
+        let rows: [*const f32; R] = std::array::from_fn(|r| a.data.as_ptr().add((i + r) * a.row));
+        for p in 0..k {
+            let b = b.data.as_ptr().add(p * b.row + j).cast::<[f32; WIDE]>().read();
+            for (row, sums) in rows.iter().zip(&mut sums) {
+                let a = row.add(p * a.column).read();
+                for c in 0..WIDE {
+                    sums[c] = a.mul_add(b[c], sums[c]);
+                }
             }
         }
-    }
-    sums
-}
-
-#[inline(always)]
-fn store<const R: usize>(out: Target<'_>, width: usize, sums: [[f32; WIDE]; R]) {
-    for (r, sums) in sums.into_iter().enumerate() {
-        let row = &mut out.data[r * out.stride..][..width];
-        match <&mut [f32; WIDE]>::try_from(&mut *row) {
-            Ok(row) if out.add => *row = std::array::from_fn(|c| row[c] + sums[c]),
-            Ok(row) => *row = sums,
-            Err(_) => store_edge(row, sums, out.add),
+        for (r, mut sums) in sums.into_iter().enumerate() {
+            let row = out.data.as_mut_ptr().add((i + r) * out.stride + j).cast::<[f32; WIDE]>();
+            if out.add {
+                let before = row.read();
+                sums = std::array::from_fn(|c| before[c] + sums[c]);
+            }
+            row.write(sums);
         }
-    }
-}
-
-#[inline(never)]
-fn store_edge(row: &mut [f32], sums: [f32; WIDE], add: bool) {
-    for (out, sum) in row.iter_mut().zip(sums) {
-        *out = if add { *out + sum } else { sum };
     }
 }

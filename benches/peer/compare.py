@@ -1,0 +1,167 @@
+"""Times one MAGE update in mage and in PyTorch, in turn, and checks that they compute the same."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+THREADS = 2
+#: The most that the two sides' losses, or their gradients as a share of the norm, may differ.
+TOLERANCE = 2e-3
+#: A few updates after the warm start, so that the policy and its reference differ.
+COMMON = ["train.updates=2", "eval.tasks=0", "eval.every=0"]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of the table."""
+
+    name: str
+    preset: str
+    overrides: tuple[str, ...]
+    repeats: int
+    #: The baseline's micro-batch in tokens, the quickest of those tried.
+    budget: int
+    free_tokens: int = 0
+    #: Sequences of 128 tokens for the pass that shares nothing; 0 leaves that out.
+    unshared_rows: int = 0
+
+    @property
+    def is_tiny(self) -> bool:
+        """Whether every weight trains, and not an adapter."""
+        return self.name.startswith("tiny")
+
+
+CASES = [
+    Case("tiny-kuhn", "kuhn", (), 5, 4096, unshared_rows=128),
+    Case("tiny-tictactoe", "tictactoe", (), 5, 4096),
+    Case(
+        "smollm2-constrained",
+        "kuhn-llm",
+        ("train.tasks=3", "warm_start.steps=24", "warm_start.tasks=3"),
+        1,
+        1024,
+        unshared_rows=8,
+    ),
+    Case("smollm2-free", "kuhn-llm", ("train.tasks=2", "warm_start.steps=0"), 1, 1024, 32),
+]
+
+
+def measure(command: list[Any], threads: int = THREADS) -> dict[str, Any]:
+    """Runs one side. Its report gains the median time and the process's peak memory."""
+    env = os.environ | {name: str(threads) for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS")}
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=env) as child:
+        assert child.stdout is not None
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"failed: {command}")
+    report: dict[str, Any] = json.loads(output.splitlines()[-1])
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return report | {"time": statistics.median(report["seconds"]), "memory": megabytes}
+
+
+def prepare(mage: Path, case: Case, work: Path) -> None:
+    """Trains the case's weights briefly, and exports them for the baseline."""
+    sets = [word for item in [*COMMON, *case.overrides] for word in ("--set", item)]
+    commands = [["train", case.preset, "--backend", "cpu", "--out", str(work / "run"), *sets]]
+    for name in ("last", "start"):
+        export = ["export", str(work / "run"), "--checkpoint", name, "--out", str(work / name)]
+        commands.append(export if case.is_tiny else [*export, "--adapter"])
+    for command in commands:
+        subprocess.run([mage, *command], check=True, stdout=subprocess.DEVNULL)
+
+
+def agree(what: str, difference: float) -> None:
+    """Ends the benchmark if the two sides did different work."""
+    if not abs(difference) <= TOLERANCE:
+        sys.exit(f"{what} differs between mage and the baseline by {difference:.1e}")
+
+
+def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, float]]:
+    """One case's column of the table, and its ratios."""
+    prepare(build / "mage", case, work)
+
+    def ours(mode: str, out: str, size: int, *more: str, threads: int = THREADS) -> dict[str, Any]:
+        peer = [build / "examples/peer", mode, work / "run", work / out]
+        return measure([*peer, case.repeats if mode == "update" else passes, size, *more], threads)
+
+    def theirs(mode: str, *more: str) -> dict[str, Any]:
+        script = [sys.executable, Path(__file__).with_name("baseline.py"), mode, work]
+        repeats = case.repeats if mode == "update" else passes
+        return measure([*script, "--repeats", repeats, "--budget", case.budget, *more])
+
+    passes = 9 if case.is_tiny else 3
+    mage = ours("update", ".", case.free_tokens)
+    plain, merged = theirs("update"), theirs("update", "--merge")
+    single = ours("update", "other", case.free_tokens, threads=1)
+    metrics = mage["metrics"]
+    losses = [abs(other["loss"] - metrics["loss"]) for other in (plain, merged)]
+    gradients = [other["gradient_error"] for other in (plain, merged)]
+    for loss, gradient in zip(losses, gradients, strict=True):
+        agree(f"{case.name}: the loss", loss)
+        agree(f"{case.name}: the gradient", gradient)
+    ratios = {case.name: plain["time"] / mage["time"]}
+    column = {
+        "Tokens": f"{metrics['tokens']:,}",
+        "Distinct tokens": f"{metrics['distinct_tokens']:,}",
+        "Tokens drawn a turn": f"{plain['drawn_per_turn']:.1f}",
+        "mage, s": f"{mage['time']:.3g}",
+        "Plain baseline, s": f"{plain['time']:.3g}",
+        "Merging baseline, s": f"{merged['time']:.3g}",
+        "Speed-up over plain": f"{ratios[case.name]:.1f}",
+        "Speed-up over merging": f"{merged['time'] / mage['time']:.1f}",
+        "Two threads against one": f"{single['time'] / mage['time']:.2f}",
+        "Peak memory, mage / plain, MB": f"{mage['memory']:.0f} / {plain['memory']:.0f}",
+        "Difference in loss / gradient": f"{max(losses):.0e} / {max(gradients):.0e}",
+    }
+    if not case.free_tokens:
+        groups = len(json.loads((work / "batch.json").read_text())["groups"])
+        large = ours("update", "other", 0, f"train.tasks={10 * groups}")
+        column["Ten times the groups: time ratio"] = f"{large['time'] / mage['time']:.1f}"
+        column["Ten times the groups: peak memory, MB"] = f"{large['memory']:.0f}"
+    if case.unshared_rows:
+        mage, plain = ours("unshared", ".", case.unshared_rows), theirs("unshared")
+        agree(f"{case.name}: the unshared loss", mage["loss"] / plain["loss"] - 1)
+        ratios["no-sharing"] = plain["time"] / mage["time"]
+        tokens, (weights, trained) = 128 * case.unshared_rows, mage["parameters"]
+        # Two operations a weight forward, two backward, and two more if it trains.
+        rate = tokens * (4 * weights + 2 * trained) / mage["time"]
+        speeds = [f"{tokens / side['time']:,.0f}" for side in (mage, plain)]
+        column["Nothing shared: tokens/s, mage / PyTorch"] = " / ".join(speeds)
+        column["Nothing shared: ratio"] = f"{ratios['no-sharing']:.2f}"
+        column["Nothing shared: GFLOP/s, mage / a large `torch.mm`"] = (
+            f"{rate / 1e9:.0f} / {plain['product_rate'] / 1e9:.0f}"
+        )
+    return column, ratios
+
+
+def main() -> None:
+    """Prints a Markdown table, and then the headline ratios as one JSON object."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, required=True, help="Cargo's release folder")
+    parser.add_argument("--case", action="append", choices=[case.name for case in CASES])
+    args = parser.parse_args()
+    columns: dict[str, dict[str, str]] = {}
+    headline: dict[str, float] = {}
+    for case in (case for case in CASES if not args.case or case.name in args.case):
+        with tempfile.TemporaryDirectory() as work:
+            columns[case.name], ratios = run(args.build, case, Path(work))
+        print(case.name, columns[case.name], file=sys.stderr)
+        for name, ratio in ratios.items():
+            headline[name] = min(round(ratio, 2), headline.get(name, float("inf")))
+    print("| |", " | ".join(f"`{name}`" for name in columns), "|")
+    print("|---" * (len(columns) + 1) + "|")
+    for row in dict.fromkeys(row for column in columns.values() for row in column):
+        print(f"| {row} |", " | ".join(column.get(row, "") for column in columns.values()), "|")
+    print(json.dumps(headline))
+
+
+if __name__ == "__main__":
+    main()

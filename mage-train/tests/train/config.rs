@@ -1,0 +1,108 @@
+use std::fs;
+
+use mage_train::{Config, Error, presets};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const NONE: &[&str] = &[];
+
+fn from_bytes(bytes: impl AsRef<[u8]>) -> Result<Config, Error> {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("my.toml"), bytes).unwrap();
+    Config::file(&dir.path().join("my.toml"), NONE)
+}
+
+#[test]
+fn every_preset_prints_a_file_that_gives_it_back() {
+    for (name, _) in presets() {
+        let text = Config::preset(name, NONE).unwrap().to_toml();
+        assert_eq!(from_bytes(&text).unwrap().to_toml(), text, "{name}");
+    }
+}
+
+#[test]
+fn a_file_builds_on_its_environments_preset_and_overrides_build_on_the_file() {
+    let config =
+        from_bytes("[env]\nname = \"tictactoe\"\n[train]\ngroup = 4\nupdates = 9").unwrap();
+    let expected = Config::preset("tictactoe", &["train.group=4", "train.updates=7"]).unwrap();
+    assert_eq!(config.with(&["train.updates=7"]).unwrap().to_toml(), expected.to_toml());
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_typed_or_saved() {
+    let clean = "[meta]\nmemory = \"both\"\n[policy]\ntemperature = 2.0\n[train]\nupdates = 5\n";
+    let expected = from_bytes(clean).unwrap().to_toml();
+    let wide: Vec<u8> =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for variant in [
+        format!("\u{feff}{clean}").into_bytes(),
+        clean.replace('\n', "\r\n").into_bytes(),
+        clean.replace("2.0", "2").replace('5', "5.0").into_bytes(),
+        clean.to_uppercase().into_bytes(),
+        wide,
+    ] {
+        assert_eq!(from_bytes(&variant).unwrap().to_toml(), expected);
+    }
+}
+
+#[test]
+fn a_relative_path_resolves_against_its_file() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::create_dir(dir.path().join("mon modèle")).unwrap();
+    fs::write(dir.path().join("my.toml"), "policy.model = \"mon modèle\"\nenv.data = \"data\"")
+        .unwrap();
+    let config = Config::file(&dir.path().join("my.toml"), NONE).unwrap();
+    assert_eq!(
+        config.get("policy.model").unwrap(),
+        dir.path().join("mon modèle").to_str().unwrap()
+    );
+    assert_eq!(config.get("env.data").unwrap(), dir.path().join("data").to_str().unwrap());
+}
+
+#[test]
+fn a_mistake_in_a_file_names_its_line_and_its_key() {
+    for (text, cause) in [
+        (
+            "seed = 1\n[train]\nupdtes = 3",
+            "my.toml:3: unknown key `train.updtes`; did you mean `train.updates`?",
+        ),
+        ("\nupdates = 3", "my.toml:2: unknown key `updates`; did you mean `train.updates`?"),
+        (
+            "[train]\ngroup = 0",
+            "my.toml:2: `train.group` is 0, but must be a whole number from 1 to 65536",
+        ),
+        ("[train]\ngroup = 2.5", "must be a whole number"),
+        ("[credit]\ngamma_step = nan", "my.toml:2: `credit.gamma_step` is nan"),
+        ("[train]\ngroup = 2\nGROUP = 3", "`train.group` is also set at"),
+        ("[train]\ngroup = 2,5", "my.toml:2: "),
+        ("policy.top_p = 0.9", "training samples the whole distribution"),
+        ("meta.memory = \"reflexion\"", "did you mean `reflection`?"),
+        (
+            "\npopulation.opponents = [\"agressive\"]",
+            "my.toml:2: `population.opponents`: unknown opponent `agressive`; did you mean `aggressive`?",
+        ),
+        ("population.opponents = []", "a game needs at least one opponent"),
+        ("preset = \"khun\"", "my.toml:1: unknown preset `khun`; did you mean `kuhn`?"),
+        ("[train]\ntasks = 65536\ngroup = 65536", "at most 1048576 meta-episodes"),
+    ] {
+        let Err(Error::Input(message)) = from_bytes(text) else { panic!("{text:?} was accepted") };
+        assert!(message.contains(cause), "{message}");
+    }
+    assert!(
+        from_bytes(vec![b'#'; (1 << 20) + 1]).unwrap_err().to_string().contains("at most 1 MiB")
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_override_is_refused_or_survives_a_file(
+        key in prop::sample::select(&["seed", "env.game", "env.command", "eval.opponents", "train.learning_rate", "meta.stop_on_win", ""]),
+        value in r#"[-\[\]{}"'\\=,.e0-9 #\n]{0,8}|[0-9]{1,20}|\PC{0,12}"#,
+    ) {
+        if let Ok(config) = Config::new(&[format!("{key}={value}")]) {
+            prop_assert_eq!(from_bytes(config.to_toml()).unwrap().to_toml(), config.to_toml());
+        }
+    }
+}
