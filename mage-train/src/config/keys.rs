@@ -48,7 +48,7 @@ fn words(key: &str) -> Option<&'static [&'static str]> {
 /// The least and the most of a number. The limits are far above real use.
 pub(super) fn range(key: &str) -> (f64, f64) {
     match key {
-        "seed" => (0.0, i64::MAX as f64),
+        "seed" => (0.0, 1e15),
         "env.boxes" => (1.0, 3.0),
         "env.workers" | "policy.tiny.layers" | "meta.episodes" | "train.epochs" => (1.0, 256.0),
         "env.timeout" => (0.001, 86_400.0),

@@ -39,6 +39,9 @@ impl Layer {
         }
         let text = decode(&bytes).ok_or_else(|| Error::read(path, "it is not UTF-8 text"))?;
         let mut layer = Self::parse(&text, &path.display().to_string())?;
+        if layer.entries.is_empty() && layer.bases.is_empty() {
+            return Err(Error::read(path, "it sets nothing"));
+        }
         layer.anchor(path.parent().unwrap_or(Path::new("")));
         Ok(layer)
     }

@@ -75,11 +75,12 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
         ("[credit]\ngamma_step = nan", "my.toml:2: `credit.gamma_step` is nan"),
         ("[train]\ngroup = 2\nGROUP = 3", "`train.group` is also set at"),
         ("[train]\ngroup = 2,5", "my.toml:2: "),
+        ("# nothing\n", "it sets nothing"),
         ("policy.top_p = 0.9", "training samples the whole distribution"),
         ("meta.memory = \"reflexion\"", "did you mean `reflection`?"),
         (
             "\npopulation.opponents = [\"agressive\"]",
-            "my.toml:2: `population.opponents`: unknown opponent `agressive`; did you mean `aggressive`?",
+            "my.toml:2: `population.opponents`: in kuhn, unknown opponent `agressive`; did you mean `aggressive`?",
         ),
         ("population.opponents = []", "a game needs at least one opponent"),
         ("preset = \"khun\"", "my.toml:1: unknown preset `khun`; did you mean `kuhn`?"),
