@@ -34,6 +34,21 @@ pub enum Command {
   mage eval runs/kuhn --opponent bluffer --seat second --json
   mage eval kuhn --set policy.model=HuggingFaceTB/SmolLM2-135M-Instruct --tasks 100")]
     Eval(Eval),
+    /// Train and test variants with several seeds, and tabulate them
+    #[command(after_help = "Examples:
+  mage compare experiments/methods.toml
+  mage compare experiments/memory.toml --set train.updates=1200 --out runs/longer")]
+    Compare(Compare),
+    /// Write curves, tables and transcripts as one HTML file
+    #[command(after_help = "Examples:
+  mage report runs/kuhn
+  mage report runs/kuhn runs/kuhn-2 --out both.html")]
+    Report(Report),
+    /// Play against a run's agent, or try a preset's environment yourself
+    #[command(after_help = "Examples:
+  mage play runs/kuhn
+  mage play sokoban --task 7")]
+    Play(Play),
     /// List the presets, or print one as commented TOML
     Config {
         /// A preset, or a TOML file to print with every key filled in
@@ -140,6 +155,53 @@ pub enum Control {
     Blank,
     /// The memory comes from another task of the whole pool
     Shuffled,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    /// A configuration with `seeds` and `[variants.NAME]` tables
+    #[arg(value_name = "FILE")]
+    pub experiment: PathBuf,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// The folder for the tables and the runs. Experiments in one folder share equal runs
+    #[arg(long, value_name = "DIR", default_value = "runs/compare")]
+    pub out: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub backend: Backend,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Run folders. Several are overlaid
+    #[arg(value_name = "RUN", required = true)]
+    pub runs: Vec<PathBuf>,
+    /// The file to write [default: report.html, in the run's folder if there is one run]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Play {
+    /// A run's folder; or a preset or a TOML file
+    #[arg(value_name = "RUN|PRESET")]
+    pub source: String,
+    /// Your seat in a game [default: as configured]
+    #[arg(long, value_parser = ["first", "second"], ignore_case = true)]
+    pub seat: Option<String>,
+    /// How many episodes [default: meta.episodes]
+    #[arg(long, value_name = "N")]
+    pub episodes: Option<u64>,
+    /// Which task, and so which deals or level [default: a random one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..1 << 31))]
+    pub task: Option<u32>,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub backend: Backend,
 }
 
 #[derive(Args)]

@@ -5,12 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use mage_policy::{Device, Model};
-use mage_train::{Checkpoint, Control, Error, Evaluation, Run, Trainer, World};
+use mage_train::{Checkpoint, Control, Error, Evaluation, Trainer, World};
 
 use crate::progress::Progress;
 use crate::{Result, args, input, output, tables};
 
 pub fn run(args: args::Eval) -> Result<()> {
+    input::refuse_ranks("eval")?;
     let mut overrides = args.overrides.set;
     overrides.extend(args.tasks.map(|tasks| format!("eval.tasks={tasks}")));
     overrides.extend(args.seat.map(|seat| format!("eval.seat={seat}")));
@@ -18,10 +19,7 @@ pub fn run(args: args::Eval) -> Result<()> {
         // A JSON list of strings is TOML too.
         overrides.push(format!("eval.opponents={}", serde_json::json!(args.opponent)));
     }
-    let dir = Path::new(&args.source);
-    let is_preset = mage_train::presets().any(|(name, _)| name == args.source);
-    let run =
-        (Run::is_in(dir) || (dir.is_dir() && !is_preset)).then(|| Run::open(dir)).transpose()?;
+    let run = input::run(&args.source)?;
     let config = match &run {
         Some(run) => run.config().with(&overrides)?,
         None => input::config(Some(&args.source), &overrides)?,
@@ -66,7 +64,7 @@ pub fn run(args: args::Eval) -> Result<()> {
     }
     let path = args.transcripts.as_deref();
     let cannot_write =
-        |error: io::Error| format!("cannot write {}: {error}", path.unwrap_or(dir).display());
+        |error: io::Error| format!("cannot write {}: {error}", path.unwrap_or(Path::new("")).display());
     if let Some(path) = path.filter(|path| path.is_file()) {
         return Err(Error::Input(format!(
             "{} already exists: choose another file",
@@ -79,12 +77,7 @@ pub fn run(args: args::Eval) -> Result<()> {
         .map_err(|e| Error::Input(cannot_write(e)))?
         .map(BufWriter::new);
     let report = trainer.evaluate(&mut model, &evaluation, &mut |played| {
-        progress.advance(
-            "testing",
-            u64::from(played.task) + 1,
-            evaluation.tasks.into(),
-            String::new,
-        );
+        progress.count("testing", played, &evaluation);
         let Some(file) = &mut transcripts else { return Ok(()) };
         serde_json::to_writer(&mut *file, played)
             .map_err(io::Error::from)

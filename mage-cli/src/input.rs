@@ -1,25 +1,43 @@
-//! What the user gives beside flags: a configuration, and Ctrl-C.
+//! What the user gives beside flags: a configuration, a run, a launcher, and Ctrl-C.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mage_train::{Config, Error};
+use mage_train::{Config, Error, Run, Team};
 
 use crate::{Result, output};
 
 /// A preset by its name, or a file by its path.
 pub fn config(source: Option<&str>, overrides: &[String]) -> Result<Config> {
     let Some(source) = source else { return Config::new(overrides) };
-    let (path, is_preset) = (
-        Path::new(source),
-        mage_train::presets().any(|(name, _)| name.eq_ignore_ascii_case(source)),
-    );
+    let path = Path::new(source);
     let looks_like_path =
         path.exists() || path.extension().is_some() || path.components().count() > 1;
-    if is_preset || !looks_like_path {
+    if is_preset(source) || !looks_like_path {
         Config::preset(source, overrides)
     } else {
         Config::file(path, overrides)
+    }
+}
+
+/// The run that `source` names, unless it names a preset or a file.
+pub fn run(source: &str) -> Result<Option<Run>> {
+    let dir = Path::new(source);
+    (Run::is_in(dir) || (dir.is_dir() && !is_preset(source))).then(|| Run::open(dir)).transpose()
+}
+
+fn is_preset(source: &str) -> bool {
+    mage_train::presets().any(|(name, _)| name.eq_ignore_ascii_case(source))
+}
+
+/// Several ranks of `command` would each do all of its work, into the same files.
+pub fn refuse_ranks(command: &str) -> Result<()> {
+    let team = Team::join()?;
+    let size = team.size();
+    team.leave();
+    match size {
+        1 => Ok(()),
+        _ => Err(Error::Input(format!("`mage {command}` runs as one process, not as {size} ranks"))),
     }
 }
 

@@ -4,12 +4,16 @@
 //! after a failure while running, 2 for bad usage or input, and 130 when interrupted.
 
 mod args;
+mod compare;
 mod doctor;
 mod eval;
 mod export;
 mod input;
 mod output;
+mod play;
 mod progress;
+mod report;
+mod results;
 mod tables;
 mod train;
 
@@ -40,6 +44,9 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Train(args) => train::run(args),
         Command::Eval(args) => eval::run(args),
+        Command::Compare(args) => compare::run(&args),
+        Command::Report(args) => report::run(args),
+        Command::Play(args) => play::run(args),
         Command::Export(args) => export::run(&args),
         Command::Doctor { backend, json } => doctor::run(&backend.name, json),
         Command::Config { preset: None, overrides } if overrides.set.is_empty() => {

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::OnDownload;
-use mage_train::{Event, Observer};
+use mage_train::{Evaluation, Event, MetaEpisode, Observer};
 
-use crate::output::note;
+use crate::output::{is_muted, note};
 
 /// One phase of work at a time.
 #[derive(Default)]
@@ -16,6 +16,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn advance(&mut self, phase: &str, done: u64, total: u64, detail: impl FnOnce() -> String) {
+        if is_muted() {
+            return;
+        }
         if self.phase.as_ref().is_none_or(|(name, _)| name != phase) {
             self.phase = None;
             let template = "{prefix} [{bar:30}] {percent}%, {eta} left  {wide_msg}";
@@ -44,6 +47,11 @@ impl Progress {
                 .trim_end(),
             );
         }
+    }
+
+    /// Counts one meta-episode of `evaluation`.
+    pub fn count(&mut self, phase: &str, played: &MetaEpisode, evaluation: &Evaluation<'_>) {
+        self.advance(phase, u64::from(played.task) + 1, evaluation.tasks.into(), String::new);
     }
 
     pub fn finish(&mut self) {

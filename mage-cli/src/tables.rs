@@ -1,11 +1,12 @@
 //! Results as text.
 
+use mage_context::EpisodeRecord;
 use mage_train::{EpisodeFigures, Figures, MetaEpisode, Reference, Report};
 
 use crate::output::inert;
 
 /// Rows in columns, the first flush left and the rest flush right.
-fn table(rows: &[Vec<String>]) -> String {
+pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         rows.iter()
             .filter_map(|row| row.get(column))
@@ -114,15 +115,18 @@ pub fn transcript(played: &MetaEpisode) -> String {
         .opponent
         .as_ref()
         .map(|name| format!(", against {name} (a name that the agent never sees)"));
-    let mut lines = vec![format!("Test task {}{}:", played.task, against.unwrap_or_default())];
+    let heading = format!("Test task {}{}:", played.task, against.unwrap_or_default());
+    let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));
+    [inert(&heading)].into_iter().chain(episodes).collect::<Vec<_>>().join("\n")
+}
+
+pub fn episode(number: u32, episode: &EpisodeRecord) -> String {
     let indented = |text: &str| text.lines().map(|line| format!("    {line}")).collect::<Vec<_>>();
-    for (number, episode) in (1..).zip(&played.episodes) {
-        lines.push(format!("  Episode {number}"));
-        lines.extend(indented(&episode.opening.observation.text));
-        for step in &episode.steps {
-            lines.extend(indented(&format!("> {}\n{}", step.action, step.result.observation.text)));
-        }
-        lines.extend(episode.note.iter().map(|note| format!("    Its note: \"{note}\"")));
+    let mut lines = vec![format!("  Episode {number}")];
+    lines.extend(indented(&episode.opening.observation.text));
+    for step in &episode.steps {
+        lines.extend(indented(&format!("> {}\n{}", step.action, step.result.observation.text)));
     }
+    lines.extend(episode.note.iter().map(|note| format!("    Its note: \"{note}\"")));
     inert(&lines.join("\n"))
 }

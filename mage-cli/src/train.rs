@@ -1,102 +1,80 @@
 //! `mage train`.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
 
-use mage_policy::{Device, Model};
-use mage_train::{Checkpoint, Control, Error, Evaluation, Run, Trainer, World};
+use mage_policy::Device;
+use mage_train::{Error, Run, Team, World};
 
 use crate::progress::Progress;
-use crate::{Result, args, input, output, tables};
+use crate::results::Results;
+use crate::{Result, args, input, output, report};
 
 pub fn run(args: args::Train) -> Result<()> {
+    let team = Team::join()?;
+    if team.rank() > 0 {
+        output::mute();
+    }
+    let result = train(args, &team);
+    match &result {
+        Ok(()) | Err(Error::Interrupted) => team.leave(),
+        // Dropping the team ends the job at once, so the cause is told first.
+        Err(error) if team.size() > 1 => {
+            output::alarm(&format!("error in rank {}: {error}", team.rank()));
+        }
+        Err(_) => {}
+    }
+    result
+}
+
+fn train(args: args::Train, team: &Team) -> Result<()> {
     let mut overrides = args.overrides.set;
     overrides.extend(args.seed.map(|seed| format!("seed={seed}")));
-    let (dir, mut run) = match args.resume {
-        Some(dir) => {
-            let mut run = Run::open(&dir)?;
-            run.amend(&overrides)?;
-            (dir, run)
-        }
+    let mut run = match args.resume {
+        Some(dir) => Run::open(&dir).and_then(|mut run| run.amend(&overrides).map(|()| run))?,
         None => {
             let config = input::config(args.source.as_deref(), &overrides)?;
-            let name = args.source.or(config.get("env.name")).unwrap_or_default();
-            let dir = args.out.unwrap_or_else(|| fresh_folder(&name));
-            let run = Run::new(&dir, &config)?;
-            (dir, run)
+            let source = args.source.or(config.get("env.name")).unwrap_or_default();
+            let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy();
+            Run::new(&args.out.unwrap_or_else(|| fresh_folder("runs".as_ref(), &name)), &config)?
         }
     };
-    let device: Device = args.backend.name.parse()?;
-    let (world, stop, mut progress) =
-        (World::of(run.config())?, input::stop_flag()?, Progress::default());
-    output::note(&format!("Training on {device}, into {}.", dir.display()));
+    let device = own_device(&args.backend.name, team)?;
+    let (world, stop) = (World::of(run.config())?, input::stop_flag()?);
+    let (dir, mut progress) = (run.dir().to_owned(), Progress::default());
+    let ranks = if team.size() > 1 { format!("{} ranks like ", team.size()) } else { "".into() };
+    output::note(&format!("Training on {ranks}{device}, into {}.", dir.display()));
 
-    let result = run
-        .train(&world, device.clone(), stop, &mut progress)
-        .and_then(|model| test(&run, &world, model, device, stop, &mut progress));
+    let result = run.train_in(team, &world, device.clone(), stop, &mut progress).and_then(|model| {
+        Results::measure(&run, team, &world, model, device, stop, &mut progress)
+    });
     progress.finish();
     if matches!(result, Err(Error::Interrupted)) {
         output::note(&format!("The run is saved. Continue it with: mage train --resume {dir:?}"));
     }
-    output::show(&format!("{}The run is in {}.", result?, dir.display()))
+    let results = result?;
+    if team.rank() > 0 {
+        return Ok(());
+    }
+    results.save(&dir)?;
+    let page = report::of_run(&dir)?;
+    output::show(&format!("{results}The run is in {}. Open {}.", dir.display(), page.display()))
 }
 
-/// `runs/NAME`, or `runs/NAME-2` and so on where that is taken.
-fn fresh_folder(source: &str) -> PathBuf {
-    let name = Path::new(source).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    let numbered =
-        |n: u64| Path::new("runs").join(if n == 1 { name.clone() } else { format!("{name}-{n}") });
+/// Unless `backend` names one device, the ranks on a machine take its devices in turn.
+fn own_device(backend: &str, team: &Team) -> Result<Device> {
+    let named: Device = backend.parse()?;
+    if backend.contains(':') || team.local_rank() == 0 {
+        return Ok(named);
+    }
+    let mut devices = named.backend.devices()?;
+    devices.retain(|device| device.software == named.software);
+    Ok(devices.swap_remove(team.local_rank() % devices.len()))
+}
+
+/// `parent/NAME`, or `parent/NAME-2` and so on where that is taken.
+pub fn fresh_folder(parent: &Path, name: &str) -> PathBuf {
+    let plain = |c: char| if c.is_alphanumeric() || c == '_' { c } else { '-' };
+    let name: String = name.to_lowercase().chars().map(plain).take(60).collect();
+    let numbered = |n: u64| parent.join(if n == 1 { name.clone() } else { format!("{name}-{n}") });
     (1..).map(numbered).find(|dir| !dir.exists()).expect("some number is free")
-}
-
-/// The trained agent beside its controls and its own start, and one of its meta-episodes.
-fn test(
-    run: &Run,
-    world: &World,
-    mut model: Model,
-    device: Device,
-    stop: &AtomicBool,
-    progress: &mut Progress,
-) -> Result<String> {
-    let config = run.config();
-    let mut evaluation = Evaluation::test(config);
-    evaluation.stop = Some(stop);
-    if evaluation.tasks == 0 {
-        return Ok(String::new());
-    }
-    let (trainer, mut rows, mut sample) = (Trainer::new(config, world), Vec::new(), None);
-    let mut measure = |name: &'static str, model: &mut Model, control, progress: &mut Progress| {
-        evaluation.control = control;
-        let report = trainer.evaluate(model, &evaluation, &mut |played| {
-            sample.get_or_insert_with(|| tables::transcript(played));
-            progress.advance(
-                &format!("testing: {}", name.trim()),
-                u64::from(played.task) + 1,
-                evaluation.tasks.into(),
-                String::new,
-            );
-            Ok(())
-        })?;
-        rows.push((name, report));
-        Ok::<_, Error>(())
-    };
-
-    if config.get("train.updates").is_some_and(|updates| updates != "0") {
-        measure("trained", &mut model, None, progress)?;
-        if config.has_memory() {
-            measure("  with another task's memory", &mut model, Some(Control::Shuffled), progress)?;
-            measure("  with its memory blanked", &mut model, Some(Control::Blank), progress)?;
-        }
-        drop(model);
-        model =
-            Model::load(run.blueprint(Checkpoint::Update(0), progress)?, &config.settings(device))?;
-    }
-    measure("as RL began", &mut model, None, progress)?;
-    Ok(format!(
-        "Reward on {} test tasks, with 95% intervals:\n\n{}{}\n{}\n\n",
-        rows[0].1.all.tasks,
-        tables::by_episode("", rows.iter().map(|(name, report)| (*name, &report.all))),
-        tables::references(rows[0].1.reference),
-        sample.unwrap_or_default(),
-    ))
 }

@@ -195,6 +195,18 @@ impl Policy for Model {
         self.pass(samples, temperature, Pass::Learn(loss))
     }
 
+    fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        guarded(&self.design.settings.device, || {
+            let (mut all, mut places) = (Vec::new(), BTreeMap::new());
+            for (id, spec) in self.design.layout.trained() {
+                places.insert(id, all.len()..all.len() + spec.len());
+                all.extend(self.engine.read(Set::Gradient, id)?);
+            }
+            edit(&mut all);
+            self.engine.restore(Set::Gradient, &|id| Ok(all[places[&id].clone()].to_vec()))
+        })
+    }
+
     fn step(&mut self, optimiser: &AdamW) -> Result<f32> {
         check_optimiser(optimiser)?;
         let norm =

@@ -34,6 +34,12 @@ pub trait Policy: Send + Sync {
         loss: &Loss<'_>,
     ) -> Result<Scores, Error>;
 
+    /// Lends the gathered gradient to `edit` as one list, in an order that every copy of this policy
+    /// shares. Only training on several ranks needs it, to add theirs up.
+    fn edit_gradient(&mut self, _edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error> {
+        Err(Error::Input("this policy cannot train on several ranks".into()))
+    }
+
     /// Applies the gradient and clears it. Returns its norm before clipping; where that is not
     /// finite, the weights are left as they were.
     fn step(&mut self, optimiser: &AdamW) -> Result<f32, Error>;

@@ -26,6 +26,8 @@ pub struct Tiny {
     pub vocabulary: usize,
     /// Normalise queries and keys, as Qwen3 does.
     pub qk_norm: bool,
+    /// The base of the rotary frequencies. A low one tells near positions apart more sharply.
+    pub rope_theta: f64,
 }
 
 impl Default for Tiny {
@@ -39,6 +41,7 @@ impl Default for Tiny {
             ffn: 128,
             vocabulary: 0,
             qk_norm: false,
+            rope_theta: 10_000.0,
         }
     }
 }
@@ -62,7 +65,7 @@ impl Tiny {
             "vocab_size": tokens.max(self.vocabulary),
             "hidden_act": "silu",
             "rms_norm_eps": 1e-5,
-            "rope_theta": 10_000.0,
+            "rope_theta": self.rope_theta,
             "max_position_embeddings": crate::settings::MAX_CONTEXT,
             "tie_word_embeddings": true,
             "bos_token_id": null,

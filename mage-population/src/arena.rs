@@ -4,6 +4,7 @@ use mage_env::{Env, Error, Game, Observation, Opening, Outcome, Reset, Seat, Spl
 use rand_chacha::ChaCha8Rng;
 
 use crate::opponent::{Opponent, Random, Roster, Seated};
+use crate::switch;
 
 type Factory<G> = Box<dyn Fn(&Reset) -> Seated<G> + Send>;
 
@@ -11,7 +12,7 @@ type Factory<G> = Box<dyn Fn(&Reset) -> Seated<G> + Send>;
 ///
 /// The agent takes [`Reset::seat`], or else the first. The deal depends only on the split, the task
 /// and the episode, so that a group shares it. The opponent's draws depend only on [`Reset::seed`]
-/// and the episode.
+/// and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from the third episode on.
 ///
 /// ```
 /// use mage_env::tictactoe::TicTacToe;
@@ -76,16 +77,21 @@ impl<G: Game> Arena<G> {
 
     /// Checks that `name`, in any letter case, is an opponent here. The error names the nearest.
     pub fn check_opponent(&self, name: &str) -> Result<(), Error> {
-        self.opponent(name, &Reset::new(Split::Train, 0)).map(drop)
+        let (name, request) = (name.to_ascii_lowercase(), Reset::new(Split::Train, 0));
+        let check = |(strategy, _)| self.strategy(strategy, &request).map(drop);
+        switch::phases(&name)?.into_iter().try_for_each(check)
     }
 
     fn opponent(&self, name: &str, request: &Reset) -> Result<Seated<G>, Error> {
-        let name = name.to_ascii_lowercase();
-        if let Some((_, make)) = self.registered.iter().find(|(known, _)| *known == name) {
+        self.strategy(switch::playing(&name.to_ascii_lowercase(), request.episode)?, request)
+    }
+
+    fn strategy(&self, name: &str, request: &Reset) -> Result<Seated<G>, Error> {
+        if let Some((_, make)) = self.registered.iter().find(|(known, _)| known == name) {
             return Ok(make(request));
         }
-        (self.roster.build)(&name, request)?
-            .ok_or_else(|| Error::unknown("opponent", &name, &self.names()))
+        (self.roster.build)(name, request)?
+            .ok_or_else(|| Error::unknown("opponent", name, &self.names()))
     }
 
     fn names(&self) -> Vec<&str> {
@@ -158,6 +164,7 @@ impl<G: Game> Table<G> {
             step = step.invalid();
         }
         if self.game.to_move().is_none() {
+            self.opponent.finish(&self.game);
             step.reward = self.game.payoff(self.seat);
             step.summary = self.game.summary(self.seat);
             let outcome = match step.reward {

@@ -30,11 +30,12 @@ mod kuhn;
 mod mcts;
 mod opponent;
 mod pool;
+mod switch;
 mod tictactoe;
 
 pub use arena::Arena;
 pub use builtin::{GameKind, arena, check_opponent};
-pub use kuhn::{KuhnReference, kuhn_reference};
+pub use kuhn::{KuhnReference, kuhn_best_reply, kuhn_reference};
 pub use mcts::Mcts;
 pub use opponent::Opponent;
 pub use pool::{Matchup, Member, Pool, Seats};

@@ -83,8 +83,17 @@ pub struct MetaEpisode {
     /// Every turn, in order.
     pub turns: Vec<Turn>,
     /// The episodes as the agent met them, with its notes.
-    #[serde(skip)]
+    #[serde(serialize_with = "as_seen")]
     pub episodes: Vec<EpisodeRecord>,
+}
+
+/// In a transcript, an episode is its reward and what the agent saw before and after each action.
+fn as_seen<S: Serializer>(episodes: &[EpisodeRecord], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(episodes.iter().map(|episode| {
+        let later = episode.steps.iter().map(|step| &step.result.observation);
+        let seen = [&episode.opening.observation].into_iter().chain(later).map(|seen| &seen.text);
+        serde_json::json!({ "observations": seen.collect::<Vec<_>>(), "reward": episode.reward() })
+    }))
 }
 
 /// Meta-episodes that share a task, an opponent and a seat, and so a baseline.

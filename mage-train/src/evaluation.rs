@@ -7,8 +7,8 @@ use mage_policy::Policy;
 use mage_population::{GameKind, Pool, kuhn_reference};
 
 use crate::error::Result;
-use crate::report::Tallies;
-use crate::rollout::{Actor, Assignment, Recall, Rollout};
+use crate::report::{Scorecard, Tallies};
+use crate::rollout::{Actor, Assignment, Recall, Rollout, Watch};
 use crate::world::matchup;
 use crate::{Config, MetaEpisode, Reference, Report, Trainer};
 
@@ -53,7 +53,7 @@ impl Evaluation<'_> {
 }
 
 impl Trainer<'_> {
-    /// Evaluates `policy`, and shows `each` meta-episode once it has been played.
+    /// Evaluates `policy`, and shows `each` meta-episode that this rank has played.
     pub fn evaluate(
         &self,
         policy: &mut dyn Policy,
@@ -67,8 +67,9 @@ impl Trainer<'_> {
         let (pool, whole_pool) = (config.eval_pool()?, config.pool()?);
         let mut actor = Actor::Policy(policy, config.eval_sampling());
         let mut tallies = Tallies::new(config.values.meta.episodes);
-        for first in (0..tasks).step_by(config.values.eval.batch) {
-            let batch = first..tasks.min(first + config.values.eval.batch as u32);
+        let at_once = config.values.eval.batch * self.team.size();
+        for first in (0..tasks).step_by(at_once) {
+            let batch = self.team.share(at_once.min((tasks - first) as usize));
             let assign = |pool: &Option<Pool>, offset: u32| {
                 let assign = |task: u32| Assignment {
                     split,
@@ -79,7 +80,7 @@ impl Trainer<'_> {
                         &[config.values.seed, split as u64, task.into()],
                     ),
                 };
-                batch.clone().map(|task| assign(task + offset)).collect()
+                batch.clone().map(|task| assign(first + task as u32 + offset)).collect()
             };
             let rollout = Rollout { stop, ..Rollout::new(config, self.world) };
             let donors;
@@ -93,12 +94,28 @@ impl Trainer<'_> {
                     Recall::Borrowed(&donors)
                 }
             };
-            for played in (Rollout { recall, ..rollout }).play(assign(&pool, 0), &mut actor)? {
-                tallies.add(&played);
-                each(&played)?;
+            let played = Rollout { recall, ..rollout }.play(assign(&pool, 0), &mut actor)?;
+            played.iter().try_for_each(&mut *each)?;
+            for scorecard in self.team.collect(played.iter().map(Scorecard::of).collect())? {
+                tallies.add(&scorecard);
             }
         }
         Ok(tallies.report(reference(config, pool.as_ref())?))
+    }
+
+    /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
+    /// shown each episode as soon as it has its note.
+    pub fn exhibit(
+        &self,
+        policy: &mut dyn Policy,
+        task: u32,
+        watch: &Watch<'_>,
+    ) -> Result<()> {
+        let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
+        let seed = seed::derive("exhibition", &[self.config.values.seed, task.into()]);
+        let rollout = Rollout { watch: Some(watch), ..Rollout::new(self.config, self.world) };
+        let assignment = Assignment { split: Split::Test, task, matchup, seed };
+        rollout.play(vec![assignment], &mut Actor::Policy(policy, self.config.eval_sampling())).map(drop)
     }
 }
 

@@ -3,11 +3,12 @@
 use mage_env::seed;
 use mage_policy::{AdamW, Policy, Sample, Score, distinct_tokens};
 use rand::seq::SliceRandom;
+use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::loss::{Objective, Token};
-use crate::metrics::Mean;
-use crate::{Config, Group, Kind, Metrics, Turn, credit};
+use crate::metrics::Tally;
+use crate::{Config, Group, Metrics, Team, Turn, credit};
 
 /// A turn, with what its loss needs.
 struct Row<'a> {
@@ -34,16 +35,14 @@ impl Row<'_> {
     }
 }
 
-#[derive(Default)]
-struct Tally {
-    loss: Mean,
-    norm: Mean,
-    /// By [`Kind`].
-    entropy: [Mean; 2],
-    kl: Mean,
-    clipped: Mean,
-    first_gap: Option<f64>,
-    skipped: u32,
+/// All that a rank must know of another's turn: its kind's index, and how many tokens it drew.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Size(usize, usize);
+
+impl Size {
+    pub fn of(turn: &Turn) -> Self {
+        Self(turn.kind as usize, turn.response.drawn().count())
+    }
 }
 
 pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
@@ -53,15 +52,17 @@ pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
     optimiser
 }
 
-/// What one token of each [`Kind`] weighs, so that a step's loss is a mean over its tokens.
-pub(crate) fn token_shares<'a>(turns: impl Iterator<Item = &'a Turn>, pooled: bool) -> [f64; 2] {
+/// What one token of each [`Kind`](crate::Kind) weighs, so that a step's loss is a mean over its tokens.
+pub(crate) fn token_shares(turns: impl Iterator<Item = Size>, pooled: bool) -> [f64; 2] {
     let mut counts = [0; 2];
-    turns.for_each(|turn| counts[turn.kind as usize] += turn.response.drawn().count());
+    turns.for_each(|Size(kind, tokens)| counts[kind] += tokens);
     counts.map(|count| 1.0 / if pooled { counts[0] + counts[1] } else { count }.max(1) as f64)
 }
 
+/// Learns from `groups`, which are this rank's share of the update's.
 pub(crate) fn learn(
     config: &Config,
+    team: &Team,
     policy: &mut dyn Policy,
     update: u32,
     groups: &[Group],
@@ -98,66 +99,49 @@ pub(crate) fn learn(
         anchored.into_iter().zip(scores).for_each(|(row, scores)| row.reference = scores);
     }
 
+    let sizes = |group: &Vec<Row<'_>>| group.iter().map(|row| Size::of(row.turn)).collect();
+    let sizes: Vec<Vec<Size>> = team.collect(rows.iter().map(sizes).collect())?;
+    let mut order: Vec<usize> = (0..sizes.len()).collect();
     let (learning_rate, mut tally) = (train.learning_rate.at(update, span), Tally::default());
     for epoch in 0..train.epochs {
         // Whole groups are shuffled, since a group's turns share the most tokens.
         if epoch > 0 {
-            rows.shuffle(&mut seed::rng(
-                "minibatches",
-                &[config.values.seed, update.into(), epoch.into()],
-            ));
+            let path = [config.values.seed, update.into(), epoch.into()];
+            order.shuffle(&mut seed::rng("minibatches", &path));
         }
-        let order: Vec<&Row<'_>> = rows.iter().flatten().collect();
-        for minibatch in
-            order.chunks(if train.minibatch == 0 { usize::MAX } else { train.minibatch })
-        {
-            step(config, policy, minibatch, learning_rate, &mut tally)?;
+        // Steps are cut over every rank's turns, so that each rank joins each step.
+        let turns: Vec<(usize, usize)> =
+            order.iter().flat_map(|&g| (0..sizes[g].len()).map(move |t| (g, t))).collect();
+        for cut in turns.chunks(if train.minibatch == 0 { usize::MAX } else { train.minibatch }) {
+            let shares = token_shares(cut.iter().map(|&(g, t)| sizes[g][t]), loss.pooled);
+            let own: Vec<&Row<'_>> =
+                cut.iter().filter_map(|&(g, t)| Some(&rows[team.place(g)?][t])).collect();
+            step(config, team, policy, &own, shares, learning_rate, &mut tally)?;
         }
     }
 
-    let turns = || rows.iter().flatten().map(|row| row.turn);
-    let samples: Vec<Sample<'_>> = turns().map(Turn::sample).collect();
-    let members = || groups.iter().flat_map(|group| &group.members);
-    let played = members().map(|member| member.episodes.len()).max().unwrap_or(0);
-    Ok(Metrics {
-        update,
-        loss: tally.loss.get(),
-        logprob_gap: tally.first_gap.unwrap_or(0.0),
-        tokens: samples
-            .iter()
-            .map(|sample| sample.prompt.len() + sample.response.tokens.len())
-            .sum(),
-        distinct_tokens: distinct_tokens(&samples),
-        rewards: (0..played)
-            .map(|n| Mean::of(members().filter_map(|m| Some(m.episodes.get(n)?.reward()))))
-            .collect(),
-        action_entropy: tally.entropy[Kind::Act as usize].get(),
-        note_entropy: tally.entropy[Kind::Reflect as usize].get(),
-        kl: tally.kl.get(),
-        clipped: tally.clipped.get(),
-        invalid: Mean::of(turns().map(|turn| !turn.valid)),
-        trimmed: Mean::of(turns().map(|turn| turn.trimmed)),
-        no_signal: Mean::of(rows.iter().map(|group| group.iter().all(|row| row.advantage == 0.0))),
-        grad_norm: tally.norm.get(),
-        learning_rate,
-        skipped_steps: tally.skipped,
-        ..Metrics::default()
-    })
+    let samples: Vec<Sample<'_>> = rows.iter().flatten().map(|row| row.turn.sample()).collect();
+    tally.distinct_tokens = distinct_tokens(&samples);
+    for (group, rows) in groups.iter().zip(&rows) {
+        tally.add_group(group, rows.iter().all(|row| row.advantage == 0.0));
+    }
+    Ok(Metrics { update, learning_rate, ..Tally::metrics(&team.gather(tally)?) })
 }
 
 fn step(
     config: &Config,
+    team: &Team,
     policy: &mut dyn Policy,
     rows: &[&Row<'_>],
+    shares: [f64; 2],
     learning_rate: f64,
     tally: &mut Tally,
 ) -> Result<()> {
     let settings = &config.values.loss;
-    let shares = token_shares(rows.iter().map(|row| row.turn), settings.pooled);
     let weights = [settings.action.weight * shares[0], settings.note.weight * shares[1]];
     let weight = |row: &Row<'_>| weights[row.turn.kind as usize];
 
-    // A turn with nothing to learn counts in the mean above, but costs no pass.
+    // A turn with nothing to learn counts in `shares`, but costs no pass.
     let rows: Vec<&Row<'_>> =
         rows.iter().copied().filter(|row| row.teaches() && weight(row) != 0.0).collect();
     let samples: Vec<Sample<'_>> = rows.iter().map(|row| row.turn.sample()).collect();
@@ -170,6 +154,7 @@ fn step(
                 entropy: (weight(row) * terms.d_entropy) as f32,
             }
         })?;
+    team.sum_gradients(policy)?;
     let norm = policy.step(&optimiser(config, learning_rate))?;
     if !norm.is_finite() {
         tally.skipped += 1;

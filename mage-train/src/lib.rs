@@ -11,7 +11,7 @@
 //!
 //! let config = Config::preset("kuhn", &["train.tasks=4", "eval.tasks=50"])?;
 //! let world = World::of(&config)?;
-//! let trainer = Trainer::new(&config, &world);
+//! let mut trainer = Trainer::new(&config, &world);
 //! let mut model = Model::load(trainer.blueprint(&mut ())?, &config.settings(Device::cpu()))?;
 //!
 //! trainer.warm_step(&mut model, 1)?;
@@ -33,14 +33,16 @@ mod evaluation;
 mod learn;
 mod loss;
 mod metrics;
+mod priorities;
 mod report;
 mod rollout;
 mod run;
 mod script;
+mod team;
 mod trainer;
 mod world;
 
-pub use config::{Config, presets};
+pub use config::{Config, Experiment, presets};
 pub use credit::{Credit, credit};
 pub use data::{Group, Kind, MetaEpisode, Turn};
 pub use error::Error;
@@ -48,5 +50,6 @@ pub use evaluation::{Control, Evaluation};
 pub use metrics::Metrics;
 pub use report::{EpisodeFigures, Figures, Reference, Report};
 pub use run::{Checkpoint, Event, Observer, Run};
+pub use team::Team;
 pub use trainer::Trainer;
 pub use world::World;

@@ -1,8 +1,8 @@
 //! What one update reports: a line of `metrics.jsonl`.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::Report;
+use crate::{Group, Kind, Report};
 
 /// One update's figures.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -16,7 +16,7 @@ pub struct Metrics {
     pub logprob_gap: f64,
     /// Tokens in all prompts and responses.
     pub tokens: usize,
-    /// Distinct prefixes among them.
+    /// Distinct prefixes among them, counted on each rank apart.
     pub distinct_tokens: usize,
     /// Its wall time.
     pub seconds: f64,
@@ -49,20 +49,81 @@ pub struct Metrics {
     pub validation: Option<Report>,
 }
 
+/// One rank's part of an update's [`Metrics`].
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    /// By step, like `norm`. A step's loss is the sum of the ranks' parts.
+    pub loss: Mean,
+    pub norm: Mean,
+    /// By [`Kind`].
+    pub entropy: [Mean; 2],
+    pub kl: Mean,
+    pub clipped: Mean,
+    pub first_gap: Option<f64>,
+    pub skipped: u32,
+    pub distinct_tokens: usize,
+    tokens: usize,
+    rewards: Vec<Mean>,
+    invalid: Mean,
+    trimmed: Mean,
+    no_signal: Mean,
+}
+
+impl Tally {
+    pub fn add_group(&mut self, group: &Group, no_signal: bool) {
+        self.no_signal.add(no_signal);
+        for member in &group.members {
+            self.rewards.resize(self.rewards.len().max(member.episodes.len()), Mean::default());
+            for (mean, episode) in self.rewards.iter_mut().zip(&member.episodes) {
+                mean.add(episode.reward());
+            }
+            for turn in &member.turns {
+                self.tokens += turn.prompt_ids.len() + turn.response.tokens.len();
+                self.invalid.add(!turn.valid);
+                self.trimmed.add(turn.trimmed);
+            }
+        }
+    }
+
+    pub fn metrics(ranks: &[Self]) -> Metrics {
+        let mean = |part: &dyn Fn(&Self) -> Mean| ranks.iter().map(part).sum::<Mean>().get();
+        let played = ranks.iter().map(|rank| rank.rewards.len()).max().unwrap_or(0);
+        let reward = |n: usize| mean(&|rank| rank.rewards.get(n).copied().unwrap_or_default());
+        Metrics {
+            loss: ranks.iter().map(|rank| rank.loss.get()).sum(),
+            logprob_gap: ranks.iter().filter_map(|rank| rank.first_gap).fold(0.0, f64::max),
+            tokens: ranks.iter().map(|rank| rank.tokens).sum(),
+            distinct_tokens: ranks.iter().map(|rank| rank.distinct_tokens).sum(),
+            rewards: (0..played).map(reward).collect(),
+            action_entropy: mean(&|rank| rank.entropy[Kind::Act as usize]),
+            note_entropy: mean(&|rank| rank.entropy[Kind::Reflect as usize]),
+            kl: mean(&|rank| rank.kl),
+            clipped: mean(&|rank| rank.clipped),
+            invalid: mean(&|rank| rank.invalid),
+            trimmed: mean(&|rank| rank.trimmed),
+            no_signal: mean(&|rank| rank.no_signal),
+            grad_norm: mean(&|rank| rank.norm),
+            skipped_steps: ranks.iter().map(|rank| rank.skipped).max().unwrap_or(0),
+            ..Metrics::default()
+        }
+    }
+}
+
 /// A running mean, which is 0 of nothing.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Mean {
     total: f64,
     count: usize,
 }
 
-impl Mean {
-    pub fn of<T: Into<f64>>(values: impl IntoIterator<Item = T>) -> f64 {
-        let mut mean = Self::default();
-        values.into_iter().for_each(|value| mean.add(value));
-        mean.get()
+impl std::iter::Sum for Mean {
+    fn sum<I: Iterator<Item = Self>>(means: I) -> Self {
+        let merge = |a: Self, b: Self| Self { total: a.total + b.total, count: a.count + b.count };
+        means.fold(Self::default(), merge)
     }
+}
 
+impl Mean {
     pub fn add(&mut self, value: impl Into<f64>) {
         self.total += value.into();
         self.count += 1;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mage_env::Outcome;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::MetaEpisode;
 use crate::data::outcome;
@@ -13,7 +13,7 @@ use crate::metrics::Mean;
 const Z: f64 = 1.96;
 
 /// What `mage eval --json` prints. Rewards are in the environment's own units.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// Over all tasks.
@@ -28,7 +28,7 @@ pub struct Report {
 }
 
 /// The figures of one set of tasks.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {
     /// How many tasks.
@@ -38,7 +38,7 @@ pub struct Figures {
 }
 
 /// `pass` is over all tasks. The rest are over those that played this episode, and 0 if none did.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EpisodeFigures {
     /// Counted from 1.
@@ -60,7 +60,7 @@ pub struct EpisodeFigures {
 }
 
 /// Exact values for Kuhn poker against the pool that was played.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reference {
     /// The most chips a hand without memory.
@@ -75,6 +75,28 @@ pub struct Reference {
     /// Where one deal is replayed, the share of deals that can be won at all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub winnable: Option<f64>,
+}
+
+/// All that the figures need of one meta-episode.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Scorecard {
+    /// `opponent/seat`.
+    matchup: Option<String>,
+    /// Each one's reward and outcome.
+    episodes: Vec<(f64, Outcome)>,
+    invalid: Mean,
+}
+
+impl Scorecard {
+    pub fn of(played: &MetaEpisode) -> Self {
+        let (matchup, mut invalid) = (played.opponent.as_ref().zip(played.seat), Mean::default());
+        played.turns.iter().for_each(|turn| invalid.add(!turn.valid));
+        Self {
+            matchup: matchup.map(|(opponent, seat)| format!("{opponent}/{seat}")),
+            episodes: played.episodes.iter().map(|e| (e.reward(), outcome(e))).collect(),
+            invalid,
+        }
+    }
 }
 
 #[derive(Clone, Default)]
@@ -95,12 +117,12 @@ struct Tally {
 }
 
 impl Tally {
-    fn add(&mut self, played: &MetaEpisode) {
+    fn add(&mut self, played: &Scorecard) {
         self.tasks += 1;
         let mut won = false;
         for (index, sums) in self.episodes.iter_mut().enumerate() {
-            if let Some(episode) = played.episodes.get(index) {
-                let (reward, outcome, before) = (episode.reward(), outcome(episode), sums.mean);
+            if let Some(&(reward, outcome)) = played.episodes.get(index) {
+                let before = sums.mean;
                 sums.played += 1;
                 sums.mean += (reward - before) / f64::from(sums.played);
                 sums.spread += (reward - before) * (reward - sums.mean);
@@ -146,15 +168,12 @@ impl Tallies {
         Self { all: empty.clone(), empty, by_opponent: BTreeMap::new(), invalid: Mean::default() }
     }
 
-    pub fn add(&mut self, played: &MetaEpisode) {
+    pub fn add(&mut self, played: &Scorecard) {
         self.all.add(played);
-        if let (Some(opponent), Some(seat)) = (&played.opponent, played.seat) {
-            self.by_opponent
-                .entry(format!("{opponent}/{seat}"))
-                .or_insert_with(|| self.empty.clone())
-                .add(played);
+        if let Some(matchup) = played.matchup.clone() {
+            self.by_opponent.entry(matchup).or_insert_with(|| self.empty.clone()).add(played);
         }
-        played.turns.iter().for_each(|turn| self.invalid.add(!turn.valid));
+        self.invalid = [self.invalid, played.invalid].into_iter().sum();
     }
 
     pub fn report(self, reference: Option<Reference>) -> Report {

@@ -38,6 +38,9 @@ pub(crate) enum Recall<'a> {
     Borrowed(&'a [MetaEpisode]),
 }
 
+/// A spectator of finished episodes.
+pub(crate) type Watch<'a> = dyn Fn(&EpisodeRecord) + Sync + 'a;
+
 pub(crate) struct Rollout<'a> {
     pub config: &'a Config,
     pub world: &'a World,
@@ -45,6 +48,7 @@ pub(crate) struct Rollout<'a> {
     pub stop_on_win: bool,
     pub recall: Recall<'a>,
     pub stop: Option<&'a AtomicBool>,
+    pub watch: Option<&'a Watch<'a>>,
 }
 
 /// A meta-episode under way.
@@ -85,6 +89,7 @@ impl<'a> Rollout<'a> {
             stop_on_win: meta.stop_on_win,
             recall: Recall::Own,
             stop: None,
+            watch: None,
         }
     }
 
@@ -110,16 +115,22 @@ impl<'a> Rollout<'a> {
                 Ok(())
             })?;
             self.play_episode(&layout, &mut live, actor)?;
-            live.retain(|table| !(self.stop_on_win && outcome(table.episode()) == Outcome::Win));
-            if episode < self.episodes
-                && layout.memory.has_notes()
-                && matches!(self.recall, Recall::Own)
-            {
+            let goes_on = |table: &&mut Table| {
+                let won = outcome(table.episode()) == Outcome::Win;
+                episode < self.episodes && !(self.stop_on_win && won)
+            };
+            // A spectator also reads the notes that no later episode will.
+            live.retain(|table| self.watch.is_some() || goes_on(table));
+            if layout.memory.has_notes() && matches!(self.recall, Recall::Own) {
                 self.answer(&layout, Kind::Reflect, &mut live, actor)?;
                 for table in &mut live {
                     let (turn, episode) = table.open();
                     episode.note = turn.valid.then(|| turn.content.clone());
                 }
+            }
+            if let Some(watch) = self.watch {
+                live.iter().for_each(|table| watch(table.episode()));
+                live.retain(goes_on);
             }
         }
         Ok(tables.into_iter().map(|table| table.played).collect())
@@ -174,6 +185,9 @@ impl<'a> Rollout<'a> {
     ) -> Result<()> {
         if self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed)) {
             return Err(Error::Interrupted);
+        }
+        if tables.is_empty() {
+            return Ok(());
         }
         let (policy, sampling) = match actor {
             Actor::Policy(policy, sampling) => (policy, sampling),

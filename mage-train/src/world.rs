@@ -83,8 +83,13 @@ impl World {
         self.0()
     }
 
-    /// Answers the bridge protocol until `requests` ends. A reset that names no opponent or seat
-    /// gets its task's draw from `config`'s population.
+    /// A new instance in which a reset that names no opponent or seat gets its task's draw from
+    /// `config`'s population.
+    pub fn seated(&self, config: &Config) -> Result<Box<dyn Env>> {
+        Ok(Box::new(Seated { env: self.env()?, pool: config.pool()? }))
+    }
+
+    /// Answers the bridge protocol until `requests` ends, with instances like [`World::seated`]'s.
     pub fn serve(&self, config: &Config, requests: impl Read, replies: impl Write) -> Result<()> {
         let pool = config.pool()?;
         let make = || Ok(Box::new(Seated { env: self.env()?, pool: pool.clone() }) as Box<dyn Env>);

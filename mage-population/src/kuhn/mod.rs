@@ -6,4 +6,4 @@ mod reference;
 mod strategy;
 
 pub(crate) use names::ROSTER;
-pub use reference::{KuhnReference, kuhn_reference};
+pub use reference::{KuhnReference, kuhn_best_reply, kuhn_reference};

@@ -3,13 +3,13 @@
 //! A belief is a weight on each opponent. Weights are never normalised: they carry the probability
 //! of what has been seen, so the values of a decision's outcomes simply add up.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use mage_env::{Error, Seat};
 
 use super::names::{FAMILY, ROSTER, fixed, trait_level};
 use super::strategy::Strategy;
-use crate::Pool;
+use crate::{Pool, switch};
 
 /// The family stands in as the midpoints of this many cells of each trait.
 const FAMILY_CELLS: u32 = 16;
@@ -39,26 +39,42 @@ pub struct KuhnReference {
 /// The exact values of meta-episodes of `hands` hands against `pool`, averaged over its seats.
 /// `family` counts as a 16 × 16 grid of its two traits.
 pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
-    if hands == 0 {
-        return Err(Error::Input("reference values need at least one hand".into()));
-    }
     let mut sum = KuhnReference {
         no_memory: 0.0,
         best_adaptive: Some(0.0),
-        known_opponent: 0.0,
+        known_opponent: kuhn_best_reply(pool, hands)?,
         winnable: 0.0,
     };
+    let starts = phase_starts(pool, hands)?;
+    let ends = starts.iter().skip(1).map(|next| next - 1).chain([hands]);
+    let lengths: Vec<u32> = starts.iter().zip(ends).map(|(start, end)| end - start + 1).collect();
     for &seat in pool.seats().as_slice() {
-        let (opponents, prior) = expand(pool, seat)?;
-        for (opponent, weight) in opponents.iter().zip(&prior) {
-            sum.known_opponent += weight * best_reply(opponent, seat);
-            sum.winnable += weight * winnable(opponent, hands);
+        let prior = prior(pool)?;
+        let phases = starts.iter().map(|&hand| conduct(pool, seat, hand));
+        let phases = phases.collect::<Result<Vec<_>, _>>()?;
+        for (case, weight) in prior.iter().enumerate() {
+            let course = || phases.iter().map(|phase| &phase[case]).zip(lengths.iter().copied());
+            sum.winnable += weight * winnable(course);
         }
-        sum.no_memory += best_reply(&blend(&opponents, &prior), seat);
-        let mut search = Search { seat, opponents, values: HashMap::new(), work: 0 };
-        sum.best_adaptive = sum
-            .best_adaptive
-            .and_then(|total| Some(total + search.value(&prior, Evidence::default(), hands)?));
+        sum.no_memory += best_reply(&blend(&phases[phases.len() - 1], &prior), seat);
+        let values = HashMap::new();
+        let mut search = Search { seat, hands, starts: &starts, phases, values, work: 0 };
+        sum.best_adaptive =
+            sum.best_adaptive.and_then(|total| Some(total + search.value(&prior, &[])?));
+    }
+    Ok(sum)
+}
+
+/// [`KuhnReference::known_opponent`] alone, which takes no search.
+pub fn kuhn_best_reply(pool: &Pool, hands: u32) -> Result<f64, Error> {
+    if hands == 0 {
+        return Err(Error::Input("reference values need at least one hand".into()));
+    }
+    let mut sum = 0.0;
+    for &seat in pool.seats().as_slice() {
+        for (opponent, weight) in conduct(pool, seat, hands)?.iter().zip(prior(pool)?) {
+            sum += weight * best_reply(opponent, seat);
+        }
     }
     Ok(sum)
 }
@@ -87,23 +103,52 @@ impl Conduct {
     }
 }
 
-/// The pool's opponents, and the probability of meeting each with the agent in `seat`.
-fn expand(pool: &Pool, seat: Seat) -> Result<(Vec<Conduct>, Vec<f64>), Error> {
-    let mut weighted = Vec::new();
+/// Hand 1, and each later one of `hands` at which some opponent switches strategy.
+fn phase_starts(pool: &Pool, hands: u32) -> Result<Vec<u32>, Error> {
+    let mut starts = BTreeSet::new();
     for member in pool.opponents() {
         let name = member.name.to_ascii_lowercase();
-        let strategies: Vec<Strategy> = if name == FAMILY {
-            let levels = || (0..FAMILY_CELLS).map(|cell| trait_level(cell, FAMILY_CELLS));
-            levels().flat_map(|a| levels().map(move |c| Strategy::from_traits(a, c))).collect()
-        } else {
-            let unknown = || Error::unknown("opponent", &name, ROSTER.names);
-            vec![fixed(&name, seat.other())?.ok_or_else(unknown)?]
-        };
-        let cases = strategies.len() * pool.seats().as_slice().len();
-        let weight = member.weight / pool.total_weight() / cases as f64;
-        weighted.extend(strategies.into_iter().map(|s| (Conduct::new(s, seat), weight)));
+        starts.extend(switch::phases(&name)?.into_iter().map(|(_, start)| start));
     }
-    Ok(weighted.into_iter().unzip())
+    Ok(starts.range(..=hands).copied().collect())
+}
+
+/// How many cases the opponent `name` stands for: one, or every cell of the family.
+fn cases(name: &str) -> Result<u32, Error> {
+    let name = name.to_ascii_lowercase();
+    let generated = switch::phases(&name)?.iter().any(|&(strategy, _)| strategy == FAMILY);
+    Ok(if generated { FAMILY_CELLS.pow(2) } else { 1 })
+}
+
+/// The probability of meeting each case from any one seat.
+fn prior(pool: &Pool) -> Result<Vec<f64>, Error> {
+    let (mut prior, seats) = (Vec::new(), pool.seats().as_slice().len());
+    for member in pool.opponents() {
+        let cases = cases(&member.name)? as usize;
+        let weight = member.weight / pool.total_weight() / (cases * seats) as f64;
+        prior.extend(std::iter::repeat_n(weight, cases));
+    }
+    Ok(prior)
+}
+
+/// How each case plays `hand`, with the agent in `seat`.
+fn conduct(pool: &Pool, seat: Seat, hand: u32) -> Result<Vec<Conduct>, Error> {
+    let mut all = Vec::new();
+    for member in pool.opponents() {
+        let name = member.name.to_ascii_lowercase();
+        let playing = switch::playing(&name, hand)?;
+        for case in 0..cases(&name)? {
+            let strategy = if playing == FAMILY {
+                let level = |cell| trait_level(cell, FAMILY_CELLS);
+                Strategy::from_traits(level(case / FAMILY_CELLS), level(case % FAMILY_CELLS))
+            } else {
+                let unknown = || Error::unknown("opponent", playing, ROSTER.names);
+                fixed(playing, seat.other())?.ok_or_else(unknown)?
+            };
+            all.push(Conduct::new(strategy, seat));
+        }
+    }
+    Ok(all)
 }
 
 /// Within one hand, a belief is as good as one opponent with the weighted sum of their conduct.
@@ -149,8 +194,12 @@ fn best_reply(opponent: &Conduct, seat: Seat) -> f64 {
 }
 
 /// The higher card always wins, and the lower only by a bet that draws a fold.
-fn winnable(opponent: &Conduct, hands: u32) -> f64 {
-    let folds_once = |card: usize| 1.0 - (1.0 - opponent.folds[card]).powf(hands.into());
+/// `course` gives the opponent's conduct in each phase, and that phase's number of hands.
+fn winnable<'a, C: Iterator<Item = (&'a Conduct, u32)>>(course: impl Fn() -> C) -> f64 {
+    let folds_once = |card: usize| {
+        let holds = course().map(|(phase, hands)| (1.0 - phase.folds[card]).powf(hands.into()));
+        1.0 - holds.product::<f64>()
+    };
     // A queen is above one card, and a king above two.
     (3.0 + folds_once(1) + 2.0 * folds_once(2)) / 6.0
 }
@@ -164,8 +213,9 @@ enum Sight {
     Fold { mine: usize },
 }
 
-/// How often each [`Sight`] has been seen. Their order does not change the belief.
-type Evidence = [u8; 12];
+/// A phase, and the index of a [`Sight`] seen in it. Clues are kept sorted, since their order does
+/// not change the belief.
+type Clue = (u8, u8);
 
 impl Sight {
     fn index(self) -> usize {
@@ -189,26 +239,30 @@ impl Sight {
     }
 }
 
-struct Search {
+struct Search<'a> {
     seat: Seat,
-    opponents: Vec<Conduct>,
-    values: HashMap<Evidence, f64>,
+    hands: u32,
+    /// The first hand of each phase.
+    starts: &'a [u32],
+    /// By phase, then by case.
+    phases: Vec<Vec<Conduct>>,
+    values: HashMap<Vec<Clue>, f64>,
     work: usize,
 }
 
-impl Search {
-    /// The value of the last of `hands` more hands, or `None` past the limits.
-    fn value(&mut self, belief: &[f64], evidence: Evidence, hands: u32) -> Option<f64> {
+impl Search<'_> {
+    /// The value of the last hand, after one hand for each of `clues`; or `None` past the limits.
+    fn value(&mut self, belief: &[f64], clues: &[Clue]) -> Option<f64> {
         let in_doubt = belief.iter().filter(|&&weight| weight > 0.0).count() > 1;
-        if hands == 1 || !in_doubt {
-            return Some(best_reply(&blend(&self.opponents, belief), self.seat));
+        if clues.len() as u32 + 1 == self.hands || !in_doubt {
+            return Some(best_reply(&blend(self.phases.last()?, belief), self.seat));
         }
-        if hands > MAX_HANDS {
+        if self.hands > MAX_HANDS {
             return None;
         }
         let mut total = 0.0;
         for mine in 0..3 {
-            let mut after = |sight| self.after(sight, belief, evidence, hands - 1);
+            let mut after = |sight| self.after(sight, belief, clues);
             let (mut bet, mut both_check, mut call) = (after(Sight::Fold { mine })?, 0.0, 0.0);
             for theirs in other_cards(mine) {
                 bet += after(Sight::Call { theirs })?;
@@ -221,24 +275,20 @@ impl Search {
         Some(total)
     }
 
-    fn after(
-        &mut self,
-        sight: Sight,
-        belief: &[f64],
-        mut evidence: Evidence,
-        hands: u32,
-    ) -> Option<f64> {
-        evidence[sight.index()] += 1;
-        if let Some(&value) = self.values.get(&evidence) {
+    fn after(&mut self, sight: Sight, belief: &[f64], clues: &[Clue]) -> Option<f64> {
+        let phase = self.starts.iter().rposition(|&start| start as usize <= clues.len() + 1)?;
+        let mut clues = [clues, &[(phase as u8, sight.index() as u8)]].concat();
+        clues.sort_unstable();
+        if let Some(&value) = self.values.get(&clues) {
             return Some(value);
         }
         self.work += belief.len() + BELIEF_COST;
         if self.work > WORK_LIMIT {
             return None;
         }
-        let updated = belief.iter().zip(&self.opponents).map(|(w, them)| w * sight.chance(them));
-        let value = self.value(&updated.collect::<Vec<_>>(), evidence, hands)?;
-        self.values.insert(evidence, value);
+        let updated = belief.iter().zip(&self.phases[phase]).map(|(w, them)| w * sight.chance(them));
+        let value = self.value(&updated.collect::<Vec<_>>(), &clues)?;
+        self.values.insert(clues, value);
         Some(value)
     }
 }

@@ -67,6 +67,10 @@ impl Config {
         if self.pool()?.is_none() && self.game().is_some() {
             return Err(self.error("population.opponents", "a game needs at least one opponent"));
         }
+        if self.is_prioritised() && (self.pool()?.is_none() || values.advantage.mixed_groups) {
+            let cause = "prioritised needs opponents, and groups that each meet one of them";
+            return Err(self.error("population.sampling", cause));
+        }
         self.eval_pool().map(drop)
     }
 
@@ -76,6 +80,10 @@ impl Config {
             "tictactoe" => Some(GameKind::TicTacToe),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_prioritised(&self) -> bool {
+        self.values.population.sampling == "prioritised"
     }
 
     /// Whom training meets.

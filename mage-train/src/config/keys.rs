@@ -35,6 +35,7 @@ fn words(key: &str) -> Option<&'static [&'static str]> {
     Some(match key {
         "env.name" => ENVIRONMENTS,
         "population.seat" => &["first", "second", "both"],
+        "population.sampling" => &["fixed", "prioritised"],
         "eval.seat" => &["first", "second", "both", ""],
         "meta.memory" => &["reflection", "history", "both", "none"],
         "policy.decoding" => &["constrained", "free"],
@@ -63,6 +64,8 @@ pub(super) fn range(key: &str) -> (f64, f64) {
         "policy.temperature" | "eval.temperature" => (0.001, 1000.0),
         "policy.lora_rank" | "policy.tiny.head_dim" => (0.0, 1024.0),
         "policy.cache_tokens" => (1.0, 16_777_216.0),
+        "policy.tiny.rope_theta" => (2.0, 1e8),
+        "warm_start.single_tasks" => (0.0, 65_536.0),
         "policy.tiny.width" => (2.0, 32_768.0),
         "policy.tiny.heads" | "policy.tiny.kv_heads" => (1.0, 512.0),
         "policy.tiny.vocabulary" => (0.0, 1_048_576.0),

@@ -1,7 +1,6 @@
 //! One source of settings: a preset, a file, or the command line.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -9,10 +8,9 @@ use toml::Value;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::keys::{KEYS, Key};
+use super::source::Source;
 use crate::Error;
 use crate::error::Result;
-
-const MAX_BYTES: u64 = 1 << 20;
 
 /// A checked value, and where it was written.
 #[derive(Clone, Debug)]
@@ -31,41 +29,17 @@ pub(super) struct Layer {
 impl Layer {
     /// Relative paths in the file resolve against its folder.
     pub fn file(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| Error::read(path, error))? as u64 > MAX_BYTES {
-            return Err(Error::read(path, "a configuration may have at most 1 MiB"));
-        }
-        let text = decode(&bytes).ok_or_else(|| Error::read(path, "it is not UTF-8 text"))?;
-        let mut layer = Self::parse(&text, &path.display().to_string())?;
+        let source = Source::read(path)?;
+        let layer = source.layer(source.table()?)?;
         if layer.entries.is_empty() && layer.bases.is_empty() {
             return Err(Error::read(path, "it sets nothing"));
         }
-        layer.anchor(path.parent().unwrap_or(Path::new("")));
         Ok(layer)
     }
 
-    pub fn parse(text: &str, name: &str) -> Result<Self> {
-        let origin = |offset: usize| {
-            format!("{name}:{}", 1 + text.bytes().take(offset).filter(|&b| b == b'\n').count())
-        };
-        let table = DeTable::parse(text).map_err(|error| {
-            let at = error.span().map_or(0, |span| span.start);
-            let line = text
-                .lines()
-                .nth(text.bytes().take(at).filter(|&b| b == b'\n').count())
-                .unwrap_or_default();
-            Error::Input(format!(
-                "{}: {}, in `{}`",
-                origin(at),
-                error.message(),
-                line.chars().take(80).collect::<String>().trim()
-            ))
-        })?;
-        let mut layer = Self::default();
-        layer.take(table.into_inner(), "", &origin)?;
-        Ok(layer)
+    pub fn preset(name: &str) -> Result<Self> {
+        let source = Source::builtin(format!("preset {name}"), super::presets::text(name)?);
+        source.layer(source.table()?)
     }
 
     /// From `KEY=VALUE` texts, the later over the earlier. Text needs no quotes.
@@ -90,7 +64,7 @@ impl Layer {
         Ok(layer)
     }
 
-    fn take(
+    pub fn take(
         &mut self,
         table: DeTable<'_>,
         prefix: &str,
@@ -131,7 +105,7 @@ impl Layer {
 
     /// Makes paths absolute, so that a run resumes from any folder. A model, an interpreter or a
     /// word of a command is a path only if there is such a file in `dir`.
-    fn anchor(&mut self, dir: &Path) {
+    pub fn anchor(&mut self, dir: &Path) {
         let absolute = |value: &mut Value, is_path: &dyn Fn(&str, &Path) -> bool| {
             let Value::String(text) = value else { return };
             if let Ok(path) = std::path::absolute(dir.join(&*text))
@@ -153,17 +127,5 @@ impl Layer {
                 (_, value) => absolute(value, &|_, _| Key::find(name).is_ok_and(Key::is_path)),
             }
         }
-    }
-}
-
-/// UTF-8 with or without a byte-order mark, or the UTF-16 that Windows PowerShell writes.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&b| unit(b)).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
     }
 }

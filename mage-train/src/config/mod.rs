@@ -1,9 +1,11 @@
 //! A run's settings: the defaults, under a preset, under a file, under the command line.
 
 mod derived;
+mod experiment;
 mod keys;
 mod layer;
 mod presets;
+mod source;
 pub(crate) mod values;
 
 use std::fmt::Write;
@@ -11,6 +13,7 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
+pub use self::experiment::Experiment;
 use self::keys::KEYS;
 use self::layer::{Entry, Layer};
 pub use self::presets::presets;
@@ -116,7 +119,7 @@ impl Config {
 
 fn apply(all: &mut Layer, layer: Layer) -> Result<()> {
     for base in &layer.bases {
-        apply(all, Layer::parse(presets::text(base)?, &format!("preset {base}"))?)?;
+        apply(all, Layer::preset(base)?)?;
     }
     all.entries.extend(layer.entries);
     Ok(())

@@ -14,10 +14,12 @@ macro_rules! presets {
 
 const PRESETS: &[(&str, &str)] = presets![
     "kuhn",
+    "kuhn-family",
     "kuhn-paper",
     "kuhn-llm",
     "kuhn-qwen3",
     "tictactoe",
+    "tictactoe-family",
     "tictactoe-qwen3",
     "sokoban",
     "sokoban-qwen3",

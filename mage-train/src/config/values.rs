@@ -42,6 +42,9 @@ pub(crate) struct Env {
 pub(crate) struct Population {
     pub seat: String,
     pub opponents: Vec<Member>,
+    /// Evaluation has none: it always draws by weight.
+    #[serde(default)]
+    pub sampling: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -82,6 +85,7 @@ pub(crate) struct Policy {
 pub(crate) struct WarmStart {
     pub steps: u32,
     pub tasks: usize,
+    pub single_tasks: usize,
     pub learning_rate: Schedule,
     pub teacher: bool,
     pub noise: f64,

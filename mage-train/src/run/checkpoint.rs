@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::error::Result;
+use crate::priorities::Priorities;
 
 const FORMAT: u64 = 1;
 const MANIFEST: &str = "manifest.json";
@@ -50,10 +51,11 @@ pub(crate) struct Best {
 
 /// All that the loop carries from one step to the next, beside the policy. Schedules and draws
 /// follow from the stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct State {
     pub stage: Stage,
     pub best: Option<Best>,
+    pub priorities: Priorities,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,9 +1,12 @@
-//! What a run writes as it goes: its metrics and its sample transcripts.
+//! What a run writes as it goes: its metrics, for people and TensorBoard, and sample transcripts.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
+use super::tensorboard::Events;
 use crate::error::Result;
 use crate::{Error, Group, Metrics};
 
@@ -14,6 +17,7 @@ pub(super) struct Journal {
     dir: PathBuf,
     path: PathBuf,
     metrics: File,
+    events: Events,
 }
 
 impl Journal {
@@ -23,30 +27,28 @@ impl Journal {
         let path = dir.join("metrics.jsonl");
         let open = || {
             let metrics = File::options().create(true).append(true).open(&path)?;
-            let update = |line: &[u8]| {
-                serde_json::from_slice::<serde_json::Value>(line).ok()?["update"].as_u64()
-            };
-            let is_kept = |line: &&[u8]| {
-                line.ends_with(b"\n") && update(line).is_none_or(|update| update <= kept.into())
-            };
-            let length: usize = fs::read(&path)?
-                .split_inclusive(|&byte| byte == b'\n')
-                .take_while(is_kept)
-                .map(<[u8]>::len)
-                .sum();
-            metrics.set_len(length as u64)?;
-            Ok::<_, io::Error>(metrics)
+            let (mut length, mut lines) = (0, Vec::new());
+            for line in BufReader::new(File::open(&path)?).split(b'\n') {
+                let line = line?;
+                let figures = serde_json::from_slice::<Value>(&line).unwrap_or_default();
+                let end = length + line.len() as u64 + 1;
+                if end > metrics.metadata()?.len() || figures["update"].as_u64() > Some(kept.into()) {
+                    break;
+                }
+                length = end;
+                lines.push(figures);
+            }
+            metrics.set_len(length)?;
+            Ok::<_, io::Error>((metrics, lines))
         };
-        Ok(Self {
-            metrics: open().map_err(|error| Error::write(&path, error))?,
-            dir: dir.into(),
-            path,
-        })
+        let (metrics, lines) = open().map_err(|error| Error::write(&path, error))?;
+        Ok(Self { metrics, events: Events::create(dir, &lines)?, dir: dir.into(), path })
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
         let line = json_line(metrics).and_then(|line| self.metrics.write_all(&line));
-        line.map_err(|error| Error::write(&self.path, error))
+        line.map_err(|error| Error::write(&self.path, error))?;
+        self.events.record(&serde_json::json!(metrics))
     }
 
     /// Called before a checkpoint, so that none is ever ahead of the metrics.

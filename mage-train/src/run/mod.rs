@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod journal;
+mod tensorboard;
 mod training;
 
 use std::fs::{self, File, TryLockError};
@@ -167,6 +168,11 @@ impl Run {
         self.config =
             amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
         Ok(())
+    }
+
+    /// The run's folder.
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     /// The run's configuration.

@@ -8,7 +8,8 @@ use super::checkpoint::{Best, Stage, State};
 use super::journal::Journal;
 use super::{Event, Observer, Run};
 use crate::error::Result;
-use crate::{Config, Error, Evaluation, Metrics, Report, Trainer, World};
+use crate::team::ALONE;
+use crate::{Config, Error, Evaluation, Metrics, Report, Team, Trainer, World};
 
 /// Updates in a row without any advantage before a warning is given.
 const SILENT_UPDATES: u32 = 5;
@@ -25,10 +26,24 @@ impl Run {
         stop: &AtomicBool,
         observer: &mut dyn Observer,
     ) -> Result<Model> {
-        let held = self.exists.then(|| self.lock()).transpose()?;
+        self.train_in(&ALONE, world, device, stop, observer)
+    }
+
+    /// [`Run::train`] as one rank of `team`. Every rank must see the folder; only rank 0 writes.
+    pub fn train_in(
+        &mut self,
+        team: &Team,
+        world: &World,
+        device: Device,
+        stop: &AtomicBool,
+        observer: &mut dyn Observer,
+    ) -> Result<Model> {
+        let writes = team.rank() == 0;
+        let held = (writes && self.exists).then(|| self.lock()).transpose()?;
         let saved =
             self.checkpoints.latest(&mut |damage| observer.observe(Event::Warning(damage)))?;
-        let mut state = saved.unwrap_or(State { stage: Stage::WarmStep(0), best: None });
+        let fresh = State { stage: Stage::WarmStep(0), best: None, priorities: Default::default() };
+        let mut state = saved.clone().unwrap_or(fresh);
         let done = if let Stage::Update(done) = state.stage { done } else { 0 };
         if done > self.config.values.train.updates {
             return Err(self
@@ -42,16 +57,24 @@ impl Run {
         let mut model = load(blueprint, &self.config, device, observer)?;
         Trainer::new(&self.config, world).rehearse(&model)?;
 
+        // This also holds rank 0 back from writing until every rank has read the folder.
+        if team.gather(state.stage)?.iter().any(|&stage| stage != state.stage) {
+            let dir = self.dir.display();
+            return Err(Error::Input(format!("the ranks see different checkpoints in {dir}")));
+        }
         let _held = match held {
-            Some(held) => held,
-            None => self.lock().and_then(|held| self.check_vacant().map(|()| held))?,
+            None if writes => Some(self.lock().and_then(|held| self.check_vacant().map(|()| held))?),
+            held => held,
         };
-        self.write_config()?;
+        if writes {
+            self.write_config()?;
+        }
         self.exists = true;
+        let priorities = state.priorities.clone();
         let mut session = Session {
             run: self,
-            trainer: Trainer::new(&self.config, world),
-            journal: Journal::open(&self.dir, done)?,
+            trainer: Trainer { config: &self.config, world, team, priorities },
+            journal: writes.then(|| Journal::open(&self.dir, done)).transpose()?,
             stop,
             observer,
         };
@@ -59,6 +82,8 @@ impl Run {
             session.warm_start(&mut model, &mut state, taken)?;
         }
         session.reinforce(&mut model, &mut state, done)?;
+        // No rank goes on to read a checkpoint that rank 0 is still writing.
+        team.gather(())?;
         Ok(model)
     }
 }
@@ -92,7 +117,8 @@ fn load(
 struct Session<'a> {
     run: &'a Run,
     trainer: Trainer<'a>,
-    journal: Journal,
+    /// Only the rank that writes has one.
+    journal: Option<Journal>,
     stop: &'a AtomicBool,
     observer: &'a mut dyn Observer,
 }
@@ -117,7 +143,7 @@ impl Session<'_> {
         let (train, mut silent) = (&config.values.train, 0);
         for update in done + 1..=train.updates {
             let (mut metrics, groups) = self.trainer.update(model, update)?;
-            state.stage = Stage::Update(update);
+            (state.stage, state.priorities) = (Stage::Update(update), self.trainer.priorities.clone());
             let mut due = update == train.updates || update.is_multiple_of(train.checkpoint_every);
             if update.is_multiple_of(config.values.eval.every) {
                 let report =
@@ -129,10 +155,12 @@ impl Session<'_> {
                 }
                 metrics.validation = Some(report);
             }
-            if due || update == 1 {
-                self.journal.transcribe(update, &groups)?;
+            if let Some(journal) = &mut self.journal {
+                if due || update == 1 {
+                    journal.transcribe(update, &groups)?;
+                }
+                journal.record(&metrics)?;
             }
-            self.journal.record(&metrics)?;
             self.observer.observe(Event::Update { metrics: &metrics, updates: train.updates });
             silent = if metrics.no_signal == 1.0 { silent + 1 } else { 0 };
             self.warn(&metrics, silent);
@@ -141,11 +169,11 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Saves if one is `due`, or if the run has been told to stop.
+    /// Saves if one is `due`, or if any rank has been told to stop.
     fn checkpoint(&self, model: &Model, state: &State, due: bool) -> Result<()> {
-        let stopping = self.stop.load(Ordering::Relaxed);
-        if due || stopping {
-            self.journal.sync()?;
+        let stopping = self.trainer.team.gather(self.stop.load(Ordering::Relaxed))?.contains(&true);
+        if let Some(journal) = self.journal.as_ref().filter(|_| due || stopping) {
+            journal.sync()?;
             self.run.checkpoints.save(state, model)?;
             self.run.checkpoints.prune(state.stage, self.run.config.values.train.keep)?;
         }

@@ -1,0 +1,74 @@
+//! `mage report`: runs as one HTML file that needs nothing else.
+//!
+//! The figures travel as JSON, and the page's script puts every text into the document as text.
+
+mod data;
+
+use std::path::{Path, PathBuf};
+
+use mage_train::Error;
+use serde_json::json;
+
+use crate::{Result, args, output};
+
+const FILE: &str = "report.html";
+/// Marks a page as ours, and so as one that may be replaced.
+const MARK: &str = r#"<meta name="generator" content="mage">"#;
+
+/// A run in a report. The runs of one group share a colour.
+pub struct Entry {
+    pub dir: PathBuf,
+    pub name: String,
+    pub group: String,
+}
+
+pub fn run(args: args::Report) -> Result<()> {
+    let path = args.out.unwrap_or_else(|| match &args.runs[..] {
+        [only] => only.join(FILE),
+        _ => FILE.into(),
+    });
+    let is_report = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(MARK);
+    if path.exists() && !std::fs::read(&path).is_ok_and(is_report) {
+        let path = path.display();
+        return Err(Error::Input(format!("{path} exists and is not a report: choose another file")));
+    }
+    let entries: Vec<Entry> = args.runs.iter().map(|dir| entry(dir)).collect();
+    let title = if let [only] = &entries[..] { only.name.as_str() } else { "Runs" };
+    write(&path, title, &entries, None)?;
+    output::show(&path.display().to_string())
+}
+
+/// Writes a run's own report, and returns its path.
+pub fn of_run(dir: &Path) -> Result<PathBuf> {
+    let (path, entry) = (dir.join(FILE), entry(dir));
+    write(&path, &entry.name.clone(), &[entry], None)?;
+    Ok(path)
+}
+
+/// A run is named after its folder, so that a shared page does not give away its path.
+fn entry(dir: &Path) -> Entry {
+    let whole = dir.canonicalize().unwrap_or_else(|_| dir.into());
+    let name = whole.file_name().unwrap_or_default().to_string_lossy().into();
+    Entry { dir: dir.into(), name, group: String::new() }
+}
+
+/// `table` is an experiment's, with its heading first.
+pub fn write(
+    path: &Path,
+    title: &str,
+    entries: &[Entry],
+    table: Option<Vec<Vec<String>>>,
+) -> Result<()> {
+    let runs = entries.iter().map(data::of).collect::<Result<Vec<_>>>()?;
+    // With no `<` in it, no text can end its script element.
+    let data = json!({"title": title, "table": table, "runs": runs}).to_string();
+    let page = format!(
+        include_str!("page.html"),
+        mark = MARK,
+        style = include_str!("page.css"),
+        data = data.replace('<', "\\u003c"),
+        chart = include_str!("chart.js"),
+        page = include_str!("page.js"),
+    );
+    output::replace(path, &page)
+}

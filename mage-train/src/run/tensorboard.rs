@@ -1,0 +1,99 @@
+//! A run's metrics as a TensorBoard event file: TFRecords, each holding one `Event` message.
+//!
+//! The three messages that scalars need are encoded here, since crates that write them bring a
+//! protocol compiler or an image library.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::Value;
+
+use crate::Error;
+use crate::error::Result;
+
+pub(super) struct Events {
+    path: PathBuf,
+    file: File,
+}
+
+impl Events {
+    /// Starts the file afresh from the `kept` lines of `metrics.jsonl`, so that the two agree
+    /// whenever the run was last killed.
+    pub fn create(run: &Path, kept: &[Value]) -> Result<Self> {
+        let (dir, name) = (run.join("tensorboard"), "events.out.tfevents.mage");
+        let seconds = |metrics: &Value| metrics["seconds"].as_f64().unwrap_or(0.0);
+        let mut time = now() - kept.iter().map(seconds).sum::<f64>();
+        let mut bytes = record(&event(time, 0, 3, b"brain.Event:2"));
+        for metrics in kept {
+            time += seconds(metrics);
+            bytes.extend(scalars(time, metrics));
+        }
+        let path = dir.join(name);
+        let create = || {
+            let mut file = fs::create_dir_all(&dir).and_then(|()| File::create(&path))?;
+            file.write_all(&bytes)?;
+            Ok::<_, io::Error>(file)
+        };
+        Ok(Self { file: create().map_err(|error| Error::write(&path, error))?, path })
+    }
+
+    pub fn record(&mut self, metrics: &Value) -> Result<()> {
+        self.file.write_all(&scalars(now(), metrics)).map_err(|e| Error::write(&self.path, e))
+    }
+}
+
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
+}
+
+fn scalars(time: f64, metrics: &Value) -> Vec<u8> {
+    let mut summary = Vec::new();
+    let mut add = |tag: String, value: &Value| {
+        if let Some(value) = value.as_f64() {
+            let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
+            summary.extend(field(1, &[field(1, tag.as_bytes()), simple_value].concat()));
+        }
+    };
+    for (name, value) in metrics.as_object().into_iter().flatten() {
+        if name != "update" {
+            add(format!("train/{name}"), value);
+        }
+    }
+    let numbered = |list| (1..).zip(Value::as_array(list).into_iter().flatten());
+    for (episode, reward) in numbered(&metrics["rewards"]) {
+        add(format!("train/reward_{episode}"), reward);
+    }
+    for (episode, figures) in numbered(&metrics["validation"]["episodes"]) {
+        add(format!("validation/reward_{episode}"), &figures["reward"]);
+        add(format!("validation/pass_{episode}"), &figures["pass"]);
+    }
+    record(&event(time, metrics["update"].as_u64().unwrap_or(0), 5, &summary))
+}
+
+/// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.
+fn event(time: f64, step: u64, number: u8, body: &[u8]) -> Vec<u8> {
+    [&[1 << 3 | 1][..], &time.to_le_bytes(), &[2 << 3], &varint(step), &field(number, body)].concat()
+}
+
+/// A length-delimited field.
+fn field(number: u8, body: &[u8]) -> Vec<u8> {
+    [&[number << 3 | 2][..], &varint(body.len() as u64), body].concat()
+}
+
+fn varint(mut value: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
+}
+
+fn record(body: &[u8]) -> Vec<u8> {
+    let masked = |bytes| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
+    let length = (body.len() as u64).to_le_bytes();
+    [&length[..], &masked(&length).to_le_bytes(), body, &masked(body).to_le_bytes()].concat()
+}

@@ -1,0 +1,191 @@
+//! The processes that share a run: one alone, or the ranks of an MPI job.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+use crate::error::Result;
+
+/// Where launchers put the number of ranks: Open MPI, MPICH and its kin, and Slurm's `srun`.
+const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+/// This process's place among those that train one policy together.
+///
+/// Every rank must make the same calls in the same order, from the thread that joined. Dropping a
+/// team of several ranks ends the whole job, so that a rank that fails leaves none waiting for it:
+/// call [`Team::leave`] when all is well.
+#[derive(Debug)]
+pub struct Team {
+    rank: usize,
+    size: usize,
+    local_rank: usize,
+}
+
+pub(crate) static ALONE: Team = Team { rank: 0, size: 1, local_rank: 0 };
+
+impl Team {
+    /// Joins the job that this process was launched in, or makes a team of one. Without the Cargo
+    /// feature `mpi`, being one of several ranks is an error.
+    pub fn join() -> Result<Self> {
+        let launched = SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        match launched {
+            None | Some(0 | 1) => Ok(Self { rank: 0, size: 1, local_rank: 0 }),
+            Some(size) => transport::join(size),
+        }
+    }
+
+    /// Counted from 0. Rank 0 writes the run folder.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// How many ranks there are.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// This rank's number among those on its machine.
+    pub fn local_rank(&self) -> usize {
+        self.local_rank
+    }
+
+    /// Waits for the other ranks, and ends the job in good order.
+    pub fn leave(mut self) {
+        if std::mem::replace(&mut self.size, 1) > 1 {
+            transport::leave();
+        }
+    }
+
+    /// This rank's share of `count` items, which are dealt out in turn.
+    pub(crate) fn share(&self, count: usize) -> impl Iterator<Item = usize> + Clone + use<> {
+        (self.rank..count).step_by(self.size)
+    }
+
+    /// Where item `index` is in this rank's share, if it is there.
+    pub(crate) fn place(&self, index: usize) -> Option<usize> {
+        (index % self.size == self.rank).then_some(index / self.size)
+    }
+
+    /// Every rank's `value`, in order of rank.
+    pub(crate) fn gather<T: Serialize + DeserializeOwned>(&self, value: T) -> Result<Vec<T>> {
+        if self.size == 1 {
+            return Ok(vec![value]);
+        }
+        let exchange = || -> serde_json::Result<Vec<T>> {
+            let messages = transport::gather(&serde_json::to_vec(&value)?);
+            messages.iter().map(|message| serde_json::from_slice(message)).collect()
+        };
+        exchange().map_err(|error| Error::Failed(format!("ranks cannot share a figure: {error}")))
+    }
+
+    /// Undoes [`Team::share`]: from one value for each item of this rank's, one for every item.
+    pub(crate) fn collect<T: Serialize + DeserializeOwned>(&self, own: Vec<T>) -> Result<Vec<T>> {
+        let mut shares: Vec<_> = self.gather(own)?.into_iter().map(Vec::into_iter).collect();
+        Ok((0..self.size).cycle().map_while(|rank| shares[rank].next()).collect())
+    }
+
+    /// Makes each rank's gradient the sum of them all.
+    pub(crate) fn sum_gradients(&self, policy: &mut dyn mage_policy::Policy) -> Result<()> {
+        if self.size > 1 {
+            policy.edit_gradient(&mut transport::sum)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        if self.size > 1 {
+            transport::abort();
+        }
+    }
+}
+
+#[cfg(feature = "mpi")]
+mod transport {
+    use std::cell::RefCell;
+    use std::mem::ManuallyDrop;
+
+    use mpi::collective::SystemOperation;
+    use mpi::datatype::PartitionMut;
+    use mpi::environment::Universe;
+    use mpi::topology::SimpleCommunicator;
+    use mpi::traits::{Communicator, CommunicatorCollectives};
+
+    use super::{Error, Result, Team};
+
+    /// Floats in one all-reduce, which bounds its buffer and keeps its count within an `int`.
+    const CHUNK: usize = 1 << 24;
+
+    thread_local! {
+        /// Dropping it waits for every rank, which only `leave` may do.
+        static UNIVERSE: RefCell<Option<ManuallyDrop<Universe>>> = const { RefCell::new(None) };
+    }
+
+    pub fn join(launched: usize) -> Result<Team> {
+        let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)
+            .ok_or_else(|| Error::Failed("this process has already joined its MPI job".into()))?;
+        let world = universe.world();
+        UNIVERSE.set(Some(ManuallyDrop::new(universe)));
+        let size = world.size() as usize;
+        if size != launched {
+            return Err(Error::Input(format!(
+                "{launched} ranks were launched, but MPI sees {size}: use the launcher of the MPI \
+                 that mage was built with, or `srun --mpi=pmix`"
+            )));
+        }
+        let local_rank = world.split_shared(world.rank()).rank() as usize;
+        Ok(Team { rank: world.rank() as usize, size, local_rank })
+    }
+
+    pub fn gather(message: &[u8]) -> Vec<Vec<u8>> {
+        let world = SimpleCommunicator::world();
+        let mut lengths = vec![0_i32; world.size() as usize];
+        world.all_gather_into(&(message.len() as i32), &mut lengths[..]);
+        let starts: Vec<i32> =
+            lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))).collect();
+        let mut all = vec![0_u8; lengths.iter().sum::<i32>() as usize];
+        let mut parts = PartitionMut::new(&mut all[..], &lengths[..], &starts[..]);
+        world.all_gather_varcount_into(message, &mut parts);
+        let part = |(&start, &length)| all[start as usize..][..length as usize].to_vec();
+        starts.iter().zip(&lengths).map(part).collect()
+    }
+
+    pub fn sum(values: &mut [f32]) {
+        let world = SimpleCommunicator::world();
+        for chunk in values.chunks_mut(CHUNK) {
+            let own = chunk.to_vec();
+            world.all_reduce_into(&own[..], chunk, SystemOperation::sum());
+        }
+    }
+
+    pub fn leave() {
+        drop(UNIVERSE.take().map(ManuallyDrop::into_inner));
+    }
+
+    pub fn abort() {
+        SimpleCommunicator::world().abort(1)
+    }
+}
+
+/// Without MPI no team has a second rank, so only `join` is ever called.
+#[cfg(not(feature = "mpi"))]
+mod transport {
+    use super::{Error, Result, Team};
+
+    pub fn join(launched: usize) -> Result<Team> {
+        Err(Error::Input(format!(
+            "this is one of {launched} ranks, but MPI is not compiled in: build with `--features mpi`"
+        )))
+    }
+
+    pub fn gather(message: &[u8]) -> Vec<Vec<u8>> {
+        vec![message.to_vec()]
+    }
+
+    pub fn sum(_: &mut [f32]) {}
+
+    pub fn leave() {}
+
+    pub fn abort() {}
+}
