@@ -69,7 +69,8 @@ def differences(model: Any, turn: Turn, temperature: float) -> list[float]:
     ids = library("torch").tensor([turn["prompt_ids"] + response[:-1]])
     logits = model(ids, logits_to_keep=len(response)).logits[0].double() / temperature
     found = []
-    for row, token, support, logprob in zip(logits, response, turn["supports"], turn["logprobs"]):
+    drawn = zip(logits, response, turn["supports"], turn["logprobs"], strict=True)
+    for row, token, support, logprob in drawn:
         if support != "Forced":
             allowed = row[support["OneOf"]] if isinstance(support, dict) else row
             found.append(float(row[token] - allowed.logsumexp(0)) - logprob)

@@ -110,7 +110,7 @@ fn update(
     repeats: usize,
 ) -> Result<Value, Box<dyn Error>> {
     let world = World::of(config)?;
-    let trainer = Trainer::new(config, &world);
+    let mut trainer = Trainer::new(config, &world);
     let (metrics, groups) = trainer.update(&mut probe, 1)?;
     let mut seconds = vec![metrics.seconds];
     for _ in 1..repeats {

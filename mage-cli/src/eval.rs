@@ -63,8 +63,9 @@ pub fn run(args: args::Eval) -> Result<()> {
         evaluation.split = mage_env::Split::Validation;
     }
     let path = args.transcripts.as_deref();
-    let cannot_write =
-        |error: io::Error| format!("cannot write {}: {error}", path.unwrap_or(Path::new("")).display());
+    let cannot_write = |error: io::Error| {
+        format!("cannot write {}: {error}", path.unwrap_or(Path::new("")).display())
+    };
     if let Some(path) = path.filter(|path| path.is_file()) {
         return Err(Error::Input(format!(
             "{} already exists: choose another file",

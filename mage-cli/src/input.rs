@@ -37,7 +37,9 @@ pub fn refuse_ranks(command: &str) -> Result<()> {
     team.leave();
     match size {
         1 => Ok(()),
-        _ => Err(Error::Input(format!("`mage {command}` runs as one process, not as {size} ranks"))),
+        _ => {
+            Err(Error::Input(format!("`mage {command}` runs as one process, not as {size} ranks")))
+        }
     }
 }
 

@@ -27,7 +27,11 @@ pub fn replace(path: &Path, text: &str) -> Result<()> {
     written.map_err(|error| {
         let _ = fs::remove_file(&scratch);
         let cause = format!("cannot write {}: {error}", path.display());
-        if error.kind() == io::ErrorKind::NotFound { Error::Input(cause) } else { Error::Failed(cause) }
+        if error.kind() == io::ErrorKind::NotFound {
+            Error::Input(cause)
+        } else {
+            Error::Failed(cause)
+        }
     })
 }
 

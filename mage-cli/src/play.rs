@@ -22,7 +22,9 @@ pub fn run(args: args::Play) -> Result<()> {
     let mut overrides = args.overrides.set;
     overrides.extend(args.episodes.map(|episodes| format!("meta.episodes={episodes}")));
     let task = args.task.unwrap_or_else(|| RandomState::new().hash_one(0) as u32 >> 1);
-    let seat = args.seat.map(|seat| if seat.eq_ignore_ascii_case("first") { Seat::First } else { Seat::Second });
+    let seat = args
+        .seat
+        .map(|seat| if seat.eq_ignore_ascii_case("first") { Seat::First } else { Seat::Second });
     let result = match input::run(&args.source)? {
         Some(run) => against_agent(&run, overrides, task, seat, &args.backend.name),
         None => {
@@ -45,7 +47,8 @@ fn against_agent(
     let game = run.config().get("env.name").filter(|name| name == "kuhn" || name == "tictactoe");
     if game.is_some() {
         // The person takes this opponent's name. A win of the agent's does not end their fun.
-        overrides.splice(..0, ["eval.opponents=['random']".into(), "meta.stop_on_win=false".into()]);
+        overrides
+            .splice(..0, ["eval.opponents=['random']".into(), "meta.stop_on_win=false".into()]);
     }
     let config = run.config().with(&overrides)?;
     let same_deal = config.get("env.same_deal").is_some_and(|same| same == "true");

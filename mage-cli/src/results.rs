@@ -39,7 +39,8 @@ impl Results {
     ) -> Result<Self> {
         let config = run.config();
         let update = config.get("train.updates").and_then(|n| n.parse().ok()).unwrap_or(0);
-        let (mut results, mut evaluation) = (Self { update, ..Self::default() }, Evaluation::test(config));
+        let (mut results, mut evaluation) =
+            (Self { update, ..Self::default() }, Evaluation::test(config));
         // A rank that stopped by itself would leave the others waiting.
         evaluation.stop = Some(stop).filter(|_| team.size() == 1);
         if evaluation.tasks == 0 {
@@ -60,7 +61,8 @@ impl Results {
             results.trained = test("testing", &mut model, None, progress)?;
             if config.has_memory() {
                 let (shuffled, blank) = (Some(Control::Shuffled), Some(Control::Blank));
-                results.shuffled = test("testing, memory shuffled", &mut model, shuffled, progress)?;
+                results.shuffled =
+                    test("testing, memory shuffled", &mut model, shuffled, progress)?;
                 results.blank = test("testing, memory blanked", &mut model, blank, progress)?;
             }
             drop(model);

@@ -44,9 +44,9 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
     let ranks = if team.size() > 1 { format!("{} ranks like ", team.size()) } else { "".into() };
     output::note(&format!("Training on {ranks}{device}, into {}.", dir.display()));
 
-    let result = run.train_in(team, &world, device.clone(), stop, &mut progress).and_then(|model| {
-        Results::measure(&run, team, &world, model, device, stop, &mut progress)
-    });
+    let result = run
+        .train_in(team, &world, device.clone(), stop, &mut progress)
+        .and_then(|model| Results::measure(&run, team, &world, model, device, stop, &mut progress));
     progress.finish();
     if matches!(result, Err(Error::Interrupted)) {
         output::note(&format!("The run is saved. Continue it with: mage train --resume {dir:?}"));

@@ -190,3 +190,24 @@ fn an_opponents_illegal_move_ends_the_episode_with_an_error() {
     assert!(matches!(env.step("check"), Err(Error::Failed(_))));
     assert!(matches!(env.step("check"), Err(Error::NoEpisode)));
 }
+
+#[test]
+fn an_opponent_switches_at_the_episodes_that_its_name_gives() {
+    let mut env = Arena::kuhn();
+    let mut request = Reset::new(Split::Train, 0);
+    request.opponent = Some("Folder-then-maniac-from-3-then-traits--0.5,-0.5-from-4".into());
+    let stakes = [1, 2, 3, 4].map(|episode| {
+        request.episode = episode;
+        env.reset(&request).unwrap();
+        env.step("bet").unwrap().reward.abs()
+    });
+    assert_eq!(stakes, [1.0, 1.0, 2.0, 1.0]);
+    for (name, cause) in [
+        ("folder-then-maniac", "A-then-B-from-2"),
+        ("folder-then-maniac-from-1", "a later episode"),
+        ("folder-then-manic-from-9", "`maniac`"),
+    ] {
+        let error = env.check_opponent(name).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}

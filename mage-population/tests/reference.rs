@@ -121,3 +121,21 @@ proptest! {
         prop_assert!(ladder.is_sorted_by(|low, high| *low <= high + 1e-12), "{ladder:?}");
     }
 }
+
+#[test]
+fn a_switching_opponent_counts_as_what_it_plays_in_each_hand() {
+    let late = values(&[("maniac-then-folder-from-3", 1.0)], Seats::First, 3);
+    assert_eq!(late, values(&[("folder", 1.0)], Seats::First, 3));
+    let never = values(&[("family-then-folder-from-4", 1.0)], Seats::First, 3);
+    assert_eq!(never, values(FAMILY, Seats::First, 3));
+
+    // Two that act alike until the last hand cannot be told apart in time.
+    let alike = [("station-then-folder-from-3", 1.0), ("station-then-maniac-from-3", 1.0)];
+    let alike = values(&alike, Seats::First, 3);
+    assert_near(alike.best_adaptive.unwrap(), alike.no_memory, 1e-12);
+    // Two that swap give themselves away by how they began.
+    let swap = [("maniac-then-folder-from-3", 1.0), ("folder-then-maniac-from-3", 1.0)];
+    let swap = values(&swap, Seats::First, 3);
+    assert_near(swap.best_adaptive.unwrap(), swap.known_opponent, 1e-12);
+    assert!(swap.known_opponent > swap.no_memory);
+}

@@ -31,7 +31,7 @@ impl Env for Doors {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let config = Config::preset("process", &["meta.episodes=2"])?;
     let world = World::new(|| Ok(Box::new(Doors::default())));
-    let trainer = Trainer::new(&config, &world);
+    let mut trainer = Trainer::new(&config, &world);
     let mut model = Model::load(trainer.blueprint(&mut ())?, &config.settings(Device::cpu()))?;
 
     for step in 1..=300 {

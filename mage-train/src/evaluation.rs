@@ -105,17 +105,14 @@ impl Trainer<'_> {
 
     /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
     /// shown each episode as soon as it has its note.
-    pub fn exhibit(
-        &self,
-        policy: &mut dyn Policy,
-        task: u32,
-        watch: &Watch<'_>,
-    ) -> Result<()> {
+    pub fn exhibit(&self, policy: &mut dyn Policy, task: u32, watch: &Watch<'_>) -> Result<()> {
         let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
         let seed = seed::derive("exhibition", &[self.config.values.seed, task.into()]);
         let rollout = Rollout { watch: Some(watch), ..Rollout::new(self.config, self.world) };
         let assignment = Assignment { split: Split::Test, task, matchup, seed };
-        rollout.play(vec![assignment], &mut Actor::Policy(policy, self.config.eval_sampling())).map(drop)
+        rollout
+            .play(vec![assignment], &mut Actor::Policy(policy, self.config.eval_sampling()))
+            .map(drop)
     }
 }
 

@@ -35,7 +35,8 @@ pub(crate) struct Meeting {
 
 impl Priorities {
     pub fn record(&mut self, Meeting { opponent, rewards }: Meeting) {
-        let record = self.0.entry(opponent).or_insert(Record { groups: 0, mean: 0.0, highest: f64::MIN });
+        let record =
+            self.0.entry(opponent).or_insert(Record { groups: 0, mean: 0.0, highest: f64::MIN });
         record.groups = SPAN.min(record.groups + 1);
         let mean = rewards.iter().sum::<f64>() / rewards.len() as f64;
         record.mean += (mean - record.mean) / f64::from(record.groups);
@@ -79,10 +80,12 @@ mod tests {
     use super::*;
 
     fn weights(preset: &str, opponents: &str, results: &[(&str, &[f64])]) -> Vec<f64> {
-        let config = Config::preset(preset, &[format!("population.opponents={opponents}")]).unwrap();
+        let config =
+            Config::preset(preset, &[format!("population.opponents={opponents}")]).unwrap();
         let mut priorities = Priorities::default();
         for (opponent, rewards) in results {
-            priorities.record(Meeting { opponent: opponent.to_string(), rewards: rewards.to_vec() });
+            priorities
+                .record(Meeting { opponent: opponent.to_string(), rewards: rewards.to_vec() });
         }
         let pool = priorities.reweigh(&config, &config.pool().unwrap().unwrap()).unwrap();
         pool.opponents().iter().map(|member| (member.weight * 1e9).round() / 1e9).collect()

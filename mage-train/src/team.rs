@@ -142,8 +142,10 @@ mod transport {
         let world = SimpleCommunicator::world();
         let mut lengths = vec![0_i32; world.size() as usize];
         world.all_gather_into(&(message.len() as i32), &mut lengths[..]);
-        let starts: Vec<i32> =
-            lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length))).collect();
+        let starts: Vec<i32> = lengths
+            .iter()
+            .scan(0, |end, length| Some(std::mem::replace(end, *end + length)))
+            .collect();
         let mut all = vec![0_u8; lengths.iter().sum::<i32>() as usize];
         let mut parts = PartitionMut::new(&mut all[..], &lengths[..], &starts[..]);
         world.all_gather_varcount_into(message, &mut parts);

@@ -57,7 +57,11 @@ impl<'a> Trainer<'a> {
         let settings = &self.config.values.warm_start;
         let own = |purpose, tasks| self.assignments(purpose, step, self.team.share(tasks));
         let mut played = self.scripted(own("warm start", settings.tasks)?, None, Some(policy))?;
-        played.extend(self.scripted(own("single", settings.single_tasks)?, Some(1), Some(policy))?);
+        played.extend(self.scripted(
+            own("single", settings.single_tasks)?,
+            Some(1),
+            Some(policy),
+        )?);
         // Scored over the whole vocabulary, a random action teaches which ones are legal, and so
         // how to read an observation. Scored over the legal ones it would teach nothing.
         let all = played.iter_mut().flat_map(|played| &mut played.turns);
@@ -85,7 +89,11 @@ impl<'a> Trainer<'a> {
 
     /// Makes update `update`, counted from 1: plays its groups, and learns from them. In a team,
     /// the metrics are of all ranks and the groups are this rank's.
-    pub fn update(&mut self, policy: &mut dyn Policy, update: u32) -> Result<(Metrics, Vec<Group>)> {
+    pub fn update(
+        &mut self,
+        policy: &mut dyn Policy,
+        update: u32,
+    ) -> Result<(Metrics, Vec<Group>)> {
         let (config, start) = (self.config, Instant::now());
         let size = config.group_size();
         let own = self.team.share(config.values.train.tasks);
@@ -98,8 +106,8 @@ impl<'a> Trainer<'a> {
             Rollout { episodes: config.training_episodes(), ..Rollout::new(config, self.world) };
         let mut actor = Actor::Policy(policy, Sampling::new(config.values.policy.temperature));
         let mut played = rollout.play(assignments, &mut actor)?.into_iter();
-        let groups: Vec<Group> = own.map(|_| Group { members: played.by_ref().take(size).collect() })
-            .collect();
+        let groups: Vec<Group> =
+            own.map(|_| Group { members: played.by_ref().take(size).collect() }).collect();
         let rollout_seconds = start.elapsed().as_secs_f64();
 
         let metrics = learn(config, self.team, policy, update, &groups)?;

@@ -37,7 +37,8 @@ impl Estimate {
     fn of(values: &[f64]) -> Option<Self> {
         let count = values.len() as f64;
         let mean = values.iter().sum::<f64>() / count;
-        let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        let variance =
+            values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0);
         let t = StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975));
         (count > 0.0).then(|| Self { mean, ci95: t.map(|t| t * (variance / count).sqrt()) })
     }
@@ -119,7 +120,8 @@ impl Table {
         };
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
         let cells = self.cells();
-        let mut lines: Vec<_> = cells.iter().map(|row| line(row.iter().map(escape).collect())).collect();
+        let mut lines: Vec<_> =
+            cells.iter().map(|row| line(row.iter().map(escape).collect())).collect();
         lines.insert(1, format!("|{}\n", "---|".repeat(cells[0].len())));
         lines.concat()
     }
@@ -151,7 +153,8 @@ impl Table {
 
     pub fn json(&self) -> String {
         let row = |row: &Row| {
-            let episode = |n| json!({"episode": n + 1, "reward": row.reward(n), "pass": row.pass(n)});
+            let episode =
+                |n| json!({"episode": n + 1, "reward": row.reward(n), "pass": row.pass(n)});
             let episodes: Vec<_> = (0..row.episodes()).map(episode).collect();
             json!({"variant": row.variant, "test": row.test, "episodes": episodes, "runs": row.runs})
         };

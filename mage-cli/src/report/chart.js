@@ -46,7 +46,8 @@ function ticks(values) {
 
 /** @param {number} value @returns {string} */
 function short(value) {
-  const notation = Math.abs(value) >= 1e4 ? "compact" : "standard";
+  const size = Math.abs(value);
+  const notation = size >= 1e4 ? "compact" : size > 0 && size < 1e-3 ? "scientific" : "standard";
   return new Intl.NumberFormat("en", { notation, maximumSignificantDigits: 4 }).format(value + 0);
 }
 
@@ -66,7 +67,7 @@ function draw(series, exact, width, height) {
     ...all.flatMap(({ y, margin }) => [y - margin, y + margin]),
     ...exact.map(([, value]) => value),
   ]);
-  const [left, right, top, bottom] = [44, width - 14, 12, height - 20];
+  const [left, right, top, bottom] = [48, width - 14, 12, height - 20];
   const x = (/** @type {number} */ value) => left + ((right - left) * value) / end;
   const y = (/** @type {number} */ value) =>
     bottom - ((bottom - top) * (value - ys[0])) / (ys[ys.length - 1] - ys[0]);
@@ -94,10 +95,12 @@ function draw(series, exact, width, height) {
         make("svg:title", {}, `${line.name}, update ${short(point.x)}: ${short(point.y)}`))),
     ];
   });
-  const marks = exact.flatMap(([name, value]) => [
-    across(value, "exact"),
-    make("svg:text", { x: left + 4, y: y(value) - 4, class: "label" }, `${name} ${value.toFixed(3)}`),
-  ]);
+  // Labels take turns at the two ends, since their values may lie close together.
+  const marks = exact.flatMap(([name, value], n) => {
+    const place = n % 2 ? { x: left + 4 } : { x: right, "text-anchor": "end" };
+    const label = `${name} ${value.toFixed(3)}`;
+    return [across(value, "exact"), make("svg:text", { ...place, y: y(value) + (n ? -4 : 13), class: "label" }, label)];
+  });
   return [...axes, ...lines, ...marks];
 }
 

@@ -11,13 +11,21 @@ use crate::Result;
 use crate::results::Results;
 
 /// The most points on a curve. Longer runs are averaged down to it.
-const POINTS: usize = 150;
+const POINTS: usize = 50;
 /// The most updates whose transcripts are shown.
 const UPDATES: usize = 12;
 const SETTINGS: [&str; 6] =
     ["env.name", "policy.model", "train.method", "meta.memory", "meta.episodes", "seed"];
-const HEALTH: [&str; 8] =
-    ["update", "action_entropy", "note_entropy", "kl", "clipped", "invalid", "no_signal", "trimmed"];
+const HEALTH: [&str; 8] = [
+    "update",
+    "action_entropy",
+    "note_entropy",
+    "kl",
+    "clipped",
+    "invalid",
+    "no_signal",
+    "trimmed",
+];
 
 pub fn of(entry: &Entry) -> Result<Value> {
     let run = Run::open(&entry.dir)?;
@@ -43,7 +51,10 @@ pub fn of(entry: &Entry) -> Result<Value> {
 /// The lines that parse: a run under way may be part-way through its last.
 fn json_lines(path: &Path) -> Vec<Value> {
     let bytes = fs::read(path).unwrap_or_default();
-    bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).collect()
+    bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| serde_json::from_slice(line).ok())
+        .collect()
 }
 
 /// The means of neighbouring updates.
@@ -89,6 +100,8 @@ fn transcripts(run: &Path, last: u64) -> Vec<Value> {
         })
     };
     spaced
-        .flat_map(|(update, path)| json_lines(path).into_iter().map(|played| sample(*update, played)))
+        .flat_map(|(update, path)| {
+            json_lines(path).into_iter().map(|played| sample(*update, played))
+        })
         .collect()
 }

@@ -30,7 +30,9 @@ pub fn run(args: args::Report) -> Result<()> {
     let is_report = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(MARK);
     if path.exists() && !std::fs::read(&path).is_ok_and(is_report) {
         let path = path.display();
-        return Err(Error::Input(format!("{path} exists and is not a report: choose another file")));
+        return Err(Error::Input(format!(
+            "{path} exists and is not a report: choose another file"
+        )));
     }
     let entries: Vec<Entry> = args.runs.iter().map(|dir| entry(dir)).collect();
     let title = if let [only] = &entries[..] { only.name.as_str() } else { "Runs" };

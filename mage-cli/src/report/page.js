@@ -80,14 +80,14 @@ function learning() {
   const charts = runs.length === 1
     ? [
       chart("Reward in validation", byEpisode((n) => validated(runs[0], n, "reward")), exact(EXACT), 280),
-      chart("Reward in training", byEpisode((n) => trained(runs[0], n)), exact(EXACT), 280),
+      chart("Reward in training", byEpisode((n) => trained(runs[0], n)), [], 280),
       chart("Tasks won so far, in validation", byEpisode((n) => validated(runs[0], n, "pass")), winnable, 280),
     ]
     : [
       ...episodes.map((n) =>
         chart(`Episode ${n + 1}: reward in validation`, byRun((run) => validated(run, n, "reward")), exact(EXACT), 260)),
       chart("Last episode: reward in training",
-        byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), exact(EXACT), 260),
+        byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), [], 260),
       chart("Tasks ever won, in validation", byRun((run) => validated(run, count(run) - 1, "pass")), winnable, 260),
     ];
   return [

@@ -286,7 +286,8 @@ impl Search<'_> {
         if self.work > WORK_LIMIT {
             return None;
         }
-        let updated = belief.iter().zip(&self.phases[phase]).map(|(w, them)| w * sight.chance(them));
+        let updated =
+            belief.iter().zip(&self.phases[phase]).map(|(w, them)| w * sight.chance(them));
         let value = self.value(&updated.collect::<Vec<_>>(), &clues)?;
         self.values.insert(clues, value);
         Some(value)

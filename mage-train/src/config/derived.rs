@@ -107,7 +107,8 @@ impl Config {
         for member in &population.opponents {
             members.push(match self.game() {
                 Some(game) => {
-                    check_opponent(game, &member.name).map_err(|error| self.error(key, format!("in {name}, {error}")))?;
+                    check_opponent(game, &member.name)
+                        .map_err(|error| self.error(key, format!("in {name}, {error}")))?;
                     (member.name.to_lowercase(), member.weight)
                 }
                 None if name == "process" => (member.name.clone(), member.weight),

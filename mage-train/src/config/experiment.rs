@@ -47,7 +47,10 @@ impl Experiment {
         let (common, top) = (source.layer(common)?, Layer::overrides(overrides)?);
         let layers = variants.iter().chain(&tests).map(|(_, layer)| layer).chain([&common, &top]);
         if let Some(entry) = layers.filter_map(|layer| layer.entries.get("seed")).last() {
-            return Err(Error::Input(format!("{}: an experiment has `seeds` instead", entry.origin)));
+            return Err(Error::Input(format!(
+                "{}: an experiment has `seeds` instead",
+                entry.origin
+            )));
         }
         let build = |(name, own): (String, Layer)| {
             let mut layer = common.clone();
@@ -58,7 +61,12 @@ impl Experiment {
         let variants = variants.into_iter().map(build).collect::<Result<_>>()?;
         let experiment = Self { seeds, variants, tests };
         for (_, config) in experiment.variants() {
-            experiment.tests(config)?;
+            let tests = experiment.tests(config)?;
+            let mut tested =
+                tests.iter().map(|(_, test)| test).chain(tests.is_empty().then_some(config));
+            if let Some(untested) = tested.find(|test| test.values.eval.tasks == 0) {
+                return Err(untested.error("eval.tasks", "an experiment needs at least one task"));
+            }
             experiment.runs(config)?;
         }
         Ok(experiment)
@@ -71,7 +79,10 @@ impl Experiment {
 
     /// Each seed, and `variant` with that seed.
     pub fn runs(&self, variant: &Config) -> Result<Vec<(u64, Config)>> {
-        self.seeds.iter().map(|&seed| Ok((seed, variant.with(&[format!("seed={seed}")])?))).collect()
+        self.seeds
+            .iter()
+            .map(|&seed| Ok((seed, variant.with(&[format!("seed={seed}")])?)))
+            .collect()
     }
 
     /// Each test's name, and `run` as that test evaluates it. Empty if the file has no tests.
@@ -100,7 +111,11 @@ fn read_seeds(value: Spanned<DeValue<'_>>, origin: &str) -> Result<Vec<u64>> {
 }
 
 /// The tables `[kind.NAME]`.
-fn sections(source: &Source, kind: &str, all: Spanned<DeValue<'_>>) -> Result<Vec<(String, Layer)>> {
+fn sections(
+    source: &Source,
+    kind: &str,
+    all: Spanned<DeValue<'_>>,
+) -> Result<Vec<(String, Layer)>> {
     let wrong = |value: &Spanned<DeValue<'_>>| {
         let origin = source.origin(value.span().start);
         Error::Input(format!("{origin}: expected up to {MAX_ITEMS} tables `[{kind}.NAME]`"))

@@ -32,7 +32,8 @@ impl Journal {
                 let line = line?;
                 let figures = serde_json::from_slice::<Value>(&line).unwrap_or_default();
                 let end = length + line.len() as u64 + 1;
-                if end > metrics.metadata()?.len() || figures["update"].as_u64() > Some(kept.into()) {
+                if end > metrics.metadata()?.len() || figures["update"].as_u64() > Some(kept.into())
+                {
                     break;
                 }
                 length = end;

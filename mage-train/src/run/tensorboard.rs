@@ -74,7 +74,8 @@ fn scalars(time: f64, metrics: &Value) -> Vec<u8> {
 
 /// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.
 fn event(time: f64, step: u64, number: u8, body: &[u8]) -> Vec<u8> {
-    [&[1 << 3 | 1][..], &time.to_le_bytes(), &[2 << 3], &varint(step), &field(number, body)].concat()
+    [&[1 << 3 | 1][..], &time.to_le_bytes(), &[2 << 3], &varint(step), &field(number, body)]
+        .concat()
 }
 
 /// A length-delimited field.

@@ -63,7 +63,9 @@ impl Run {
             return Err(Error::Input(format!("the ranks see different checkpoints in {dir}")));
         }
         let _held = match held {
-            None if writes => Some(self.lock().and_then(|held| self.check_vacant().map(|()| held))?),
+            None if writes => {
+                Some(self.lock().and_then(|held| self.check_vacant().map(|()| held))?)
+            }
             held => held,
         };
         if writes {
@@ -143,7 +145,8 @@ impl Session<'_> {
         let (train, mut silent) = (&config.values.train, 0);
         for update in done + 1..=train.updates {
             let (mut metrics, groups) = self.trainer.update(model, update)?;
-            (state.stage, state.priorities) = (Stage::Update(update), self.trainer.priorities.clone());
+            (state.stage, state.priorities) =
+                (Stage::Update(update), self.trainer.priorities.clone());
             let mut due = update == train.updates || update.is_multiple_of(train.checkpoint_every);
             if update.is_multiple_of(config.values.eval.every) {
                 let report =

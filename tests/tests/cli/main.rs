@@ -2,5 +2,10 @@
 
 mod bad_input;
 mod commands;
+mod compare;
+mod format;
 mod learning;
+mod play;
+mod ranks;
+mod report;
 mod resume;

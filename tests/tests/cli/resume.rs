@@ -5,7 +5,8 @@ use std::time::Duration;
 use mage_tests::{Desk, QUICK};
 use serde_json::Value;
 
-const LONGER: &str = "--set train.updates=40 --set train.schedule_updates=40";
+/// Prioritised sampling gives the loop a state of its own to restore.
+const LONGER: &str = "--set train.updates=40 --set population.sampling=prioritised";
 
 /// A run's last weights and optimiser, and its metrics without their timings.
 fn result(desk: &Desk, run: &str, update: u32) -> ([Vec<u8>; 2], Vec<Value>) {

@@ -1,0 +1,84 @@
+//! `fixtures/format-1` is a run that the first release wrote. It must never be made again or edited.
+
+use std::fs;
+use std::path::Path;
+
+use mage_tests::Desk;
+use mage_train::{Checkpoint, Run};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().flatten() {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() {
+            copy(&from, &to);
+        } else {
+            fs::copy(from, to).unwrap();
+        }
+    }
+}
+
+fn fixture() -> Desk {
+    let desk = Desk::default();
+    copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1").as_ref(), &desk.path("run"));
+    desk
+}
+
+#[test]
+fn a_format_1_run_opens_whole() {
+    let desk = fixture();
+    let (results, metrics) = (desk.lines("run/results.json"), desk.lines("run/metrics.jsonl"));
+    for (checkpoint, row) in [("last", "trained"), ("start", "start")] {
+        let report = desk.json(&format!("eval run --backend cpu --json --checkpoint {checkpoint}"));
+        assert_eq!(report["episodes"], results[0][row]["episodes"]);
+    }
+    assert_ne!(results[0]["trained"], results[0]["start"]);
+    desk.ok("export run --checkpoint best --out model");
+    desk.ok("report run");
+
+    // Making its last updates again needs the optimiser, the reference and the priorities.
+    fs::remove_dir_all(desk.path("run/checkpoints/update-000004")).unwrap();
+    desk.ok("train --resume run --backend cpu");
+    let again = desk.lines("run/metrics.jsonl");
+    assert_eq!((again.len(), &again[3]["rewards"]), (4, &metrics[3]["rewards"]));
+    for key in ["loss", "grad_norm", "kl"] {
+        let [then, now] = [&metrics, &again].map(|lines| lines[3][key].as_f64().unwrap());
+        assert!((then - now).abs() <= 1e-3 * then.abs(), "{key} was {then}, and is {now}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Default::default()
+    })]
+
+    /// The manifest is emptied, so that the text gets past the checksums to the readers.
+    #[test]
+    fn any_text_in_a_checkpoint_is_read_or_refused(
+        file in any::<prop::sample::Index>(),
+        at in any::<prop::sample::Index>(),
+        text in prop_oneof![".{0,40}", "[0-9]{1,3}", "[-0-9e.]{1,25}"],
+        whole in prop::bool::weighted(0.2),
+    ) {
+        let desk = fixture();
+        let dir = desk.path("run/checkpoints/update-000004");
+        fs::write(dir.join("manifest.json"), r#"{"format": 1, "files": {}}"#).unwrap();
+        let mut files: Vec<_> = fs::read_dir(&dir).unwrap().flatten().map(|e| e.path()).collect();
+        files.sort();
+        let mut bytes = fs::read(file.get(&files)).unwrap();
+        let start = if whole { 0 } else { at.index(bytes.len().min(1500)) };
+        let end = if whole { bytes.len() } else { bytes.len().min(start + text.len()) };
+        bytes.splice(start..end, text.bytes());
+        fs::write(file.get(&files), bytes).unwrap();
+
+        let run = Run::open(&desk.path("run")).unwrap();
+        let settings = run.config().settings(mage_policy::Device::cpu());
+        let loaded = run.blueprint(Checkpoint::Update(4), &mut ())
+            .and_then(|blueprint| Ok(mage_policy::Model::load(blueprint, &settings)?));
+        let name = file.get(&files).file_name().unwrap();
+        let vital = ["config.json", "weights.safetensors", "state.json", "manifest.json"];
+        prop_assert!(!(whole && loaded.is_ok() && vital.iter().any(|vital| name == *vital)));
+    }
+}

@@ -1,0 +1,81 @@
+//! The ignored tests need Open MPI, and in `MAGE_MPI` a binary built with `--features mpi`.
+
+use std::process::{Command, Output};
+
+use mage_tests::{Desk, QUICK, binary};
+use serde_json::Value;
+
+/// Three groups, so that two ranks' shares differ; and steps that some rank has no turn in.
+const UNEVEN: &str = "--set train.tasks=3 --set train.minibatch=40 --set train.epochs=2 \
+    --set population.sampling=prioritised";
+
+/// Runs a rank for each of `lines`, on this machine alone. A hang ends with code 124.
+fn mpirun(desk: &Desk, lines: &[&str]) -> Output {
+    let mage = std::env::var_os("MAGE_MPI").map_or_else(binary, Into::into);
+    let mut command = Command::new("timeout");
+    command.args(["120", "mpirun", "--oversubscribe", "--mca", "btl", "self,vader"]);
+    for (rank, line) in lines.iter().enumerate() {
+        command.args((rank > 0).then_some(":")).args(["-n", "1"]);
+        command.arg(&mage).args(line.split_whitespace());
+    }
+    let root = [("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")];
+    command.envs(root).env("RAYON_NUM_THREADS", "1").current_dir(desk.path("")).output().unwrap()
+}
+
+#[track_caller]
+fn train(desk: &Desk, ranks: usize, line: &str) -> String {
+    let output = mpirun(desk, &vec![line; ranks]);
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_same_update(a: &Value, b: &Value) {
+    for key in ["update", "tokens", "rewards", "invalid", "no_signal", "validation"] {
+        assert_eq!(a[key], b[key], "{key}");
+    }
+    for key in ["loss", "grad_norm", "action_entropy", "kl"] {
+        let [a, b] = [a, b].map(|line| line[key].as_f64().unwrap());
+        assert!((a - b).abs() <= 1e-4 * a.abs().max(1.0), "{key}: {a} and {b}");
+    }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_make_the_updates_that_one_does_and_resume_with_another_number() {
+    let desk = Desk::default();
+    for ranks in [1, 2] {
+        let line = format!("train {QUICK} {UNEVEN} --set train.updates=3 --out {ranks}");
+        assert_eq!(train(&desk, ranks, &line).matches("The run is in").count(), 1);
+    }
+    // Four ranks are more than there are groups.
+    train(&desk, 4, "train --resume 1 --backend cpu --set train.updates=4");
+    train(&desk, 1, "train --resume 2 --backend cpu --set train.updates=4");
+    let [one, two] = ["1/metrics.jsonl", "2/metrics.jsonl"].map(|name| desk.lines(name));
+    assert_eq!((one.len(), two.len()), (4, 4));
+    one.iter().zip(&two).for_each(|(a, b)| assert_same_update(a, b));
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_rank_that_fails_ends_the_job() {
+    let line = format!("train {QUICK} --out run");
+    let broken = format!("{line} --set meta.max_turns=1");
+    for (rank, lines) in [[&broken[..], &line], [&line, &broken]].iter().enumerate() {
+        let output = mpirun(&Desk::default(), lines);
+        let err = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{err}");
+        assert!(err.contains(&format!("error in rank {rank}: an episode")), "{err}");
+    }
+}
+
+#[test]
+fn one_of_several_ranks_never_trains_by_itself() {
+    let desk = Desk::default();
+    for name in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
+        let output = desk.command(&format!("train {QUICK}")).env(name, "2").output().unwrap();
+        let err = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && err.contains("2 ranks"), "{err}");
+        assert!(!desk.path("runs").exists());
+    }
+}

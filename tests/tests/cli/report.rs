@@ -1,0 +1,95 @@
+use std::fs;
+use std::process::Command;
+
+use mage_tests::{Desk, QUICK};
+use serde_json::{Value, json};
+
+const MARKUP: &str = r#"</script><img src=x onerror="document.title='broken'"><!--"#;
+
+/// Two runs, in one of which the agent's notes are markup.
+fn runs() -> Desk {
+    let desk = Desk::default();
+    desk.ok(&format!("train {QUICK} --out a"));
+    desk.ok(&format!("train {QUICK} --out b --set train.method=grpo --set eval.tasks=0"));
+    let name = "a/transcripts/update-000006.jsonl";
+    let mut played = desk.lines(name).remove(0);
+    played["turns"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .for_each(|turn| turn["note"] = json!(MARKUP));
+    fs::write(desk.path(name), played.to_string()).unwrap();
+    desk
+}
+
+#[test]
+fn a_report_holds_its_runs_as_data_and_replaces_only_a_report() {
+    let desk = runs();
+    assert!(desk.path("a/report.html").exists());
+    desk.ok("report a b --out both.html");
+    desk.ok("report b a --out both.html");
+    let page = String::from_utf8(desk.read("both.html")).unwrap();
+    let data = page.split_once(r#"type="application/json">"#).unwrap().1;
+    let data: Value = serde_json::from_str(data.split_once('<').unwrap().0).unwrap();
+    let run = &data["runs"][1];
+    assert_eq!(run["training"].as_array().unwrap().len(), 6);
+    assert_eq!(run["validations"][1]["report"], desk.lines("a/metrics.jsonl")[5]["validation"]);
+    assert_eq!(run["tests"][0]["report"], desk.json("eval a --backend cpu --json"));
+    assert_eq!(run["transcripts"].as_array().unwrap().last().unwrap()["turns"][0]["note"], MARKUP);
+
+    desk.refuses("report a --out a/config.toml", "is not a report");
+    desk.refuses("report a --out nowhere/r.html", "cannot write");
+    desk.refuses("report a missing", "not a run folder");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_draws_the_report_and_text_stays_text() {
+    let desk = runs();
+    for (runs, charts) in [("a", 11), ("a b", 13)] {
+        desk.ok(&format!("report {runs} --out r.html"));
+        let mut chromium = Command::new("chromium");
+        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
+        chromium.args(["--disable-background-networking", "--disable-component-update"]);
+        chromium.arg(format!("--user-data-dir={}", desk.path("profile").display()));
+        if Command::new("id").arg("-u").output().unwrap().stdout == b"0\n" {
+            chromium.arg("--no-sandbox");
+        }
+        let output =
+            chromium.args(["--disable-sync", "--dump-dom"]).arg(desk.path("r.html")).output();
+        let page = String::from_utf8(output.unwrap().stdout).unwrap();
+        let main = page.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
+        assert_eq!(main.matches("<svg").count(), charts);
+        for part in
+            ["<polyline", "best possible 0.243", "/first</td>", "Note: &lt;/script&gt;&lt;img"]
+        {
+            assert!(main.contains(part), "{part} is not in {main}");
+        }
+        assert!(!main.contains("<img") && !main.contains("NaN") && !main.contains("undefined"));
+    }
+}
+
+#[test]
+#[ignore = "needs TensorBoard, in the interpreter that MAGE_PYTHON names"]
+fn tensorboard_reads_each_update_once_after_a_resume() {
+    let desk = Desk::default();
+    desk.ok(&format!("train {QUICK} --out run"));
+    fs::remove_dir_all(desk.path("run/checkpoints/update-000006")).unwrap();
+    desk.ok("train --resume run --backend cpu --set train.updates=130 --set eval.every=0");
+    let script = "import json, sys
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+events = EventAccumulator(sys.argv[1], purge_orphaned_data=False).Reload()
+print(json.dumps([[(s.step, s.value) for s in events.Scalars(tag)] for tag in sys.argv[2:]]))";
+    let output = Command::new(std::env::var("MAGE_PYTHON").unwrap_or("python3".into()))
+        .args(["-c", script])
+        .arg(desk.path("run/tensorboard"))
+        .args(["train/loss", "validation/reward_3"])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let [losses, rewards]: [Vec<(u32, f32)>; 2] = serde_json::from_slice(&output.stdout).unwrap();
+    let (metrics, single) =
+        (desk.lines("run/metrics.jsonl"), |x: &Value| x.as_f64().unwrap() as f32);
+    assert_eq!(losses, Vec::from_iter((1..=130).zip(metrics.iter().map(|m| single(&m["loss"])))));
+    assert_eq!(rewards, [(3, single(&metrics[2]["validation"]["episodes"][2]["reward"]))]);
+}
