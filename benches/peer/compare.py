@@ -14,8 +14,8 @@ from typing import Any
 THREADS = 2
 #: The most that the two sides' losses, or their gradients as a share of the norm, may differ.
 TOLERANCE = 2e-3
-#: A few updates after the warm start, so that the policy and its reference differ.
-COMMON = ["train.updates=2", "eval.tasks=0", "eval.every=0"]
+#: A few updates after the warm start, so that the policy and its reference differ. One step each.
+COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
 
 
 @dataclass(frozen=True)

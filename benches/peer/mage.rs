@@ -135,7 +135,8 @@ fn unshared(
     out: &Path,
     repeats: usize,
 ) -> Result<Value, Box<dyn Error>> {
-    // Rows differ from their first token, and every later token is scored over the whole vocabulary.
+    // Rows differ from their first token, and every later token is scored over the whole
+    // vocabulary.
     let token = |row: u32, i: u32| {
         if i == 0 {
             row

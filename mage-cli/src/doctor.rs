@@ -28,11 +28,23 @@ pub fn run(backend: &str, as_json: bool) -> Result<()> {
     ));
     let found = Diagnosis::of(&device)?;
     output::show(&match as_json {
-        true => json!({"devices": devices, "unavailable": unavailable, "checked": device, "diagnosis": found, "ok": found.agrees()}).to_string(),
+        true => json!({
+            "devices": devices,
+            "unavailable": unavailable,
+            "checked": device,
+            "diagnosis": found,
+            "ok": found.agrees(),
+        })
+        .to_string(),
         false => format!(
             "Burn's kernels on {device}, against the tuned CPU kernels (tolerance {:.0e}):\n  \
-             log-probs differ by {:.1e}, and gradients by {:.1e}\n  a rollout takes {:.3} s, and an update {:.3} s",
-            found.tolerance, found.logprob_error, found.gradient_error, found.rollout_seconds, found.update_seconds,
+             log-probs differ by {:.1e}, and gradients by {:.1e}\n  a rollout takes {:.3} s, and \
+             an update {:.3} s",
+            found.tolerance,
+            found.logprob_error,
+            found.gradient_error,
+            found.rollout_seconds,
+            found.update_seconds,
         ),
     })?;
     if found.agrees() {

@@ -72,8 +72,13 @@ impl Observer for Progress {
             Event::Memory(memory) => {
                 let size = |bytes: u64| indicatif::DecimalBytes(bytes).to_string();
                 self.say(&format!(
-                    "The model needs up to {}: {} of weights, {} to train them, and {} to sample or {} for a backward pass.",
-                    size(memory.peak()), size(memory.weights), size(memory.training), size(memory.sampling), size(memory.activations),
+                    "The model needs up to {}: {} of weights, {} to train them, and {} to sample \
+                     or {} for a backward pass.",
+                    size(memory.peak()),
+                    size(memory.weights),
+                    size(memory.training),
+                    size(memory.sampling),
+                    size(memory.activations),
                 ));
             }
             Event::WarmStep { step, steps, loss } => {

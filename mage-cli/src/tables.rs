@@ -103,7 +103,8 @@ pub fn report(report: &Report) -> String {
     );
     let (tasks, invalid) = (report.all.tasks, 100.0 * report.invalid);
     format!(
-        "{tasks} tasks, with 95% intervals. {invalid:.1}% of responses were invalid.\n\n{}\n{opponents}{}",
+        "{tasks} tasks, with 95% intervals. {invalid:.1}% of responses were \
+         invalid.\n\n{}\n{opponents}{}",
         table(&rows),
         references(report.reference)
     )

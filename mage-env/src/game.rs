@@ -41,7 +41,8 @@ pub trait Game: Clone + Send + 'static {
     /// and must hold nothing that is hidden from it.
     fn view(&self, seat: Seat) -> String;
 
-    /// Identifies all that `seat` knows. Override it where [`view`](Self::view) only tells the news.
+    /// Identifies all that `seat` knows. Override it where [`view`](Self::view) only tells the
+    /// news.
     fn anchor(&self, seat: Seat) -> String {
         self.view(seat)
     }

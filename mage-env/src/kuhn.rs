@@ -5,9 +5,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{Error, Game, Seat};
 
-const RULES: &str = "Play Kuhn poker. Three cards rank jack, queen, king. Each player holds one and \
-    antes 1 chip. Check, or bet 1; facing a bet, call or fold. Unless someone folds, the higher \
-    card wins the pot.";
+const RULES: &str = "Play Kuhn poker. Three cards rank jack, queen, king. Each player holds one \
+    and antes 1 chip. Check, or bet 1; facing a bet, call or fold. Unless someone folds, the \
+    higher card wins the pot.";
 
 /// A card. As a number it is 0, 1 or 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -4,8 +4,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::{Error, Game, Seat};
 
-const RULES: &str = "Play tic-tac-toe. X moves first, then O. The board shows each empty cell as its \
-    digit; give a digit to mark that cell. Three of your marks in a row, column or diagonal win.";
+const RULES: &str = "Play tic-tac-toe. X moves first, then O. The board shows each empty cell as \
+    its digit; give a digit to mark that cell. Three of your marks in a row, column or diagonal \
+    win.";
 
 /// Sets of cells, a bit for each. In octal, a digit is a row.
 const LINES: [u16; 8] = [0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124];

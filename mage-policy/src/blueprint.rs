@@ -124,7 +124,8 @@ impl Blueprint {
                 return Err(Error::file(
                     dir,
                     format!(
-                        "it was trained with lora_rank = {rank} and lora_alpha = {alpha}: use the same"
+                        "it was trained with lora_rank = {rank} and lora_alpha \
+                         = {alpha}: use the same"
                     ),
                 ));
             }

@@ -103,7 +103,8 @@ impl FromStr for Device {
         let backend = Backend::ALL.iter().find(|backend| backend.to_string() == name);
         let (Some(backend), Ok(index)) = (backend, index.parse::<usize>()) else {
             return Err(Error::Backend(format!(
-                "unknown back end `{text}`: use auto, cpu, wgpu or cuda, or cuda:1 for a second device"
+                "unknown back end `{text}`: use auto, cpu, wgpu or cuda, or cuda:1 \
+                 for a second device"
             )));
         };
         let devices = backend.devices()?;
@@ -160,9 +161,11 @@ pub(crate) fn guarded<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> R
         return work();
     }
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        let cause = panic.downcast_ref::<String>().map(String::as_str);
+        let cause = cause.or(panic.downcast_ref::<&str>().copied());
         Err(Error::Failed(format!(
-            "{device} failed: {}. If it ran out of memory, lower micro_batch or cache_tokens, or turn on recompute",
+            "{device} failed: {}. If it ran out of memory, lower micro_batch or cache_tokens, or \
+             turn on recompute",
             cause.unwrap_or("no cause given")
         )))
     })

@@ -16,7 +16,8 @@ const TEMPERATURE: f32 = 0.8;
 pub struct Diagnosis {
     /// The largest difference from the CPU in a log-prob, whether sampled or scored.
     pub logprob_error: f32,
-    /// The largest difference from the CPU in a gradient, as a share of the gradient's largest entry.
+    /// The largest difference from the CPU in a gradient, as a share of the gradient's largest
+    /// entry.
     pub gradient_error: f32,
     /// The most that either error may be.
     pub tolerance: f32,

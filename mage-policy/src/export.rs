@@ -55,7 +55,9 @@ impl Model {
             "lora_alpha": settings.lora_alpha,
             "lora_dropout": 0.0,
             "bias": "none",
-            "target_modules": ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"],
+            "target_modules": [
+                "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj",
+            ],
         });
         documents::write(&dir.join("adapter_config.json"), &format!("{config:#}\n"))
     }

@@ -67,12 +67,15 @@ pub(crate) mod cuda {
             );
         }
         if !has_compiler {
-            return Err("NVRTC (libnvrtc) was not found: install the CUDA toolkit and put its libraries on \
-                the library path, and build with CUDARC_CUDA_VERSION set to its version (13000 for 13.0)"
+            return Err("NVRTC (libnvrtc) was not found: install the CUDA toolkit and put its \
+                libraries on the library path, and build with CUDARC_CUDA_VERSION set to its \
+                version (13000 for 13.0)"
                 .into());
         }
         if !toolkit().is_some_and(|dir| dir.join("include/cuda_runtime.h").exists()) {
-            return Err("the CUDA toolkit's headers were not found: set CUDA_PATH to the folder that holds `include`".into());
+            return Err("the CUDA toolkit's headers were not found: set CUDA_PATH to the folder \
+                that holds `include`"
+                .into());
         }
         let names = || -> Result<Vec<_>, driver::DriverError> {
             result::init()?;

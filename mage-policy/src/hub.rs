@@ -74,8 +74,8 @@ pub(crate) fn fetch(id: &str, listener: &OnDownload) -> Result<PathBuf> {
     if offline() {
         return from(Source::Offline);
     }
-    // Cache first, so that a run resumes on the same weights though the hub has newer ones. A mirror
-    // leaves no record of the files that do not exist, so the cache is also the last resort.
+    // Cache first, so that a run resumes on the same weights though the hub has newer ones. A
+    // mirror leaves no record of the files that do not exist, so the cache is also the last resort.
     from(Source::WholeCache)
         .or_else(|_| from(Source::Hub))
         .or_else(|error| from(Source::Offline).map_err(|_| error))

@@ -1,4 +1,5 @@
-//! [`Model`]: the [`Policy`] that this crate provides. It checks requests, and the engine runs them.
+//! [`Model`]: the [`Policy`] that this crate provides. It checks requests, and the engine runs
+//! them.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -111,7 +112,8 @@ impl Model {
         }
         if length.saturating_add(response) > context {
             return Err(Error::Input(format!(
-                "a prompt of {length} tokens and a response of up to {response} do not fit the context of {context}"
+                "a prompt of {length} tokens and a response of up to {response} do not fit the \
+                 context of {context}"
             )));
         }
         self.check_tokens(prompt)

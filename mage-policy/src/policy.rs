@@ -34,8 +34,8 @@ pub trait Policy: Send + Sync {
         loss: &Loss<'_>,
     ) -> Result<Scores, Error>;
 
-    /// Lends the gathered gradient to `edit` as one list, in an order that every copy of this policy
-    /// shares. Only training on several ranks needs it, to add theirs up.
+    /// Lends the gathered gradient to `edit` as one list, in an order that every copy of this
+    /// policy shares. Only training on several ranks needs it, to add theirs up.
     fn edit_gradient(&mut self, _edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error> {
         Err(Error::Input("this policy cannot train on several ranks".into()))
     }

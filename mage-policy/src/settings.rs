@@ -99,7 +99,8 @@ impl Settings {
         if self.precision == Precision::Bf16 && !self.bf16_possible() {
             let (backend, rank) = (self.device.backend, self.lora_rank);
             return Err(Error::Input(format!(
-                "bf16 is for a frozen base on CUDA, but the back end is {backend} and lora_rank is {rank}: use f32"
+                "bf16 is for a frozen base on CUDA, but the back end is {backend} and lora_rank \
+                 is {rank}: use f32"
             )));
         }
         Ok(())

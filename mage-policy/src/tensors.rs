@@ -1,4 +1,5 @@
-//! Safetensors files, read and written one tensor at a time so that no second copy of a model is held.
+//! Safetensors files, read and written one tensor at a time so that no second copy of a model is
+//! held.
 
 use std::borrow::Cow;
 use std::cell::RefCell;

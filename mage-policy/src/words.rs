@@ -19,8 +19,12 @@ const MOST_WORDS: usize = 4096;
 pub(crate) fn tokenizer<'a>(
     corpus: impl IntoIterator<Item = &'a str>,
 ) -> Result<(Value, usize), tokenizers::Error> {
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
-    let split = json!({"type": "Split", "pattern": {"Regex": PIECES}, "behavior": "Isolated", "invert": false});
+    let bytes = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false,
+    });
+    let split = json!({
+        "type": "Split", "pattern": {"Regex": PIECES}, "behavior": "Isolated", "invert": false,
+    });
     let pre_tokenizer = json!({"type": "Sequence", "pretokenizers": [split, bytes]});
     let splitter: PreTokenizerWrapper = serde_json::from_str(&pre_tokenizer.to_string())?;
 

@@ -2,8 +2,8 @@
 //!
 //! A [`Pool`] draws an opponent's name and a seat. An [`arena()`] is an [`Env`](mage_env::Env) that
 //! seats the named opponent at a built-in game, and [`Arena`] does the same for your own
-//! [`Game`](mage_env::Game) or [`Opponent`]. [`kuhn_reference`] computes what can be won from a pool
-//! at Kuhn poker, with and without memory.
+//! [`Game`](mage_env::Game) or [`Opponent`]. [`kuhn_reference`] computes what can be won from a
+//! pool at Kuhn poker, with and without memory.
 //!
 //! ```
 //! use mage_env::{Reset, Split, seed};

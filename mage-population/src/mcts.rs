@@ -16,7 +16,8 @@ const MAX_SIMULATIONS: u32 = 100_000;
 /// nothing and pay 1 for a win.
 pub struct Mcts<G: Game> {
     simulations: u32,
-    /// The root, then each expanded node's children side by side. Kept between moves for its storage.
+    /// The root, then each expanded node's children side by side. Kept between moves for its
+    /// storage.
     nodes: Vec<Node<G::Move>>,
     path: Vec<usize>,
 }
@@ -47,7 +48,8 @@ impl<M> Node<M> {
 }
 
 impl<G: Game> Mcts<G> {
-    /// A player that runs from 1 to 100,000 `simulations` a move, or stops once the result is proven.
+    /// A player that runs from 1 to 100,000 `simulations` a move, or stops once the result is
+    /// proven.
     pub fn new(simulations: u32) -> Result<Self, Error> {
         if !(1..=MAX_SIMULATIONS).contains(&simulations) {
             let problem =

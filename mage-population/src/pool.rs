@@ -68,8 +68,8 @@ pub struct Matchup {
 /// Opponents by name and weight, and the agent's seats. It knows no game, so check its names with
 /// [`check_opponent`](crate::check_opponent).
 ///
-/// Its serialised form is `seat = "both"`, `opponents = [{ name = "cfr", weight = 2 }]`, and reading
-/// that makes the same checks as [`Pool::new`].
+/// Its serialised form is `seat = "both"`, `opponents = [{ name = "cfr", weight = 2 }]`, and
+/// reading that makes the same checks as [`Pool::new`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Unchecked")]
 pub struct Pool {

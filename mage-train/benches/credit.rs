@@ -8,7 +8,7 @@ use mage_train::{Config, Trainer, World, credit};
 fn advantages(c: &mut Criterion) {
     let config = Config::preset("kuhn", &[""; 0]).unwrap();
     let world = World::of(&config).unwrap();
-    let trainer = Trainer::new(&config, &world);
+    let mut trainer = Trainer::new(&config, &world);
     let blueprint = trainer.blueprint(&mut ()).unwrap();
     let mut model = Model::load(blueprint, &config.settings(Device::cpu())).unwrap();
     let (_, groups) = trainer.update(&mut model, 1).unwrap();

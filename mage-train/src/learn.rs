@@ -52,7 +52,7 @@ pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
     optimiser
 }
 
-/// What one token of each [`Kind`](crate::Kind) weighs, so that a step's loss is a mean over its tokens.
+/// What one token of each kind weighs, so that a step's loss is a mean over its tokens.
 pub(crate) fn token_shares(turns: impl Iterator<Item = Size>, pooled: bool) -> [f64; 2] {
     let mut counts = [0; 2];
     turns.for_each(|Size(kind, tokens)| counts[kind] += tokens);
@@ -110,8 +110,11 @@ pub(crate) fn learn(
             order.shuffle(&mut seed::rng("minibatches", &path));
         }
         // Steps are cut over every rank's turns, so that each rank joins each step.
-        let turns: Vec<(usize, usize)> =
+        let mut turns: Vec<(usize, usize)> =
             order.iter().flat_map(|&g| (0..sizes[g].len()).map(move |t| (g, t))).collect();
+        if train.spread {
+            turns.sort_by_key(|&(_, turn)| turn);
+        }
         for cut in turns.chunks(if train.minibatch == 0 { usize::MAX } else { train.minibatch }) {
             let shares = token_shares(cut.iter().map(|&(g, t)| sizes[g][t]), loss.pooled);
             let own: Vec<&Row<'_>> =

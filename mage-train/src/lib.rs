@@ -2,8 +2,8 @@
 //! task, writes itself a note after each, and is trained so that its last episode goes best.
 //!
 //! A [`Config`] holds the settings and a [`World`] makes environments. A [`Trainer`] takes single
-//! steps with any [`Policy`](mage_policy::Policy), and a [`Run`] is the whole loop, with a folder of
-//! metrics and checkpoints.
+//! steps with any [`Policy`](mage_policy::Policy), and a [`Run`] is the whole loop, with a folder
+//! of metrics and checkpoints.
 //!
 //! ```
 //! use mage_policy::{Device, Model, Policy};

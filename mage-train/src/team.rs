@@ -177,7 +177,8 @@ mod transport {
 
     pub fn join(launched: usize) -> Result<Team> {
         Err(Error::Input(format!(
-            "this is one of {launched} ranks, but MPI is not compiled in: build with `--features mpi`"
+            "this is one of {launched} ranks, but MPI is not compiled in: \
+             build with `--features mpi`"
         )))
     }
 

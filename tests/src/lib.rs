@@ -1,4 +1,5 @@
-//! Drives the `mage` binary as a user would. Run these with `cargo test --workspace`, which builds it.
+//! Drives the `mage` binary as a user would. Run these with `cargo test --workspace`, which builds
+//! it.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -156,7 +156,8 @@ impl Table {
             let episode =
                 |n| json!({"episode": n + 1, "reward": row.reward(n), "pass": row.pass(n)});
             let episodes: Vec<_> = (0..row.episodes()).map(episode).collect();
-            json!({"variant": row.variant, "test": row.test, "episodes": episodes, "runs": row.runs})
+            let Row { variant, test, runs } = row;
+            json!({"variant": variant, "test": test, "episodes": episodes, "runs": runs})
         };
         json!({ "rows": self.0.iter().map(row).collect::<Vec<_>>() }).to_string()
     }

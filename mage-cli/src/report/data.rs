@@ -33,6 +33,7 @@ pub fn of(entry: &Entry) -> Result<Value> {
     let last = metrics.last().and_then(|line| line["update"].as_u64()).unwrap_or(0);
     let results = Results::load(&entry.dir).filter(|results| results.update == last);
     let tests = results.iter().flat_map(Results::rows);
+    let test = |(name, report): (&str, _)| json!({"name": name.trim(), "report": report});
     let validated = metrics.iter().filter(|line| line["validation"].is_object());
     let validation = |line: &Value| json!({"update": line["update"], "report": line["validation"]});
     let bins = metrics.chunks(metrics.len().div_ceil(POINTS).max(1));
@@ -43,7 +44,7 @@ pub fn of(entry: &Entry) -> Result<Value> {
         "settings": SETTINGS.map(|key| (key, run.config().get(key))),
         "training": bins.map(point).collect::<Vec<_>>(),
         "validations": validated.map(validation).collect::<Vec<_>>(),
-        "tests": tests.map(|(name, report)| json!({"name": name.trim(), "report": report})).collect::<Vec<_>>(),
+        "tests": tests.map(test).collect::<Vec<_>>(),
         "transcripts": transcripts(&entry.dir, last),
     }))
 }

@@ -20,7 +20,8 @@ use crate::{Env, Error, Observation, Opening, Outcome, Reset, Split, Step};
 
 const RULES: &str = "You are in an online shop. Within 12 turns, buy the product that the shopper \
     asks for.\nOn the search page, act with search[words]. Elsewhere, act with click[label], for a \
-    label shown in square brackets. Open a product, click each option asked for, then click[buy now].";
+    label shown in square brackets. Open a product, click each option asked \
+    for, then click[buy now].";
 
 const TURNS: u32 = 12;
 const WIN: f64 = 10.0;

@@ -50,7 +50,8 @@ impl Config {
         }
         match (values.policy.decoding, values.policy.thinking, values.policy.thinking_budget) {
             (Decoding::Free, _, 1..) => {
-                let cause = "it is for constrained decoding; a free response's limit is policy.action_tokens";
+                let cause = "it is for constrained decoding; a free response's limit is \
+                    policy.action_tokens";
                 return Err(self.error("policy.thinking_budget", cause));
             }
             (Decoding::Constrained, true, 0) => {

@@ -46,7 +46,7 @@ impl Experiment {
         };
         let (common, top) = (source.layer(common)?, Layer::overrides(overrides)?);
         let layers = variants.iter().chain(&tests).map(|(_, layer)| layer).chain([&common, &top]);
-        if let Some(entry) = layers.filter_map(|layer| layer.entries.get("seed")).last() {
+        if let Some(entry) = layers.filter_map(|layer| layer.entries.get("seed")).next_back() {
             return Err(Error::Input(format!(
                 "{}: an experiment has `seeds` instead",
                 entry.origin

@@ -88,7 +88,8 @@ impl Key {
         }
         if ["policy.top_p", "policy.top_k"].contains(&name) {
             return Err(format!(
-                "there is no `{name}`: training samples the whole distribution that its loss scores. Evaluation has `eval.top_p` and `eval.top_k`"
+                "there is no `{name}`: training samples the whole distribution that its loss \
+                 scores. Evaluation has `eval.top_p` and `eval.top_k`"
             ));
         }
         let last = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();

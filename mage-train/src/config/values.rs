@@ -119,6 +119,7 @@ pub(crate) struct Train {
     pub max_grad_norm: f32,
     pub epochs: u32,
     pub minibatch: usize,
+    pub spread: bool,
     pub checkpoint_every: u32,
     pub keep: usize,
     pub init_from: String,

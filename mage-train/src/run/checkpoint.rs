@@ -98,7 +98,8 @@ impl Checkpoints {
     }
 
     /// Keeps the `keep` newest up to `now`, the best that each of them names, and the start. Any
-    /// past `now` is a damaged one that the run fell back from, and must not take a sound one's place.
+    /// past `now` is a damaged one that the run fell back from, and must not take a sound one's
+    /// place.
     pub fn prune(&self, now: Stage, keep: usize) -> Result<()> {
         let stages: Vec<Stage> = self.stages().into_iter().filter(|&stage| stage <= now).collect();
         let (recent, older) = stages.split_at(keep.min(stages.len()));
@@ -136,7 +137,8 @@ impl Checkpoints {
             return Err(Error::read(
                 &dir,
                 format!(
-                    "it has format {format}, and this mage reads up to format {FORMAT}: upgrade mage"
+                    "it has format {format}, and this mage reads up to \
+                     format {FORMAT}: upgrade mage"
                 ),
             ));
         }
@@ -202,7 +204,8 @@ fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> std::result::Result
     read().map_err(|error| format!("{}: {error}", path.file_name().unwrap_or_default().display()))
 }
 
-/// Makes a rename within `dir` last through a power cut. Windows cannot open a folder, and need not.
+/// Makes a rename within `dir` last through a power cut. Windows cannot open a folder, and need
+/// not.
 pub(super) fn sync_folder(dir: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }

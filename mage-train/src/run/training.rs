@@ -107,8 +107,9 @@ fn load(
         .filter(|kib| settings.device.backend == Backend::Cpu && memory.peak() > kib * 1024)
     {
         return Err(Error::Input(format!(
-            "the model needs up to {:.1} GB, and this machine has {:.1} GB: use policy.lora_rank or policy.recompute, \
-             lower policy.micro_batch or policy.cache_tokens, or choose a smaller model",
+            "the model needs up to {:.1} GB, and this machine has {:.1} GB: use policy.lora_rank \
+             or policy.recompute, lower policy.micro_batch or policy.cache_tokens, or choose a \
+             smaller model",
             memory.peak() as f64 / 1e9,
             kib as f64 * 1024.0 / 1e9,
         )));
@@ -186,8 +187,9 @@ impl Session<'_> {
     fn warn(&mut self, metrics: &Metrics, silent: u32) {
         if silent == SILENT_UPDATES {
             self.observer.observe(Event::Warning(format!(
-                "for {silent} updates every member of every group has had the same rewards, so there is nothing to \
-                 learn from. The task may be too hard or too easy, or the temperature or the group too small"
+                "for {silent} updates every member of every group has had the same rewards, so \
+                 there is nothing to learn from. The task may be too hard or too easy, or the \
+                 temperature or the group too small"
             )));
         }
         if metrics.skipped_steps > 0 {

@@ -80,7 +80,8 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
         ("meta.memory = \"reflexion\"", "did you mean `reflection`?"),
         (
             "\npopulation.opponents = [\"agressive\"]",
-            "my.toml:2: `population.opponents`: in kuhn, unknown opponent `agressive`; did you mean `aggressive`?",
+            "my.toml:2: `population.opponents`: in kuhn, unknown opponent `agressive`; did you \
+             mean `aggressive`?",
         ),
         ("population.opponents = []", "a game needs at least one opponent"),
         ("preset = \"khun\"", "my.toml:1: unknown preset `khun`; did you mean `kuhn`?"),

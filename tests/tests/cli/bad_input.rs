@@ -35,7 +35,8 @@ fn a_bad_run_is_refused_by_its_cause_and_leaves_nothing() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_model_too_large_for_the_machine_is_refused_before_it_is_allocated() {
-    let line = "train --backend cpu --set policy.tiny.layers=256 --set policy.tiny.width=32768 --set policy.tiny.heads=64";
+    let line = "train --backend cpu --set policy.tiny.layers=256 --set policy.tiny.width=32768 \
+        --set policy.tiny.heads=64";
     Desk::default().refuses(line, "this machine has");
 }
 

@@ -46,7 +46,10 @@ fn training_ends_with_a_table_and_a_sample_and_fills_its_folder() {
 fn eval_prints_the_documented_json_and_transcripts() {
     let desk = Desk::default();
     desk.ok(&format!("train {QUICK} --out run"));
-    let report = desk.json("eval run --backend cpu --json --tasks 30 --opponent cfr --seat second --checkpoint best --transcripts t.jsonl");
+    let report = desk.json(
+        "eval run --backend cpu --json --tasks 30 --opponent cfr --seat \
+        second --checkpoint best --transcripts t.jsonl",
+    );
     assert_eq!(
         (&report["tasks"], &report["by_opponent"]["cfr/second"]["tasks"]),
         (&json!(30), &json!(30))
@@ -98,13 +101,19 @@ fn an_export_is_a_pretrained_model_that_lora_can_train_and_merge() {
     let desk = Desk::default();
     desk.ok(&format!("train {QUICK} --out first"));
     desk.ok("export first --out base");
-    desk.ok(&format!("train {QUICK} --set policy.model=base --set policy.lora_rank=2 --set policy.recompute=true --out tuned"));
+    desk.ok(&format!(
+        "train {QUICK} --set policy.model=base --set policy.lora_rank=2 --set \
+        policy.recompute=true --out tuned"
+    ));
     desk.ok("export tuned --out merged");
     desk.ok("export tuned --out adapter --adapter");
     assert!(desk.path("adapter/adapter_model.safetensors").exists());
 
     let played = |name: &str, source: &str| {
-        desk.ok(&format!("eval {source} --backend cpu --tasks 3 --set eval.temperature=1 --transcripts {name}.jsonl"));
+        desk.ok(&format!(
+            "eval {source} --backend cpu --tasks 3 --set eval.temperature=1 \
+            --transcripts {name}.jsonl"
+        ));
         logprobs(&desk.lines(&format!("{name}.jsonl")))
     };
     let [tuned, merged, base] = [

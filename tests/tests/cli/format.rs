@@ -1,4 +1,5 @@
-//! `fixtures/format-1` is a run that the first release wrote. It must never be made again or edited.
+//! `fixtures/format-1` is a run that the first release wrote. It must never be made again or
+//! edited.
 
 use std::fs;
 use std::path::Path;

@@ -4,7 +4,8 @@ use mage_tests::Desk;
 #[test]
 fn a_short_run_learns_to_adapt_and_needs_its_own_notes_to() {
     let desk = Desk::default();
-    desk.ok("train --backend cpu --set warm_start.steps=150 --set train.updates=250 --set train.schedule_updates=800 --set eval.every=0 --set eval.tasks=0");
+    desk.ok("train --backend cpu --set train.updates=350 --set train.schedule_updates=600 --set \
+        eval.every=0 --set eval.tasks=0");
     let last_hand = |flags: &str| {
         let report = desk.json(&format!(
             "eval runs/kuhn --backend cpu --validation --tasks 20000 --json {flags}"

@@ -45,6 +45,8 @@ fn assert_same_update(a: &Value, b: &Value) {
 fn mpi_ranks_make_the_updates_that_one_does_and_resume_with_another_number() {
     let desk = Desk::default();
     for ranks in [1, 2] {
+        let spread = "--set train.spread=true --set train.updates=1 --set eval.tasks=0";
+        train(&desk, ranks, &format!("train {QUICK} {UNEVEN} {spread} --out spread-{ranks}"));
         let line = format!("train {QUICK} {UNEVEN} --set train.updates=3 --out {ranks}");
         assert_eq!(train(&desk, ranks, &line).matches("The run is in").count(), 1);
     }
@@ -54,6 +56,9 @@ fn mpi_ranks_make_the_updates_that_one_does_and_resume_with_another_number() {
     let [one, two] = ["1/metrics.jsonl", "2/metrics.jsonl"].map(|name| desk.lines(name));
     assert_eq!((one.len(), two.len()), (4, 4));
     one.iter().zip(&two).for_each(|(a, b)| assert_same_update(a, b));
+    let spread = [1, 2].map(|ranks| desk.lines(&format!("spread-{ranks}/metrics.jsonl")).remove(0));
+    assert_same_update(&spread[0], &spread[1]);
+    assert_ne!(spread[0]["grad_norm"], one[0]["grad_norm"]);
 }
 
 #[test]

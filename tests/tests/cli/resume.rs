@@ -56,7 +56,8 @@ fn a_signal_saves_and_exits_and_meanwhile_the_folder_is_locked() {
     for signal in ["-INT", "-TERM"] {
         let desk = Desk::default();
         let line = format!(
-            "train {QUICK} --set train.updates=100000 --set train.checkpoint_every=100000 --set eval.every=0 --out run"
+            "train {QUICK} --set train.updates=100000 --set train.checkpoint_every=100000 --set \
+             eval.every=0 --out run"
         );
         let mut child = start(&desk, &line, "run/transcripts");
         let second = desk.run("train --resume run --backend cpu");
@@ -125,7 +126,10 @@ fn a_checkpoint_resumes_on_burns_kernels() {
     let desk = Desk::default();
     let seventh_loss = |run: &str, portable: bool| {
         desk.ok(&format!("train {QUICK} --set policy.cache_tokens=4096 --out {run}"));
-        desk.ok(&format!("train --resume {run} --backend cpu --set train.updates=7 --set eval.tasks=0 --set policy.portable={portable}"));
+        desk.ok(&format!(
+            "train --resume {run} --backend cpu --set train.updates=7 --set \
+            eval.tasks=0 --set policy.portable={portable}"
+        ));
         desk.lines(&format!("{run}/metrics.jsonl"))[6]["loss"].as_f64().unwrap()
     };
     assert!((seventh_loss("tuned", false) - seventh_loss("portable", true)).abs() < 1e-4);

@@ -98,7 +98,8 @@ struct Sizes {
     group: usize,
     dim: usize,
     padded_dim: usize,
-    /// The longest path, padded to an odd number of tiles so that rows fall in different cache sets.
+    /// The longest path, padded to an odd number of tiles so that rows fall in different cache
+    /// sets.
     span: usize,
 }
 

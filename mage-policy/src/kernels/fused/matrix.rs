@@ -17,8 +17,9 @@ pub(crate) struct Matrix {
     pub(super) data: Vec<f32>,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    /// Row-major if false. If true, laid out `[rows / WIDE, columns, WIDE]`, which `x · selfᵀ` reads
-    /// straight through. A decoding step would otherwise spend much of its time rearranging weights.
+    /// Row-major if false. If true, laid out `[rows / WIDE, columns, WIDE]`, which `x · selfᵀ`
+    /// reads straight through. A decoding step would otherwise spend much of its time rearranging
+    /// weights.
     panelled: bool,
 }
 
