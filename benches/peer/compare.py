@@ -26,7 +26,7 @@ class Case:
     preset: str
     overrides: tuple[str, ...]
     repeats: int
-    #: The baseline's micro-batch in tokens, the quickest of those tried.
+    #: The baseline's micro-batch in tokens.
     budget: int
     free_tokens: int = 0
     #: Sequences of 128 tokens for the pass that shares nothing; 0 leaves that out.
@@ -39,17 +39,17 @@ class Case:
 
 
 CASES = [
-    Case("tiny-kuhn", "kuhn", (), 5, 4096, unshared_rows=128),
-    Case("tiny-tictactoe", "tictactoe", (), 5, 4096),
+    Case("tiny-kuhn", "kuhn", (), 3, 4096, unshared_rows=128),
+    Case("tiny-tictactoe", "tictactoe", (), 3, 4096),
     Case(
         "smollm2-constrained",
         "kuhn-llm",
-        ("train.tasks=3", "warm_start.steps=24", "warm_start.tasks=3"),
+        ("train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
         1,
         1024,
         unshared_rows=8,
     ),
-    Case("smollm2-free", "kuhn-llm", ("train.tasks=2", "warm_start.steps=0"), 1, 1024, 32),
+    Case("smollm2-free", "kuhn-llm", ("train.tasks=1", "warm_start.steps=0"), 1, 1024, 32),
 ]
 
 

@@ -5,9 +5,11 @@ use std::process::{Command, Output};
 use mage_tests::{Desk, QUICK, binary};
 use serde_json::Value;
 
-/// Three groups, so that two ranks' shares differ; and steps that some rank has no turn in.
+/// Three groups, so that two ranks' shares differ, and steps that some rank has no turn in. The
+/// model is small enough for an unoptimised binary.
 const UNEVEN: &str = "--set train.tasks=3 --set train.minibatch=40 --set train.epochs=2 \
-    --set population.sampling=prioritised";
+    --set population.sampling=prioritised --set policy.tiny.width=8 --set policy.tiny.ffn=8 \
+    --set policy.tiny.heads=2 --set policy.tiny.layers=1 --set policy.note_tokens=4";
 
 /// Runs a rank for each of `lines`, on this machine alone. A hang ends with code 124.
 fn mpirun(desk: &Desk, lines: &[&str]) -> Output {
