@@ -108,3 +108,13 @@ proptest! {
         }
     }
 }
+
+/// They build on the small presets, whose tuning must not leak into them.
+#[test]
+fn the_qwen3_presets_keep_the_papers_credit() {
+    for (name, gamma) in [("kuhn", "0.6"), ("tictactoe", "0.6"), ("sokoban", "0.9")] {
+        let config = Config::preset(&format!("{name}-qwen3"), NONE).unwrap();
+        let values = ["credit.gamma_traj", "advantage.episode", "loss.note.weight"];
+        assert_eq!(values.map(|key| config.get(key).unwrap()), [gamma, "1.0", "1.0"]);
+    }
+}
