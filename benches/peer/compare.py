@@ -16,6 +16,8 @@ THREADS = 2
 TOLERANCE = 2e-3
 #: A few updates after the warm start, so that the policy and its reference differ. One step each.
 COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
+#: Three hands, as the tiny cases have. The preset's two would flatter prefix sharing.
+SMOLLM2 = ("meta.episodes=3", "train.learning_rate=[0.0002,0.00003]")
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,14 @@ CASES = [
     Case(
         "smollm2-constrained",
         "kuhn-llm",
-        ("train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
+        (*SMOLLM2, "train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
         1,
         1024,
         unshared_rows=8,
     ),
-    Case("smollm2-free", "kuhn-llm", ("train.tasks=1", "warm_start.steps=0"), 1, 1024, 32),
+    Case(
+        "smollm2-free", "kuhn-llm", (*SMOLLM2, "train.tasks=1", "warm_start.steps=0"), 1, 1024, 32
+    ),
 ]
 
 
