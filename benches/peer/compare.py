@@ -16,7 +16,7 @@ THREADS = 2
 TOLERANCE = 2e-3
 #: A few updates after the warm start, so that the policy and its reference differ. One step each.
 COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
-#: Three hands, as the tiny cases have. The preset's two would flatter prefix sharing.
+#: Three episodes, as the tiny cases have, and the learning rate behind the published table.
 SMOLLM2 = ("meta.episodes=3", "train.learning_rate=[0.0002,0.00003]")
 
 
