@@ -36,20 +36,37 @@ pub fn run(backend: &str, as_json: bool) -> Result<()> {
             "ok": found.agrees(),
         })
         .to_string(),
-        false => format!(
-            "Burn's kernels on {device}, against the tuned CPU kernels (tolerance {:.0e}):\n  \
-             log-probs differ by {:.1e}, and gradients by {:.1e}\n  a rollout takes {:.3} s, and \
-             an update {:.3} s",
-            found.tolerance,
-            found.logprob_error,
-            found.gradient_error,
-            found.rollout_seconds,
-            found.update_seconds,
-        ),
+        false => describe(&device, &found),
     })?;
     if found.agrees() {
         Ok(())
     } else {
         Err(Error::Failed(format!("{device} does not agree with the CPU")))
     }
+}
+
+fn describe(device: &Device, found: &Diagnosis) -> String {
+    let kernels = if device.backend == Backend::Cpu {
+        "Burn's stock operations"
+    } else {
+        "The tuned kernels"
+    };
+    let mut lines = vec![
+        format!("{kernels} on {device}, and their largest differences from the tuned CPU kernels:"),
+        format!("  {:<26}log-probs  gradients  AdamW step  tolerance", ""),
+    ];
+    lines.extend(found.checks.iter().map(|check| {
+        format!(
+            "  {:<26}{:<11.1e}{:<11.1e}{:<12.1e}{:<11.0e}{}",
+            format!("{}, {}", check.name, check.precision),
+            check.logprob_error,
+            check.gradient_error,
+            check.step_error,
+            check.tolerance,
+            if check.agrees() { "ok" } else { "FAILED" },
+        )
+    }));
+    let (rollout, update) = (found.rollout_seconds, found.update_seconds);
+    lines.push(format!("A rollout takes {rollout:.3} s, and an update {update:.3} s."));
+    lines.join("\n")
 }

@@ -51,7 +51,7 @@ pub fn run(args: args::Eval) -> Result<()> {
         None => trainer.blueprint(&mut progress)?,
     };
     output::note(&format!("Testing on {device}."));
-    let mut model = Model::load(blueprint, &config.settings(device))?;
+    let mut model = Model::load(blueprint, &config.playing_settings(device))?;
 
     let mut evaluation = Evaluation::test(&config);
     evaluation.stop = Some(input::stop_flag()?);

@@ -58,7 +58,7 @@ fn against_agent(
         None => World::of(&config)?,
     };
     let blueprint = run.blueprint(Checkpoint::Last, &mut Progress::default())?;
-    let mut model = Model::load(blueprint, &config.settings(backend.parse()?))?;
+    let mut model = Model::load(blueprint, &config.playing_settings(backend.parse()?))?;
 
     let number = AtomicU32::new(1);
     say(&match game {

@@ -73,12 +73,16 @@ impl Observer for Progress {
                 let size = |bytes: u64| indicatif::DecimalBytes(bytes).to_string();
                 self.say(&format!(
                     "The model needs up to {}: {} of weights, {} to train them, and {} to sample \
-                     or {} for a backward pass.",
+                     or {} for a backward pass. It runs in {}, with a cache of {} tokens and \
+                     micro-batches of {}.",
                     size(memory.peak()),
                     size(memory.weights),
                     size(memory.training),
                     size(memory.sampling),
                     size(memory.activations),
+                    memory.precision,
+                    memory.cache_tokens,
+                    memory.micro_batch,
                 ));
             }
             Event::WarmStep { step, steps, loss } => {

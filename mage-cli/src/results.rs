@@ -67,7 +67,7 @@ impl Results {
             }
             drop(model);
             let start = run.blueprint(Checkpoint::Update(0), progress)?;
-            model = Model::load(start, &config.settings(device))?;
+            model = Model::load(start, &config.playing_settings(device))?;
         }
         results.start = test("testing the start", &mut model, None, progress)?;
         Ok(results)

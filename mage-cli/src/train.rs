@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use mage_policy::Device;
+use mage_policy::{Backend, Device};
 use mage_train::{Error, Run, Team, World};
 
 use crate::progress::Progress;
@@ -60,15 +60,27 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
     output::show(&format!("{results}The run is in {}. Open {}.", dir.display(), page.display()))
 }
 
-/// Unless `backend` names one device, the ranks on a machine take its devices in turn.
+/// Unless `backend` names one device, the ranks on a machine take its best kind of device in turn.
+/// A rank says so if that is one that it shares, or an integrated one.
 fn own_device(backend: &str, team: &Team) -> Result<Device> {
-    let named: Device = backend.parse()?;
-    if backend.contains(':') || team.local_rank() == 0 {
-        return Ok(named);
+    let mut device: Device = backend.parse()?;
+    if !backend.contains(':') && team.local_rank() > 0 {
+        let mut alike = device.backend.devices()?;
+        alike.retain(|other| {
+            (other.software, other.integrated) == (device.software, device.integrated)
+        });
+        device = alike.swap_remove(team.local_rank() % alike.len());
     }
-    let mut devices = named.backend.devices()?;
-    devices.retain(|device| device.software == named.software);
-    Ok(devices.swap_remove(team.local_rank() % devices.len()))
+    let (rank, sharing) = (team.rank(), team.sharing(&device)?);
+    if sharing > 1 && device.backend != Backend::Cpu {
+        output::alarm(&format!(
+            "warning: rank {rank} is one of {sharing} on {device}, and plans for its share of the memory"
+        ));
+        device.memory = device.memory.map(|bytes| bytes / sharing as u64);
+    } else if device.integrated && team.size() > 1 {
+        output::alarm(&format!("warning: rank {rank} is on {device}, and may slow the others"));
+    }
+    Ok(device)
 }
 
 /// `parent/NAME`, or `parent/NAME-2` and so on where that is taken.

@@ -3,11 +3,13 @@
 use std::hint::black_box;
 
 use crate::kernels::Side::{Plain, Transposed};
-use crate::kernels::fused::Fused;
-use crate::kernels::{AdamStep, Draw, Kernels, KeyValue, Pick, Role};
-use crate::shape::Heads;
-use crate::tree::{ROOT, Tree};
-use crate::{AdamW, Sampling};
+use crate::kernels::cpu::Cpu;
+use crate::kernels::ops::{Ops, Role};
+use crate::kernels::{AdamStep, Draw, KeyValue, Matrices, Pick};
+use crate::model::shape::Heads;
+use crate::model::slice::Slice;
+use crate::model::tree::{ROOT, Tree};
+use crate::policy::{AdamW, Sampling};
 
 const HEADS: Heads = Heads { queries: 4, key_values: 2, dim: 16 };
 const WIDTH: usize = HEADS.queries * HEADS.dim;
@@ -22,8 +24,8 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     for branch in 0..30 {
         tree.descend(rules, &[branch; 32]);
     }
-    let slice = tree.slice(0..tree.len(), 0);
-    let (k, rows) = (Fused { threads: 1 }, slice.nodes.len());
+    let slice = Slice::whole(&tree, 0..tree.len());
+    let (k, rows) = (Cpu { threads: 1 }, slice.nodes.len());
     let filled = |shape: [usize; 2], role| {
         k.upload((0..shape[0] * shape[1]).map(|i| (i as f32).sin()).collect(), shape, role)
     };
@@ -50,10 +52,10 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     case!("swiglu_back", k.swiglu_back(wide.clone(), wide.clone(), &wide));
 
     let keys = matrix(rows, HEADS.key_values * HEADS.dim);
-    let (own, plan) = (KeyValue { values: keys.clone(), keys }, k.plan(&slice, &slice.nodes));
-    case!("attention_plan", k.plan(&slice, &slice.nodes));
-    case!("attention", k.attend(&plan, HEADS, &x, &own, None));
-    case!("attention_back", k.attend_back(&plan, HEADS, &x, &own, &x));
+    let (own, plan) = (KeyValue { values: keys.clone(), keys }, k.paths(&slice, &slice.nodes));
+    case!("attention_plan", k.paths(&slice, &slice.nodes));
+    case!("attention", k.attention(&plan, HEADS, &x, &own, None));
+    case!("attention_back", k.attention_back(&plan, HEADS, &x, &own, &x));
 
     let logits = matrix(rows, VOCABULARY);
     let logprobs = k.log_softmax(logits.clone(), 1.0, None);
@@ -62,12 +64,13 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     let (slopes, narrow) =
         (vec![[1.0, 0.1]; rows], Sampling { temperature: 1.0, top_k: 20, top_p: 0.8 });
     case!("log_softmax", k.log_softmax(logits.clone(), 1.0, None));
-    case!("pick", k.pick(&logprobs, &picks));
-    case!("pick_back", k.pick_back(logprobs.clone(), 1.0, &picks, &slopes));
-    case!("draw", k.draw(&logprobs, &draws, &Sampling::new(1.0)));
-    case!("draw_top_k_top_p", k.draw(&logprobs, &draws, &narrow));
+    case!("pick", k.picked(&logprobs, &picks));
+    case!("pick_back", k.picked_back(logprobs.clone(), 1.0, &picks, &slopes));
+    case!("draw", k.drawn(&logprobs, &draws, &Sampling::new(1.0)));
+    case!("draw_top_k_top_p", k.drawn(&logprobs, &draws, &narrow));
 
-    let step = AdamStep { settings: &AdamW::new(1e-3), scale: 1.0, corrections: [1.0; 2] };
+    let optimiser = AdamW::new(1e-3);
+    let step = AdamStep::new(&optimiser, 1, 1.0, false);
     let [mut weights, mut mean, mut square] = [(); 3].map(|()| k.zeros([rows, FFN]));
     case!("sum_of_squares", k.sum_of_squares(&wide));
     measure("adamw", &mut || {

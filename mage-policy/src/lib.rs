@@ -4,7 +4,7 @@
 //!
 //! A [`Blueprint`] names the weights: random ones, a Hugging Face model (Llama, Qwen2, Qwen3) or a
 //! saved state. [`Model::load`] puts them on a [`Device`]. The Cargo features `cuda` and `wgpu` add
-//! Burn's GPU back ends.
+//! the GPU back ends.
 //!
 //! ```
 //! use mage_policy::{AdamW, Blueprint, Decoding, Model, Policy, Request};
@@ -31,38 +31,25 @@
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
-mod blueprint;
-mod cursor;
-mod decoder;
 mod device;
-mod diagnosis;
-mod documents;
 mod engine;
 mod error;
-mod export;
-mod gpu;
-mod head;
-mod hub;
+mod files;
+mod front;
 mod kernels;
-mod layout;
 mod model;
 mod policy;
 mod settings;
-mod shape;
-mod storage;
-mod template;
-mod tensors;
-mod tokenizer;
-mod tree;
-mod words;
+mod text;
 
-pub use blueprint::Blueprint;
 pub use device::{Backend, Device};
-pub use diagnosis::Diagnosis;
+pub use engine::{Memory, distinct_tokens};
 pub use error::Error;
-pub use hub::OnDownload;
-pub use model::Model;
+pub use files::hub::OnDownload;
+pub use front::blueprint::Blueprint;
+pub use front::diagnosis::{Check, Diagnosis};
+pub use front::model::Model;
+pub use model::shape::Tiny;
 pub use policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
-pub use policy::{Score, Scores, Support, distinct_tokens};
-pub use settings::{Memory, Precision, Settings};
-pub use shape::Tiny;
+pub use policy::{Score, Scores, Support};
+pub use settings::{Moments, Precision, Settings};

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
-use crate::tree::{ROOT, Tree};
+use crate::error::Error;
 
 /// Something that answers prompts, and learns from a loss on its answers.
 pub trait Policy: Send + Sync {
@@ -198,16 +197,6 @@ pub struct Sample<'a> {
     pub prompt: &'a [u32],
     /// The response to it.
     pub response: &'a Response,
-}
-
-/// How many distinct prefixes `samples` hold: their size as a tree.
-pub fn distinct_tokens(samples: &[Sample<'_>]) -> usize {
-    let mut tree = Tree::default();
-    for sample in samples {
-        let node = tree.descend(ROOT, sample.prompt);
-        tree.descend(node, &sample.response.tokens);
-    }
-    tree.len() as usize
 }
 
 /// The settings of one AdamW step.

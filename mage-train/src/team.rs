@@ -19,9 +19,11 @@ pub struct Team {
     rank: usize,
     size: usize,
     local_rank: usize,
+    /// The lowest rank on this machine.
+    machine: usize,
 }
 
-pub(crate) static ALONE: Team = Team { rank: 0, size: 1, local_rank: 0 };
+pub(crate) static ALONE: Team = Team { rank: 0, size: 1, local_rank: 0, machine: 0 };
 
 impl Team {
     /// Joins the job that this process was launched in, or makes a team of one. Without the Cargo
@@ -29,7 +31,7 @@ impl Team {
     pub fn join() -> Result<Self> {
         let launched = SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
         match launched {
-            None | Some(0 | 1) => Ok(Self { rank: 0, size: 1, local_rank: 0 }),
+            None | Some(0 | 1) => Ok(Self { rank: 0, size: 1, local_rank: 0, machine: 0 }),
             Some(size) => transport::join(size),
         }
     }
@@ -47,6 +49,12 @@ impl Team {
     /// This rank's number among those on its machine.
     pub fn local_rank(&self) -> usize {
         self.local_rank
+    }
+
+    /// How many ranks, this one included, have chosen the same `device`. Every rank must ask.
+    pub fn sharing(&self, device: &mage_policy::Device) -> Result<usize> {
+        let own = (self.machine, device.backend.to_string(), device.id.clone());
+        Ok(self.gather(own.clone())?.iter().filter(|&other| *other == own).count())
     }
 
     /// Waits for the other ranks, and ends the job in good order.
@@ -134,8 +142,10 @@ mod transport {
                  that mage was built with, or `srun --mpi=pmix`"
             )));
         }
-        let local_rank = world.split_shared(world.rank()).rank() as usize;
-        Ok(Team { rank: world.rank() as usize, size, local_rank })
+        let (local, mut machine) = (world.split_shared(world.rank()), 0_i32);
+        local.all_reduce_into(&world.rank(), &mut machine, SystemOperation::min());
+        let [rank, local_rank, machine] = [world.rank(), local.rank(), machine].map(|n| n as usize);
+        Ok(Team { rank, size, local_rank, machine })
     }
 
     pub fn gather(message: &[u8]) -> Vec<Vec<u8>> {

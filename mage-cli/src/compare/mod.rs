@@ -75,8 +75,13 @@ impl Bench {
         let mut folders: Vec<PathBuf> = folders.map(|entry| entry.path()).collect();
         folders.sort();
         let wanted = new.config().to_toml();
+        // A size that is left to the device may have been anything.
+        let planned = ["policy.micro_batch", "policy.cache_tokens"].into_iter();
+        let planned = planned.filter(|key| new.config().get(key).as_deref() == Some("0"));
+        let planned: Vec<String> = planned.map(|key| format!("{key}=0")).collect();
+        let suits = |run: &Run| run.config().with(&planned).is_ok_and(|c| c.to_toml() == wanted);
         let mut runs = folders.iter().filter_map(|dir| Run::open(dir).ok());
-        Ok(runs.find(|run| run.config().to_toml() == wanted).unwrap_or(new))
+        Ok(runs.find(suits).unwrap_or(new))
     }
 
     /// `run`'s figures under `config`. Unless they are on file, this finishes its training first.

@@ -1,19 +1,19 @@
-//! Sampling. All streams advance together over one tree of cached keys and values.
+//! Sampling. The running streams advance together over one tree of cached keys and values.
 
 use std::ops::Range;
 
-use foldhash::HashMap;
-use rand::RngExt;
-use rand_chacha::ChaCha8Rng;
 use rayon::prelude::*;
 
-use super::{Design, State};
-use crate::cursor::Cursor;
-use crate::error::Result;
-use crate::head::{self, Ask, Chunk};
+use super::decoder::Decoder;
+use super::head::{self, Ask, Chunk};
+use super::scheduler::{Scheduler, Stream, Wait};
+use crate::device::Half;
+use crate::error::{Error, Result};
 use crate::kernels::{Draw, Kernels, KeyValue, pad};
-use crate::tree::{self, ROOT, Tree};
-use crate::{Error, Sampling, Support};
+use crate::model::paged::PagedTree;
+use crate::model::slice::Slice;
+use crate::model::{Design, tree};
+use crate::policy::{Sampling, Support};
 
 /// Above this many parameters, threads share each product instead of taking a slice each, so that
 /// a decoding step reads the weights once.
@@ -21,126 +21,77 @@ const SMALL_MODEL: usize = 4_000_000;
 /// Rows below which a second thread costs more than it saves.
 const LANE_ROWS: usize = 16;
 
-/// One response under way.
-pub(crate) struct Stream<'a> {
-    pub prompt: &'a [u32],
-    pub cursor: Cursor<'a>,
-    pub rng: ChaCha8Rng,
-}
-
 pub(super) struct Cache<K: Kernels> {
-    tree: Tree,
-    /// A row for each node of the tree.
+    paged: PagedTree,
     layers: Vec<KeyValue<K::Mat>>,
 }
 
 impl<K: Kernels> Cache<K> {
     pub fn new(kernels: &K, design: &Design) -> Self {
-        let heads = design.shape.heads;
-        let room = || kernels.reserve([design.settings.cache_rows(), heads.key_values * heads.dim]);
+        let (heads, rows) = (design.shape.heads, design.cache_rows());
+        let room = || kernels.reserve([rows, heads.key_values * heads.dim]);
         let layers = (0..design.shape.layers).map(|_| KeyValue { keys: room(), values: room() });
-        Self { tree: Tree::default(), layers: layers.collect() }
+        Self { paged: PagedTree::new(rows), layers: layers.collect() }
     }
-}
-
-/// An unfinished stream's place in the tree.
-struct Place {
-    stream: usize,
-    node: u32,
-    /// Response tokens already in the tree, or `None` before the prompt is.
-    fed: Option<usize>,
-}
-
-/// A stream's next token, waiting for the hidden state of `node`.
-struct Wait {
-    stream: usize,
-    node: u32,
-    support: Support,
-    uniform: f32,
 }
 
 /// One slice's results, still on the device.
 struct Computed<'w, M> {
-    start: usize,
+    own: Range<u32>,
     borrowed: usize,
     layers: Vec<KeyValue<M>>,
     waits: &'w [Wait],
     drawn: Vec<(Chunk<'w>, M)>,
 }
 
-impl<K: Kernels> State<K> {
-    pub(super) fn roll_out(
-        &self,
-        cache: &mut Cache<K>,
-        streams: &mut [Stream<'_>],
-        sampling: &Sampling,
-    ) -> Result<()> {
-        let mut order: Vec<usize> =
-            (0..streams.len()).filter(|&i| streams[i].cursor.support().is_some()).collect();
-        order.sort_by_key(|&i| streams[i].prompt);
-        let capacity = self.design.settings.cache_rows();
-        let mut rest = &order[..];
-        while !rest.is_empty() {
-            let (count, nodes) = wave(rest.iter().map(|&i| &streams[i]), capacity);
-            if cache.tree.len() as usize + nodes > capacity {
-                cache.tree = Tree::default();
+pub(super) struct Rollout<'a, K: Kernels> {
+    pub kernels: &'a K,
+    pub weights: &'a K::Weights,
+    pub design: &'a Design,
+    pub sampling: &'a Sampling,
+}
+
+impl<K: Kernels> Rollout<'_, K> {
+    pub fn run(&self, cache: &mut Cache<K>, streams: &mut [Stream<'_>]) -> Result<()> {
+        let mut scheduler = Scheduler::new(streams);
+        loop {
+            let waits = scheduler.next(&mut cache.paged, streams);
+            if waits.is_empty() {
+                return Ok(());
             }
-            let mut places: Vec<Place> = rest[..count]
-                .iter()
-                .map(|&stream| Place { stream, node: ROOT, fed: None })
-                .collect();
-            while !places.is_empty() {
-                self.advance(cache, streams, &mut places, sampling)?;
-                places.retain(|place| streams[place.stream].cursor.support().is_some());
-            }
-            rest = &rest[count..];
+            self.advance(cache, streams, &waits)?;
         }
-        Ok(())
     }
 
-    /// One decoding step: feeds each stream's new tokens in bulk, and draws one more.
+    /// One decoding step: computes the tree's new nodes, and draws a token for each of `waits`.
     fn advance(
         &self,
         cache: &mut Cache<K>,
         streams: &mut [Stream<'_>],
-        places: &mut [Place],
-        sampling: &Sampling,
+        waits: &[Wait],
     ) -> Result<()> {
-        let first = cache.tree.len();
-        let waits = feed(&mut cache.tree, streams, places);
         let (threads, lane_kernels) = self.kernels.lanes();
         let lanes = if self.design.layout.parameters() <= SMALL_MODEL { threads } else { 1 };
         let (mut drawn, round) = (Vec::new(), lanes * self.design.settings.micro_batch);
-        let fresh = first..cache.tree.len();
+        let fresh = cache.paged.computed..cache.paged.tree.len();
         for nodes in tree::split(fresh.clone(), fresh.len().div_ceil(round)) {
-            let compute =
-                |kernels, own| self.compute(kernels, cache, own, nodes.start, &waits, sampling);
             let computed: Vec<_> = match lanes.min(nodes.len() / LANE_ROWS) {
-                0 | 1 => vec![compute(&self.kernels, nodes.clone())],
+                0 | 1 => vec![self.compute(self.kernels, cache, nodes.clone(), waits)],
                 lanes => tree::split(nodes.clone(), lanes)
                     .into_par_iter()
-                    .map(|own| compute(&lane_kernels, own))
+                    .map(|own| self.compute(&lane_kernels, cache, own, waits))
                     .collect(),
             };
             for slice in computed {
+                let slots = &cache.paged.slots[slice.own.start as usize..slice.own.end as usize];
                 for (stored, new) in cache.layers.iter_mut().zip(&slice.layers) {
-                    self.kernels.write_rows(
-                        &mut stored.keys,
-                        slice.start,
-                        &new.keys,
-                        slice.borrowed,
-                    );
-                    self.kernels.write_rows(
-                        &mut stored.values,
-                        slice.start,
-                        &new.values,
-                        slice.borrowed,
-                    );
+                    self.kernels.store(stored, slots, new, slice.borrowed);
                 }
                 drawn.extend(
                     slice.drawn.into_iter().map(|(chunk, draws)| (slice.waits, chunk, draws)),
                 );
             }
+            cache.paged.computed = nodes.end;
         }
 
         let values =
@@ -155,8 +106,7 @@ impl<K: Kernels> State<K> {
                 let token = chunk
                     .token(column as u32)
                     .filter(|token| logprob.is_finite() && allowed(token));
-                let token = token
-                    .ok_or_else(|| Error::Failed("the model's logits are not finite".into()))?;
+                let token = token.ok_or_else(|| self.not_finite())?;
                 streams[wait.stream].cursor.accept(token, logprob);
             }
             values = &values[self.kernels.padded(chunk.members.len())..];
@@ -164,14 +114,19 @@ impl<K: Kernels> State<K> {
         Ok(())
     }
 
+    fn not_finite(&self) -> Error {
+        let narrow = self.design.half == Some(Half::F16);
+        let hint =
+            if narrow { ": its values may pass f16's range, so set precision to f32" } else { "" };
+        Error::Failed(format!("the model's logits are not finite{hint}"))
+    }
+
     fn compute<'w>(
         &self,
         kernels: &K,
         cache: &Cache<K>,
         own: Range<u32>,
-        cached: u32,
         waits: &'w [Wait],
-        sampling: &Sampling,
     ) -> Computed<'w, K::Mat> {
         let [from, to] =
             [own.start, own.end].map(|node| waits.partition_point(|wait| wait.node < node));
@@ -179,65 +134,21 @@ impl<K: Kernels> State<K> {
         let asks: Vec<Ask<'_>> =
             waits.iter().map(|wait| Ask { support: &wait.support, node: wait.node }).collect();
         let outputs = if asks.is_empty() { vec![own.start] } else { head::outputs(&asks) };
-        let (decoder, slice) =
-            (self.decoder(kernels, false), cache.tree.slice(own.clone(), cached));
-        let (hidden, layers) = decoder.infer(&decoder.prepare(&slice, &outputs), &cache.layers);
+        let decoder = Decoder { kernels, layout: &self.design.layout, weights: self.weights };
+        let slice = Slice::cached(&cache.paged, own.clone());
+        let (hidden, layers) =
+            decoder.infer(&decoder.prepare(&slice, &outputs, false), &cache.layers);
         let draw = |chunk: Chunk<'w>| {
-            let (logprobs, _) = decoder.head(&chunk, &outputs, &hidden, sampling.temperature);
+            let head = decoder.head(&chunk, &outputs, &hidden, self.sampling.temperature);
             let draws = chunk
                 .members
                 .iter()
                 .map(|&(index, row)| Draw { row, uniform: waits[index].uniform });
             let draws = pad(kernels, draws.collect(), Draw { row: 0, uniform: 0.0 });
-            let drawn = kernels.draw(&logprobs, &draws, sampling);
+            let drawn = kernels.draw(&head, &draws, self.sampling);
             (chunk, drawn)
         };
-        let drawn =
-            head::chunks(&asks, self.design.shape.vocabulary).into_iter().map(draw).collect();
-        Computed { start: own.start as usize, borrowed: slice.borrowed, layers, waits, drawn }
+        let drawn = head::chunks(&asks, self.design.head_rows).into_iter().map(draw).collect();
+        Computed { own, borrowed: slice.borrowed, layers, waits, drawn }
     }
-}
-
-/// How many of the sorted `streams` are sure to fit an empty cache, and the most nodes they need.
-fn wave<'s>(streams: impl Iterator<Item = &'s Stream<'s>>, capacity: usize) -> (usize, usize) {
-    let (mut count, mut nodes, mut previous) = (0, 0, &[][..]);
-    for stream in streams {
-        let shared = stream.prompt.iter().zip(previous).take_while(|(a, b)| a == b).count();
-        let needed = stream.prompt.len() - shared + stream.cursor.longest();
-        if count > 0 && nodes + needed > capacity {
-            break;
-        }
-        (count, nodes, previous) = (count + 1, nodes + needed, stream.prompt);
-    }
-    (count, nodes)
-}
-
-/// Adds each stream's new tokens to the tree. The result is sorted by node.
-fn feed(tree: &mut Tree, streams: &mut [Stream<'_>], places: &mut [Place]) -> Vec<Wait> {
-    let first = tree.len();
-    let mut twins: HashMap<u32, u32> = HashMap::default();
-    let mut waits = Vec::with_capacity(places.len());
-    let mut previous = (&[][..], ROOT);
-    for place in places {
-        let stream = &mut streams[place.stream];
-        if place.fed.is_none() {
-            if previous.0 != stream.prompt {
-                previous = (stream.prompt, tree.descend(ROOT, stream.prompt));
-            }
-            place.node = previous.1;
-        }
-        let tokens = &stream.cursor.response.tokens;
-        place.node = tree.descend(place.node, &tokens[place.fed.unwrap_or(0)..]);
-        place.fed = Some(tokens.len());
-        // The cache keeps no hidden states, so a node of an earlier step is computed once more.
-        let node = if place.node < first {
-            *twins.entry(place.node).or_insert_with(|| tree.twin(place.node))
-        } else {
-            place.node
-        };
-        let support = stream.cursor.support().expect("finished streams have no place");
-        waits.push(Wait { stream: place.stream, node, support, uniform: stream.rng.random() });
-    }
-    waits.sort_by_key(|wait| wait.node);
-    waits
 }

@@ -1,16 +1,35 @@
 //! Scoring and learning. The samples form one tree, which is cut into micro-batches.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Pass, State};
-use crate::decoder::Trained;
+use super::decoder::Decoder;
+use super::head::{self, Ask, Chunk};
 use crate::error::Result;
-use crate::head::{self, Ask};
-use crate::kernels::{Kernels, Pick, pad};
-use crate::tree::{self, ROOT, Tree};
-use crate::{Sample, Score, Scores};
+use crate::kernels::{Kernels, Pick, Weights, pad};
+use crate::model::Design;
+use crate::model::slice::Slice;
+use crate::model::tree::{self, ROOT, Tree};
+use crate::policy::{Loss, Response, Sample, Score, Scores};
+
+/// How many distinct prefixes `samples` hold: their size as a tree.
+pub fn distinct_tokens(samples: &[Sample<'_>]) -> usize {
+    let mut tree = Tree::default();
+    for sample in samples {
+        let node = tree.descend(ROOT, sample.prompt);
+        tree.descend(node, &sample.response.tokens);
+    }
+    tree.len() as usize
+}
+
+/// Orders samples as whole sequences, since one's prompt may run on into another's response.
+fn by_tokens(a: &Sample<'_>, b: &Sample<'_>) -> Ordering {
+    let common = a.prompt.len().min(b.prompt.len());
+    let [a_rest, b_rest] = [a, b].map(|s| s.prompt[common..].iter().chain(&s.response.tokens));
+    a.prompt[..common].cmp(&b.prompt[..common]).then_with(|| a_rest.cmp(b_rest))
+}
 
 /// A drawn token, and the node whose distribution it was drawn from.
 struct Target {
@@ -19,20 +38,28 @@ struct Target {
     index: usize,
 }
 
-struct Job<'a> {
+pub(super) struct Scoring<'a, K: Kernels> {
+    weights: &'a K::Weights,
+    design: &'a Design,
     samples: &'a [Sample<'a>],
+    /// In depth-first order.
     tree: Tree,
     /// Sorted by node.
     targets: Vec<Target>,
     temperature: f32,
-    pass: Pass<'a>,
+    loss: Option<&'a Loss<'a>>,
 }
 
-impl<'a> Job<'a> {
-    fn new(samples: &'a [Sample<'a>], temperature: f32, pass: Pass<'a>) -> Self {
-        // Sorted sequences give a tree in depth-first order.
+impl<'a, K: Kernels> Scoring<'a, K> {
+    pub fn new(
+        weights: &'a K::Weights,
+        design: &'a Design,
+        samples: &'a [Sample<'a>],
+        temperature: f32,
+        loss: Option<&'a Loss<'a>>,
+    ) -> Self {
         let mut order: Vec<usize> = (0..samples.len()).collect();
-        order.sort_by_key(|&i| (samples[i].prompt, &samples[i].response.tokens));
+        order.sort_by(|&a, &b| by_tokens(&samples[a], &samples[b]));
         let (mut tree, mut targets) = (Tree::default(), Vec::new());
         for sample in order {
             let Sample { prompt, response } = samples[sample];
@@ -45,70 +72,63 @@ impl<'a> Job<'a> {
             }
         }
         targets.sort_by_key(|target| target.node);
-        Self { samples, tree, targets, temperature, pass }
+        Self { weights, design, samples, tree, targets, temperature, loss }
     }
-}
 
-impl<K: Kernels> State<K> {
-    pub(super) fn score_tree(
-        &mut self,
-        samples: &[Sample<'_>],
-        temperature: f32,
-        pass: Pass<'_>,
-    ) -> Result<Scores> {
-        let job = Job::new(samples, temperature, pass);
-        let learning = matches!(pass, Pass::Learn(_));
-        let (threads, lane_kernels) = self.kernels.lanes();
+    /// With a loss, adds to `total`.
+    pub fn run(&self, kernels: &K, total: &mut Option<K::Gradient>) -> Result<Scores> {
+        let learning = self.loss.is_some();
+        let (threads, lane_kernels) = kernels.lanes();
         let lanes = if learning { self.design.training_lanes(threads) } else { threads };
-        let ranges = tree::split(0..job.tree.len(), lanes);
-        let mut gradients: Vec<Trained<K>> = Vec::new();
-        gradients.extend(self.gradient.take_if(|_| learning));
-        gradients
-            .resize_with(ranges.len().max(1), || if learning { self.zeros() } else { Vec::new() });
+        let ranges = tree::split(0..self.tree.len(), lanes);
+        let mut gradient =
+            || learning.then(|| total.take().unwrap_or_else(|| self.weights.zero_gradient()));
+        let mut gradients: Vec<_> = (0..ranges.len().max(1)).map(|_| gradient()).collect();
 
         let results: Vec<_> = match &ranges[..] {
-            [all] => vec![self.lane(&self.kernels, &job, all.clone(), &mut gradients[0])],
+            [all] => vec![self.lane(kernels, all.clone(), &mut gradients[0])],
             _ => ranges
                 .into_par_iter()
                 .zip(&mut gradients)
-                .map(|(nodes, gradient)| self.lane(&lane_kernels, &job, nodes, gradient))
+                .map(|(nodes, gradient)| self.lane(&lane_kernels, nodes, gradient))
                 .collect(),
         };
-        if learning {
-            // Always added in the order of the lanes, so that a run repeats bit for bit.
-            self.gradient = gradients.into_iter().reduce(|mut total, part| {
-                for (total, part) in total.iter_mut().flatten().zip(part.iter().flatten()) {
-                    self.kernels.add(total, part);
-                }
-                total
-            });
+        // Always added in the order of the lanes, so that a run repeats bit for bit.
+        for part in gradients.into_iter().flatten() {
+            match total {
+                Some(total) => self.weights.add_gradient(total, &part),
+                None => *total = Some(part),
+            }
         }
         let mut scores: Scores =
-            samples.iter().map(|s| vec![Score::default(); s.response.tokens.len()]).collect();
+            self.samples.iter().map(|s| vec![Score::default(); s.response.tokens.len()]).collect();
         for lane in results {
-            lane?
-                .into_iter()
-                .for_each(|(target, score)| scores[target.sample][target.index] = score);
+            for (target, score) in lane? {
+                scores[target.sample][target.index] = score;
+            }
         }
         Ok(scores)
     }
 
-    fn lane<'j>(
+    fn response(&self, target: &Target) -> &'a Response {
+        self.samples[target.sample].response
+    }
+
+    fn lane(
         &self,
         kernels: &K,
-        job: &'j Job<'_>,
         nodes: Range<u32>,
-        gradient: &mut Trained<K>,
-    ) -> Result<Vec<(&'j Target, Score)>> {
+        gradient: &mut Option<K::Gradient>,
+    ) -> Result<Vec<(&Target, Score)>> {
+        let decoder = Decoder { kernels, layout: &self.design.layout, weights: self.weights };
         let mut scores = Vec::new();
-        for own in job.tree.cut(nodes, self.design.settings.micro_batch) {
+        for own in self.tree.cut(nodes, self.design.settings.micro_batch) {
             let [from, to] = [own.start, own.end]
-                .map(|node| job.targets.partition_point(|target| target.node < node));
+                .map(|node| self.targets.partition_point(|target| target.node < node));
             if from < to {
-                let targets = &job.targets[from..to];
-                scores.extend(
-                    targets.iter().zip(self.micro_batch(kernels, job, own, targets, gradient)?),
-                );
+                let targets = &self.targets[from..to];
+                let found = self.micro_batch(&decoder, own, targets, gradient.as_mut())?;
+                scores.extend(targets.iter().zip(found));
             }
         }
         Ok(scores)
@@ -116,51 +136,71 @@ impl<K: Kernels> State<K> {
 
     fn micro_batch(
         &self,
-        k: &K,
-        job: &Job<'_>,
+        decoder: &Decoder<'_, K>,
         own: Range<u32>,
         targets: &[Target],
-        gradient: &mut Trained<K>,
+        gradient: Option<&mut K::Gradient>,
     ) -> Result<Vec<Score>> {
-        let response = |target: &Target| job.samples[target.sample].response;
-        let asks: Vec<Ask<'_>> = targets
-            .iter()
-            .map(|t| Ask { support: &response(t).supports[t.index], node: t.node })
-            .collect();
+        let k = decoder.kernels;
+        let ask = |t: &Target| Ask { support: &self.response(t).supports[t.index], node: t.node };
+        let asks: Vec<Ask<'_>> = targets.iter().map(ask).collect();
         let outputs = head::outputs(&asks);
-        let decoder = self.decoder(k, matches!(job.pass, Pass::Reference));
-        let input = decoder.prepare(&job.tree.slice(own, 0), &outputs);
-        let loss = if let Pass::Learn(loss) = job.pass { Some(loss) } else { None };
-        let (hidden, tape) =
-            decoder.forward(&input, self.design.settings.recompute || loss.is_none());
-
-        let mut scores = vec![Score::default(); targets.len()];
-        let mut d_hidden = k.zeros(k.shape(&hidden));
-        for chunk in head::chunks(&asks, self.design.shape.vocabulary) {
-            let (logprobs, head_tape) = decoder.head(&chunk, &outputs, &hidden, job.temperature);
-            let picks = chunk.members.iter().map(|&(i, row)| Pick {
-                row,
-                column: chunk.column(response(&targets[i]).tokens[targets[i].index]),
-            });
-            let picks = pad(k, picks.collect(), Pick { row: 0, column: 0 });
-            let picked = k.download(&[&k.pick(&logprobs, &picks)])?;
-            for (&(i, _), &[logprob, entropy]) in chunk.members.iter().zip(picked.as_chunks().0) {
-                scores[i] = Score { logprob, entropy };
+        let input = decoder.prepare(&Slice::whole(&self.tree, own), &outputs, gradient.is_some());
+        let (hidden, mut learning) = match gradient.zip(self.loss) {
+            Some((gradient, loss)) => {
+                let (hidden, tape) = decoder.forward(&input, self.design.settings.recompute);
+                let d_hidden = k.zeros(k.shape(&hidden));
+                (hidden, Some((loss, tape, d_hidden, gradient)))
             }
-            if let Some(loss) = loss {
-                let slopes = chunk
-                    .members
-                    .iter()
-                    .map(|&(i, _)| loss(targets[i].sample, targets[i].index, scores[i]));
-                let d_picks =
-                    pad(k, slopes.map(|slope| [slope.logprob, slope.entropy]).collect(), [0.0; 2]);
-                let d_logits = k.pick_back(logprobs, job.temperature, &picks, &d_picks);
-                decoder.head_back(head_tape, &d_logits, &mut d_hidden, gradient);
+            None => (decoder.infer(&input, &[]).0, None),
+        };
+
+        // The loss is the caller's, so a chunk's scores must reach the host before its gradient is
+        // known. Where that means waiting, all are fetched at once and all but one computed again.
+        let mut scores = vec![Score::default(); targets.len()];
+        let chunks = head::chunks(&asks, self.design.head_rows);
+        let head = |chunk| decoder.head(chunk, &outputs, &hidden, self.temperature);
+        for round in chunks.chunks(if k.downloads_wait() { chunks.len() } else { 1 }) {
+            let picks: Vec<_> = round.iter().map(|chunk| self.picks(k, chunk, targets)).collect();
+            let (mut last, mut picked) = (None, Vec::new());
+            for (chunk, picks) in round.iter().zip(&picks) {
+                drop(last.take());
+                picked.push(k.pick(last.insert(head(chunk)), picks));
+            }
+            let values = k.download(&picked.iter().collect::<Vec<_>>())?;
+            // The target of each pick, or none for padding.
+            let members = || {
+                round.iter().zip(&picks).flat_map(|(chunk, picks)| {
+                    (0..picks.len()).map(|pick| chunk.members.get(pick).map(|&(target, _)| target))
+                })
+            };
+            for (member, &[logprob, entropy]) in members().zip(values.as_chunks().0) {
+                member.into_iter().for_each(|i| scores[i] = Score { logprob, entropy });
+            }
+
+            let Some((loss, _, d_hidden, gradient)) = &mut learning else { continue };
+            let slope = |i: usize| loss(targets[i].sample, targets[i].index, scores[i]);
+            let slopes = members().map(|member| member.map(slope).unwrap_or_default());
+            let mut slopes: Vec<_> = slopes.map(|slope| [slope.logprob, slope.entropy]).collect();
+            k.rescale(&mut slopes, self.temperature, gradient);
+            for (chunk, picks) in round.iter().zip(&picks).rev() {
+                let slopes = slopes.split_off(slopes.len() - picks.len());
+                let head = last.take().unwrap_or_else(|| head(chunk));
+                let d_rows = k.head_back(self.weights, head, picks, &slopes, gradient);
+                k.scatter_add(d_hidden, &decoder.head_rows(chunk, &outputs), &d_rows);
             }
         }
-        if loss.is_some() {
+        if let Some((_, tape, d_hidden, gradient)) = learning {
             decoder.backward(&input, tape, d_hidden, gradient);
         }
         Ok(scores)
+    }
+
+    fn picks(&self, kernels: &K, chunk: &Chunk<'_>, targets: &[Target]) -> Vec<Pick> {
+        let pick = |&(i, row): &(usize, u32)| {
+            let token = self.response(&targets[i]).tokens[targets[i].index];
+            Pick { row, column: chunk.column(token) }
+        };
+        pad(kernels, chunk.members.iter().map(pick).collect(), Pick { row: 0, column: 0 })
     }
 }

@@ -1,15 +1,22 @@
-//! The operations that the decoder is written in, each with its backward pass.
+//! The steps that the decoder is written in, each with its backward pass, and their three sets.
 //!
-//! [`portable`] builds them from Burn's tensor operations and runs on every back end. [`fused`] is
-//! the tuned CPU version, tested against it.
+//! `gpu` fuses each step into a few launches. [`cpu`] and [`portable`] give only the plain
+//! operations of [`ops`], from which [`composed`] builds the steps.
 
-pub(crate) mod fused;
+mod composed;
+pub(crate) mod cpu;
+#[cfg(feature = "cubecl")]
+pub(crate) mod gpu;
+pub(crate) mod ops;
 pub(crate) mod portable;
+pub(crate) mod separate;
+mod weights;
 
+pub(crate) use self::weights::{AdamStep, Kept, Values, Weights};
 use crate::error::Result;
-use crate::shape::Heads;
-use crate::tree::Slice;
-use crate::{AdamW, Sampling};
+use crate::model::layout::{Id, Layer, Linear};
+use crate::model::slice::Slice;
+use crate::policy::Sampling;
 
 /// Stands in for the logit of a token that is not allowed. Finite, so that 0 × it is 0.
 pub(crate) const MASKED: f32 = -1e30;
@@ -20,29 +27,53 @@ pub(crate) enum Side<'a, M> {
     Transposed(&'a M),
 }
 
-/// What an uploaded matrix is for, which lets the kernels choose how to store it.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// Any operation may read or change it.
-    General,
-    /// A weight that never changes, and is only multiplied or gathered from.
-    Frozen,
-}
-
 /// One layer's keys and values, each `[rows, kv_heads × head_dim]`.
+#[derive(Clone)]
 pub(crate) struct KeyValue<M> {
     pub keys: M,
     pub values: M,
 }
 
-/// One entry of a matrix of log-probabilities.
-#[derive(Clone, Copy)]
+/// Attention's inputs.
+pub(crate) struct Placed<M> {
+    pub queries: M,
+    pub own: KeyValue<M>,
+    /// Queries and keys before their own norms, where the model has those.
+    pub raw: [Option<M>; 2],
+}
+
+/// Attention's output.
+pub(crate) struct Attended<M> {
+    pub mixed: M,
+    /// Each head's log-sum-exp, for kernels whose backward pass reads it.
+    #[cfg_attr(not(feature = "cubecl"), allow(dead_code, reason = "only the GPU's does"))]
+    pub log_totals: Option<M>,
+}
+
+/// The tokens that any row of a head allows, and what is added to each row's logits for them.
+pub(crate) struct Allowed {
+    pub tokens: Vec<u32>,
+    pub mask: Vec<f32>,
+}
+
+/// Distributions over the next token, one a row.
+pub(crate) struct Head<M> {
+    pub hidden: M,
+    /// Logits or log-probabilities, as the kernels prefer.
+    pub values: M,
+    /// The allowed tokens, and their rows of the head's weight.
+    pub allowed: Option<(Vec<u32>, M)>,
+    pub temperature: f32,
+}
+
+/// One entry of a [`Head`].
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Pick {
     pub row: u32,
     pub column: u32,
 }
 
-/// A request for one sample from a row of log-probabilities.
+/// A request for one sample from a row of a [`Head`].
 #[derive(Clone, Copy)]
 pub(crate) struct Draw {
     pub row: u32,
@@ -50,114 +81,165 @@ pub(crate) struct Draw {
     pub uniform: f32,
 }
 
-/// One AdamW step's constants.
-pub(crate) struct AdamStep<'a> {
-    pub settings: &'a AdamW,
-    /// Applied to the gradient: the global clip.
-    pub scale: f32,
-    /// `1 − βᵗ` for the two moments.
-    pub corrections: [f32; 2],
-}
-
-pub(crate) trait Kernels: Clone + Send + Sync + 'static {
+/// What every set does with matrices, whatever the weights.
+pub(crate) trait Matrices: Clone + Send + Sync + 'static {
     /// Row-major, with a row for each token.
     type Mat: Clone + Send + Sync;
-    /// Who attends to whom, prepared once for all layers.
-    type Plan: Send + Sync;
 
     /// The row count that `rows` is padded to, so that a device sees few shapes.
     fn padded(&self, rows: usize) -> usize;
     /// How many slices are best run side by side, and the kernels that each of them uses.
     fn lanes(&self) -> (usize, Self);
-
-    fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Self::Mat;
     /// The matrices' values, one after another, at the cost of one synchronisation.
     fn download(&self, mats: &[&Self::Mat]) -> Result<Vec<f32>>;
+    /// Whether computing a [`Head`] twice costs less than a download for each.
+    fn downloads_wait(&self) -> bool {
+        false
+    }
+
     fn zeros(&self, shape: [usize; 2]) -> Self::Mat;
     fn shape(&self, x: &Self::Mat) -> [usize; 2];
-    /// Room for rows that [`Kernels::write_rows`] fills in order.
+    /// Room for one layer's cached keys or values.
     fn reserve(&self, shape: [usize; 2]) -> Self::Mat;
-    /// Copies `x`, less its first `skip` rows, to the rows from `at`.
-    fn write_rows(&self, out: &mut Self::Mat, at: usize, x: &Self::Mat, skip: usize);
     fn gather(&self, x: &Self::Mat, rows: &[u32]) -> Self::Mat;
     fn scatter_add(&self, out: &mut Self::Mat, rows: &[u32], x: &Self::Mat);
 
-    /// `out += x`, where a single row of `x` is added to every row.
-    fn add(&self, out: &mut Self::Mat, x: &Self::Mat);
-    fn add_column_sums(&self, out: &mut Self::Mat, x: &Self::Mat);
-    fn scale(&self, x: &mut Self::Mat, factor: f32);
-    fn matmul(&self, a: Side<'_, Self::Mat>, b: Side<'_, Self::Mat>) -> Self::Mat;
-    fn matmul_add(&self, out: &mut Self::Mat, a: Side<'_, Self::Mat>, b: Side<'_, Self::Mat>);
-
-    /// Normalises each run of `weight`'s width: a whole row, or one head.
-    fn rms_norm(&self, x: &Self::Mat, weight: &Self::Mat, eps: f32) -> Self::Mat;
-    fn rms_norm_back(
-        &self,
-        x: &Self::Mat,
-        weight: &Self::Mat,
-        eps: f32,
-        d_out: Self::Mat,
-        d_weight: Option<&mut Self::Mat>,
-    ) -> Self::Mat;
-    /// Split-half rotation of each head. `angles` is `[rows, head_dim]`: cosines, then sines.
-    /// `direction` −1 undoes it, which is also its backward pass.
-    fn rope(&self, x: &mut Self::Mat, angles: &Self::Mat, direction: f32);
     fn swiglu(&self, gate: &Self::Mat, up: &Self::Mat) -> Self::Mat;
     /// The gradients of `gate` and `up`.
     fn swiglu_back(&self, gate: Self::Mat, up: Self::Mat, d_out: &Self::Mat) -> [Self::Mat; 2];
+}
 
-    /// Plans attention for the nodes `queries` of a slice.
-    fn plan(&self, slice: &Slice<'_>, queries: &[u32]) -> Self::Plan;
+/// The decoder's steps. A `_back` step adds to the gradients of the weights that its forward step
+/// read, and returns those of its inputs.
+pub(crate) trait Kernels: Matrices {
+    type Weights: Weights<Gradient = Self::Gradient>;
+    type Gradient: Send + Sync;
+    /// Some rows' positions and whom they attend to, prepared once for all layers.
+    type Plan: Send + Sync;
+
+    /// Plans for the nodes `queries` of a slice, and for their backward pass if it `learns`.
+    fn plan(
+        &self,
+        w: &Self::Weights,
+        slice: &Slice<'_>,
+        queries: &[u32],
+        learns: bool,
+    ) -> Self::Plan;
+
+    fn embed(&self, w: &Self::Weights, tokens: &[u32]) -> Self::Mat;
+    fn embed_back(
+        &self,
+        w: &Self::Weights,
+        tokens: &[u32],
+        d_x: &Self::Mat,
+        gradient: &mut Self::Gradient,
+    );
+
+    /// `x + delta`, and its RMS norm.
+    fn add_norm(
+        &self,
+        w: &Self::Weights,
+        x: Self::Mat,
+        delta: Option<Self::Mat>,
+        gain: Id,
+    ) -> [Self::Mat; 2];
+    /// The gradient of a norm's input, plus `skip`.
+    fn norm_back(
+        &self,
+        w: &Self::Weights,
+        norm: (&Self::Mat, Id),
+        d_out: Self::Mat,
+        skip: Option<&Self::Mat>,
+        gradient: &mut Self::Gradient,
+    ) -> Self::Mat;
+
+    /// `x · Wᵀ + b + s · (x · Aᵀ) · Bᵀ` for neighbours in one of [`Layer::groups`].
+    fn project<const N: usize>(
+        &self,
+        w: &Self::Weights,
+        x: &Self::Mat,
+        linears: [Linear; N],
+    ) -> [Self::Mat; N];
+    fn project_back<const N: usize>(
+        &self,
+        w: &Self::Weights,
+        x: &Self::Mat,
+        uses: [(Linear, &Self::Mat); N],
+        gradient: &mut Self::Gradient,
+    ) -> Self::Mat;
+
+    /// Normalises and rotates each head of the queries and keys, whose rows `plans` describe.
+    fn place(
+        &self,
+        w: &Self::Weights,
+        layer: &Layer,
+        projected: [Self::Mat; 3],
+        plans: [&Self::Plan; 2],
+        cache: Option<&KeyValue<Self::Mat>>,
+    ) -> Placed<Self::Mat>;
+    fn place_back(
+        &self,
+        w: &Self::Weights,
+        layer: &Layer,
+        raw: &[Option<Self::Mat>; 2],
+        d_placed: [Self::Mat; 3],
+        plans: [&Self::Plan; 2],
+        gradient: &mut Self::Gradient,
+    ) -> [Self::Mat; 3];
+
     fn attend(
         &self,
+        w: &Self::Weights,
         plan: &Self::Plan,
-        heads: Heads,
-        queries: &Self::Mat,
-        own: &KeyValue<Self::Mat>,
+        placed: &Placed<Self::Mat>,
         cache: Option<&KeyValue<Self::Mat>>,
-    ) -> Self::Mat;
+    ) -> Attended<Self::Mat>;
     fn attend_back(
         &self,
+        w: &Self::Weights,
         plan: &Self::Plan,
-        heads: Heads,
-        queries: &Self::Mat,
-        own: &KeyValue<Self::Mat>,
+        placed: &Placed<Self::Mat>,
+        attended: &Attended<Self::Mat>,
         d_out: &Self::Mat,
-    ) -> (Self::Mat, KeyValue<Self::Mat>);
+    ) -> [Self::Mat; 3];
 
-    /// Row-wise log-softmax of `logits / temperature + mask`.
-    fn log_softmax(
+    /// Sees that a pass's `own` keys and values, less the first `skip`, are in the cache's `slots`.
+    fn store(
         &self,
-        logits: Self::Mat,
-        temperature: f32,
-        mask: Option<&Self::Mat>,
-    ) -> Self::Mat;
-    /// `[picks, 2]`: each pick's log-probability and its row's entropy. Picks are sorted by row.
-    fn pick(&self, logprobs: &Self::Mat, picks: &[Pick]) -> Self::Mat;
-    /// The gradient of the logits, given that of [`Kernels::pick`]'s result.
-    fn pick_back(
-        &self,
-        logprobs: Self::Mat,
-        temperature: f32,
-        picks: &[Pick],
-        d_picks: &[[f32; 2]],
-    ) -> Self::Mat;
-    /// `[draws, 2]`: each sampled column and its log-probability. Draws are sorted by row.
-    fn draw(&self, logprobs: &Self::Mat, draws: &[Draw], sampling: &Sampling) -> Self::Mat;
-
-    /// `[1, 1]`.
-    fn sum_of_squares(&self, x: &Self::Mat) -> Self::Mat;
-    fn adamw(
-        &self,
-        weight: &mut Self::Mat,
-        moments: [&mut Self::Mat; 2],
-        gradient: &Self::Mat,
-        step: &AdamStep<'_>,
+        cache: &mut KeyValue<Self::Mat>,
+        slots: &[u32],
+        own: &KeyValue<Self::Mat>,
+        skip: usize,
     );
+
+    fn head(
+        &self,
+        w: &Self::Weights,
+        hidden: Self::Mat,
+        allowed: Option<Allowed>,
+        temperature: f32,
+    ) -> Head<Self::Mat>;
+    /// `[draws, 2]`: each sampled column and its log-probability. Draws are sorted by row.
+    fn draw(&self, head: &Head<Self::Mat>, draws: &[Draw], sampling: &Sampling) -> Self::Mat;
+    /// `[picks, 2]`: each pick's log-probability and its row's entropy. Picks are sorted by row.
+    fn pick(&self, head: &Head<Self::Mat>, picks: &[Pick]) -> Self::Mat;
+    /// Sees all of a backward pass's `slopes` before it starts, where downloads wait, and may scale
+    /// them in a way that `gradient` undoes.
+    fn rescale(&self, _slopes: &mut [[f32; 2]], _temperature: f32, _gradient: &mut Self::Gradient) {
+    }
+    /// `slopes` is the gradient of [`Kernels::pick`]'s result.
+    fn head_back(
+        &self,
+        w: &Self::Weights,
+        head: Head<Self::Mat>,
+        picks: &[Pick],
+        slopes: &[[f32; 2]],
+        gradient: &mut Self::Gradient,
+    ) -> Self::Mat;
 }
 
 /// Pads `items` with `filler` to a length that `kernels` likes.
-pub(crate) fn pad<T: Clone>(kernels: &impl Kernels, mut items: Vec<T>, filler: T) -> Vec<T> {
+pub(crate) fn pad<T: Clone>(kernels: &impl Matrices, mut items: Vec<T>, filler: T) -> Vec<T> {
     items.resize(kernels.padded(items.len()), filler);
     items
 }

@@ -21,18 +21,32 @@ impl Config {
         let mut settings = Settings::default();
         settings.device = device;
         settings.precision = policy.precision;
+        settings.moments = policy.moments;
         settings.lora_rank = policy.lora_rank;
         settings.lora_alpha = policy.lora_alpha;
         settings.seed = seed::derive("adapters", &[self.values.seed]);
         let response =
             policy.thinking_budget + policy.action_tokens.max(policy.note_tokens) + SPELLING;
         settings.context = self.values.prompt.max_tokens + response;
-        settings.micro_batch = policy.micro_batch;
-        settings.cache_tokens = policy.cache_tokens;
+        let or_planned = |size: usize| if size == 0 { Settings::PLANNED } else { size };
+        settings.micro_batch = or_planned(policy.micro_batch);
+        settings.cache_tokens = or_planned(policy.cache_tokens);
         settings.recompute = policy.recompute;
         settings.thinking = policy.thinking || policy.thinking_budget > 0;
         settings.portable = policy.portable;
         settings
+    }
+
+    /// The same for a model that only plays, and needs no memory for learning.
+    pub fn playing_settings(&self, device: Device) -> Settings {
+        let mut settings = self.settings(device);
+        settings.training = false;
+        settings
+    }
+
+    /// Whether any loss reads the reference.
+    pub(crate) fn has_kl(&self) -> bool {
+        !(self.values.loss.action.kl.is_zero() && self.values.loss.note.kl.is_zero())
     }
 
     /// Whether an episode's prompt holds anything of the earlier ones.

@@ -28,6 +28,9 @@ pub(super) static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| {
     keys
 });
 
+/// The keys that a run of the first release lacks. Their defaults give its behaviour.
+pub(super) const SINCE_FORMAT_1: &[&str] = &["policy.moments"];
+
 pub(super) const ENVIRONMENTS: &[&str] =
     &["kuhn", "tictactoe", "sokoban", "minesweeper", "webshop", "alfworld", "textarena", "process"];
 
@@ -39,7 +42,8 @@ fn words(key: &str) -> Option<&'static [&'static str]> {
         "eval.seat" => &["first", "second", "both", ""],
         "meta.memory" => &["reflection", "history", "both", "none"],
         "policy.decoding" => &["constrained", "free"],
-        "policy.precision" => &["auto", "f32", "bf16"],
+        "policy.precision" => &["auto", "f32", "bf16", "f16"],
+        "policy.moments" => &["f32", "bf16"],
         "train.method" => &["mage", "lamer", "gigpo", "grpo"],
         "credit.kind" => &["auto", "differential", "cumulative", "single"],
         _ => return None,
@@ -56,14 +60,11 @@ pub(super) fn range(key: &str) -> (f64, f64) {
         "meta.max_turns" | "train.tasks" | "train.group" | "warm_start.tasks" | "eval.batch" => {
             (1.0, 65_536.0)
         }
-        "prompt.max_tokens"
-        | "policy.action_tokens"
-        | "policy.note_tokens"
-        | "policy.micro_batch" => (1.0, 131_072.0),
-        "policy.thinking_budget" | "policy.tiny.ffn" => (0.0, 131_072.0),
+        "prompt.max_tokens" | "policy.action_tokens" | "policy.note_tokens" => (1.0, 131_072.0),
+        "policy.thinking_budget" | "policy.micro_batch" | "policy.tiny.ffn" => (0.0, 131_072.0),
         "policy.temperature" | "eval.temperature" => (0.001, 1000.0),
         "policy.lora_rank" | "policy.tiny.head_dim" => (0.0, 1024.0),
-        "policy.cache_tokens" => (1.0, 16_777_216.0),
+        "policy.cache_tokens" => (0.0, 16_777_216.0),
         "policy.tiny.rope_theta" => (2.0, 1e8),
         "warm_start.single_tasks" => (0.0, 65_536.0),
         "policy.tiny.width" => (2.0, 32_768.0),

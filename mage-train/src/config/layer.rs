@@ -19,6 +19,12 @@ pub(super) struct Entry {
     pub origin: String,
 }
 
+impl Entry {
+    pub fn default_of(key: &Key) -> Self {
+        Self { value: key.default.clone(), origin: "the defaults".into() }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Layer {
     /// The presets that it builds on, the later over the earlier.

@@ -41,6 +41,16 @@ impl Config {
         Self::build(Layer::file(path)?, overrides)
     }
 
+    /// A run's own file. A key that is newer than the run takes its default, which is what the run
+    /// did, whatever a preset now says.
+    pub(crate) fn of_run(path: &Path) -> Result<Self> {
+        let mut layer = Layer::file(path)?;
+        for key in KEYS.iter().filter(|key| keys::SINCE_FORMAT_1.contains(&key.name.as_str())) {
+            layer.entries.entry(&key.name).or_insert_with(|| Entry::default_of(key));
+        }
+        Self::build(layer, &[""; 0])
+    }
+
     /// The preset of the environment that the overrides name, or else `kuhn`, with those overrides.
     pub fn new(overrides: &[impl AsRef<str>]) -> Result<Self> {
         Self::build(Layer::default(), overrides)
@@ -94,9 +104,7 @@ impl Config {
             let named = top.entries.get("env.name").and_then(|entry| entry.value.as_str());
             top.bases.push(named.unwrap_or("kuhn").into());
         }
-        let default = |key: &'static keys::Key| {
-            (key.name.as_str(), Entry { value: key.default.clone(), origin: "the defaults".into() })
-        };
+        let default = |key: &'static keys::Key| (key.name.as_str(), Entry::default_of(key));
         let mut layer = Layer { bases: Vec::new(), entries: KEYS.iter().map(default).collect() };
         apply(&mut layer, top)?;
 

@@ -3,14 +3,14 @@
 /// Every key, with its default and the comment that explains it.
 pub(super) const DEFAULTS: &str = include_str!("../../presets/defaults.toml");
 
-/// A layer that presets build on, but that is no run by itself.
-const PAPER: (&str, &str) = ("paper", include_str!("../../presets/paper.toml"));
-
 macro_rules! presets {
     ($($name:literal),* $(,)?) => {
         &[$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*]
     };
 }
+
+/// Layers that presets build on, but that are no run by themselves.
+const LAYERS: &[(&str, &str)] = presets!["paper", "paper-lora"];
 
 const PRESETS: &[(&str, &str)] = presets![
     "kuhn",
@@ -18,16 +18,23 @@ const PRESETS: &[(&str, &str)] = presets![
     "kuhn-paper",
     "kuhn-llm",
     "kuhn-qwen3",
+    "kuhn-qwen3-lora",
     "tictactoe",
     "tictactoe-family",
     "tictactoe-qwen3",
+    "tictactoe-qwen3-lora",
     "sokoban",
     "sokoban-qwen3",
+    "sokoban-qwen3-lora",
     "minesweeper",
     "minesweeper-qwen3",
+    "minesweeper-qwen3-lora",
     "webshop",
+    "webshop-lora",
     "alfworld",
+    "alfworld-lora",
     "textarena",
+    "textarena-lora",
     "process",
 ];
 
@@ -39,7 +46,7 @@ pub fn presets() -> impl Iterator<Item = (&'static str, &'static str)> {
 }
 
 pub(super) fn text(name: &str) -> crate::error::Result<&'static str> {
-    let found = PRESETS.iter().chain([&PAPER]).find(|(known, _)| known.eq_ignore_ascii_case(name));
+    let found = PRESETS.iter().chain(LAYERS).find(|(known, _)| known.eq_ignore_ascii_case(name));
     let names: Vec<&str> = presets().map(|(name, _)| name).collect();
     Ok(found.ok_or_else(|| mage_env::Error::unknown("preset", name, &names))?.1)
 }

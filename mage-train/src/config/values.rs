@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use mage_context::Memory;
-use mage_policy::{Precision, Tiny};
+use mage_policy::{Moments, Precision, Tiny};
 use mage_population::Member;
 use serde::Deserialize;
 
@@ -74,6 +74,7 @@ pub(crate) struct Policy {
     pub lora_rank: usize,
     pub lora_alpha: f32,
     pub precision: Precision,
+    pub moments: Moments,
     pub micro_batch: usize,
     pub cache_tokens: usize,
     pub recompute: bool,
@@ -191,6 +192,10 @@ pub(crate) enum Schedule {
 }
 
 impl Schedule {
+    pub fn is_zero(self) -> bool {
+        matches!(self, Self::Constant(0.0) | Self::Line([0.0, 0.0]))
+    }
+
     /// The value at `step` of `steps`, counted from 1. Past the last step it holds.
     pub fn at(self, step: u32, steps: u32) -> f64 {
         match self {

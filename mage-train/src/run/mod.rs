@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod journal;
+mod loading;
 mod tensorboard;
 mod training;
 
@@ -124,7 +125,7 @@ impl Run {
             )));
         }
         let checkpoints = Checkpoints(dir.join("checkpoints"));
-        let config = Config::file(&dir.join(CONFIG), &[""; 0]).or_else(|error| {
+        let config = Config::of_run(&dir.join(CONFIG)).or_else(|error| {
             // A newer format explains keys that are unknown here.
             checkpoints.latest(&mut drop)?;
             Err(error)
@@ -157,6 +158,7 @@ impl Run {
             "policy.recompute",
             "policy.portable",
             "policy.precision",
+            "policy.moments",
         ];
         let amended = self.config.with(overrides)?;
         if let Some(key) = amended.differences(&self.config).find(|key| !FREE.contains(key)) {

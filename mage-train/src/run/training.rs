@@ -2,10 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mage_policy::{Backend, Blueprint, Device, Model, Policy};
+use mage_policy::{Device, Model, Policy};
 
 use super::checkpoint::{Best, Stage, State};
 use super::journal::Journal;
+use super::loading::load;
 use super::{Event, Observer, Run};
 use crate::error::Result;
 use crate::team::ALONE;
@@ -88,33 +89,6 @@ impl Run {
         team.gather(())?;
         Ok(model)
     }
-}
-
-/// Says what the model will take, and refuses one that this machine cannot hold.
-fn load(
-    blueprint: Blueprint,
-    config: &Config,
-    device: Device,
-    observer: &mut dyn Observer,
-) -> Result<Model> {
-    let settings = config.settings(device);
-    let memory = blueprint.memory(&settings)?;
-    observer.observe(Event::Memory(memory));
-    let installed = std::fs::read_to_string("/proc/meminfo")
-        .ok()
-        .and_then(|text| text.split_whitespace().nth(1)?.parse::<u64>().ok());
-    if let Some(kib) = installed
-        .filter(|kib| settings.device.backend == Backend::Cpu && memory.peak() > kib * 1024)
-    {
-        return Err(Error::Input(format!(
-            "the model needs up to {:.1} GB, and this machine has {:.1} GB: use policy.lora_rank \
-             or policy.recompute, lower policy.micro_batch or policy.cache_tokens, or choose a \
-             smaller model",
-            memory.peak() as f64 / 1e9,
-            kib as f64 * 1024.0 / 1e9,
-        )));
-    }
-    Ok(Model::load(blueprint, &settings)?)
 }
 
 struct Session<'a> {

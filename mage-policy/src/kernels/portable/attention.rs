@@ -1,28 +1,28 @@
 //! Attention over the tree with a dense mask.
 
 use burn_tensor::activation::softmax;
-use burn_tensor::backend::Backend;
 use burn_tensor::{Int, Tensor};
 use foldhash::HashMap;
 
-use super::{Mat, Portable};
-use crate::kernels::{Kernels, KeyValue, MASKED, Role, pad};
-use crate::shape::Heads;
-use crate::tree::{Key, Slice};
+use super::{Exact, Mat, Portable};
+use crate::kernels::ops::{Ops, Role};
+use crate::kernels::{KeyValue, MASKED, Matrices, pad};
+use crate::model::shape::Heads;
+use crate::model::slice::{Key, Slice};
 
 /// Queries that share a mask. It bounds the scores held at once, however full the cache is.
 pub(crate) const PART: usize = 128;
 
-pub(crate) struct Plan<B: Backend>(Vec<Part<B>>);
+pub(crate) struct Plan<B: Exact>(Vec<Part<B>>);
 
-struct Part<B: Backend> {
+struct Part<B: Exact> {
     /// The cache rows that any of these queries reads.
     cached: Option<Tensor<B, 1, Int>>,
     /// `[queries, own rows + cached rows]`, added to the scores.
     mask: Mat<B>,
 }
 
-impl<B: Backend> Plan<B> {
+impl<B: Exact> Plan<B> {
     pub(super) fn new(kernels: &Portable<B>, slice: &Slice<'_>, queries: &[u32]) -> Self {
         let own = kernels.padded(slice.nodes.len());
         let part = |queries: &[u32]| {
@@ -69,7 +69,7 @@ impl<B: Backend> Plan<B> {
             let keys = by_head(join(&own.keys, cache.map(|cache| &cache.keys)), heads);
             let values = by_head(join(&own.values, cache.map(|cache| &cache.values)), heads);
             let weights = part.weights(heads, by_head(part.rows(i, queries), heads), keys);
-            by_row(weights.matmul(values), part.len())
+            by_row(B::product(weights, values), part.len())
         });
         Tensor::cat(parts.collect(), 0)
     }
@@ -87,12 +87,12 @@ impl<B: Backend> Plan<B> {
         for (i, part) in self.0.iter().enumerate() {
             let [q, d_mixed] = [queries, d_out].map(|x| by_head(part.rows(i, x), heads));
             let weights = part.weights(heads, q.clone(), keys.clone());
-            let d_weights = d_mixed.clone().matmul(values.clone().transpose());
+            let d_weights = B::product(d_mixed.clone(), values.clone().transpose());
             let mean = (weights.clone() * d_weights.clone()).sum_dim(2);
             let d_scores = weights.clone() * (d_weights - mean) * heads.scale();
-            d_values = d_values + weights.transpose().matmul(d_mixed);
-            d_keys = d_keys + d_scores.clone().transpose().matmul(q);
-            d_queries.push(by_row(d_scores.matmul(keys.clone()), part.len()));
+            d_values = d_values + B::product(weights.transpose(), d_mixed);
+            d_keys = d_keys + B::product(d_scores.clone().transpose(), q);
+            d_queries.push(by_row(B::product(d_scores, keys.clone()), part.len()));
         }
         let rows = own.keys.dims()[0];
         (
@@ -102,7 +102,7 @@ impl<B: Backend> Plan<B> {
     }
 }
 
-impl<B: Backend> Part<B> {
+impl<B: Exact> Part<B> {
     fn len(&self) -> usize {
         self.mask.dims()[0]
     }
@@ -114,7 +114,7 @@ impl<B: Backend> Part<B> {
 
     /// `[kv_heads, queries × group, keys]`.
     fn weights(&self, heads: Heads, queries: Tensor<B, 3>, keys: Tensor<B, 3>) -> Tensor<B, 3> {
-        let scores = (queries * heads.scale()).matmul(keys.transpose());
+        let scores = B::product(queries * heads.scale(), keys.transpose());
         let [kv_heads, vectors, width] = scores.dims();
         let grouped = scores.reshape([kv_heads, self.len(), vectors / self.len(), width]);
         let masked = grouped + self.mask.clone().reshape([1, self.len(), 1, width]);
@@ -123,7 +123,7 @@ impl<B: Backend> Part<B> {
 }
 
 /// `[rows, heads × dim]` to `[kv_heads, rows × group, dim]`.
-fn by_head<B: Backend>(x: Mat<B>, heads: Heads) -> Tensor<B, 3> {
+fn by_head<B: Exact>(x: Mat<B>, heads: Heads) -> Tensor<B, 3> {
     let [rows, columns] = x.dims();
     let width = columns / heads.key_values;
     let split = x.reshape([rows, heads.key_values, width]).swap_dims(0, 1);
@@ -131,7 +131,7 @@ fn by_head<B: Backend>(x: Mat<B>, heads: Heads) -> Tensor<B, 3> {
 }
 
 /// The reverse of [`by_head`].
-fn by_row<B: Backend>(x: Tensor<B, 3>, rows: usize) -> Mat<B> {
+fn by_row<B: Exact>(x: Tensor<B, 3>, rows: usize) -> Mat<B> {
     let [kv_heads, vectors, dim] = x.dims();
     let width = vectors / rows * dim;
     x.reshape([kv_heads, rows, width]).swap_dims(0, 1).reshape([rows, kv_heads * width])

@@ -1,21 +1,21 @@
 //! Scoring and sampling without leaving the device.
 
-use burn_tensor::backend::Backend;
 use burn_tensor::{IndexingUpdateOp, Int, Tensor};
 
-use super::{Mat, Portable};
-use crate::Sampling;
-use crate::kernels::{Draw, Kernels, Pick, Role};
+use super::{Exact, Mat, Portable};
+use crate::kernels::ops::{Ops, Role};
+use crate::kernels::{Draw, Matrices, Pick};
+use crate::policy::Sampling;
 
 /// A draw first finds its run of this many columns: Burn's running sum is quadratic on a GPU.
 const RUN: usize = 256;
 
-fn entropy<B: Backend>(logprobs: &Mat<B>) -> Mat<B> {
+fn entropy<B: Exact>(logprobs: &Mat<B>) -> Mat<B> {
     (logprobs.clone().exp() * logprobs.clone()).sum_dim(1).neg()
 }
 
 /// Each pick's row, and its place in the flattened matrix.
-fn places<B: Backend>(k: &Portable<B>, x: &Mat<B>, picks: &[Pick]) -> [Tensor<B, 1, Int>; 2] {
+fn places<B: Exact>(k: &Portable<B>, x: &Mat<B>, picks: &[Pick]) -> [Tensor<B, 1, Int>; 2] {
     let columns = x.dims()[1] as u32;
     [
         k.indices(picks.iter().map(|p| p.row)),
@@ -23,13 +23,13 @@ fn places<B: Backend>(k: &Portable<B>, x: &Mat<B>, picks: &[Pick]) -> [Tensor<B,
     ]
 }
 
-pub(super) fn pick<B: Backend>(k: &Portable<B>, logprobs: &Mat<B>, picks: &[Pick]) -> Mat<B> {
+pub(super) fn pick<B: Exact>(k: &Portable<B>, logprobs: &Mat<B>, picks: &[Pick]) -> Mat<B> {
     let [rows, entries] = places(k, logprobs, picks);
     let picked = logprobs.clone().flatten::<1>(0, 1).select(0, entries).reshape([picks.len(), 1]);
     Tensor::cat(vec![picked, entropy(logprobs).select(0, rows)], 1)
 }
 
-pub(super) fn pick_back<B: Backend>(
+pub(super) fn pick_back<B: Exact>(
     k: &Portable<B>,
     logprobs: Mat<B>,
     picks: &[Pick],
@@ -46,7 +46,7 @@ pub(super) fn pick_back<B: Backend>(
     spread.select_assign(0, entries, own, IndexingUpdateOp::Add).reshape(shape)
 }
 
-pub(super) fn draw<B: Backend>(
+pub(super) fn draw<B: Exact>(
     k: &Portable<B>,
     logprobs: &Mat<B>,
     draws: &[Draw],
@@ -84,13 +84,13 @@ pub(super) fn draw<B: Backend>(
     Tensor::stack(vec![column.float(), logprob], 1)
 }
 
-fn weights_count<B: Backend>(weights: Mat<B>) -> Mat<B> {
+fn weights_count<B: Exact>(weights: Mat<B>) -> Mat<B> {
     weights.greater_elem(0.0).float()
 }
 
 /// Keeps the fewest heaviest entries of each row whose `measure` adds up to more than `wanted`.
 /// The threshold is found by bisection, because Burn sorts on the host.
-fn keep_heaviest<B: Backend>(
+fn keep_heaviest<B: Exact>(
     weights: Mat<B>,
     logprobs: &Mat<B>,
     measure: fn(Mat<B>) -> Mat<B>,
@@ -110,7 +110,7 @@ fn keep_heaviest<B: Backend>(
 
 /// In each row, the entry in which the running total passes `target`, and what is left of `target`
 /// there. If rounding carries it past the end, the last entry with any weight.
-fn locate<B: Backend>(
+fn locate<B: Exact>(
     k: &Portable<B>,
     weights: Mat<B>,
     target: Mat<B>,

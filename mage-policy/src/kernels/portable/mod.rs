@@ -1,28 +1,33 @@
-//! The kernels in Burn's own operations, for every back end.
+//! The kernels in Burn's stock operations, for every back end: the oracle that the tuned ones are
+//! tested against.
 
 pub(crate) mod attention;
 mod head;
+mod product;
 
 use burn_tensor::activation::{log_softmax, sigmoid};
-use burn_tensor::backend::Backend;
 use burn_tensor::{DType, IndexingUpdateOp, Int, Tensor, TensorData};
 
-use super::{AdamStep, Draw, Kernels, KeyValue, Pick, Role, Side};
+pub(crate) use self::product::Exact;
+use super::ops::{Ops, Role};
+use super::{AdamStep, Draw, KeyValue, Matrices, Pick, Side};
+use crate::device::Fault;
 use crate::error::Result;
-use crate::shape::Heads;
-use crate::tree::Slice;
-use crate::{Error, Sampling};
+use crate::model::shape::Heads;
+use crate::model::slice::Slice;
+use crate::policy::Sampling;
 
 type Mat<B> = Tensor<B, 2>;
 
 #[derive(Clone)]
-pub(crate) struct Portable<B: Backend> {
+pub(crate) struct Portable<B: Exact> {
     pub device: B::Device,
     /// The type that frozen weights are kept and multiplied in. All else is f32.
     pub frozen: DType,
+    pub fault: Fault,
 }
 
-impl<B: Backend> Portable<B> {
+impl<B: Exact> Portable<B> {
     fn indices(&self, values: impl Iterator<Item = u32>) -> Tensor<B, 1, Int> {
         let values: Vec<i32> = values.map(|value| value as i32).collect();
         let shape = [values.len()];
@@ -31,15 +36,15 @@ impl<B: Backend> Portable<B> {
 }
 
 /// Changes a tensor as its only owner, which lets Burn reuse its buffer.
-fn update<B: Backend>(x: &mut Mat<B>, change: impl FnOnce(Mat<B>) -> Mat<B>) {
+fn update<B: Exact>(x: &mut Mat<B>, change: impl FnOnce(Mat<B>) -> Mat<B>) {
     x.inplace(change);
 }
 
-fn cast<B: Backend>(x: Mat<B>, dtype: DType) -> Mat<B> {
+fn cast<B: Exact>(x: Mat<B>, dtype: DType) -> Mat<B> {
     if x.dtype() == dtype { x } else { x.cast(dtype) }
 }
 
-fn operand<B: Backend>(side: Side<'_, Mat<B>>) -> Mat<B> {
+fn operand<B: Exact>(side: Side<'_, Mat<B>>) -> Mat<B> {
     match side {
         Side::Plain(x) => x.clone(),
         Side::Transposed(x) => x.clone().transpose(),
@@ -47,18 +52,17 @@ fn operand<B: Backend>(side: Side<'_, Mat<B>>) -> Mat<B> {
 }
 
 /// `x` with one row for each run of `weight`'s width.
-fn runs<B: Backend>(x: Mat<B>, weight: &Mat<B>) -> Mat<B> {
+fn runs<B: Exact>(x: Mat<B>, weight: &Mat<B>) -> Mat<B> {
     let ([rows, columns], width) = (x.dims(), weight.dims()[1]);
     x.reshape([rows * columns / width, width])
 }
 
-fn inverse_rms<B: Backend>(x: &Mat<B>, eps: f32) -> Mat<B> {
+fn inverse_rms<B: Exact>(x: &Mat<B>, eps: f32) -> Mat<B> {
     (x.clone() * x.clone()).mean_dim(1).add_scalar(eps).sqrt().recip()
 }
 
-impl<B: Backend> Kernels for Portable<B> {
+impl<B: Exact> Matrices for Portable<B> {
     type Mat = Mat<B>;
-    type Plan = attention::Plan<B>;
 
     /// 16, 32, 64, 128, and then two sizes an octave.
     fn padded(&self, rows: usize) -> usize {
@@ -70,16 +74,10 @@ impl<B: Backend> Kernels for Portable<B> {
         (1, self.clone())
     }
 
-    fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Mat<B> {
-        let dtype = if role == Role::Frozen { self.frozen } else { DType::F32 };
-        Tensor::from_data(TensorData::new(values, shape), (&self.device, dtype))
-    }
-
     fn download(&self, mats: &[&Mat<B>]) -> Result<Vec<f32>> {
         let flat = mats.iter().map(|&x| cast(x.clone(), DType::F32).flatten::<1>(0, 1)).collect();
-        let failed = |cause: String| Error::Failed(format!("the device failed: {cause}"));
-        let data = Tensor::cat(flat, 0).try_into_data().map_err(|e| failed(e.to_string()))?;
-        data.into_vec().map_err(|e| failed(e.to_string()))
+        let data = self.fault.pass(Tensor::cat(flat, 0).try_into_data())?;
+        self.fault.pass(data.into_vec())
     }
 
     fn zeros(&self, shape: [usize; 2]) -> Mat<B> {
@@ -94,12 +92,6 @@ impl<B: Backend> Kernels for Portable<B> {
         self.zeros(shape)
     }
 
-    fn write_rows(&self, out: &mut Mat<B>, at: usize, x: &Mat<B>, skip: usize) {
-        // Padding that would fall past the end is dropped.
-        let rows = (x.dims()[0] - skip).min(out.dims()[0] - at);
-        update(out, |out| out.slice_assign(at..at + rows, x.clone().narrow(0, skip, rows)));
-    }
-
     fn gather(&self, x: &Mat<B>, rows: &[u32]) -> Mat<B> {
         cast(x.clone().select(0, self.indices(rows.iter().copied())), DType::F32)
     }
@@ -107,6 +99,36 @@ impl<B: Backend> Kernels for Portable<B> {
     fn scatter_add(&self, out: &mut Mat<B>, rows: &[u32], x: &Mat<B>) {
         let rows = self.indices(rows.iter().copied());
         update(out, |out| out.select_assign(0, rows, x.clone(), IndexingUpdateOp::Add));
+    }
+
+    fn swiglu(&self, gate: &Mat<B>, up: &Mat<B>) -> Mat<B> {
+        sigmoid(gate.clone()) * gate.clone() * up.clone()
+    }
+
+    fn swiglu_back(&self, gate: Mat<B>, up: Mat<B>, d_out: &Mat<B>) -> [Mat<B>; 2] {
+        let s = sigmoid(gate.clone());
+        let shared = d_out.clone() * s.clone();
+        [shared.clone() * up * (gate.clone() * (s.neg() + 1.0) + 1.0), shared * gate]
+    }
+}
+
+impl<B: Exact> Ops for Portable<B> {
+    type Paths = attention::Plan<B>;
+
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Mat<B> {
+        let dtype = if role == Role::Frozen { self.frozen } else { DType::F32 };
+        Tensor::from_data(TensorData::new(values, shape), (&self.device, dtype))
+    }
+
+    /// Burn can only add to chosen rows, so what they held is first taken away.
+    fn write_rows(&self, out: &mut Mat<B>, rows: &[u32], x: &Mat<B>, skip: usize) {
+        let new = x.clone().narrow(0, skip, rows.len());
+        let rows = self.indices(rows.iter().copied());
+        let old = out.clone().select(0, rows.clone()).neg();
+        update(out, |out| {
+            let cleared = out.select_assign(0, rows.clone(), old, IndexingUpdateOp::Add);
+            cleared.select_assign(0, rows, new, IndexingUpdateOp::Add)
+        });
     }
 
     fn add(&self, out: &mut Mat<B>, x: &Mat<B>) {
@@ -123,7 +145,7 @@ impl<B: Backend> Kernels for Portable<B> {
 
     fn matmul(&self, a: Side<'_, Mat<B>>, b: Side<'_, Mat<B>>) -> Mat<B> {
         let b = operand(b);
-        cast(cast(operand(a), b.dtype()).matmul(b), DType::F32)
+        cast(B::product(cast(operand(a), b.dtype()), b), DType::F32)
     }
 
     fn matmul_add(&self, out: &mut Mat<B>, a: Side<'_, Mat<B>>, b: Side<'_, Mat<B>>) {
@@ -168,23 +190,13 @@ impl<B: Backend> Kernels for Portable<B> {
         *x = Tensor::cat(vec![first, high * cos + low * sin], 2).reshape([rows, columns]);
     }
 
-    fn swiglu(&self, gate: &Mat<B>, up: &Mat<B>) -> Mat<B> {
-        sigmoid(gate.clone()) * gate.clone() * up.clone()
-    }
-
-    fn swiglu_back(&self, gate: Mat<B>, up: Mat<B>, d_out: &Mat<B>) -> [Mat<B>; 2] {
-        let s = sigmoid(gate.clone());
-        let shared = d_out.clone() * s.clone();
-        [shared.clone() * up * (gate.clone() * (s.neg() + 1.0) + 1.0), shared * gate]
-    }
-
-    fn plan(&self, slice: &Slice<'_>, queries: &[u32]) -> Self::Plan {
+    fn paths(&self, slice: &Slice<'_>, queries: &[u32]) -> Self::Paths {
         attention::Plan::new(self, slice, queries)
     }
 
-    fn attend(
+    fn attention(
         &self,
-        plan: &Self::Plan,
+        plan: &Self::Paths,
         heads: Heads,
         queries: &Mat<B>,
         own: &KeyValue<Mat<B>>,
@@ -193,9 +205,9 @@ impl<B: Backend> Kernels for Portable<B> {
         plan.forward(heads, queries, own, cache)
     }
 
-    fn attend_back(
+    fn attention_back(
         &self,
-        plan: &Self::Plan,
+        plan: &Self::Paths,
         heads: Heads,
         queries: &Mat<B>,
         own: &KeyValue<Mat<B>>,
@@ -212,11 +224,11 @@ impl<B: Backend> Kernels for Portable<B> {
         log_softmax(scaled, 1)
     }
 
-    fn pick(&self, logprobs: &Mat<B>, picks: &[Pick]) -> Mat<B> {
+    fn picked(&self, logprobs: &Mat<B>, picks: &[Pick]) -> Mat<B> {
         head::pick(self, logprobs, picks)
     }
 
-    fn pick_back(
+    fn picked_back(
         &self,
         logprobs: Mat<B>,
         temperature: f32,
@@ -226,7 +238,7 @@ impl<B: Backend> Kernels for Portable<B> {
         head::pick_back(self, logprobs, picks, d_picks) / temperature
     }
 
-    fn draw(&self, logprobs: &Mat<B>, draws: &[Draw], sampling: &Sampling) -> Mat<B> {
+    fn drawn(&self, logprobs: &Mat<B>, draws: &[Draw], sampling: &Sampling) -> Mat<B> {
         head::draw(self, logprobs, draws, sampling)
     }
 
@@ -250,66 +262,5 @@ impl<B: Backend> Kernels for Portable<B> {
         let change =
             mean.clone() * (rate / first) / ((square.clone() / second).sqrt() + settings.eps);
         update(weight, |weight| weight * (1.0 - rate * settings.weight_decay) - change);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use burn_flex::{Flex, FlexDevice};
-
-    use super::*;
-    use crate::engine::{Set, State};
-    use crate::{
-        AdamW, Blueprint, Decoding, Model, Policy, Request, Sample, Score, Settings, Tiny,
-    };
-
-    /// The settings allow bf16 on CUDA alone, so the engine is swapped by hand.
-    #[test]
-    fn a_bf16_base_is_rounded_and_stays_close_to_f32() -> Result<()> {
-        let settings =
-            Settings { lora_rank: 2, context: 64, cache_tokens: 64, ..Settings::default() };
-        let load =
-            || Model::load(Blueprint::tiny(&Tiny::default(), ["Bet or pass?"], 0)?, &settings);
-        let (mut exact, mut halved) = (load()?, load()?);
-        let prompt = exact.encode("Bet or pass?")?;
-        let choices = ["bet", "pass"].map(String::from);
-        let requests = [Decoding::free(6), Decoding::one_of(&choices)]
-            .map(|form| Request::new(&prompt, form, 1));
-        let loss = |_, _, _| Score { logprob: -1.0, entropy: 0.1 };
-        // One step makes the adapters' B nonzero.
-        let response = exact.spell("fold", &Decoding::free(6))?;
-        exact.backward(&[Sample { prompt: &prompt, response: &response }], 1.0, &loss)?;
-        exact.step(&AdamW::new(0.003))?;
-
-        let kernels = Portable::<Flex> { device: FlexDevice, frozen: DType::BF16 };
-        halved.engine = State::boxed(kernels, exact.design.clone(), &mut |id| {
-            exact.engine.read(Set::Weights, id)
-        })?;
-        for (id, spec) in exact.design.layout.tensors.iter().enumerate() {
-            let mut expected = exact.engine.read(Set::Weights, id)?;
-            if !spec.trains {
-                expected
-                    .iter_mut()
-                    .for_each(|value| *value = half::bf16::from_f32(*value).to_f32());
-            }
-            assert!(halved.engine.read(Set::Weights, id)? == expected, "{}", spec.name);
-        }
-
-        let responses = halved.sample(&requests, &Sampling::new(1.0))?;
-        let samples: Vec<_> =
-            responses.iter().map(|response| Sample { prompt: &prompt, response }).collect();
-        let expected = exact.backward(&samples, 1.0, &loss)?.concat();
-        let scored = halved.backward(&samples, 1.0, &loss)?.concat();
-        assert_ne!(scored, expected);
-        let drawn = responses.iter().flat_map(|response| &response.logprobs);
-        for ((expected, scored), drawn) in expected.iter().zip(scored).zip(drawn) {
-            assert!((scored.logprob - expected.logprob).abs() < 0.05, "{scored:?}, {expected:?}");
-            assert!((drawn - expected.logprob).abs() < 0.05, "{drawn}, {expected:?}");
-        }
-        for ((name, expected), found) in exact.gradient()?.iter().zip(halved.gradient()?.values()) {
-            let error: f32 = expected.iter().zip(found).map(|(a, b)| (a - b).abs()).sum();
-            assert!(error < 0.05 * expected.iter().map(|a| a.abs()).sum::<f32>(), "{name}");
-        }
-        Ok(())
     }
 }

@@ -1,0 +1,215 @@
+//! The Llama-style decoder, forward and backward, written once over [`Kernels`].
+//!
+//! The backward pass is spelled out rather than taped. That is what lets a layer be recomputed, a
+//! frozen weight cost no gradient, and the same code run on every set of kernels.
+
+use crate::kernels::{Attended, Kernels, KeyValue, Placed, pad};
+use crate::model::layout::{Layer, Layout};
+use crate::model::slice::Slice;
+
+/// One set of weights, ready to run.
+pub(crate) struct Decoder<'a, K: Kernels> {
+    pub kernels: &'a K,
+    pub layout: &'a Layout,
+    pub weights: &'a K::Weights,
+}
+
+/// A slice of the tree, prepared for the kernels.
+pub(crate) struct Input<K: Kernels> {
+    tokens: Vec<u32>,
+    all: K::Plan,
+    /// The rows that a token is drawn from, if those are not all. The rest need only keys and
+    /// values from the last layer.
+    outputs: Option<(Vec<u32>, K::Plan)>,
+}
+
+/// The residual stream. Its last term is added by the norm that reads it, in the same pass.
+struct Residual<M> {
+    sum: M,
+    last: Option<M>,
+}
+
+/// What a layer's backward pass reads.
+struct Activations<M> {
+    input: M,
+    normed: M,
+    placed: Placed<M>,
+    attended: Attended<M>,
+    middle: M,
+    mlp_normed: M,
+    gate: M,
+    up: M,
+    hidden: M,
+}
+
+enum Remembered<M> {
+    Everything(Box<Activations<M>>),
+    Input(M),
+}
+
+/// A forward pass, remembered for [`Decoder::backward`].
+pub(crate) struct Tape<M> {
+    layers: Vec<Remembered<M>>,
+    output: M,
+}
+
+impl<K: Kernels> Decoder<'_, K> {
+    /// `outputs` are the nodes whose hidden states are wanted, ascending and at least one.
+    pub fn prepare(&self, slice: &Slice<'_>, outputs: &[u32], learns: bool) -> Input<K> {
+        let k = self.kernels;
+        let padded = |nodes: &[u32]| pad(k, nodes.to_vec(), nodes[0]);
+        let plan = |nodes: &[u32]| k.plan(self.weights, slice, nodes, learns);
+        let nodes = padded(&slice.nodes);
+        let outputs = (outputs != slice.nodes).then(|| {
+            let outputs = padded(outputs);
+            (outputs.iter().map(|&node| slice.row(node)).collect(), plan(&outputs))
+        });
+        let tokens = nodes.iter().map(|&node| slice.tree.tokens[node as usize]).collect();
+        Input { tokens, all: plan(&nodes), outputs }
+    }
+
+    /// The outputs' hidden states, and the keys and values of each layer that has a `cache`.
+    pub fn infer(
+        &self,
+        input: &Input<K>,
+        cache: &[KeyValue<K::Mat>],
+    ) -> (K::Mat, Vec<KeyValue<K::Mat>>) {
+        let (mut x, mut fresh) = (self.embed(input), Vec::new());
+        for (index, layer) in self.layout.layers.iter().enumerate() {
+            let Activations { placed, middle, hidden, .. } =
+                self.activations(index, x, input, cache.get(index));
+            x = self.finish(layer, middle, &hidden);
+            fresh.extend(cache.get(index).map(|_| placed.own));
+        }
+        let [_, hidden] = self.kernels.add_norm(self.weights, x.sum, x.last, self.layout.norm);
+        (hidden, fresh)
+    }
+
+    /// The outputs' hidden states. With `recompute`, the tape keeps only each layer's input.
+    pub fn forward(&self, input: &Input<K>, recompute: bool) -> (K::Mat, Tape<K::Mat>) {
+        let (mut x, mut layers) = (self.embed(input), Vec::new());
+        for (index, layer) in self.layout.layers.iter().enumerate() {
+            let kept = self.activations(index, x, input, None);
+            let remembered;
+            (x, remembered) = match recompute {
+                true => {
+                    (self.finish(layer, kept.middle, &kept.hidden), Remembered::Input(kept.input))
+                }
+                false => (
+                    self.finish(layer, kept.middle.clone(), &kept.hidden),
+                    Remembered::Everything(Box::new(kept)),
+                ),
+            };
+            layers.push(remembered);
+        }
+        let [output, hidden] = self.kernels.add_norm(self.weights, x.sum, x.last, self.layout.norm);
+        (hidden, Tape { layers, output })
+    }
+
+    /// Adds to `gradient` what follows from the gradient of the outputs' hidden states.
+    pub fn backward(
+        &self,
+        input: &Input<K>,
+        tape: Tape<K::Mat>,
+        d_hidden: K::Mat,
+        gradient: &mut K::Gradient,
+    ) {
+        let (k, w) = (self.kernels, self.weights);
+        let mut d_x = k.norm_back(w, (&tape.output, self.layout.norm), d_hidden, None, gradient);
+        for (index, remembered) in tape.layers.into_iter().enumerate().rev() {
+            let kept = match remembered {
+                Remembered::Everything(kept) => *kept,
+                Remembered::Input(sum) => {
+                    self.activations(index, Residual { sum, last: None }, input, None)
+                }
+            };
+            d_x = self.layer_back(index, kept, input, &d_x, gradient);
+        }
+        k.embed_back(w, &input.tokens, &d_x, gradient);
+    }
+
+    fn embed(&self, input: &Input<K>) -> Residual<K::Mat> {
+        Residual { sum: self.kernels.embed(self.weights, &input.tokens), last: None }
+    }
+
+    /// The rows that a layer has an output for, or `None` for all, and their plan.
+    fn queries<'i>(&self, index: usize, input: &'i Input<K>) -> (Option<&'i [u32]>, &'i K::Plan) {
+        match &input.outputs {
+            Some((rows, plan)) if index + 1 == self.layout.layers.len() => (Some(rows), plan),
+            _ => (None, &input.all),
+        }
+    }
+
+    /// A layer up to its last projection, which a recomputation can skip.
+    fn activations(
+        &self,
+        index: usize,
+        x: Residual<K::Mat>,
+        input: &Input<K>,
+        cache: Option<&KeyValue<K::Mat>>,
+    ) -> Activations<K::Mat> {
+        let (k, w, layer) = (self.kernels, self.weights, &self.layout.layers[index]);
+        let (rows, plan) = self.queries(index, input);
+
+        let [x, normed] = k.add_norm(w, x.sum, x.last, layer.attention_norm);
+        let (projected, skip) = match rows {
+            None => (k.project(w, &normed, [layer.query, layer.key, layer.value]), x.clone()),
+            Some(rows) => {
+                let [queries] = k.project(w, &k.gather(&normed, rows), [layer.query]);
+                let [keys, values] = k.project(w, &normed, [layer.key, layer.value]);
+                ([queries, keys, values], k.gather(&x, rows))
+            }
+        };
+        let placed = k.place(w, layer, projected, [plan, &input.all], cache);
+        let attended = k.attend(w, plan, &placed, cache);
+        let [output] = k.project(w, &attended.mixed, [layer.output]);
+
+        let [middle, mlp_normed] = k.add_norm(w, skip, Some(output), layer.mlp_norm);
+        let [gate, up] = k.project(w, &mlp_normed, [layer.gate, layer.up]);
+        let hidden = k.swiglu(&gate, &up);
+        Activations { input: x, normed, placed, attended, middle, mlp_normed, gate, up, hidden }
+    }
+
+    fn finish(&self, layer: &Layer, middle: K::Mat, hidden: &K::Mat) -> Residual<K::Mat> {
+        let [down] = self.kernels.project(self.weights, hidden, [layer.down]);
+        Residual { sum: middle, last: Some(down) }
+    }
+
+    fn layer_back(
+        &self,
+        index: usize,
+        kept: Activations<K::Mat>,
+        input: &Input<K>,
+        d_out: &K::Mat,
+        g: &mut K::Gradient,
+    ) -> K::Mat {
+        let (k, w, layer) = (self.kernels, self.weights, &self.layout.layers[index]);
+        let (rows, plan) = self.queries(index, input);
+
+        let d_middle = {
+            let d_hidden = k.project_back(w, &kept.hidden, [(layer.down, d_out)], g);
+            let [d_gate, d_up] = k.swiglu_back(kept.gate, kept.up, &d_hidden);
+            let uses = [(layer.gate, &d_gate), (layer.up, &d_up)];
+            let d_normed = k.project_back(w, &kept.mlp_normed, uses, g);
+            k.norm_back(w, (&kept.middle, layer.mlp_norm), d_normed, Some(d_out), g)
+        };
+
+        let d_mixed = k.project_back(w, &kept.attended.mixed, [(layer.output, &d_middle)], g);
+        let d_placed = k.attend_back(w, plan, &kept.placed, &kept.attended, &d_mixed);
+        let [d_queries, d_keys, d_values] =
+            k.place_back(w, layer, &kept.placed.raw, d_placed, [plan, &input.all], g);
+        let [query, key, value] =
+            [(layer.query, &d_queries), (layer.key, &d_keys), (layer.value, &d_values)];
+        let norm = (&kept.input, layer.attention_norm);
+        let Some(rows) = rows else {
+            let d_normed = k.project_back(w, &kept.normed, [query, key, value], g);
+            return k.norm_back(w, norm, d_normed, Some(&d_middle), g);
+        };
+        let mut d_normed = k.project_back(w, &kept.normed, [key, value], g);
+        let d_asked = k.project_back(w, &k.gather(&kept.normed, rows), [query], g);
+        k.scatter_add(&mut d_normed, rows, &d_asked);
+        let mut d_x = k.norm_back(w, norm, d_normed, None, g);
+        k.scatter_add(&mut d_x, rows, &d_middle);
+        d_x
+    }
+}

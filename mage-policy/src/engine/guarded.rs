@@ -1,0 +1,57 @@
+//! An engine on a GPU, which gives an error, and never a number, once its device has failed.
+
+use super::interface::{Engine, Pass, Set};
+use super::scheduler::Stream;
+use crate::device::Fault;
+use crate::error::Result;
+use crate::kernels::{Kept, Values};
+use crate::model::layout::Id;
+use crate::policy::{AdamW, Sample, Sampling, Scores};
+
+pub(super) struct Guarded {
+    pub engine: Box<dyn Engine>,
+    pub fault: Fault,
+}
+
+impl Engine for Guarded {
+    fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
+        self.fault.guard(|| self.engine.sample(streams, sampling))
+    }
+
+    fn score(
+        &mut self,
+        samples: &[Sample<'_>],
+        temperature: f32,
+        pass: Pass<'_>,
+    ) -> Result<Scores> {
+        self.fault.guard(|| self.engine.score(samples, temperature, pass))
+    }
+
+    fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {
+        self.fault.guard(|| self.engine.step(optimiser, count))
+    }
+
+    fn freeze_reference(&mut self) {
+        // The fault keeps the cause, and the next call gives it.
+        let _ = self.fault.guard(|| {
+            self.engine.freeze_reference();
+            Ok(())
+        });
+    }
+
+    fn has(&self, kept: Kept) -> bool {
+        self.engine.has(kept)
+    }
+
+    fn read(&self, set: Set, id: Id) -> Result<Vec<f32>> {
+        self.fault.guard(|| self.engine.read(set, id))
+    }
+
+    fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
+        self.fault.guard(|| self.engine.restore(kept, values))
+    }
+
+    fn set_gradient(&mut self, values: Values<'_>) -> Result<()> {
+        self.fault.guard(|| self.engine.set_gradient(values))
+    }
+}

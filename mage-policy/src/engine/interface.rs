@@ -1,0 +1,36 @@
+//! What a model asks of the engine that runs it.
+
+use super::scheduler::Stream;
+use crate::error::Result;
+use crate::kernels::{Kept, Values};
+use crate::model::layout::Id;
+use crate::policy::{AdamW, Loss, Sample, Sampling, Scores};
+
+/// One of the sets of tensors that an engine holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Set {
+    Weights,
+    Gradient,
+    Kept(Kept),
+}
+
+/// What a pass over samples is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Pass<'a> {
+    Score,
+    Reference,
+    Learn(&'a Loss<'a>),
+}
+
+pub(crate) trait Engine: Send + Sync {
+    fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()>;
+    fn score(&mut self, samples: &[Sample<'_>], temperature: f32, pass: Pass<'_>)
+    -> Result<Scores>;
+    /// `count` numbers the step, from 1. Returns the gradient's norm.
+    fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32>;
+    fn freeze_reference(&mut self);
+    fn has(&self, kept: Kept) -> bool;
+    fn read(&self, set: Set, id: Id) -> Result<Vec<f32>>;
+    fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()>;
+    fn set_gradient(&mut self, values: Values<'_>) -> Result<()>;
+}

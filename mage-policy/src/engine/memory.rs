@@ -1,0 +1,186 @@
+//! The memory that a model takes, worked out before any is allocated.
+
+use serde::Serialize;
+
+use crate::device::{Backend, Half};
+use crate::error::{Error, Result};
+use crate::kernels::portable::attention::PART;
+use crate::model::Design;
+use crate::model::layout::Spec;
+use crate::settings::{Moments, Precision};
+
+/// The most memory that a model's tensors take, in bytes, and the sizes that lead to it.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Memory {
+    /// Every weight, as the kernels read it.
+    pub weights: u64,
+    /// AdamW's moments, the reference, and the f32 originals of 16-bit weights that train.
+    pub training: u64,
+    /// A full cache, and a decoding step's own work.
+    pub sampling: u64,
+    /// The gradient, and the micro-batches under way in a backward pass.
+    pub activations: u64,
+    /// What the device has for the model, where that is known.
+    pub available: Option<u64>,
+    /// The tokens that the cache holds.
+    pub cache_tokens: usize,
+    /// The most tokens in one forward pass, unless a single sequence is longer.
+    pub micro_batch: usize,
+    /// What the settings' precision comes to on the device.
+    pub precision: Precision,
+}
+
+impl Memory {
+    /// The peak. The cache is freed before a backward pass, so only the larger of the two counts.
+    pub fn peak(&self) -> u64 {
+        self.weights + self.training + self.sampling.max(self.activations)
+    }
+
+    /// Whether the device has room for the peak, as far as is known.
+    pub fn fits(&self) -> bool {
+        self.available.is_none_or(|available| self.peak() <= available)
+    }
+
+    pub(crate) fn check_sampling(&self) -> Result<()> {
+        let needed = self.weights + self.sampling;
+        match self.available.filter(|&available| needed > available) {
+            None => Ok(()),
+            Some(available) => Err(Error::Input(format!(
+                "the model needs {:.1} GB to sample, and the device has {:.1} GB for it: lower \
+                 cache_tokens, micro_batch or the context, or choose a smaller model",
+                needed as f64 / 1e9,
+                available as f64 / 1e9,
+            ))),
+        }
+    }
+
+    pub(super) fn of(design: &Design, available: Option<u64>) -> Self {
+        let sizes = Sizes::of(design);
+        let [weights, training, sampling, activations] = match design.settings.is_tuned_gpu() {
+            true => sizes.on_tuned_gpu(design),
+            false => sizes.composed(design),
+        };
+        let trains = u64::from(design.settings.training);
+        Self {
+            weights,
+            training: trains * training,
+            sampling: sampling + sizes.cache_token(design) * design.cache_rows() as u64,
+            activations: trains * activations,
+            available,
+            cache_tokens: design.cache_rows(),
+            micro_batch: design.settings.micro_batch,
+            precision: match design.half {
+                None => Precision::F32,
+                Some(Half::Bf16) => Precision::Bf16,
+                Some(Half::F16) => Precision::F16,
+            },
+        }
+    }
+}
+
+/// A model's sizes, in elements.
+pub(super) struct Sizes {
+    layers: u64,
+    width: u64,
+    pub queries: u64,
+    pub keys: u64,
+    pub ffn: u64,
+    /// The bytes of what products read.
+    pub number: u64,
+    /// The rows of the largest micro-batch of a backward pass.
+    rows: u64,
+}
+
+impl Sizes {
+    pub fn of(Design { shape, settings, half, .. }: &Design) -> Self {
+        let heads = shape.heads;
+        Self {
+            layers: shape.layers as u64,
+            width: shape.width as u64,
+            queries: (heads.queries * heads.dim) as u64,
+            keys: (heads.key_values * heads.dim) as u64,
+            ffn: shape.ffn as u64,
+            number: if half.is_some() { 2 } else { 4 },
+            rows: settings.micro_batch.max(settings.context) as u64,
+        }
+    }
+
+    /// The bytes of one cached key or value of one layer.
+    pub fn cache_row(&self, design: &Design) -> u64 {
+        self.keys * if design.settings.portable { 4 } else { self.number }
+    }
+
+    /// The bytes of one token in the cache.
+    pub fn cache_token(&self, design: &Design) -> u64 {
+        2 * self.layers * self.cache_row(design)
+    }
+
+    /// The bytes of the weights, of training them, of a decoding step, and of a backward pass.
+    fn on_tuned_gpu(&self, design: &Design) -> [u64; 4] {
+        let Self { layers, width, queries, keys, ffn, number, rows } = *self;
+        let Design { shape, layout, settings, .. } = design;
+        let total = |bytes: &dyn Fn(&Spec) -> u64| {
+            layout.tensors.iter().map(|spec| spec.len() as u64 * bytes(spec)).sum::<u64>()
+        };
+        let working = |spec: &Spec| if spec.is_large() { number } else { 4 };
+        let moments = if settings.moments == Moments::Bf16 { 4 } else { 8 };
+        let training = |spec: &Spec| {
+            let master = if working(spec) < 4 { 4 } else { 0 };
+            u64::from(spec.trains)
+                * (master + moments + u64::from(settings.reference) * working(spec))
+        };
+        let spare = design.adapter_rows() as u64;
+        let adapters = number * layers * spare * (5 * width + queries + ffn);
+        let angles = 4 * (settings.context * shape.heads.dim) as u64;
+
+        // Each row's bytes: what one layer keeps, what passes through it, and its backward pass.
+        let projected = queries + 2 * keys + 3 * spare;
+        let kept = 4 * (2 * width + 2 * (ffn + spare) + u64::from(shape.qk_norm) * projected)
+            + number * (2 * width + 2 * queries + 2 * keys + ffn);
+        let passing = 4 * (2 * width + u64::from(!shape.qk_norm) * projected);
+        let back = 4 * (3 * width + ffn) + number * (width + 2 * ffn);
+        let taped = if settings.recompute { 4 * width * layers + kept } else { kept * layers };
+        let logits = |rows: u64| (design.head_rows as u64).min(rows) * shape.vocabulary as u64;
+        // The library cannot add to a gradient, so its product passes through a buffer.
+        let widest = (shape.vocabulary as u64).max(2 * ffn).max(projected) * width;
+        let staged = u64::from(number < 4 && settings.lora_rank == 0) * 4 * widest;
+        let step = settings.micro_batch.min(design.cache_rows()) as u64;
+        [
+            total(&working) + adapters + angles,
+            total(&training),
+            step * (kept + passing) + 4 * logits(step),
+            total(&|spec| 4 * u64::from(spec.trains))
+                + rows * (taped + passing + back)
+                + (4 + number) * logits(rows)
+                + staged,
+        ]
+    }
+
+    /// The same for the CPU's kernels, and for Burn's. It leaves out a GPU's own pools.
+    fn composed(&self, design: &Design) -> [u64; 4] {
+        let Self { layers, width, queries, keys, ffn, number, rows } = *self;
+        let Design { shape, layout, settings, .. } = design;
+        let tuned = settings.device.backend == Backend::Cpu && !settings.portable;
+        let lanes =
+            if tuned { design.training_lanes(rayon::current_num_threads()) } else { 1 } as u64;
+        let bytes = |spec: &Spec| if spec.is_large() && !spec.trains { number } else { 4 };
+        // Padding adds at most half.
+        let rows = rows * if tuned { 2 } else { 3 } / 2;
+        let layer = 4 * width + 3 * (queries + keys + ffn);
+        let logits = (design.head_rows as u64).min(rows) * shape.vocabulary as u64;
+        // The portable path's masks, scores and gathered keys, for queries that see `span` keys.
+        let per_key = rows + 5 * (PART * shape.heads.queries) as u64 + 6 * keys;
+        let dense = |span: u64| if tuned { 0 } else { span * per_key };
+        let work = 2 * rows * layer + logits * if tuned { 1 } else { 6 };
+        let kept = rows * layers * if settings.recompute { width } else { layer };
+        let span = rows + design.cache_rows().min(PART * settings.context) as u64 * 3 / 2;
+        let trained = layout.trained_parameters() as u64;
+        [
+            layout.tensors.iter().map(|spec| spec.len() as u64 * bytes(spec)).sum(),
+            4 * (2 + u64::from(settings.reference)) * trained,
+            4 * (rows * layers * 2 * keys + work + dense(span)),
+            4 * lanes * (trained + kept + work + dense(rows)),
+        ]
+    }
+}

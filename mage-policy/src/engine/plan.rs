@@ -1,0 +1,128 @@
+//! Choosing the sizes that the settings leave to the device, and refusing what it cannot hold.
+
+use super::memory::{Memory, Sizes};
+use crate::device::Backend;
+use crate::error::{Error, Result};
+use crate::model::Design;
+use crate::model::layout::Layout;
+use crate::model::paged::PAGE;
+use crate::model::shape::Shape;
+use crate::settings::Settings;
+
+/// Of a GPU's free memory, the hundredths that a model's tensors may take. The rest is for compiled
+/// kernels, small transfers and rounding.
+const USABLE: u64 = 95;
+/// Of that, the hundredths that planned sizes fill.
+const FILLED: u64 = 95;
+/// What a GPU that does not tell its memory is planned for.
+const ASSUMED: u64 = 4 << 30;
+/// The tuned GPU kernels' cache holds at most this many sequences of the longest kind.
+const SEQUENCES: usize = 256;
+/// The other kernels gain nothing from a cache of more tokens than this, or more bytes.
+const MODEST_CACHE: (usize, u64) = (1 << 17, 3 << 29);
+
+pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory)> {
+    let (device, tuned) = (&settings.device, settings.is_tuned_gpu());
+    let share = if device.backend == Backend::Cpu { 100 } else { USABLE };
+    let available = device.available().map(|bytes| bytes / 100 * share);
+    let unknown = if device.backend == Backend::Cpu { u64::MAX } else { ASSUMED };
+    let room = available.unwrap_or(unknown) / 100 * FILLED;
+    let buffer = largest_buffer(settings);
+
+    let (logits, rows) = if tuned { ((room / 256).min(1 << 27), 4096) } else { (1 << 23, 512) };
+    let head_rows = (logits.min(buffer / 8) / shape.vocabulary as u64).clamp(1, rows);
+    let mut design = Design {
+        shape: shape.clone(),
+        layout: Layout::new(shape, settings.lora_rank),
+        settings: settings.clone(),
+        half: settings.half()?,
+        head_rows: 1 << head_rows.ilog2(),
+        budget: 0,
+    };
+    if settings.cache_tokens == Settings::PLANNED {
+        design.settings.cache_tokens = settings.context;
+    }
+    if settings.micro_batch == Settings::PLANNED {
+        design.settings.micro_batch = if tuned { 8192 } else { 1024 };
+        // Sampling's own work should not crowd out the cache.
+        let too_large = |design: &Design| {
+            let memory = Memory::of(design, None);
+            memory.peak() > room
+                || memory.sampling > room.saturating_sub(memory.weights + memory.training) / 4
+                || design.settings.micro_batch as u64 * widest_row(design) > buffer
+        };
+        while design.settings.micro_batch > 256 && too_large(&design) {
+            design.settings.micro_batch /= 2;
+        }
+    }
+    if settings.cache_tokens == Settings::PLANNED {
+        design.settings.cache_tokens = largest_cache(&mut design, room, buffer);
+    }
+    check_buffers(&design, buffer)?;
+    let memory = Memory::of(&design, available);
+    design.budget = memory.peak();
+    Ok((design, memory))
+}
+
+/// Burn's tensors lie in pages of a quarter of a CUDA device.
+fn largest_buffer(settings: &Settings) -> u64 {
+    let device = &settings.device;
+    let page = device.memory.filter(|_| settings.portable && device.backend == Backend::Cuda);
+    device.largest_buffer().min(page.map_or(u64::MAX, |bytes| bytes / 4))
+}
+
+/// The bytes of a row of the widest activation.
+fn widest_row(design: &Design) -> u64 {
+    let Sizes { queries, keys, ffn, .. } = Sizes::of(design);
+    let widest = (queries + 2 * keys).max(2 * ffn).max(design.shape.width as u64);
+    4 * (widest + 3 * design.adapter_rows() as u64 + 8)
+}
+
+/// The most tokens worth caching that keep sampling within `room`.
+fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
+    let (sizes, context, page) = (Sizes::of(design), design.settings.context, PAGE as usize);
+    let worthwhile = match design.settings.is_tuned_gpu() {
+        true => (SEQUENCES * context).min(1 << 24),
+        false => MODEST_CACHE
+            .0
+            .min((MODEST_CACHE.1 / sizes.cache_token(design)) as usize)
+            .max(4 * context),
+    };
+    let most = (worthwhile as u64).min(buffer / sizes.cache_row(design)) as usize;
+    let choices: Vec<usize> = (page..=most).step_by(page).collect();
+    let fitting = choices.partition_point(|&tokens| {
+        design.settings.cache_tokens = tokens;
+        let memory = Memory::of(design, None);
+        memory.weights + memory.training + memory.sampling <= room
+    });
+    choices[..fitting].last().map_or(context, |&tokens| tokens.max(context))
+}
+
+/// Sets of tensors are split over buffers, but no one tensor is.
+fn check_buffers(design: &Design, buffer: u64) -> Result<()> {
+    let (sizes, settings, layout) = (Sizes::of(design), &design.settings, &design.layout);
+    let within = |bytes: u64, what: String, remedy: &str| match bytes <= buffer {
+        true => Ok(()),
+        false => Err(Error::Input(format!(
+            "{what} takes {} MB, and {} allows {} MB in one buffer: {remedy}",
+            bytes.div_ceil(1_000_000),
+            settings.device,
+            buffer / 1_000_000,
+        ))),
+    };
+    let joined = layout.layers[0].groups().map(|group| group.iter().map(|l| l.weight).collect());
+    for ids in [vec![layout.embedding]].into_iter().chain(joined) {
+        let specs = || ids.iter().map(|&id| &layout.tensors[id]);
+        let trains = settings.training && specs().any(|spec| spec.trains);
+        let room = |shape: [usize; 2]| ((shape[0] + design.adapter_rows()) * shape[1]) as u64;
+        let elements: u64 = specs().map(|spec| room(spec.shape)).sum();
+        let names: Vec<String> = specs().map(|spec| format!("`{}`", spec.name)).collect();
+        let remedy = "choose a smaller model, or hold it in 16 bits with LoRA";
+        within(elements * if trains { 4 } else { sizes.number }, names.join(" with "), remedy)?;
+    }
+    let cache = design.cache_rows() as u64 * sizes.cache_row(design);
+    within(cache, "one layer of the cache".into(), "lower cache_tokens or the context")?;
+    let rows = settings.micro_batch.max(if settings.training { settings.context } else { 0 });
+    let what = format!("a layer's activations for {rows} tokens");
+    within(rows as u64 * widest_row(design), what, "lower micro_batch or the context")
+}

@@ -1,0 +1,146 @@
+//! Which streams take part in each decoding step.
+//!
+//! A stream joins once its prompt fits in the cache, and takes pages as it grows. When pages run
+//! out, those of finished streams are freed. If that is not enough, the newest streams give theirs
+//! back and wait, and what they had written is computed again when they rejoin.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use rand::RngExt;
+use rand_chacha::ChaCha8Rng;
+
+use crate::model::paged::PagedTree;
+use crate::model::tree::ROOT;
+use crate::policy::Support;
+use crate::text::cursor::Cursor;
+
+/// Under pressure, one in this many streams is sent back at once, since each time costs a pass over
+/// the tree.
+const SENT_BACK: usize = 16;
+
+/// One response under way.
+pub(crate) struct Stream<'a> {
+    pub prompt: &'a [u32],
+    pub cursor: Cursor<'a>,
+    pub rng: ChaCha8Rng,
+}
+
+impl Stream<'_> {
+    fn written(&self) -> &[u32] {
+        &self.cursor.response.tokens
+    }
+}
+
+/// A stream's next token, waiting for the hidden state of `node`.
+pub(super) struct Wait {
+    pub stream: usize,
+    pub node: u32,
+    pub support: Support,
+    pub uniform: f32,
+}
+
+/// A running stream's place in the tree.
+struct Place {
+    stream: usize,
+    node: u32,
+    /// How many of its response's tokens are in the tree.
+    fed: usize,
+}
+
+pub(super) struct Scheduler {
+    /// Sorted by prompt, so that streams that share the most run together.
+    waiting: VecDeque<usize>,
+    /// The oldest first.
+    running: Vec<Place>,
+    /// Whether the tree may hold nodes that no running stream needs.
+    stale: bool,
+}
+
+impl Scheduler {
+    pub fn new(streams: &[Stream<'_>]) -> Self {
+        let mut order: Vec<usize> =
+            (0..streams.len()).filter(|&i| streams[i].cursor.support().is_some()).collect();
+        order.sort_by_key(|&i| streams[i].prompt);
+        Self { waiting: order.into(), running: Vec::new(), stale: true }
+    }
+
+    /// Adds the next step's tokens to `tree`. The result is sorted by node, and empty once all
+    /// streams have finished.
+    pub fn next(&mut self, tree: &mut PagedTree, streams: &mut [Stream<'_>]) -> Vec<Wait> {
+        let before = self.running.len();
+        self.running.retain(|place| streams[place.stream].cursor.support().is_some());
+        self.stale |= self.running.len() < before;
+        let unhindered = self.grow(tree, streams);
+        if unhindered || self.running.is_empty() {
+            self.admit(tree, streams);
+        }
+
+        let mut duplicates: HashMap<u32, u32> = HashMap::default();
+        let wait = |&Place { stream, node, .. }: &Place| {
+            // The cache keeps no hidden states, so a node of an earlier step is computed once more.
+            let node = match node < tree.computed {
+                true => *duplicates.entry(node).or_insert_with(|| tree.duplicate(node)),
+                false => node,
+            };
+            let Stream { cursor, rng, .. } = &mut streams[stream];
+            let support = cursor.support().expect("finished streams have no place");
+            Wait { stream, node, support, uniform: rng.random() }
+        };
+        let mut waits: Vec<Wait> = self.running.iter().map(wait).collect();
+        waits.sort_by_key(|wait| wait.node);
+        waits
+    }
+
+    /// Adds what each running stream has written. False if any had to be sent back.
+    fn grow(&mut self, tree: &mut PagedTree, streams: &[Stream<'_>]) -> bool {
+        let (mut grown, all) = (0, self.running.len());
+        while let Some(place) = self.running.get_mut(grown) {
+            let written = streams[place.stream].written();
+            if let Some(node) = tree.descend(place.node, &written[place.fed..], 0) {
+                (place.node, place.fed) = (node, written.len());
+                grown += 1;
+            } else if !self.tidy(tree) {
+                // A lone stream goes too: its path may lie in many half-empty pages, and is sure to
+                // fit an empty cache.
+                let kept = self.running.len() - self.running.len().div_ceil(SENT_BACK);
+                let newest = self.running.drain(kept.max(grown)..).rev();
+                newest.for_each(|place| self.waiting.push_front(place.stream));
+                self.stale = true;
+                self.tidy(tree);
+            }
+        }
+        grown == all
+    }
+
+    /// Starts waiting streams while there are pages for them, and some for the others to grow.
+    fn admit(&mut self, tree: &mut PagedTree, streams: &[Stream<'_>]) {
+        while let Some(&next) = self.waiting.front() {
+            let (prompt, written) = (streams[next].prompt, streams[next].written());
+            let same = |place: &&Place| {
+                streams[place.stream].prompt == prompt && streams[place.stream].written() == written
+            };
+            let spare = self.running.len().min(tree.pages() / 8);
+            let node = self.running.last().filter(same).map(|place| place.node);
+            match node.or_else(|| tree.descend(ROOT, &[prompt, written].concat(), spare)) {
+                Some(node) => {
+                    self.running.push(Place { stream: next, node, fed: written.len() });
+                    self.waiting.pop_front();
+                }
+                None if self.tidy(tree) => {}
+                None => break,
+            }
+        }
+    }
+
+    /// Frees what no running stream needs. False if there can be no such thing.
+    fn tidy(&mut self, tree: &mut PagedTree) -> bool {
+        let stale = std::mem::take(&mut self.stale);
+        if stale {
+            tree.retain(
+                &mut self.running.iter_mut().map(|place| &mut place.node).collect::<Vec<_>>(),
+            );
+        }
+        stale
+    }
+}

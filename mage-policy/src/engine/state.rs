@@ -1,0 +1,94 @@
+//! A model's state on one set of kernels.
+
+use std::sync::Arc;
+
+use super::interface::{Engine, Pass, Set};
+use super::rollout::{Cache, Rollout};
+use super::scheduler::Stream;
+use super::scoring::Scoring;
+use crate::error::Result;
+use crate::kernels::{AdamStep, Kept, Kernels, Values, Weights};
+use crate::model::Design;
+use crate::model::layout::Id;
+use crate::policy::{AdamW, Sample, Sampling, Scores};
+use crate::settings::Moments;
+
+pub(super) struct State<K: Kernels> {
+    /// Holds for the present weights only.
+    cache: Option<Cache<K>>,
+    gradient: Option<K::Gradient>,
+    weights: K::Weights,
+    design: Arc<Design>,
+    /// Last, since dropping the kernels returns what the others held to the device.
+    kernels: K,
+}
+
+impl<K: Kernels> State<K> {
+    pub fn boxed(kernels: K, weights: K::Weights, design: Arc<Design>) -> Box<dyn Engine> {
+        Box::new(Self { cache: None, gradient: None, weights, design, kernels })
+    }
+}
+
+impl<K: Kernels> Engine for State<K> {
+    fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
+        self.weights.select(false);
+        let (kernels, weights, design) = (&self.kernels, &self.weights, &*self.design);
+        let mut cache = self.cache.take().unwrap_or_else(|| Cache::new(kernels, design));
+        Rollout { kernels, weights, design, sampling }.run(&mut cache, streams)?;
+        self.cache = Some(cache);
+        Ok(())
+    }
+
+    fn score(
+        &mut self,
+        samples: &[Sample<'_>],
+        temperature: f32,
+        pass: Pass<'_>,
+    ) -> Result<Scores> {
+        // The cache is never held together with the activations or the gradient.
+        self.cache = None;
+        self.weights.select(matches!(pass, Pass::Reference));
+        let loss = if let Pass::Learn(loss) = pass { Some(loss) } else { None };
+        let scoring = Scoring::new(&self.weights, &self.design, samples, temperature, loss);
+        scoring.run(&self.kernels, &mut self.gradient)
+    }
+
+    fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {
+        self.cache = None;
+        let gradient = self.gradient.take().unwrap_or_else(|| self.weights.zero_gradient());
+        let norm = self.weights.squared_norm(&gradient)?.sqrt() as f32;
+        if norm.is_finite() {
+            let rounds = self.design.settings.moments == Moments::Bf16;
+            self.weights.step(&gradient, &AdamStep::new(optimiser, count, norm, rounds));
+        }
+        Ok(norm)
+    }
+
+    fn freeze_reference(&mut self) {
+        let settings = &self.design.settings;
+        self.weights.restart(settings.reference && settings.training);
+    }
+
+    fn has(&self, kept: Kept) -> bool {
+        self.weights.has(kept)
+    }
+
+    fn read(&self, set: Set, id: Id) -> Result<Vec<f32>> {
+        match (set, &self.gradient) {
+            (Set::Weights, _) => self.weights.read(None, id),
+            (Set::Kept(kept), _) => self.weights.read(Some(kept), id),
+            (Set::Gradient, Some(gradient)) => self.weights.read_gradient(gradient, id),
+            (Set::Gradient, None) => Ok(vec![0.0; self.design.layout.tensors[id].len()]),
+        }
+    }
+
+    fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
+        self.weights.restore(kept, values)
+    }
+
+    fn set_gradient(&mut self, values: Values<'_>) -> Result<()> {
+        self.cache = None;
+        let gradient = self.gradient.get_or_insert_with(|| self.weights.zero_gradient());
+        self.weights.write_gradient(gradient, values)
+    }
+}

@@ -1,0 +1,72 @@
+//! A model's small text files. They are kept whole, so that checkpoints and exports carry them on.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+
+pub(crate) const CONFIG: &str = "config.json";
+pub(crate) const TOKENIZER: &str = "tokenizer.json";
+pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub(crate) const GENERATION: &str = "generation_config.json";
+pub(crate) const TEMPLATE: &str = "chat_template.jinja";
+pub(crate) const OPTIONAL: [&str; 2] = [GENERATION, TEMPLATE];
+const ALL: [&str; 5] = [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE];
+
+#[derive(Clone, Default)]
+pub(crate) struct Documents {
+    /// Where they came from, for messages.
+    dir: PathBuf,
+    texts: BTreeMap<&'static str, String>,
+}
+
+impl Documents {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let mut documents = Self { dir: dir.into(), texts: BTreeMap::new() };
+        for name in ALL {
+            match std::fs::read_to_string(dir.join(name)) {
+                Ok(text) => drop(documents.texts.insert(name, text)),
+                Err(error) if error.kind() == ErrorKind::NotFound && OPTIONAL.contains(&name) => {}
+                Err(error) => return Err(documents.error(name, error)),
+            }
+        }
+        Ok(documents)
+    }
+
+    pub fn write(&self, dir: &Path) -> Result<()> {
+        self.texts.iter().try_for_each(|(name, text)| write(&dir.join(name), text))
+    }
+
+    pub fn set(&mut self, name: &'static str, value: &Value) {
+        self.texts.insert(name, format!("{value:#}\n"));
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.texts.get(name).map(|text| text.trim_start_matches('\u{feff}'))
+    }
+
+    pub fn json(&self, name: &str) -> Result<Value> {
+        let object = serde_json::from_str(self.text(name).unwrap_or_default());
+        object
+            .map(Value::Object)
+            .map_err(|error| self.error(name, format!("it is not a JSON object: {error}")))
+    }
+
+    pub fn error(&self, name: &str, cause: impl Display) -> Error {
+        Error::file(self.dir.join(name), cause)
+    }
+}
+
+pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
+    std::fs::write(path, text).map_err(|error| Error::write(path, error))
+}
+
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    let text = std::fs::read_to_string(path).map_err(|error| Error::file(path, error))?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| Error::file(path, error))
+}

@@ -1,0 +1,197 @@
+//! Safetensors files, read and written one tensor at a time so that no second copy of a model is
+//! held.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use half::{bf16, f16};
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, View};
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::files::documents::read_json;
+use crate::model::layout::Spec;
+
+pub(crate) const SINGLE: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+
+/// The files that the shard index at `path` lists.
+pub(crate) fn shards(path: &Path) -> Result<BTreeSet<String>> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: HashMap<String, String>,
+    }
+    let names: BTreeSet<String> = read_json::<Index>(path)?.weight_map.into_values().collect();
+    match names.iter().find(|name| Path::new(name).file_name() != Some(name.as_ref())) {
+        Some(name) => {
+            Err(Error::file(path, format!("the shard `{name}` is not a plain file name")))
+        }
+        None => Ok(names),
+    }
+}
+
+struct Entry {
+    path: PathBuf,
+    /// Where the file's data starts.
+    start: u64,
+    info: TensorInfo,
+}
+
+/// The tensors of one or more files, by name.
+pub(crate) struct Archive {
+    /// The file to blame for a missing tensor.
+    path: PathBuf,
+    entries: BTreeMap<String, Entry>,
+}
+
+impl Archive {
+    pub fn file(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            entries: entries(path).map_err(|cause| Error::file(path, cause))?,
+        })
+    }
+
+    /// A model folder's weights, single or sharded.
+    pub fn model(dir: &Path) -> Result<Self> {
+        let (single, index) = (dir.join(SINGLE), dir.join(INDEX));
+        if single.exists() || !index.exists() {
+            return Self::file(&single);
+        }
+        let mut entries = BTreeMap::new();
+        for shard in shards(&index)? {
+            entries.extend(Self::file(&dir.join(shard))?.entries);
+        }
+        Ok(Self { path: index, entries })
+    }
+
+    /// Refuses a tensor that the model has no place for: ignoring it would load another model.
+    pub fn check_all_used(&self, specs: &[Spec]) -> Result<()> {
+        let used: BTreeSet<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
+        let derived =
+            |name: &str| name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq");
+        match self.entries.iter().find(|(name, _)| !used.contains(name.as_str()) && !derived(name))
+        {
+            Some((name, entry)) => Err(Error::file(
+                &entry.path,
+                format!("config.json has no place for its tensor `{name}`"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn read(&self, spec: &Spec) -> Result<Vec<f32>> {
+        let name = &spec.name;
+        let entry = self
+            .entries
+            .get(name)
+            .ok_or_else(|| Error::file(&self.path, format!("the tensor `{name}` is missing")))?;
+        let fail = |cause: String| Error::file(&entry.path, format!("the tensor `{name}` {cause}"));
+        let TensorInfo { dtype, shape, data_offsets: (from, to) } = &entry.info;
+        if shape != spec.stored_shape() {
+            return Err(fail(format!(
+                "has shape {shape:?}, but the configuration implies {:?}",
+                spec.stored_shape()
+            )));
+        }
+        let mut bytes = vec![0; to - from];
+        let mut read = || {
+            let mut file = File::open(&entry.path)?;
+            file.seek(SeekFrom::Start(entry.start + *from as u64))?;
+            file.read_exact(&mut bytes)
+        };
+        read().map_err(|error| fail(format!("cannot be read: {error}")))?;
+        let values: Vec<f32> = match dtype {
+            Dtype::F32 => bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect(),
+            Dtype::F16 => {
+                bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect()
+            }
+            Dtype::BF16 => {
+                bytes.as_chunks().0.iter().map(|&b| bf16::from_le_bytes(b).to_f32()).collect()
+            }
+            other => {
+                return Err(fail(format!(
+                    "has type {other:?}, which is not supported (BF16, F16 and F32 are)"
+                )));
+            }
+        };
+        if values.iter().all(|value| value.is_finite()) {
+            Ok(values)
+        } else {
+            Err(fail("holds values that are not finite".into()))
+        }
+    }
+}
+
+fn entries(
+    path: &Path,
+) -> std::result::Result<BTreeMap<String, Entry>, Box<dyn std::error::Error>> {
+    let mut file = File::open(path)?;
+    let (size, mut prefix) = (file.metadata()?.len(), [0; 8]);
+    let header = file.read_exact(&mut prefix).map_or(u64::MAX, |()| u64::from_le_bytes(prefix));
+    if header > MAX_HEADER.min(size.saturating_sub(8)) {
+        return Err("it is truncated, or is not a safetensors file".into());
+    }
+    let metadata: Metadata = serde_json::from_reader(std::io::BufReader::new(file.take(header)))
+        .map_err(|error| format!("its header is damaged: {error}"))?;
+    let (start, data) = (8 + header, metadata.data_len() as u64);
+    if size - start < data {
+        return Err(format!(
+            "it is truncated: {} of its {data} bytes of tensors are there",
+            size - start
+        )
+        .into());
+    }
+    let entry = |(name, info): (String, &TensorInfo)| {
+        (name, Entry { path: path.into(), start, info: info.clone() })
+    };
+    Ok(metadata.tensors().into_iter().map(entry).collect())
+}
+
+/// Writes each named tensor in f32, asking `values` for it only when its turn comes.
+pub(crate) fn write<'a>(
+    path: &Path,
+    tensors: impl Iterator<Item = (String, usize, &'a Spec)>,
+    values: &dyn Fn(usize) -> Result<Vec<f32>>,
+) -> Result<()> {
+    struct Lazy<'a> {
+        id: usize,
+        spec: &'a Spec,
+        values: &'a dyn Fn(usize) -> Result<Vec<f32>>,
+        failure: &'a RefCell<Option<Error>>,
+    }
+    impl View for Lazy<'_> {
+        fn dtype(&self) -> Dtype {
+            Dtype::F32
+        }
+        fn shape(&self) -> &[usize] {
+            self.spec.stored_shape()
+        }
+        fn data(&self) -> Cow<'_, [u8]> {
+            let values = (self.values)(self.id).map_err(|error| self.failure.replace(Some(error)));
+            values.unwrap_or_default().into_iter().flat_map(f32::to_le_bytes).collect()
+        }
+        fn data_len(&self) -> usize {
+            4 * self.spec.len()
+        }
+    }
+    let failure = RefCell::new(None);
+    let views =
+        tensors.map(|(name, id, spec)| (name, Lazy { id, spec, values, failure: &failure }));
+    let about = HashMap::from([("format".into(), "pt".into())]);
+    let save = || -> std::result::Result<(), Box<dyn std::error::Error>> {
+        // The library writes through a temporary file that only its owner can read.
+        let usual = File::create(path)?.metadata()?.permissions();
+        safetensors::serialize_to_file(views, Some(about), path)?;
+        Ok(std::fs::set_permissions(path, usual)?)
+    };
+    let saved = save().map_err(|error| Error::write(path, error));
+    failure.into_inner().map_or(saved, Err)
+}

@@ -1,0 +1,88 @@
+//! Writing a model as `transformers` and `peft` read it.
+
+use std::path::Path;
+
+use serde_json::json;
+
+use crate::engine::Set;
+use crate::error::{Error, Result};
+use crate::files::{documents, tensors};
+use crate::front::blueprint::Origin;
+use crate::front::model::Model;
+use crate::kernels::Matrices;
+use crate::kernels::Side::Plain;
+use crate::kernels::cpu::Cpu;
+use crate::kernels::ops::{Ops, Role};
+use crate::model::layout::{Id, Layer};
+
+impl Model {
+    /// Writes a Hugging Face model into the existing folder `dir`, with any adapter merged in.
+    /// The weights are f32: in bf16, most of an adapter's change would be rounded away.
+    pub fn export(&self, dir: &Path) -> Result<()> {
+        let specs =
+            self.design.layout.tensors.iter().enumerate().filter(|(_, spec)| !spec.is_adapter());
+        let named = specs.map(|(id, spec)| (spec.name.clone(), id, spec));
+        tensors::write(&dir.join(tensors::SINGLE), named, &|id| self.merged(id))?;
+        let (mut documents, mut config) =
+            (self.documents.clone(), self.documents.json(documents::CONFIG)?);
+        for key in ["dtype", "torch_dtype"] {
+            config[key] = "float32".into();
+        }
+        documents.set(documents::CONFIG, &config);
+        documents.write(dir)
+    }
+
+    /// Writes the LoRA adapter alone, as PEFT reads it, into the existing folder `dir`.
+    pub fn export_adapter(&self, dir: &Path) -> Result<()> {
+        let settings = &self.design.settings;
+        let (Origin::Pretrained { model }, 1..) = (&self.origin, settings.lora_rank) else {
+            return Err(Error::Input(
+                "only a pretrained model trained with lora_rank above 0 has an adapter to export"
+                    .into(),
+            ));
+        };
+        let named = self
+            .design
+            .layout
+            .trained()
+            .map(|(id, spec)| (format!("base_model.model.{}", spec.name), id, spec));
+        tensors::write(&dir.join("adapter_model.safetensors"), named, &|id| {
+            self.engine.read(Set::Weights, id)
+        })?;
+        let config = json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": model,
+            "r": settings.lora_rank,
+            "lora_alpha": settings.lora_alpha,
+            "lora_dropout": 0.0,
+            "bias": "none",
+            "target_modules": [
+                "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj",
+            ],
+        });
+        documents::write(&dir.join("adapter_config.json"), &format!("{config:#}\n"))
+    }
+
+    /// A tensor's values, plus `scale · B · A` where it has an adapter.
+    fn merged(&self, id: Id) -> Result<Vec<f32>> {
+        let layout = &self.design.layout;
+        let adapter =
+            layout.layers.iter().flat_map(Layer::linears).find(|linear| linear.weight == id);
+        let Some([a, b]) = adapter.and_then(|linear| linear.adapter) else {
+            return self.engine.read(Set::Weights, id);
+        };
+        let host = Cpu { threads: rayon::current_num_threads() };
+        let read = |id: Id| {
+            Ok::<_, Error>(host.upload(
+                self.engine.read(Set::Weights, id)?,
+                layout.tensors[id].shape,
+                Role::General,
+            ))
+        };
+        let (mut weight, mut up) = (read(id)?, read(b)?);
+        host.scale(&mut up, self.design.settings.adapter_scale());
+        host.matmul_add(&mut weight, Plain(&up), Plain(&read(a)?));
+        host.download(&[&weight])
+    }
+}

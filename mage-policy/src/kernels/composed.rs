@@ -1,0 +1,245 @@
+//! The decoder's steps, composed from plain operations.
+
+use super::Side::{Plain, Transposed};
+use super::ops::{Ops, Role};
+use super::separate::{Separate, Trained};
+use super::{Allowed, Attended, Draw, Head, Kernels, KeyValue, Pick, Placed};
+use crate::model::layout::{Id, Layer, Linear};
+use crate::model::slice::Slice;
+use crate::policy::Sampling;
+
+pub(crate) struct Plan<O: Ops> {
+    paths: O::Paths,
+    angles: O::Mat,
+}
+
+/// `s · x · Aᵀ`. Forming `W + s · B · A` instead would cost a second copy of W.
+fn low_rank<O: Ops>(ops: &O, w: &Separate<O>, a: Id, x: &O::Mat) -> O::Mat {
+    let mut low = ops.matmul(Plain(x), Transposed(w.get(a)));
+    ops.scale(&mut low, w.design.settings.adapter_scale());
+    low
+}
+
+impl<O: Ops> Kernels for O {
+    type Weights = Separate<O>;
+    type Gradient = Trained<O::Mat>;
+    type Plan = Plan<O>;
+
+    fn plan(&self, w: &Separate<O>, slice: &Slice<'_>, queries: &[u32], _: bool) -> Plan<O> {
+        let depths: Vec<u32> =
+            queries.iter().map(|&node| slice.tree.depths[node as usize]).collect();
+        Plan { paths: self.paths(slice, queries), angles: self.gather(&w.angles, &depths) }
+    }
+
+    fn embed(&self, w: &Separate<O>, tokens: &[u32]) -> O::Mat {
+        self.gather(w.get(w.design.layout.embedding), tokens)
+    }
+
+    fn embed_back(
+        &self,
+        w: &Separate<O>,
+        tokens: &[u32],
+        d_x: &O::Mat,
+        gradient: &mut Self::Gradient,
+    ) {
+        if let Some(d_table) = &mut gradient[w.design.layout.embedding] {
+            self.scatter_add(d_table, tokens, d_x);
+        }
+    }
+
+    fn add_norm(&self, w: &Separate<O>, x: O::Mat, delta: Option<O::Mat>, gain: Id) -> [O::Mat; 2] {
+        let sum = delta.into_iter().fold(x, |x, mut sum| {
+            self.add(&mut sum, &x);
+            sum
+        });
+        let normed = self.rms_norm(&sum, w.get(gain), w.design.shape.eps);
+        [sum, normed]
+    }
+
+    fn norm_back(
+        &self,
+        w: &Separate<O>,
+        (x, gain): (&O::Mat, Id),
+        d_out: O::Mat,
+        skip: Option<&O::Mat>,
+        gradient: &mut Self::Gradient,
+    ) -> O::Mat {
+        let (eps, d_gain) = (w.design.shape.eps, gradient[gain].as_mut());
+        let mut d_x = self.rms_norm_back(x, w.get(gain), eps, d_out, d_gain);
+        skip.into_iter().for_each(|skip| self.add(&mut d_x, skip));
+        d_x
+    }
+
+    fn project<const N: usize>(
+        &self,
+        w: &Separate<O>,
+        x: &O::Mat,
+        linears: [Linear; N],
+    ) -> [O::Mat; N] {
+        linears.map(|linear| {
+            let mut y = self.matmul(Plain(x), Transposed(w.get(linear.weight)));
+            if let Some(bias) = linear.bias {
+                self.add(&mut y, w.get(bias));
+            }
+            if let Some([a, b]) = linear.adapter {
+                self.matmul_add(&mut y, Plain(&low_rank(self, w, a, x)), Transposed(w.get(b)));
+            }
+            y
+        })
+    }
+
+    fn project_back<const N: usize>(
+        &self,
+        w: &Separate<O>,
+        x: &O::Mat,
+        uses: [(Linear, &O::Mat); N],
+        gradient: &mut Self::Gradient,
+    ) -> O::Mat {
+        let mut d_x = self.zeros(self.shape(x));
+        for (linear, d_y) in uses {
+            let mut learn = |weight: Id, d_y: &O::Mat, x: &O::Mat| {
+                if let Some(d_weight) = &mut gradient[weight] {
+                    self.matmul_add(d_weight, Transposed(d_y), Plain(x));
+                }
+            };
+            self.matmul_add(&mut d_x, Plain(d_y), Plain(w.get(linear.weight)));
+            learn(linear.weight, d_y, x);
+            if let Some([a, b]) = linear.adapter {
+                let mut d_low = self.matmul(Plain(d_y), Plain(w.get(b)));
+                self.scale(&mut d_low, w.design.settings.adapter_scale());
+                self.matmul_add(&mut d_x, Plain(&d_low), Plain(w.get(a)));
+                learn(a, &d_low, x);
+                learn(b, d_y, &low_rank(self, w, a, x));
+            }
+            if let Some(d_bias) = linear.bias.and_then(|bias| gradient[bias].as_mut()) {
+                self.add_column_sums(d_bias, d_y);
+            }
+        }
+        d_x
+    }
+
+    fn place(
+        &self,
+        w: &Separate<O>,
+        layer: &Layer,
+        [queries, keys, values]: [O::Mat; 3],
+        plans: [&Plan<O>; 2],
+        _: Option<&KeyValue<O::Mat>>,
+    ) -> Placed<O::Mat> {
+        let place = |(i, x): (usize, O::Mat)| {
+            let (mut x, raw) = match layer.head_norms()[i] {
+                Some(norm) => (self.rms_norm(&x, w.get(norm), w.design.shape.eps), Some(x)),
+                None => (x, None),
+            };
+            self.rope(&mut x, &plans[i].angles, 1.0);
+            (x, raw)
+        };
+        let [(queries, raw_queries), (keys, raw_keys)] = [(0, queries), (1, keys)].map(place);
+        Placed { queries, own: KeyValue { keys, values }, raw: [raw_queries, raw_keys] }
+    }
+
+    fn place_back(
+        &self,
+        w: &Separate<O>,
+        layer: &Layer,
+        raw: &[Option<O::Mat>; 2],
+        [d_queries, d_keys, d_values]: [O::Mat; 3],
+        plans: [&Plan<O>; 2],
+        gradient: &mut Self::Gradient,
+    ) -> [O::Mat; 3] {
+        let [d_queries, d_keys] = [(0, d_queries), (1, d_keys)].map(|(i, mut d_x)| {
+            self.rope(&mut d_x, &plans[i].angles, -1.0);
+            match raw[i].as_ref().zip(layer.head_norms()[i]) {
+                Some(norm) => self.norm_back(w, norm, d_x, None, gradient),
+                None => d_x,
+            }
+        });
+        [d_queries, d_keys, d_values]
+    }
+
+    fn attend(
+        &self,
+        w: &Separate<O>,
+        plan: &Plan<O>,
+        Placed { queries, own, .. }: &Placed<O::Mat>,
+        cache: Option<&KeyValue<O::Mat>>,
+    ) -> Attended<O::Mat> {
+        let mixed = self.attention(&plan.paths, w.design.shape.heads, queries, own, cache);
+        Attended { mixed, log_totals: None }
+    }
+
+    fn attend_back(
+        &self,
+        w: &Separate<O>,
+        plan: &Plan<O>,
+        Placed { queries, own, .. }: &Placed<O::Mat>,
+        _: &Attended<O::Mat>,
+        d_out: &O::Mat,
+    ) -> [O::Mat; 3] {
+        let (d_queries, d_own) =
+            self.attention_back(&plan.paths, w.design.shape.heads, queries, own, d_out);
+        [d_queries, d_own.keys, d_own.values]
+    }
+
+    fn store(
+        &self,
+        cache: &mut KeyValue<O::Mat>,
+        slots: &[u32],
+        own: &KeyValue<O::Mat>,
+        skip: usize,
+    ) {
+        self.write_rows(&mut cache.keys, slots, &own.keys, skip);
+        self.write_rows(&mut cache.values, slots, &own.values, skip);
+    }
+
+    fn head(
+        &self,
+        w: &Separate<O>,
+        hidden: O::Mat,
+        allowed: Option<Allowed>,
+        temperature: f32,
+    ) -> Head<O::Mat> {
+        let table = w.get(w.design.layout.head);
+        let (mask, allowed) = allowed
+            .map(|Allowed { tokens, mask }| {
+                let (shape, rows) =
+                    ([self.shape(&hidden)[0], tokens.len()], self.gather(table, &tokens));
+                (self.upload(mask, shape, Role::General), (tokens, rows))
+            })
+            .unzip();
+        let weights = allowed.as_ref().map_or(table, |(_, rows)| rows);
+        let logits = self.matmul(Plain(&hidden), Transposed(weights));
+        let values = self.log_softmax(logits, temperature, mask.as_ref());
+        Head { hidden, values, allowed, temperature }
+    }
+
+    fn draw(&self, head: &Head<O::Mat>, draws: &[Draw], sampling: &Sampling) -> O::Mat {
+        self.drawn(&head.values, draws, sampling)
+    }
+
+    fn pick(&self, head: &Head<O::Mat>, picks: &[Pick]) -> O::Mat {
+        self.picked(&head.values, picks)
+    }
+
+    fn head_back(
+        &self,
+        w: &Separate<O>,
+        head: Head<O::Mat>,
+        picks: &[Pick],
+        slopes: &[[f32; 2]],
+        gradient: &mut Self::Gradient,
+    ) -> O::Mat {
+        let id = w.design.layout.head;
+        let d_logits = self.picked_back(head.values, head.temperature, picks, slopes);
+        let (by_token, hidden) = (Transposed(&d_logits), Plain(&head.hidden));
+        match (&mut gradient[id], &head.allowed) {
+            (None, _) => {}
+            (Some(d_table), None) => self.matmul_add(d_table, by_token, hidden),
+            (Some(d_table), Some((tokens, _))) => {
+                self.scatter_add(d_table, tokens, &self.matmul(by_token, hidden));
+            }
+        }
+        let weights = head.allowed.as_ref().map_or(w.get(id), |(_, rows)| rows);
+        self.matmul(Plain(&d_logits), Plain(weights))
+    }
+}

@@ -1,0 +1,394 @@
+//! Attention over the tree with no mask. A walk keeps the keys and values of the current path in
+//! contiguous buffers, so a query costs only its path's length.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::matrix::Matrix;
+use super::simd;
+use super::tile::{Strided, Target, WIDE, product};
+use crate::kernels::KeyValue;
+use crate::model::shape::Heads;
+use crate::model::slice::{Key, Slice};
+
+/// Queries on one path that are scored together.
+const BLOCK: usize = 12;
+
+/// Compiles `$call` a second time for heads one tile wide, where copies then need no loop.
+macro_rules! with_constant_dim {
+    ($heads:ident => $call:expr) => {
+        if $heads.dim == WIDE {
+            let $heads = Heads { dim: WIDE, ..$heads };
+            $call
+        } else {
+            $call
+        }
+    };
+}
+
+/// One walk for each thread. Together they take the queries in order.
+pub(crate) struct Plan(Vec<Walk>);
+
+#[derive(Default)]
+struct Walk {
+    first_query: usize,
+    /// Each query's path length, itself included.
+    lengths: Vec<usize>,
+    pushes: Vec<Key>,
+    blocks: Vec<Block>,
+}
+
+/// Cut the path back to `keep` nodes, extend it by `pushes`, then answer `queries`.
+struct Block {
+    keep: usize,
+    pushes: Range<usize>,
+    queries: Range<usize>,
+}
+
+impl Plan {
+    pub(super) fn new(slice: &Slice<'_>, queries: &[u32], threads: usize) -> Self {
+        let share = queries.len().div_ceil(threads);
+        Self(
+            queries
+                .chunks(share)
+                .enumerate()
+                .map(|(i, part)| Walk::new(slice, part, i * share))
+                .collect(),
+        )
+    }
+}
+
+impl Walk {
+    fn new(slice: &Slice<'_>, queries: &[u32], first_query: usize) -> Self {
+        let mut walk = Self { first_query, ..Self::default() };
+        let (mut path, mut fresh) = (Vec::new(), Vec::new());
+        let depth = |node: u32| slice.tree.depths[node as usize] as usize;
+        for (i, &query) in queries.iter().enumerate() {
+            fresh.extend(
+                slice.tree.path(query).take_while(|&node| path.get(depth(node)) != Some(&node)),
+            );
+            let keep = depth(query) + 1 - fresh.len();
+            let (extends, start) = (keep == path.len(), walk.pushes.len());
+            path.truncate(keep);
+            path.extend(fresh.drain(..).rev());
+            walk.pushes.extend(path[keep..].iter().map(|&node| slice.key(node)));
+            walk.lengths.push(path.len());
+            match walk.blocks.last_mut() {
+                Some(block) if extends && block.queries.len() < BLOCK => {
+                    block.pushes.end = walk.pushes.len();
+                    block.queries.end += 1;
+                }
+                _ => walk.blocks.push(Block {
+                    keep,
+                    pushes: start..walk.pushes.len(),
+                    queries: i..i + 1,
+                }),
+            }
+        }
+        walk
+    }
+}
+
+/// The sizes of one walk's buffers.
+#[derive(Clone, Copy)]
+struct Sizes {
+    /// Query heads for each key-value head.
+    group: usize,
+    dim: usize,
+    padded_dim: usize,
+    /// The longest path, padded to an odd number of tiles so that rows fall in different cache
+    /// sets.
+    span: usize,
+}
+
+impl Sizes {
+    #[inline(always)]
+    fn new(walk: &Walk, heads: Heads) -> Self {
+        let longest = walk.lengths.iter().copied().max().unwrap_or(0);
+        Self {
+            group: heads.queries / heads.key_values,
+            dim: heads.dim,
+            padded_dim: heads.dim.next_multiple_of(WIDE),
+            span: (longest.div_ceil(WIDE) | 1) * WIDE,
+        }
+    }
+
+    fn path_buffer(self) -> Vec<f32> {
+        vec![0.0; self.span * self.padded_dim]
+    }
+
+    fn block_buffer(self, width: usize) -> Vec<f32> {
+        vec![0.0; BLOCK * self.group * width]
+    }
+
+    #[inline(always)]
+    fn head(self, x: &Matrix, row: u32, head: usize) -> &[f32] {
+        &x.row(row as usize)[head * self.dim..][..self.dim]
+    }
+
+    #[inline(always)]
+    fn set_row(self, buffer: &mut [f32], depth: usize, vector: &[f32]) {
+        buffer[depth * self.padded_dim..][..self.dim].copy_from_slice(vector);
+    }
+
+    #[inline(always)]
+    fn set_column(self, buffer: &mut [f32], depth: usize, vector: &[f32]) {
+        for (i, &value) in vector.iter().enumerate() {
+            buffer[i * self.span + depth] = value;
+        }
+    }
+
+    /// Copies a block's vectors for one key-value head out of `x`, times `factor`.
+    #[inline(always)]
+    fn load(self, out: &mut [f32], x: &Matrix, rows: Range<usize>, kv: usize, factor: f32) {
+        let width = self.group * self.dim;
+        let vectors = rows.flat_map(|row| x.row(row)[kv * width..][..width].chunks_exact(self.dim));
+        for (out, vector) in out.chunks_exact_mut(self.padded_dim).zip(vectors) {
+            out.iter_mut().zip(vector).for_each(|(out, x)| *out = x * factor);
+        }
+    }
+
+    /// The reverse of [`Sizes::load`], with a factor for each vector. `rows` holds whole rows.
+    #[inline(always)]
+    fn unload(self, rows: &mut [f32], columns: usize, kv: usize, x: &[f32], factors: &[f32]) {
+        let width = self.group * self.dim;
+        let vectors = rows
+            .chunks_exact_mut(columns)
+            .flat_map(|row| row[kv * width..][..width].chunks_exact_mut(self.dim));
+        for ((out, vector), factor) in vectors.zip(x.chunks_exact(self.padded_dim)).zip(factors) {
+            out.iter_mut().zip(vector).for_each(|(out, x)| *out = x * factor);
+        }
+    }
+
+    /// `out[vectors, length] = x · columns`.
+    #[inline(always)]
+    fn against_path(
+        self,
+        out: &mut [f32],
+        x: &[f32],
+        columns: &[f32],
+        vectors: usize,
+        length: usize,
+    ) {
+        let target = Target { data: out, stride: self.span, add: false };
+        let size = [vectors, length.next_multiple_of(WIDE), self.dim];
+        product(target, Strided::rows(x, self.padded_dim), columns, self.span, size);
+    }
+
+    /// `out[vectors, dim] = weights · rows`.
+    #[inline(always)]
+    fn along_path(
+        self,
+        out: &mut [f32],
+        weights: &[f32],
+        rows: &[f32],
+        vectors: usize,
+        length: usize,
+    ) {
+        let target = Target { data: out, stride: self.padded_dim, add: false };
+        let size = [vectors, self.padded_dim, length];
+        product(target, Strided::rows(weights, self.span), rows, self.padded_dim, size);
+    }
+
+    /// `out[length, dim] += weightsᵀ · x`.
+    #[inline(always)]
+    fn onto_path(self, out: &mut [f32], weights: &[f32], x: &[f32], vectors: usize, length: usize) {
+        let target = Target { data: out, stride: self.padded_dim, add: true };
+        let size = [length, self.padded_dim, vectors];
+        product(target, Strided::rows(weights, self.span).transposed(), x, self.padded_dim, size);
+    }
+
+    /// Turns scores into unnormalised weights, zero past each query's own length, and gives the
+    /// factor that normalises each.
+    #[inline(always)]
+    fn weigh(self, scores: &mut [f32], lengths: &[usize], factors: &mut [f32]) {
+        let runs = lengths[lengths.len() - 1].div_ceil(WIDE);
+        let mut rows = scores.chunks_exact_mut(self.span).zip(factors);
+        for &length in lengths {
+            for (scores, factor) in rows.by_ref().take(self.group) {
+                *factor = simd::exp_shifted(&mut scores.as_chunks_mut().0[..runs], length);
+            }
+        }
+    }
+}
+
+pub(super) fn forward(
+    plan: &Plan,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    cache: Option<&KeyValue<Matrix>>,
+) -> Matrix {
+    let mut out = Matrix::zeros([queries.rows, queries.columns]);
+    let cache = cache.unwrap_or(own);
+    match &plan.0[..] {
+        [walk] => walk_forward(walk, heads, queries, own, cache, &mut out.data),
+        walks => out
+            .data
+            .par_chunks_mut(walks[0].lengths.len() * queries.columns)
+            .zip(walks)
+            .for_each(|(out, walk)| walk_forward(walk, heads, queries, own, cache, out)),
+    }
+    out
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn walk_forward(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    cache: &KeyValue<Matrix>,
+    out: &mut [f32],
+) {
+    with_constant_dim!(heads => attend(walk, heads, queries, own, cache, out));
+}
+
+#[inline(always)]
+fn attend(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    cache: &KeyValue<Matrix>,
+    out: &mut [f32],
+) {
+    let s = Sizes::new(walk, heads);
+    let (mut key_columns, mut values) = (s.path_buffer(), s.path_buffer());
+    let [mut q, mut mixed, mut weights, mut factors] =
+        [s.padded_dim, s.padded_dim, s.span, 1].map(|width| s.block_buffer(width));
+    for kv in 0..heads.key_values {
+        for block in &walk.blocks {
+            for (depth, &key) in (block.keep..).zip(&walk.pushes[block.pushes.clone()]) {
+                let (source, row) = match key {
+                    Key::Cached(row) => (cache, row),
+                    Key::Row(row) => (own, row),
+                };
+                s.set_column(&mut key_columns, depth, s.head(&source.keys, row, kv));
+                s.set_row(&mut values, depth, s.head(&source.values, row, kv));
+            }
+            let Range { start, end } = block.queries;
+            let (vectors, length) = ((end - start) * s.group, walk.lengths[end - 1]);
+            s.load(
+                &mut q,
+                queries,
+                walk.first_query + start..walk.first_query + end,
+                kv,
+                heads.scale(),
+            );
+            s.against_path(&mut weights, &q, &key_columns, vectors, length);
+            s.weigh(&mut weights, &walk.lengths[start..end], &mut factors);
+            s.along_path(&mut mixed, &weights, &values, vectors, length);
+            let rows = &mut out[start * queries.columns..end * queries.columns];
+            s.unload(rows, queries.columns, kv, &mixed, &factors);
+        }
+    }
+}
+
+pub(super) fn backward(
+    plan: &Plan,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    d_out: &Matrix,
+) -> (Matrix, KeyValue<Matrix>) {
+    let mut d_queries = Matrix::zeros([queries.rows, queries.columns]);
+    let zeros = || Matrix::zeros([own.keys.rows, own.keys.columns]);
+    let mut d_own = KeyValue { keys: zeros(), values: zeros() };
+    for walk in &plan.0 {
+        walk_backward(walk, heads, queries, own, d_out, &mut d_queries, &mut d_own);
+    }
+    (d_queries, d_own)
+}
+
+/// The gradients of the nodes on the current path. A node's is complete when the walk leaves it.
+struct PathGradients {
+    rows: Vec<u32>,
+    keys: Vec<f32>,
+    values: Vec<f32>,
+}
+
+impl PathGradients {
+    #[inline(always)]
+    fn leave(&mut self, keep: usize, s: Sizes, kv: usize, d_own: &mut KeyValue<Matrix>) {
+        for (depth, row) in (keep..).zip(self.rows.drain(keep..)) {
+            for (path, total) in
+                [(&mut self.keys, &mut d_own.keys), (&mut self.values, &mut d_own.values)]
+            {
+                let gradient = &mut path[depth * s.padded_dim..][..s.dim];
+                simd::add(&mut total.row_mut(row as usize)[kv * s.dim..], gradient);
+                gradient.fill(0.0);
+            }
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2+fma"))]
+fn walk_backward(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    d_out: &Matrix,
+    d_queries: &mut Matrix,
+    d_own: &mut KeyValue<Matrix>,
+) {
+    with_constant_dim!(heads => attend_back(walk, heads, queries, own, d_out, d_queries, d_own));
+}
+
+#[inline(always)]
+fn attend_back(
+    walk: &Walk,
+    heads: Heads,
+    queries: &Matrix,
+    own: &KeyValue<Matrix>,
+    d_out: &Matrix,
+    d_queries: &mut Matrix,
+    d_own: &mut KeyValue<Matrix>,
+) {
+    let s = Sizes::new(walk, heads);
+    let [mut keys, mut key_columns, mut value_columns] = [(); 3].map(|()| s.path_buffer());
+    let mut d_path =
+        PathGradients { rows: Vec::new(), keys: s.path_buffer(), values: s.path_buffer() };
+    let [mut q, mut d_q, mut d_mixed, mut weights, mut d_scores, mut factors] =
+        [s.padded_dim, s.padded_dim, s.padded_dim, s.span, s.span, 1]
+            .map(|width| s.block_buffer(width));
+    let scales = vec![heads.scale(); factors.len()];
+    for kv in 0..heads.key_values {
+        for block in &walk.blocks {
+            d_path.leave(block.keep, s, kv, d_own);
+            for (depth, &key) in (block.keep..).zip(&walk.pushes[block.pushes.clone()]) {
+                let Key::Row(row) = key else { unreachable!("training reads no cache") };
+                d_path.rows.push(row);
+                s.set_row(&mut keys, depth, s.head(&own.keys, row, kv));
+                s.set_column(&mut key_columns, depth, s.head(&own.keys, row, kv));
+                s.set_column(&mut value_columns, depth, s.head(&own.values, row, kv));
+            }
+            let rows = walk.first_query + block.queries.start..walk.first_query + block.queries.end;
+            let (vectors, length) = (rows.len() * s.group, walk.lengths[block.queries.end - 1]);
+            s.load(&mut q, queries, rows.clone(), kv, heads.scale());
+            s.load(&mut d_mixed, d_out, rows.clone(), kv, 1.0);
+            s.against_path(&mut weights, &q, &key_columns, vectors, length);
+            s.weigh(&mut weights, &walk.lengths[block.queries.clone()], &mut factors);
+            s.against_path(&mut d_scores, &d_mixed, &value_columns, vectors, length);
+            let padded = length.next_multiple_of(WIDE);
+            for (i, &factor) in factors[..vectors].iter().enumerate() {
+                let (weights, d_scores) =
+                    (&mut weights[i * s.span..][..padded], &mut d_scores[i * s.span..][..padded]);
+                let mean = simd::dot(weights, d_scores) * factor;
+                for (weight, d_score) in weights.iter_mut().zip(d_scores) {
+                    *weight *= factor;
+                    *d_score = *weight * (*d_score - mean);
+                }
+            }
+            s.onto_path(&mut d_path.values, &weights, &d_mixed, vectors, length);
+            s.onto_path(&mut d_path.keys, &d_scores, &q, vectors, length);
+            s.along_path(&mut d_q, &d_scores, &keys, vectors, length);
+            let out = &mut d_queries.data[rows.start * queries.columns..rows.end * queries.columns];
+            s.unload(out, queries.columns, kv, &d_q, &scales);
+        }
+        d_path.leave(0, s, kv, d_own);
+    }
+}

@@ -1,0 +1,205 @@
+//! The tuned CPU kernels. Each picks its instruction set when first called.
+
+mod attention;
+mod head;
+mod matrix;
+mod rows;
+mod simd;
+mod tile;
+
+use self::matrix::Matrix;
+use super::ops::{Ops, Role};
+use super::{AdamStep, Draw, KeyValue, Matrices, Pick, Side};
+use crate::error::Result;
+use crate::model::shape::Heads;
+use crate::model::slice::Slice;
+use crate::policy::Sampling;
+
+#[derive(Clone)]
+pub(crate) struct Cpu {
+    pub threads: usize,
+}
+
+impl Matrices for Cpu {
+    type Mat = Matrix;
+
+    fn padded(&self, rows: usize) -> usize {
+        rows
+    }
+
+    fn lanes(&self) -> (usize, Self) {
+        (self.threads, Self { threads: 1 })
+    }
+
+    fn download(&self, mats: &[&Matrix]) -> Result<Vec<f32>> {
+        let mut out = Vec::with_capacity(mats.iter().map(|x| x.data.len()).sum());
+        for x in mats {
+            (0..x.rows).for_each(|i| x.append_row(i, &mut out));
+        }
+        Ok(out)
+    }
+
+    fn zeros(&self, shape: [usize; 2]) -> Matrix {
+        Matrix::zeros(shape)
+    }
+
+    fn shape(&self, x: &Matrix) -> [usize; 2] {
+        [x.rows, x.columns]
+    }
+
+    fn reserve(&self, [rows, columns]: [usize; 2]) -> Matrix {
+        Matrix::new(Vec::with_capacity(rows * columns), [0, columns])
+    }
+
+    fn gather(&self, x: &Matrix, rows: &[u32]) -> Matrix {
+        let mut out = Vec::with_capacity(rows.len() * x.columns);
+        rows.iter().for_each(|&row| x.append_row(row as usize, &mut out));
+        Matrix::new(out, [rows.len(), x.columns])
+    }
+
+    fn scatter_add(&self, out: &mut Matrix, rows: &[u32], x: &Matrix) {
+        for (i, &row) in rows.iter().enumerate() {
+            simd::add(out.row_mut(row as usize), x.row(i));
+        }
+    }
+
+    fn swiglu(&self, gate: &Matrix, up: &Matrix) -> Matrix {
+        let mut out = up.clone();
+        rows::swiglu(&gate.data, &mut out.data);
+        out
+    }
+
+    fn swiglu_back(&self, mut gate: Matrix, mut up: Matrix, d_out: &Matrix) -> [Matrix; 2] {
+        rows::swiglu_back(&mut gate.data, &mut up.data, &d_out.data);
+        [gate, up]
+    }
+}
+
+impl Ops for Cpu {
+    type Paths = attention::Plan;
+
+    fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Matrix {
+        let matrix = Matrix::new(values, shape);
+        if role == Role::Frozen { matrix.into_panels() } else { matrix }
+    }
+
+    fn write_rows(&self, out: &mut Matrix, rows: &[u32], x: &Matrix, skip: usize) {
+        out.rows = rows.iter().fold(out.rows, |end, &row| end.max(row as usize + 1));
+        out.data.resize(out.rows * out.columns, 0.0);
+        for (i, &row) in (skip..).zip(rows) {
+            out.row_mut(row as usize).copy_from_slice(x.row(i));
+        }
+    }
+
+    fn add(&self, out: &mut Matrix, x: &Matrix) {
+        rows::add_repeated(&mut out.data, &x.data);
+    }
+
+    fn add_column_sums(&self, out: &mut Matrix, x: &Matrix) {
+        (0..x.rows).for_each(|i| simd::add(&mut out.data, x.row(i)));
+    }
+
+    fn scale(&self, x: &mut Matrix, factor: f32) {
+        x.data.iter_mut().for_each(|x| *x *= factor);
+    }
+
+    fn matmul(&self, a: Side<'_, Matrix>, b: Side<'_, Matrix>) -> Matrix {
+        let mut out = Matrix::zeros([a.shape()[0], b.shape()[1]]);
+        self.matmul_add(&mut out, a, b);
+        out
+    }
+
+    fn matmul_add(&self, out: &mut Matrix, a: Side<'_, Matrix>, b: Side<'_, Matrix>) {
+        matrix::multiply_add(out, a, b, self.threads);
+    }
+
+    fn rms_norm(&self, x: &Matrix, weight: &Matrix, eps: f32) -> Matrix {
+        let mut out = x.clone();
+        rows::rms_norm(&mut out.data, &weight.data, eps);
+        out
+    }
+
+    fn rms_norm_back(
+        &self,
+        x: &Matrix,
+        weight: &Matrix,
+        eps: f32,
+        mut d_out: Matrix,
+        d_weight: Option<&mut Matrix>,
+    ) -> Matrix {
+        let d_weight = d_weight.map(|d_weight| &mut d_weight.data[..]);
+        rows::rms_norm_back(&x.data, &weight.data, eps, &mut d_out.data, d_weight);
+        d_out
+    }
+
+    fn rope(&self, x: &mut Matrix, angles: &Matrix, direction: f32) {
+        rows::rope(&mut x.data, x.columns, &angles.data, angles.columns, direction);
+    }
+
+    fn paths(&self, slice: &Slice<'_>, queries: &[u32]) -> Self::Paths {
+        attention::Plan::new(slice, queries, self.threads)
+    }
+
+    fn attention(
+        &self,
+        plan: &Self::Paths,
+        heads: Heads,
+        queries: &Matrix,
+        own: &KeyValue<Matrix>,
+        cache: Option<&KeyValue<Matrix>>,
+    ) -> Matrix {
+        attention::forward(plan, heads, queries, own, cache)
+    }
+
+    fn attention_back(
+        &self,
+        plan: &Self::Paths,
+        heads: Heads,
+        queries: &Matrix,
+        own: &KeyValue<Matrix>,
+        d_out: &Matrix,
+    ) -> (Matrix, KeyValue<Matrix>) {
+        attention::backward(plan, heads, queries, own, d_out)
+    }
+
+    fn log_softmax(&self, mut logits: Matrix, temperature: f32, mask: Option<&Matrix>) -> Matrix {
+        head::log_softmax(&mut logits, temperature, mask);
+        logits
+    }
+
+    fn picked(&self, logprobs: &Matrix, picks: &[Pick]) -> Matrix {
+        head::pick(logprobs, picks)
+    }
+
+    fn picked_back(
+        &self,
+        mut logprobs: Matrix,
+        temperature: f32,
+        picks: &[Pick],
+        d_picks: &[[f32; 2]],
+    ) -> Matrix {
+        head::pick_back(&mut logprobs, temperature, picks, d_picks);
+        logprobs
+    }
+
+    fn drawn(&self, logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Matrix {
+        head::draw(logprobs, draws, sampling)
+    }
+
+    fn sum_of_squares(&self, x: &Matrix) -> Matrix {
+        Matrix::new(vec![rows::sum_of_squares(&x.data)], [1, 1])
+    }
+
+    fn adamw(
+        &self,
+        weight: &mut Matrix,
+        [mean, square]: [&mut Matrix; 2],
+        gradient: &Matrix,
+        step: &AdamStep<'_>,
+    ) {
+        rows::adamw(&mut weight.data, &mut mean.data, &mut square.data, &gradient.data, step);
+        if step.rounds_moments {
+            rows::round_moments(&mut mean.data, &mut square.data, step.salt);
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Attention over the tree, with no mask and no copy of a key.
+//!
+//! A *vector* is one query's share of one head. A block takes a tile of vectors that lie on one
+//! path and share a key-value head, and walks that path's keys a tile at a time with an online
+//! softmax. The backward pass computes the weights again from each vector's log-sum-exp.
+
+mod backward;
+mod forward;
+mod plan;
+mod sums;
+mod tiles;
+
+pub(crate) use self::plan::Plan;

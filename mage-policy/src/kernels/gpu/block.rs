@@ -1,0 +1,110 @@
+//! What all kernels share: how they are launched, how they see a matrix, and sums over threads.
+
+use cubecl::prelude::*;
+
+use super::memory::Mat;
+
+/// Threads that reduce together: a warp, where the device has operations on those.
+pub(super) const LANES: usize = 32;
+/// The threads of a block in a kernel that gives each an element.
+pub(super) const FLAT: usize = 256;
+
+/// Launches a kernel on `$blocks` blocks of `$threads` threads. It may be given a few more blocks.
+macro_rules! launch {
+    ($gpu:expr, $kernel:ident, $blocks:expr, $threads:expr, $($argument:expr),* $(,)?) => {{
+        let count = $crate::kernels::gpu::block::grid($blocks);
+        let dim = CubeDim::new_1d($threads as u32);
+        // SAFETY: every kernel stays within the shapes that it is given, which lie within their
+        // buffers, and takes indices only from tables that the host made for those shapes.
+        unsafe { $kernel::launch_unchecked(&$gpu.client, count, dim, $($argument),*) }
+    }};
+}
+pub(super) use launch;
+
+/// WGPU allows 65,535 blocks along one axis.
+pub(super) fn grid(blocks: usize) -> CubeCount {
+    let high = blocks.div_ceil(65_535).max(1);
+    CubeCount::Static(blocks.div_ceil(high).max(1) as u32, high as u32, 1)
+}
+
+/// A matrix as a kernel sees it. Whatever it stores, it is read and written as f32.
+#[derive(CubeLaunch, CubeType)]
+pub(super) struct Rows<E: Float> {
+    data: Array<E>,
+    offset: usize,
+    stride: usize,
+}
+
+#[cube]
+impl<E: Float> Rows<E> {
+    pub fn get(&self, row: usize, column: usize) -> f32 {
+        f32::cast_from(self.data[self.offset + row * self.stride + column])
+    }
+
+    pub fn set(&mut self, row: usize, column: usize, value: f32) {
+        self.data[self.offset + row * self.stride + column] = E::cast_from(value);
+    }
+}
+
+impl Mat {
+    pub(super) fn arg<E: Float, R: Runtime>(&self) -> RowsLaunch<E, R> {
+        RowsLaunch::new(self.buffer(), self.offset, self.stride)
+    }
+}
+
+/// A block of threads, in groups of [`LANES`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Block {
+    pub groups: usize,
+    /// Whether a group is a plane, with operations of its own. If not, it uses shared memory.
+    pub planes: bool,
+}
+
+impl Block {
+    pub fn threads(self) -> usize {
+        self.groups * LANES
+    }
+}
+
+#[cube]
+fn join(a: f32, b: f32, #[comptime] largest: bool) -> f32 {
+    if largest { max(a, b) } else { a + b }
+}
+
+/// The sum, or the largest, of `value` over this thread's group. The whole block must call it.
+#[cube]
+pub(super) fn over_group(value: f32, #[comptime] largest: bool, #[comptime] block: Block) -> f32 {
+    if comptime!(block.planes) {
+        if largest { plane_max(value) } else { plane_sum(value) }
+    } else {
+        let mut shared = SharedMemory::<f32>::new(comptime!(block.threads()));
+        let first = UNIT_POS as usize / LANES * LANES;
+        shared[UNIT_POS as usize] = value;
+        sync_cube();
+        let mut total = shared[first];
+        for lane in 1..LANES {
+            total = join(total, shared[first + lane], largest);
+        }
+        sync_cube();
+        total
+    }
+}
+
+/// The same over the whole block.
+#[cube]
+pub(super) fn over_block(value: f32, #[comptime] largest: bool, #[comptime] block: Block) -> f32 {
+    let mut total = over_group(value, largest, block);
+    if comptime!(block.groups > 1) {
+        let mut shared = SharedMemory::<f32>::new(block.groups);
+        if (UNIT_POS as usize).is_multiple_of(LANES) {
+            shared[UNIT_POS as usize / LANES] = total;
+        }
+        sync_cube();
+        total = shared[0];
+        for group in 1..block.groups {
+            total = join(total, shared[group], largest);
+        }
+        sync_cube();
+    }
+    total
+}

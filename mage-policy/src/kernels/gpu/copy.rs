@@ -1,0 +1,233 @@
+//! Moving numbers: to and from the host, between types, and by row.
+
+use cubecl::prelude::*;
+
+use super::Gpu;
+use super::block::{FLAT, Rows, launch};
+use super::memory::{Mat, Number};
+use crate::error::Result;
+
+/// Elements in one transfer, which keeps CubeCL's staging pools small.
+const TRANSFER: usize = 1 << 20;
+/// Rows that one thread of [`mage_column_sums`] adds up.
+const BAND: usize = 32;
+
+#[cube(launch_unchecked)]
+fn mage_zero<E: Float>(out: &mut Array<E>, count: usize, #[define(E)] _number: StorageType) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    if i < count {
+        out[i] = E::new(0.0);
+    }
+}
+
+/// `out (+)= factor × x`, where row `i` is taken from row `order[i]` if `gather` is set.
+#[cube(launch_unchecked)]
+fn mage_copy<I: Float, O: Float>(
+    x: &Rows<I>,
+    order: &Array<u32>,
+    out: &mut Rows<O>,
+    count: usize,
+    columns: usize,
+    factor: f32,
+    #[comptime] gather: bool,
+    #[comptime] add: bool,
+    #[define(I, O)] _numbers: [StorageType; 2],
+) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    if i < count {
+        let (row, column) = (i / columns, i % columns);
+        let from = if gather { order[row] as usize } else { row };
+        let mut value = x.get(from, column) * factor;
+        if add {
+            value += out.get(row, column);
+        }
+        out.set(row, column, value);
+    }
+}
+
+/// `targets` pairs each distinct row of `out` with the end of its part of `sources`.
+#[cube(launch_unchecked)]
+fn mage_scatter_add(
+    x: &Rows<f32>,
+    targets: &Array<u32>,
+    sources: &Array<u32>,
+    out: &mut Rows<f32>,
+    count: usize,
+    columns: usize,
+    factor: f32,
+) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    if i < count {
+        let (target, column) = (i / columns, i % columns);
+        let mut total = 0.0f32;
+        for source in targets[2 * target]..targets[2 * target + 2] {
+            total += x.get(sources[source as usize] as usize, column);
+        }
+        let row = targets[2 * target + 1] as usize;
+        let before = out.get(row, column);
+        out.set(row, column, before + total * factor);
+    }
+}
+
+/// A row of sums for each [`BAND`] rows.
+#[cube(launch_unchecked)]
+fn mage_column_sums<E: Float>(
+    x: &Rows<E>,
+    out: &mut Array<f32>,
+    rows: usize,
+    columns: usize,
+    #[define(E)] _number: StorageType,
+) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    let first = i / columns * BAND;
+    if first < rows {
+        let mut total = 0.0f32;
+        for row in first..min(first + BAND, rows) {
+            total += x.get(row, i % columns);
+        }
+        out[i] = total;
+    }
+}
+
+impl<R: Runtime> Gpu<R> {
+    /// Fills a dense matrix with zero bits.
+    pub(super) fn zeroed(&self, x: Mat) -> Mat {
+        let number = if x.number == Number::U32 { Number::F32 } else { x.number };
+        launch!(
+            self,
+            mage_zero,
+            x.len().div_ceil(FLAT),
+            FLAT,
+            x.array(),
+            x.len(),
+            number.storage()
+        );
+        x
+    }
+
+    fn transfer(&self, out: &Mat, x: &Mat, order: Option<&Mat>, factor: f32, add: bool) {
+        assert!(out.columns == x.columns && (order.is_some() || out.rows == x.rows));
+        launch!(
+            self,
+            mage_copy,
+            out.len().div_ceil(FLAT),
+            FLAT,
+            x.arg(),
+            order.unwrap_or(&self.unused).array(),
+            out.arg(),
+            out.len(),
+            out.columns,
+            factor,
+            order.is_some(),
+            add,
+            [x.number.storage(), out.number.storage()],
+        );
+    }
+
+    pub(super) fn copy(&self, out: &Mat, x: &Mat) {
+        self.transfer(out, x, None, 1.0, false);
+    }
+
+    pub(super) fn add_scaled(&self, out: &Mat, x: &Mat, factor: f32) {
+        self.transfer(out, x, None, factor, true);
+    }
+
+    pub(super) fn gather_as(&self, number: Number, x: &Mat, rows: &[u32]) -> Mat {
+        assert!(rows.iter().all(|&row| (row as usize) < x.rows));
+        let out = self.pool.scratch(number, [rows.len(), x.columns]);
+        self.transfer(&out, x, Some(&self.table(rows)), 1.0, false);
+        out
+    }
+
+    /// Rows that go to one place are added in order by one thread, so the sum repeats exactly.
+    pub(super) fn scatter_scaled(&self, out: &Mat, rows: &[u32], x: &Mat, factor: f32) {
+        assert!(rows.len() == x.rows && rows.iter().all(|&row| (row as usize) < out.rows));
+        let mut sources: Vec<u32> = (0..rows.len() as u32).collect();
+        sources.sort_by_key(|&source| rows[source as usize]);
+        let mut targets = vec![0];
+        for same in sources.chunk_by(|&a, &b| rows[a as usize] == rows[b as usize]) {
+            let end = targets[targets.len() - 1] + same.len() as u32;
+            targets.extend([rows[same[0] as usize], end]);
+        }
+        let count = targets.len() / 2 * x.columns;
+        launch!(
+            self,
+            mage_scatter_add,
+            count.div_ceil(FLAT),
+            FLAT,
+            x.arg(),
+            self.table(&targets).array(),
+            self.table(&sources).array(),
+            out.arg(),
+            count,
+            x.columns,
+            factor,
+        );
+    }
+
+    pub(super) fn add_column_sums(&self, out: &Mat, x: &Mat, factor: f32) {
+        if x.rows == 1 {
+            return self.add_scaled(out, x, factor);
+        }
+        let sums = self.pool.scratch(Number::F32, [x.rows.div_ceil(BAND), x.columns]);
+        launch!(
+            self,
+            mage_column_sums,
+            sums.len().div_ceil(FLAT),
+            FLAT,
+            x.arg(),
+            sums.array(),
+            x.rows,
+            x.columns,
+            x.number.storage(),
+        );
+        self.add_column_sums(out, &sums, factor);
+    }
+
+    pub(super) fn table(&self, values: &[u32]) -> Mat {
+        self.pool.upload(Number::U32, values)
+    }
+
+    /// Calls `each` on the gapless `out` and its `values`, a transfer at a time.
+    pub(super) fn in_transfers(&self, out: &Mat, values: &[f32], each: impl Fn(&Mat, &Mat)) {
+        assert_eq!(out.len(), values.len());
+        for (i, values) in values.chunks(TRANSFER).enumerate() {
+            let part = out.part(i * TRANSFER, [1, values.len()]);
+            each(&part, &self.pool.upload(Number::F32, values));
+        }
+    }
+
+    pub(super) fn write(&self, out: &Mat, values: &[f32]) {
+        self.in_transfers(out, values, |out, x| self.copy(out, x));
+    }
+
+    /// The values of the gapless `x`, which `convert` turns into f32 a transfer at a time.
+    pub(super) fn read_with(&self, x: &Mat, convert: impl Fn(&Mat, &Mat)) -> Result<Vec<f32>> {
+        let mut values = Vec::with_capacity(x.len());
+        for start in (0..x.len()).step_by(TRANSFER) {
+            let part = x.part(start, [1, TRANSFER.min(x.len() - start)]);
+            let floats = self.pool.scratch(Number::F32, part.shape());
+            convert(&floats, &part);
+            values.extend(self.read_dense(&[&floats])?);
+        }
+        Ok(values)
+    }
+
+    pub(super) fn read(&self, x: &Mat) -> Result<Vec<f32>> {
+        self.read_with(x, |out, x| self.copy(out, x))
+    }
+
+    /// Waits for all earlier launches. If any of them failed, there are no values.
+    pub(super) fn read_dense(&self, mats: &[&Mat]) -> Result<Vec<f32>> {
+        assert!(mats.iter().all(|x| x.is_dense() && x.number == Number::F32));
+        let read = self.client.read_async(mats.iter().map(|x| x.handle()).collect());
+        let parts = self.fault.pass(cubecl::future::block_on(read))?;
+        let words = parts.iter().flat_map(|bytes| bytes.as_chunks().0);
+        Ok(words.map(|&word| f32::from_le_bytes(word)).collect())
+    }
+
+    /// Waits for all earlier launches, and says whether they ran.
+    pub(super) fn wait(&self) -> Result<()> {
+        self.fault.pass(cubecl::future::block_on(self.client.sync()))
+    }
+}

@@ -1,0 +1,158 @@
+//! Large 16-bit products, on tensor cores through `cubek`.
+
+use cubecl::prelude::*;
+use cubecl::tune::{LocalTuner, Tunable, TunableSet, local_tuner};
+use cubek::matmul::components::tile::TileMatmulKind::Mma;
+use cubek::matmul::definition::{MatmulElems, MatmulGlobalElems};
+use cubek::matmul::launch::{MatmulAutotuneKey, Strategy, launch_ref};
+use cubek::matmul::routines::BlueprintStrategy::Inferred;
+use cubek::matmul::routines::ordered_double_buffering::OrderedSelectionArgs;
+use cubek::matmul::routines::simple::SimpleArgs;
+use cubek::std::InputBinding;
+
+use super::Gpu;
+use super::memory::{Mat, Number};
+use super::product::Product;
+use crate::kernels::Side;
+
+/// Products with fewer columns, or fewer terms in each sum, would leave the library's tiles empty.
+const LARGE: usize = 64;
+/// Rows start on a multiple of this many elements, which the library's widest loads need.
+const ALIGNED: usize = 8;
+
+#[derive(Clone)]
+struct Job<R: Runtime> {
+    gpu: Gpu<R>,
+    /// Each side, and whether it is transposed.
+    sides: [(Mat, bool); 2],
+    out: Mat,
+}
+
+fn binding<R: Runtime>(x: &Mat, transposed: bool) -> TensorBinding<R> {
+    let (mut shape, mut strides) = (x.shape(), [x.stride, 1]);
+    if transposed {
+        shape.reverse();
+        strides.reverse();
+    }
+    // SAFETY: the shape and strides are those of the matrix that the handle covers.
+    unsafe { TensorBinding::from_raw_parts(x.handle(), strides.into(), shape.into()) }
+}
+
+impl<R: Runtime> Job<R> {
+    fn bindings(&self) -> [TensorBinding<R>; 2] {
+        self.sides.each_ref().map(|(x, transposed)| binding(x, *transposed))
+    }
+
+    fn run(&self, strategy: &Strategy) -> Result<(), String> {
+        let (half, out) = (self.gpu.number.storage(), Number::F32.storage());
+        let [a, b] = self.bindings().map(|side| InputBinding::new(side, half));
+        let mut types = MatmulElems::from_globals(&MatmulGlobalElems { lhs: half, rhs: half, out });
+        launch_ref(strategy, &self.gpu.client, a, b, binding(&self.out, false), &mut types)
+            .map_err(|error| format!("{error:?}"))
+    }
+
+    fn key(&self) -> MatmulAutotuneKey {
+        let ([a, b], half) = (self.bindings(), self.gpu.number.storage());
+        MatmulAutotuneKey::generate(
+            &self.gpu.client,
+            &a.shape,
+            &b.shape,
+            &a.strides,
+            &b.strides,
+            half,
+            half,
+            Number::F32.storage(),
+            None,
+            None,
+        )
+    }
+
+    /// Runs the strategy that was fastest on this device for such a shape, timing them all first if
+    /// that is not known.
+    fn run_tuned(self) {
+        static TUNER: LocalTuner<MatmulAutotuneKey, String> = local_tuner!("products");
+        let tunables = TUNER.init(|| {
+            let before_timing = |_: &MatmulAutotuneKey, job: &Self| {
+                // The tuner discards earlier failures. This keeps them for the next read.
+                let _ = job.gpu.wait();
+                job.clone()
+            };
+            let set = TunableSet::new(|job: &Self| job.key(), before_timing);
+            candidates().into_iter().fold(set, |set, strategy| {
+                set.with(Tunable::new(&strategy.to_string(), move |job: Self| job.run(&strategy)))
+            })
+        });
+        let (client, model) = (self.gpu.client.clone(), self.gpu.design.settings.device.model());
+        TUNER.execute(&model, &client, tunables, self);
+    }
+}
+
+/// What runs without autotuning. Every card with tensor cores has it.
+fn fixed() -> Strategy {
+    Strategy::SimpleCyclicCmma(Default::default())
+}
+
+/// Few, since each is compiled for each kind of shape.
+fn candidates() -> [Strategy; 6] {
+    let ordered = |rows| {
+        Strategy::OrderedDoubleMma(Inferred(OrderedSelectionArgs {
+            partition_k: Some(2),
+            row_count: Some(rows),
+            rows_per_plane: Some(2),
+            tile_matmul: Mma,
+        }))
+    };
+    [
+        fixed(),
+        ordered(4),
+        ordered(8),
+        Strategy::SpecializedCyclicMma(Inferred(().into())),
+        Strategy::SimpleTmaMma(Inferred(SimpleArgs { multi_rows: true, tile_matmul: Mma })),
+        Strategy::SpecializedTmaMma(Inferred(().into())),
+    ]
+}
+
+impl<R: Runtime> Gpu<R> {
+    /// An unwritten matrix that the library can take as an operand.
+    pub(super) fn aligned(&self, number: Number, [rows, columns]: [usize; 2]) -> Mat {
+        self.pool.scratch(number, [rows, columns.next_multiple_of(ALIGNED)]).columns(0, columns)
+    }
+
+    fn suits_library(&self, a: &Side<'_, Mat>, b: &Side<'_, Mat>) -> bool {
+        let aligned = |x: &Mat| {
+            x.number == self.number
+                && x.offset.is_multiple_of(ALIGNED)
+                && x.stride.is_multiple_of(ALIGNED)
+        };
+        self.tensor_cores
+            && b.size().iter().all(|&size| size >= LARGE)
+            && aligned(a.mat())
+            && aligned(b.mat())
+    }
+
+    /// `a · b`, in f32.
+    pub(super) fn product(&self, a: Side<'_, Mat>, b: Side<'_, Mat>) -> Mat {
+        let out = self.aligned(Number::F32, [a.size()[0], b.size()[1]]);
+        if !self.suits_library(&a, &b) {
+            self.products(&[Product { out: &out, a, b }], 1.0, false);
+            return out;
+        }
+        let sides = [a, b].map(|side| (side.mat().clone(), side.is_transposed()));
+        let job = Job { gpu: self.clone(), sides, out: out.clone() };
+        if self.autotune {
+            job.run_tuned();
+        } else if let Err(cause) = job.run(&fixed()) {
+            self.fault.record(&cause);
+        }
+        out
+    }
+
+    /// `out += factor × a · b`.
+    pub(super) fn product_add(&self, out: &Mat, a: Side<'_, Mat>, b: Side<'_, Mat>, factor: f32) {
+        if self.suits_library(&a, &b) {
+            self.add_scaled(out, &self.product(a, b), factor);
+        } else {
+            self.products(&[Product { out, a, b }], factor, true);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! From the projections to attention's inputs in one launch: each head's norm, its rotation, and the
+//! write of keys and values to their rows of the cache. A group of threads takes a head.
+
+use cubecl::prelude::*;
+
+use super::Gpu;
+use super::attention::Plan;
+use super::block::{Block, LANES, Rows, launch, over_group};
+use super::memory::{Mat, Number};
+use crate::kernels::KeyValue;
+
+const GROUPS: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Head {
+    dim: usize,
+    normed: bool,
+    block: Block,
+}
+
+/// A projection's output, with what its heads need.
+#[derive(CubeLaunch, CubeType)]
+struct Source {
+    x: Rows<f32>,
+    gain: Rows<f32>,
+    depths: Array<u32>,
+    rows: usize,
+    heads: usize,
+}
+
+#[cube]
+impl Source {
+    /// The head that this thread's group takes. Groups past the last repeat it, and write nothing,
+    /// since the whole block must join each sum.
+    fn item(&self, block: usize) -> (usize, usize, bool) {
+        let item = block * GROUPS + UNIT_POS as usize / LANES;
+        let taken = min(item, self.rows * self.heads - 1);
+        (taken / self.heads, taken % self.heads, item == taken)
+    }
+
+    fn scale(&self, row: usize, first: usize, eps: f32, #[comptime] head: Head) -> f32 {
+        let mut squares = 0.0f32;
+        for i in range_stepped(UNIT_POS as usize % LANES, head.dim, LANES) {
+            let value = self.x.get(row, first + i);
+            squares += value * value;
+        }
+        1.0 / (over_group(squares, false, head.block) / comptime!(head.dim as f32) + eps).sqrt()
+    }
+}
+
+/// Writes the head that starts at column `first` of `row` to the same columns of the row `to`.
+#[cube]
+fn place_head<E: Float>(
+    source: &Source,
+    angles: &Rows<f32>,
+    out: &mut Rows<E>,
+    row: usize,
+    first: usize,
+    to: usize,
+    live: bool,
+    eps: f32,
+    #[comptime] head: Head,
+) {
+    let (half, depth) = (comptime!(head.dim / 2), source.depths[row] as usize);
+    let mut scale = 1.0f32;
+    if comptime!(head.normed) {
+        scale = source.scale(row, first, eps, head);
+    }
+    if live {
+        for i in range_stepped(UNIT_POS as usize % LANES, half, LANES) {
+            let mut low = source.x.get(row, first + i);
+            let mut high = source.x.get(row, first + half + i);
+            if comptime!(head.normed) {
+                low = low * scale * source.gain.get(0, i);
+                high = high * scale * source.gain.get(0, half + i);
+            }
+            let (cos, sin) = (angles.get(depth, i), angles.get(depth, half + i));
+            out.set(to, first + i, low * cos - high * sin);
+            out.set(to, first + half + i, high * cos + low * sin);
+        }
+    }
+}
+
+/// The first `query_blocks` take the queries, and the rest the keys and values.
+#[cube(launch_unchecked)]
+fn mage_place<E: Float>(
+    raw_queries: &Source,
+    raw_keys: &Source,
+    raw_values: &Rows<f32>,
+    angles: &Rows<f32>,
+    slots: &Array<u32>,
+    queries: &mut Rows<E>,
+    keys: &mut Rows<E>,
+    values: &mut Rows<E>,
+    query_blocks: usize,
+    eps: f32,
+    #[comptime] head: Head,
+    #[define(E)] _number: StorageType,
+) {
+    if CUBE_POS < query_blocks {
+        let (row, index, live) = raw_queries.item(CUBE_POS);
+        place_head(raw_queries, angles, queries, row, index * head.dim, row, live, eps, head);
+    } else {
+        let (row, index, live) = raw_keys.item(CUBE_POS - query_blocks);
+        let (first, slot) = (index * head.dim, slots[row] as usize);
+        place_head(raw_keys, angles, keys, row, first, slot, live, eps, head);
+        if live {
+            for i in range_stepped(UNIT_POS as usize % LANES, head.dim, LANES) {
+                values.set(slot, first + i, raw_values.get(row, first + i));
+            }
+        }
+    }
+}
+
+/// Entry `i` of a head's gradient, turned back.
+#[cube]
+fn unrotated(
+    d_out: &Rows<f32>,
+    angles: &Rows<f32>,
+    row: usize,
+    first: usize,
+    depth: usize,
+    i: usize,
+    #[comptime] half: usize,
+) -> f32 {
+    let (cos, sin) = (angles.get(depth, i % half), angles.get(depth, half + i % half));
+    let other = d_out.get(row, first + (i + half) % comptime!(2 * half));
+    d_out.get(row, first + i) * cos + other * select(i < half, sin, -sin)
+}
+
+#[cube(launch_unchecked)]
+fn mage_place_back<E: Float>(
+    source: &Source,
+    angles: &Rows<f32>,
+    d_out: &Rows<f32>,
+    d_x: &mut Rows<E>,
+    terms: &mut Rows<f32>,
+    eps: f32,
+    #[comptime] learns: bool,
+    #[comptime] head: Head,
+    #[define(E)] _number: StorageType,
+) {
+    let (row, index, live) = source.item(CUBE_POS);
+    let (first, depth) = (index * head.dim, source.depths[row] as usize);
+    let (lane, half) = (UNIT_POS as usize % LANES, comptime!(head.dim / 2));
+    let mut scale = 1.0f32;
+    let mut pull = 0.0f32;
+    if comptime!(head.normed) {
+        scale = source.scale(row, first, eps, head);
+        for i in range_stepped(lane, head.dim, LANES) {
+            let d_normed = unrotated(d_out, angles, row, first, depth, i, half);
+            pull += d_normed * source.gain.get(0, i) * source.x.get(row, first + i);
+        }
+        pull = over_group(pull, false, head.block) * scale / comptime!(head.dim as f32);
+    }
+    if live {
+        for i in range_stepped(lane, head.dim, LANES) {
+            let mut gradient = unrotated(d_out, angles, row, first, depth, i, half);
+            if comptime!(head.normed) {
+                let unit = source.x.get(row, first + i) * scale;
+                if learns {
+                    terms.set(row * source.heads + index, i, unit * gradient);
+                }
+                gradient = (gradient * source.gain.get(0, i) - unit * pull) * scale;
+            }
+            d_x.set(row, first + i, gradient);
+        }
+    }
+}
+
+/// Queries or keys before their norm and rotation.
+pub(super) struct Raw<'a> {
+    pub x: &'a Mat,
+    pub gain: Option<Mat>,
+    pub plan: &'a Plan,
+}
+
+impl<R: Runtime> Gpu<R> {
+    fn head_form(&self) -> Head {
+        let shape = &self.design.shape;
+        let block = Block { groups: GROUPS, planes: self.planes };
+        Head { dim: shape.heads.dim, normed: shape.qk_norm, block }
+    }
+
+    /// The kernel's view of `raw`, and how many blocks it needs.
+    fn source(&self, raw: &Raw<'_>) -> (SourceLaunch<R>, usize) {
+        let (rows, heads) = (raw.x.rows, raw.x.columns / self.design.shape.heads.dim);
+        let (gain, depths) = (self.optional(raw.gain.as_ref()), raw.plan.depths.array());
+        let source = SourceLaunch::new(raw.x.arg(), gain, depths, rows, heads);
+        (source, (rows * heads).div_ceil(GROUPS))
+    }
+
+    /// Returns the queries. Keys and values go to the rows of `to` that their plan names.
+    pub(super) fn rotate(
+        &self,
+        [queries, keys]: [Raw<'_>; 2],
+        values: &Mat,
+        angles: &Mat,
+        to: &KeyValue<Mat>,
+    ) -> Mat {
+        let (out, head) = (self.pool.scratch(self.number, queries.x.shape()), self.head_form());
+        let [(raw_queries, query_blocks), (raw_keys, key_blocks)] =
+            [&queries, &keys].map(|raw| self.source(raw));
+        launch!(
+            self,
+            mage_place,
+            query_blocks + key_blocks,
+            head.block.threads(),
+            raw_queries,
+            raw_keys,
+            values.arg(),
+            angles.arg(),
+            keys.plan.slots.array(),
+            out.arg(),
+            to.keys.arg(),
+            to.values.arg(),
+            query_blocks,
+            self.design.shape.eps,
+            head,
+            self.number.storage(),
+        );
+        out
+    }
+
+    /// Writes the gradient of `raw` to `d_x`. If its gain `learns`, returns rows that add up to
+    /// that one's.
+    pub(super) fn rotate_back(
+        &self,
+        raw: &Raw<'_>,
+        angles: &Mat,
+        [d_out, d_x]: [&Mat; 2],
+        learns: bool,
+    ) -> Option<Mat> {
+        let (head, (source, blocks)) = (self.head_form(), self.source(raw));
+        let terms =
+            learns.then(|| self.pool.scratch(Number::F32, [d_out.len() / head.dim, head.dim]));
+        launch!(
+            self,
+            mage_place_back,
+            blocks,
+            head.block.threads(),
+            source,
+            angles.arg(),
+            d_out.arg(),
+            d_x.arg(),
+            self.optional(terms.as_ref()),
+            self.design.shape.eps,
+            learns,
+            head,
+            self.number.storage(),
+        );
+        terms
+    }
+}

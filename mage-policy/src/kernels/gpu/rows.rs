@@ -1,0 +1,221 @@
+//! Kernels that make one pass over each row: the residual sum with its norm, and SwiGLU.
+
+use cubecl::prelude::*;
+
+use super::Gpu;
+use super::block::{Block, FLAT, Rows, launch, over_block};
+use super::memory::{Mat, Number};
+
+/// With `adds`, `sum = x + delta` and that is normalised. Without, `x` is.
+#[cube(launch_unchecked)]
+fn mage_add_norm<E: Float>(
+    x: &Rows<f32>,
+    delta: &Rows<f32>,
+    gain: &Rows<f32>,
+    sum: &mut Rows<f32>,
+    normed: &mut Rows<E>,
+    rows: usize,
+    width: usize,
+    eps: f32,
+    #[comptime] adds: bool,
+    #[comptime] block: Block,
+    #[define(E)] _number: StorageType,
+) {
+    let (row, threads) = (CUBE_POS, comptime!(block.threads()));
+    if row >= rows {
+        terminate!();
+    }
+    let mut squares = 0.0f32;
+    for column in range_stepped(UNIT_POS as usize, width, threads) {
+        let mut value = x.get(row, column);
+        if adds {
+            value += delta.get(row, column);
+            sum.set(row, column, value);
+        }
+        squares += value * value;
+    }
+    let scale = 1.0 / (over_block(squares, false, block) / width as f32 + eps).sqrt();
+    for column in range_stepped(UNIT_POS as usize, width, threads) {
+        let value = if adds { sum.get(row, column) } else { x.get(row, column) };
+        normed.set(row, column, value * scale * gain.get(0, column));
+    }
+}
+
+/// Turns `gradient` from the output's into the input's, plus `skip` if it `adds`. If the gain
+/// `learns`, its gradient is the sum of the rows of `terms`.
+#[cube(launch_unchecked)]
+fn mage_norm_back(
+    x: &Rows<f32>,
+    gain: &Rows<f32>,
+    skip: &Rows<f32>,
+    gradient: &mut Rows<f32>,
+    terms: &mut Rows<f32>,
+    rows: usize,
+    width: usize,
+    eps: f32,
+    #[comptime] adds: bool,
+    #[comptime] learns: bool,
+    #[comptime] block: Block,
+) {
+    let (row, threads) = (CUBE_POS, comptime!(block.threads()));
+    if row >= rows {
+        terminate!();
+    }
+    let mut squares = 0.0f32;
+    let mut along = 0.0f32;
+    for column in range_stepped(UNIT_POS as usize, width, threads) {
+        let value = x.get(row, column);
+        squares += value * value;
+        along += value * gradient.get(row, column) * gain.get(0, column);
+    }
+    let scale = 1.0 / (over_block(squares, false, block) / width as f32 + eps).sqrt();
+    let pull = over_block(along, false, block) * scale / width as f32;
+    for column in range_stepped(UNIT_POS as usize, width, threads) {
+        let (unit, d_out) = (x.get(row, column) * scale, gradient.get(row, column));
+        if learns {
+            terms.set(row, column, unit * d_out);
+        }
+        let mut d_x = (d_out * gain.get(0, column) - unit * pull) * scale;
+        if adds {
+            d_x += skip.get(row, column);
+        }
+        gradient.set(row, column, d_x);
+    }
+}
+
+#[cube]
+fn sigmoid(x: f32) -> f32 {
+    // WGSL promises nothing of an infinite `exp`.
+    1.0 / (1.0 + min(-x, 80.0f32).exp())
+}
+
+#[cube(launch_unchecked)]
+fn mage_swiglu<E: Float>(
+    gate: &Rows<f32>,
+    up: &Rows<f32>,
+    out: &mut Array<E>,
+    count: usize,
+    columns: usize,
+    #[define(E)] _number: StorageType,
+) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    if i < count {
+        let (row, column) = (i / columns, i % columns);
+        let gate = gate.get(row, column);
+        out[i] = E::cast_from(gate * sigmoid(gate) * up.get(row, column));
+    }
+}
+
+#[cube(launch_unchecked)]
+fn mage_swiglu_back<E: Float>(
+    gate: &Rows<f32>,
+    up: &Rows<f32>,
+    d_out: &Rows<f32>,
+    d_gate: &mut Rows<E>,
+    d_up: &mut Rows<E>,
+    count: usize,
+    columns: usize,
+    #[define(E)] _number: StorageType,
+) {
+    let i = CUBE_POS * FLAT + UNIT_POS as usize;
+    if i < count {
+        let (row, column) = (i / columns, i % columns);
+        let gate = gate.get(row, column);
+        let open = sigmoid(gate);
+        let shared = d_out.get(row, column) * open;
+        d_gate.set(row, column, shared * up.get(row, column) * (1.0 + gate * (1.0 - open)));
+        d_up.set(row, column, shared * gate);
+    }
+}
+
+impl<R: Runtime> Gpu<R> {
+    pub(super) fn residual_norm(&self, x: Mat, delta: Option<Mat>, gain: &Mat) -> [Mat; 2] {
+        let (normed, block) = (self.pool.scratch(self.number, x.shape()), self.block(x.columns));
+        let sum = delta.as_ref().map(|_| self.pool.scratch(Number::F32, x.shape()));
+        launch!(
+            self,
+            mage_add_norm,
+            x.rows,
+            block.threads(),
+            x.arg(),
+            self.optional(delta.as_ref()),
+            gain.arg(),
+            self.optional(sum.as_ref()),
+            normed.arg(),
+            x.rows,
+            x.columns,
+            self.design.shape.eps,
+            delta.is_some(),
+            block,
+            self.number.storage(),
+        );
+        [sum.unwrap_or(x), normed]
+    }
+
+    /// Turns `gradient` into that of `x`. If the gain `learns`, returns rows that add up to its own.
+    pub(super) fn residual_norm_back(
+        &self,
+        x: &Mat,
+        gain: &Mat,
+        gradient: &Mat,
+        skip: Option<&Mat>,
+        learns: bool,
+    ) -> Option<Mat> {
+        let terms = learns.then(|| self.pool.scratch(Number::F32, x.shape()));
+        let block = self.block(x.columns);
+        launch!(
+            self,
+            mage_norm_back,
+            x.rows,
+            block.threads(),
+            x.arg(),
+            gain.arg(),
+            self.optional(skip),
+            gradient.arg(),
+            self.optional(terms.as_ref()),
+            x.rows,
+            x.columns,
+            self.design.shape.eps,
+            skip.is_some(),
+            learns,
+            block,
+        );
+        terms
+    }
+
+    pub(super) fn gated(&self, gate: &Mat, up: &Mat) -> Mat {
+        let out = self.pool.scratch(self.number, gate.shape());
+        launch!(
+            self,
+            mage_swiglu,
+            out.len().div_ceil(FLAT),
+            FLAT,
+            gate.arg(),
+            up.arg(),
+            out.array(),
+            out.len(),
+            out.columns,
+            self.number.storage(),
+        );
+        out
+    }
+
+    pub(super) fn gated_back(&self, gate: &Mat, up: &Mat, d_out: &Mat) -> [Mat; 2] {
+        let [d_gate, d_up] = self.side_by_side(gate.rows, [gate.columns; 2]);
+        launch!(
+            self,
+            mage_swiglu_back,
+            gate.len().div_ceil(FLAT),
+            FLAT,
+            gate.arg(),
+            up.arg(),
+            d_out.arg(),
+            d_gate.arg(),
+            d_up.arg(),
+            gate.len(),
+            gate.columns,
+            self.number.storage(),
+        );
+        [d_gate, d_up]
+    }
+}

@@ -1,0 +1,49 @@
+//! What a model is, as plain data: its shape and tensors, and the tree of tokens that it reads.
+
+pub(crate) mod layout;
+pub(crate) mod paged;
+pub(crate) mod shape;
+pub(crate) mod slice;
+pub(crate) mod tree;
+
+use self::layout::Layout;
+use self::paged::PAGE;
+use self::shape::Shape;
+use crate::device::Half;
+use crate::settings::Settings;
+
+/// Bytes of gradients that running slices side by side may add.
+const LANE_GRADIENTS: usize = 1 << 30;
+
+/// All that stays the same through a model's life.
+pub(crate) struct Design {
+    pub shape: Shape,
+    pub layout: Layout,
+    /// With every size decided.
+    pub settings: Settings,
+    /// The type of frozen weights, the cache and the inputs of products, where that is not f32.
+    pub half: Option<Half>,
+    /// The most distributions over the whole vocabulary that are held at once.
+    pub head_rows: usize,
+    /// The bytes that the plan comes to.
+    #[cfg_attr(not(feature = "cubecl"), allow(dead_code, reason = "only a GPU keeps to it"))]
+    pub budget: u64,
+}
+
+impl Design {
+    /// Slices that a backward pass runs side by side, each with a gradient of its own.
+    pub fn training_lanes(&self, threads: usize) -> usize {
+        threads.min(1 + LANE_GRADIENTS / (4 * self.layout.trained_parameters()))
+    }
+
+    /// The cache's rows: whole pages, and enough for the longest sequence.
+    pub fn cache_rows(&self) -> usize {
+        self.settings.cache_tokens.max(self.settings.context).next_multiple_of(PAGE as usize)
+    }
+
+    /// The rows that a GPU keeps below each weight for its adapter's A: the rank, padded so that
+    /// tensor cores can take the whole.
+    pub fn adapter_rows(&self) -> usize {
+        self.settings.lora_rank.next_multiple_of(8)
+    }
+}
