@@ -1,22 +1,39 @@
 #!/usr/bin/env bash
-# All that we want to know on a GPU machine, within 8 minutes and with no network.
+# All that is worth knowing on a GPU machine, with no network. See docs/backends.md.
 #
+#   cargo build --release --workspace --bins --example device --features mage-cli/cuda,mage-cli/wgpu
 #   benches/gpu.sh [MAGE [OUT]]
 #
-# MAGE is a binary built with `--features cuda,wgpu` (default target/release/mage), and the logs and
-# metrics go to OUT (default $OUT, or runs/gpu). BACKEND (default cuda) takes the training runs.
-# Each step has a time limit of its own, and one that fails does not stop the rest.
+# MAGE is the binary (default target/release/mage), with `examples/device` beside it. Logs and
+# figures go to OUT (default $OUT, or runs/gpu). A step that fails does not stop the rest.
+#
+#   STEPS     which of "doctor wgpu kuhn 0.6b 4b llm" to run (default: all but llm). Each takes at
+#             most 10 minutes, and less once its kernels are in the cache
+#   BACKEND   where mage runs (default cuda)
+#   PYTHON    an interpreter with torch and transformers (default python3)
+#   MODEL     for llm, which is all of `mage train kuhn-llm`: a folder, where the hub is out of reach
+#   REHEARSE  1 shrinks every size and keeps PyTorch on the CPU, for tests/cuda-sim/run
 set -uo pipefail
 mage=${1:-target/release/mage}
 out=${2:-${OUT:-runs/gpu}}
 backend=${BACKEND:-cuda}
-[ -x "$mage" ] || { echo "$mage is not a program: build it with --features cuda,wgpu" >&2; exit 2; }
+device=$(dirname "$mage")/examples/device
+for program in "$mage" "$device"; do
+  [ -x "$program" ] || { echo "$program is not a program: see the top of $0" >&2; exit 2; }
+done
 mkdir -p "$out"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failures=0
 
-# step NAME SECONDS ARGUMENT...
+tokens=128 torch=cuda smaller=() shorter=()
+if [ "${REHEARSE:-}" = 1 ]; then
+  tokens=6 torch=cpu
+  smaller=(train.tasks=1 train.group=4 policy.tiny.{layers=2,width=64,heads=8,ffn=64,vocabulary=1024})
+  shorter=(warm_start.{steps=2,tasks=2} train.{updates=2,tasks=1,group=4} eval.tasks=2)
+fi
+
+# step NAME SECONDS COMMAND...
 step() {
   local name=$1 limit=$2 began=$SECONDS watcher=
   shift 2
@@ -24,39 +41,48 @@ step() {
     nvidia-smi --id=0 --query-gpu=memory.used --format=csv,noheader,nounits --loop-ms=200 >"$scratch/memory" &
     watcher=$!
   fi
-  timeout --signal=KILL "$limit" "$mage" "$@" >"$out/$name.log" 2>&1
+  timeout --signal=KILL "$limit" "$@" >"$out/$name.log" 2>&1
   local status=$?
   echo "== $name: exit code $status after $((SECONDS - began)) s"
-  tail -n 12 "$out/$name.log"
+  tail -n 16 "$out/$name.log"
   if [ -n "$watcher" ]; then
     kill "$watcher"
     echo "Peak memory on GPU 0: $(sort -n "$scratch/memory" | tail -n 1) MiB"
   fi
   [ "$status" = 0 ] || failures=$((failures + 1))
+  return "$status"
 }
 
-# train NAME SECONDS KEY=VALUE...
+# train PRESET SECONDS KEY=VALUE...
 train() {
-  local name=$1 limit=$2 settings=()
-  for setting in "${@:3}"; do settings+=(--set "$setting"); done
-  step "$name" "$limit" train kuhn --backend "$backend" --out "$scratch/$name" --set eval.every=0 "${settings[@]}"
+  local preset=$1 limit=$2 settings=()
+  for setting in "${@:3}" "${shorter[@]}"; do settings+=(--set "$setting"); done
+  step "$preset" "$limit" "$mage" train "$preset" --backend "$backend" --out "$scratch/$preset" "${settings[@]}"
   # The first updates also compile kernels, so the last ones show the speed.
-  [ ! -f "$scratch/$name/metrics.jsonl" ] || tee "$out/$name.jsonl" <"$scratch/$name/metrics.jsonl" | tail -n 2 | cut -d, -f1-7
+  [ ! -f "$scratch/$preset/metrics.jsonl" ] ||
+    tee "$out/$preset.jsonl" <"$scratch/$preset/metrics.jsonl" | tail -n 2 | cut -d, -f1-7
 }
 
-# qwen3 NAME SECONDS LAYERS WIDTH HEADS FFN. Random weights write noise, so notes share nothing.
+# qwen3 NAME LAYERS WIDTH HEADS FFN
 qwen3() {
-  train "$1" "$2" "policy.tiny.layers=$3" "policy.tiny.width=$4" "policy.tiny.heads=$5" "policy.tiny.ffn=$6" \
-    policy.tiny.kv_heads=8 policy.tiny.head_dim=128 policy.tiny.vocabulary=151936 policy.tiny.qk_norm=true \
-    policy.lora_rank=16 policy.recompute=true policy.micro_batch=2048 policy.cache_tokens=32768 \
-    warm_start.steps=0 train.updates=3 train.tasks=8 eval.tasks=0
+  step "$1-mage" 420 "$device" "$backend" "$scratch/$1" "$tokens" train.tasks=16 policy.lora_rank=16 \
+    policy.tiny.{layers="$2",width="$3",heads="$4",ffn="$5",kv_heads=8,head_dim=128,vocabulary=151936,qk_norm=true} \
+    "${smaller[@]}" || return
+  cp "$scratch/$1/mage.json" "$out/$1.json"
+  step "$1-ratios" 170 "${PYTHON:-python3}" "$(dirname "$0")/peer/device.py" "$scratch/$1" --device "$torch"
 }
 
 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv 2>/dev/null | tee "$out/card.csv"
-step doctor-cuda 55 doctor --backend cuda --json
-step doctor-wgpu 55 doctor --backend wgpu --json
-train kuhn 80 warm_start.steps=100 train.updates=30 eval.tasks=1000
-qwen3 qwen3-0.6b 100 28 1024 16 3072
-qwen3 qwen3-4b 180 36 2560 32 9728
-echo "$failures of 5 steps failed. The logs are in $out."
+for name in ${STEPS:-doctor wgpu kuhn 0.6b 4b}; do
+  case $name in
+    doctor) step doctor 300 "$mage" doctor --backend "$backend" ;;
+    wgpu) step doctor-wgpu 300 "$mage" doctor --backend wgpu ;;
+    kuhn) train kuhn 200 warm_start.steps=100 train.updates=30 eval.{every=0,tasks=1000} ;;
+    0.6b) qwen3 qwen3-0.6b 28 1024 16 3072 ;;
+    4b) qwen3 qwen3-4b 36 2560 32 9728 ;;
+    llm) train kuhn-llm 590 ${MODEL:+"policy.model=$MODEL"} ;;
+    *) echo "there is no step $name" >&2; exit 2 ;;
+  esac
+done
+echo "$failures steps failed. The logs are in $out."
 [ "$failures" = 0 ]

@@ -9,6 +9,7 @@
 
 It needs torch and transformers, and peft for an adapter. It exits with 1 if a prompt's ids differ,
 if a log-prob is off by more than 1e-3, or if the base model is within that too.
+--half, for a transcript made in 16 bits, allows twice the error of transformers in bf16 instead.
 """
 
 from __future__ import annotations
@@ -46,9 +47,9 @@ def read_turns(path: Path) -> list[Turn]:
     return [turn for line in lines for turn in json.loads(line)["turns"]]
 
 
-def load(name: str, adapter: str | None = None) -> Any:
+def load(name: str, adapter: str | None = None, dtype: str = "float32") -> Any:
     models = library("transformers").AutoModelForCausalLM
-    model = models.from_pretrained(name, dtype=library("torch").float32)
+    model = models.from_pretrained(name, dtype=getattr(library("torch"), dtype))
     if adapter:
         model = library("peft").PeftModel.from_pretrained(model, adapter)
     return model.eval().requires_grad_(False)
@@ -83,6 +84,17 @@ def largest_difference(model: Any, turns: list[Turn], temperature: float) -> flo
     return float(library("torch").tensor(found).abs().max())
 
 
+def half_errors(args: argparse.Namespace, turns: list[Turn]) -> tuple[float, float]:
+    """The transcript's error and that of transformers in bf16, both against transformers in f32."""
+    found = []
+    for dtype in ("float32", "bfloat16"):
+        model = load(args.model, args.adapter, dtype)
+        values = [value for turn in turns for value in differences(model, turn, args.temperature)]
+        found.append(library("torch").tensor(values))
+    ours, theirs = (float(e.square().mean().sqrt()) for e in (found[0], found[1] - found[0]))
+    return ours, theirs
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -93,6 +105,7 @@ def main() -> int:
     parser.add_argument("--base", metavar="MODEL", help="the untrained model, which must differ")
     parser.add_argument("--temperature", type=float, default=1.0, help="that of the evaluation")
     parser.add_argument("--thinking", action="store_true", help="the template's thinking switch")
+    parser.add_argument("--half", action="store_true", help="the transcript was made in 16 bits")
     args = parser.parse_args()
     try:
         turns = read_turns(args.transcripts)
@@ -105,9 +118,14 @@ def main() -> int:
     tokenizer = library("transformers").AutoTokenizer.from_pretrained(args.model)
     same = sum(prompt_ids(tokenizer, turn, args.thinking) == turn["prompt_ids"] for turn in turns)
     print(f"prompts with the same token ids: {same} of {len(turns)}")
-    gap = largest_difference(load(args.model, args.adapter), turns, args.temperature)
-    print(f"largest log-prob difference over {drawn} drawn tokens: {gap:.2e}")
-    passed = same == len(turns) and gap <= TOLERANCE
+    if args.half:
+        ours, theirs = half_errors(args, turns)
+        print(f"error over {drawn} drawn tokens: {ours:.2e}; transformers in bf16: {theirs:.2e}")
+        passed = same == len(turns) and ours <= 2 * theirs
+    else:
+        gap = largest_difference(load(args.model, args.adapter), turns, args.temperature)
+        print(f"largest log-prob difference over {drawn} drawn tokens: {gap:.2e}")
+        passed = same == len(turns) and gap <= TOLERANCE
     if args.base:
         base_gap = largest_difference(load(args.base), turns, args.temperature)
         print(f"largest difference from the base model: {base_gap:.2e}")

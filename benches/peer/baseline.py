@@ -14,7 +14,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import peft
 import torch
 import transformers
 from torch import Tensor
@@ -22,6 +21,13 @@ from torch import Tensor
 from batch import Target, Turn, by_length, by_prompt, load
 
 Rows = Sequence[Sequence[int]]
+#: Where the model is. `device.py` changes it.
+DEVICE = "cpu"
+
+
+def tensor(values: Any, dtype: Any = None) -> Tensor:
+    """`values` where the model is."""
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
 
 
 class Policy:
@@ -32,6 +38,8 @@ class Policy:
         options: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "sdpa"}
         self.lora: Any = None
         if (last / "adapter_config.json").exists():
+            import peft
+
             base = peft.PeftConfig.from_pretrained(str(last)).base_model_name_or_path
             self.lora = peft.PeftModel.from_pretrained(
                 read(str(base), **options), str(last), is_trainable=True
@@ -59,7 +67,7 @@ def padded(rows: Rows, left: bool) -> tuple[Tensor, Tensor]:
         return [0] * (width - len(row)) + list(row) if left else [*row] + [0] * (width - len(row))
 
     ids, mask = [pad(row) for row in rows], [pad([1] * len(row)) for row in rows]
-    return torch.tensor(ids, dtype=torch.long), torch.tensor(mask, dtype=torch.long)
+    return tensor(ids, torch.long), tensor(mask, torch.long)
 
 
 def extend(model: Any, ids: Tensor, mask: Tensor, cache: Any) -> Tensor:
@@ -94,7 +102,7 @@ def roll_out(model: Any, turns: list[Turn], merge: bool, budget: int) -> None:
         prompts = by_prompt(list(together), merge)
         for batch in by_length(prompts, lambda shared: len(shared[0].prompt), budget):
             streams = [turn for shared in batch for turn in shared]
-            source = torch.tensor([i for i, shared in enumerate(batch) for _ in shared])
+            source = tensor([i for i, shared in enumerate(batch) for _ in shared])
             steps = max(len(turn.fed) for turn in streams)
             cache = transformers.DynamicCache() if steps else None
             ids, mask = padded([shared[0].prompt for shared in batch], left=True)
@@ -125,7 +133,7 @@ def hidden_states(model: Any, batch: list[list[Turn]]) -> Tensor:
         whole: Tensor = model.model(ids, use_cache=False).last_hidden_state
         return whole[row, place]
 
-    cache, source = transformers.DynamicCache(), torch.tensor([i for i, _ in rows])
+    cache, source = transformers.DynamicCache(), tensor([i for i, _ in rows])
     ids, mask = padded([shared[0].prompt for shared in batch], left=True)
     first = extend(model, ids, mask, cache)[:, -1:][source]
     cache.batch_select_indices(source)
@@ -152,7 +160,7 @@ def score(
 
 def per_token(turns: list[Turn], values: Sequence[float]) -> Tensor:
     """Each turn's value, once for each of its targets."""
-    return torch.tensor([v for turn, v in zip(turns, values, strict=True) for _ in turn.targets])
+    return tensor([v for turn, v in zip(turns, values, strict=True) for _ in turn.targets])
 
 
 def learn(
@@ -174,14 +182,15 @@ def learn(
     counts = [sum(len(t.targets) for t in turns if t.is_note == kind) for kind in (False, True)]
     total = 0.0
     for flat, logprobs, entropy in score(policy.use(reference=False), turns, merge, budget):
-        old = torch.tensor([target.logprob for turn in flat for target in turn.targets])
+        old = tensor([target.logprob for turn in flat for target in turn.targets])
         advantage, ratio = per_token(flat, [t.advantage for t in flat]), (logprobs - old).exp()
         counted = torch.where(
             advantage >= 0,
             ratio.clamp(max=1 + loss["clip"]),
             ratio.clamp(1 - loss["clip"], loss["dual_clip"]),
         )
-        gap = torch.cat([reference.get(t, torch.zeros(len(t.targets))) for t in flat]) - logprobs
+        anchors = [reference[t] if t in reference else old.new_zeros(len(t.targets)) for t in flat]
+        gap = torch.cat(anchors) - logprobs
         kl, bonus = (
             per_token(flat, [setting(t, name) for t in flat]) for name in ("kl", "entropy")
         )

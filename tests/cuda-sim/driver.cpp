@@ -38,7 +38,7 @@ struct Totals {
     std::mutex lock;
     std::map<uintptr_t, size_t> blocks;
     std::map<std::string, uint64_t> launches_by_name;
-    uint64_t launches = 0, kernels = 0, reads = 0, writes = 0, bytes_read = 0, bytes_written = 0;
+    uint64_t launches = 0, kernels = 0, allocations = 0, reads = 0, writes = 0, bytes_read = 0, bytes_written = 0;
     size_t used = 0, peak = 0;
     FILE* trace = getenv("CUDA_SIM_TRACE") ? fopen(getenv("CUDA_SIM_TRACE"), "w") : nullptr;
 };
@@ -51,7 +51,8 @@ __attribute__((destructor)) void report() {
     if (totals.trace) fflush(totals.trace);
     if (!path || !totals.peak) return;
     std::ofstream out(path);
-    out << "{\"launches\":" << totals.launches << ",\"kernels\":" << totals.kernels << ",\"reads\":" << totals.reads
+    out << "{\"launches\":" << totals.launches << ",\"kernels\":" << totals.kernels
+        << ",\"allocations\":" << totals.allocations << ",\"reads\":" << totals.reads
         << ",\"writes\":" << totals.writes << ",\"bytes_read\":" << totals.bytes_read
         << ",\"bytes_written\":" << totals.bytes_written << ",\"peak_bytes\":" << totals.peak << ",\"by_name\":{";
     const char* comma = "";
@@ -67,7 +68,7 @@ void* pages(size_t bytes) {
 int allocate(void** start, size_t bytes) {
     LOCKED;
     if (totals.launches >= full_after || totals.used + bytes > capacity || !(*start = pages(bytes ? bytes : 1))) return OUT_OF_MEMORY;
-    totals.blocks[uintptr_t(*start)] = bytes;
+    totals.blocks[uintptr_t(*start)] = bytes, totals.allocations++;
     totals.peak = std::max(totals.peak, totals.used += bytes);
     return OK;
 }

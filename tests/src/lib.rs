@@ -72,7 +72,12 @@ impl Desk {
 
     /// Runs `line`, however it ends.
     pub fn run(&self, line: &str) -> Ran {
-        let output = self.command(line).output().unwrap();
+        self.finish(&mut self.command(line))
+    }
+
+    /// Runs a command from [`Desk::command`], however it ends.
+    pub fn finish(&self, command: &mut Command) -> Ran {
+        let output = command.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
     }

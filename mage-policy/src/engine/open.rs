@@ -88,3 +88,63 @@ fn on_runtime<R: burn_cubecl::CubeRuntime, Flag: burn_cubecl::BoolElement>(
     let weights = Slabs::load(&kernels, values)?;
     Ok(State::boxed(kernels, weights, design))
 }
+
+#[cfg(test)]
+mod tests {
+    use burn_flex::{Flex, FlexDevice};
+
+    use super::*;
+    use crate::engine::Set;
+    use crate::{AdamW, Blueprint, Decoding, Model, Policy, Request, Sample, Sampling, Score};
+    use crate::{Settings, Tiny};
+
+    /// The settings allow bf16 on CUDA alone, so the engine is swapped by hand.
+    #[test]
+    fn a_bf16_base_is_rounded_and_stays_close_to_f32() -> Result<()> {
+        let settings =
+            Settings { lora_rank: 2, context: 64, cache_tokens: 64, ..Settings::default() };
+        let load =
+            || Model::load(Blueprint::tiny(&Tiny::default(), ["Bet or pass?"], 0)?, &settings);
+        let (mut exact, mut halved) = (load()?, load()?);
+        let prompt = exact.encode("Bet or pass?")?;
+        let choices = ["bet", "pass"].map(String::from);
+        let requests = [Decoding::free(6), Decoding::one_of(&choices)]
+            .map(|form| Request::new(&prompt, form, 1));
+        let loss = |_, _, _| Score { logprob: -1.0, entropy: 0.1 };
+        // One step makes the adapters' B nonzero.
+        let response = exact.spell("fold", &Decoding::free(6))?;
+        exact.backward(&[Sample { prompt: &prompt, response: &response }], 1.0, &loss)?;
+        exact.step(&AdamW::new(0.003))?;
+
+        let fault = Fault::new(&settings.device);
+        let kernels = Portable::<Flex> { device: FlexDevice, frozen: DType::BF16, fault };
+        halved.engine =
+            composed(kernels, exact.design.clone(), &mut |id| exact.engine.read(Set::Weights, id))?;
+        for (id, spec) in exact.design.layout.tensors.iter().enumerate() {
+            let mut expected = exact.engine.read(Set::Weights, id)?;
+            if !spec.trains {
+                expected
+                    .iter_mut()
+                    .for_each(|value| *value = half::bf16::from_f32(*value).to_f32());
+            }
+            assert!(halved.engine.read(Set::Weights, id)? == expected, "{}", spec.name);
+        }
+
+        let responses = halved.sample(&requests, &Sampling::new(1.0))?;
+        let samples: Vec<_> =
+            responses.iter().map(|response| Sample { prompt: &prompt, response }).collect();
+        let expected = exact.backward(&samples, 1.0, &loss)?.concat();
+        let scored = halved.backward(&samples, 1.0, &loss)?.concat();
+        assert_ne!(scored, expected);
+        let drawn = responses.iter().flat_map(|response| &response.logprobs);
+        for ((expected, scored), drawn) in expected.iter().zip(scored).zip(drawn) {
+            assert!((scored.logprob - expected.logprob).abs() < 0.05, "{scored:?}, {expected:?}");
+            assert!((drawn - expected.logprob).abs() < 0.05, "{drawn}, {expected:?}");
+        }
+        for ((name, expected), found) in exact.gradient()?.iter().zip(halved.gradient()?.values()) {
+            let error: f32 = expected.iter().zip(found).map(|(a, b)| (a - b).abs()).sum();
+            assert!(error < 0.05 * expected.iter().map(|a| a.abs()).sum::<f32>(), "{name}");
+        }
+        Ok(())
+    }
+}

@@ -144,3 +144,77 @@ impl Scheduler {
         stale
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::model::paged::PAGE;
+    use crate::text::tokenizer::Tokenizer;
+    use crate::{Blueprint, Decoding, Tiny};
+
+    /// How many streams take part in each step, where stream `i` writes `lengths[i]` tokens of the
+    /// 8,192 that it may. Every step checks that each path is whole and has its rows to itself.
+    fn batches(lengths: &[usize], cache_tokens: usize) -> Vec<usize> {
+        let blueprint = Blueprint::tiny(&Tiny::default(), [], 0).unwrap();
+        let tokenizer =
+            Tokenizer::new(&blueprint.documents, blueprint.shape.vocabulary, false).unwrap();
+        let prompts: Vec<Vec<u32>> =
+            (0..lengths.len() as u32).map(|i| vec![50 + i % 3; 40]).collect();
+        let stream = |prompt| Stream {
+            prompt,
+            cursor: Cursor::new(&tokenizer, Decoding::free(8192), None),
+            rng: ChaCha8Rng::seed_from_u64(0),
+        };
+        let mut streams: Vec<_> = prompts.iter().map(Vec::as_slice).map(stream).collect();
+        let (mut scheduler, mut paged) = (Scheduler::new(&streams), PagedTree::new(cache_tokens));
+        let (mut batches, mut rows) = (Vec::new(), vec![0; cache_tokens]);
+        loop {
+            let waits = scheduler.next(&mut paged, &mut streams);
+            if waits.is_empty() {
+                let written = streams.iter().map(|stream| stream.written().len());
+                assert_eq!(written.collect::<Vec<_>>(), lengths);
+                return batches;
+            }
+            for node in paged.computed as usize..paged.slots.len() {
+                rows[paged.slots[node] as usize] = paged.tree.tokens[node];
+            }
+            paged.computed = paged.tree.len();
+            for wait in &waits {
+                let (stream, mut node, mut read) =
+                    (&mut streams[wait.stream], wait.node, Vec::new());
+                while node != ROOT {
+                    let run;
+                    (run, node) = paged.run(node);
+                    read.extend(run.rev().map(|row| rows[row as usize]));
+                }
+                assert!(read.iter().rev().eq(stream.prompt.iter().chain(stream.written())));
+                let last = stream.written().len() + 1 == lengths[wait.stream];
+                stream
+                    .cursor
+                    .accept(if last { tokenizer.stop() } else { 60 + wait.stream as u32 }, 0.0);
+            }
+            batches.push(waits.len());
+        }
+    }
+
+    #[test]
+    fn no_stream_reserves_its_longest_response() {
+        assert_eq!(batches(&[60; 128], 10_000), [128; 60]);
+    }
+
+    #[test]
+    fn a_finished_streams_place_is_refilled_while_a_long_one_runs() {
+        let lengths = [vec![300], vec![20; 40]].concat();
+        let batches = batches(&lengths, 32 * PAGE as usize);
+        assert!(batches.iter().filter(|&&batch| batch > 1).count() > 40, "no stream had to wait");
+        assert_eq!(batches.len(), 300);
+    }
+
+    #[test]
+    fn a_cache_that_holds_one_sequence_is_enough() {
+        let lengths: Vec<usize> = (0..30).map(|i| 1 + i * 37 % 88).collect();
+        assert!(batches(&lengths, 128).len() < lengths.iter().sum());
+    }
+}

@@ -166,6 +166,11 @@ pub fn gap(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap()
 }
 
+pub fn root_mean_square(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    (a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / a.len() as f32).sqrt()
+}
+
 #[track_caller]
 pub fn assert_close(found: &[f32], expected: &[f32], tolerance: f32, case: impl Debug) {
     let gap = gap(found, expected);

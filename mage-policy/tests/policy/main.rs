@@ -3,11 +3,14 @@
 mod common;
 mod decoding;
 mod files;
+mod gpu;
 mod gradients;
 mod hub;
 mod inputs;
 mod optimiser;
 mod padded;
+mod planning;
+mod rooms;
 mod sampling;
 mod storage;
 mod transformers;

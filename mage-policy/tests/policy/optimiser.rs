@@ -1,6 +1,8 @@
 //! AdamW and the frozen reference.
 
-use mage_policy::{AdamW, Policy, Score};
+use mage_policy::{AdamW, Moments, Policy, Score};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use crate::common::*;
 
@@ -87,5 +89,46 @@ fn the_reference_stays_as_it_was_frozen() {
             assert_eq!(logprobs(&model.reference(&batch.samples(), 1.0).unwrap()), frozen);
             assert!(gap(&batch.logprobs(&mut model), &frozen) > 0.01);
         }
+    }
+}
+
+/// At the paper's rate, and for long enough that the squares must decay. Gradients are noise about
+/// a drift, and fall tenfold after a while.
+#[test]
+fn bf16_moments_follow_f32_ones() {
+    let moved = |moments| {
+        let mut settings = settings(false, 0);
+        settings.moments = moments;
+        let (mut model, mut rng) = (load("qwen2", &settings), ChaCha8Rng::seed_from_u64(0));
+        let before = trained(&model);
+        for step in 0..3000 {
+            let size = if step < 500 { 1e-3 } else { 1e-4 };
+            let mut fill = |(i, slope): (usize, &mut f32)| {
+                *slope = size * (rng.random_range(-1.0..1.0) + (i % 7) as f32 / 10.0 - 0.3);
+            };
+            model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(&mut fill)).unwrap();
+            model.step(&AdamW::new(1e-6)).unwrap();
+        }
+        let after = trained(&model).into_values().flatten();
+        after.zip(before.into_values().flatten()).map(|(a, b)| a - b).collect::<Vec<f32>>()
+    };
+    let (exact, lean) = (moved(Moments::F32), moved(Moments::Bf16));
+    let share = root_mean_square(&exact, &lean) / root_mean_square(&exact, &vec![0.0; exact.len()]);
+    println!("the weights' changes differ by {share:.4} of their size");
+    assert!(share > 0.0 && share < 0.03, "{share}");
+}
+
+#[test]
+fn no_reference_is_kept_unless_it_is_wanted() {
+    let mut settings = settings(false, 0);
+    let mut keeper = load("llama", &settings);
+    keeper.freeze_reference();
+    let saved = save(&keeper);
+    assert!(saved.path().join("reference.safetensors").exists());
+    settings.reference = false;
+    let mut fresh = load("llama", &settings);
+    fresh.freeze_reference();
+    for model in [fresh, resume(saved.path(), &settings).unwrap()] {
+        assert!(!save(&model).path().join("reference.safetensors").exists());
     }
 }

@@ -1,11 +1,11 @@
 //! Token ids, scores and gradients against those that `fixtures/make.py` recorded.
 
-use mage_policy::{Decoding, Policy};
+use mage_policy::{Decoding, Model, Policy};
 use serde::Deserialize;
 
 use crate::common::*;
 
-const TEMPERATURE: f32 = 0.8;
+pub const TEMPERATURE: f32 = 0.8;
 
 #[derive(Deserialize)]
 struct Turn {
@@ -21,6 +21,17 @@ struct Turn {
 fn turns(family: &str) -> Vec<Turn> {
     let lines = std::fs::read_to_string(fixture(family).join("expected.jsonl")).unwrap();
     lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The recorded turns, and their log-probs.
+pub fn recorded(model: &Model, family: &str) -> (Batch, Vec<f32>) {
+    let turns = turns(family);
+    let spell = |turn: &Turn| model.spell(&turn.answer, &Decoding::free(32)).unwrap();
+    let batch = Batch {
+        prompts: turns.iter().map(|turn| turn.prompt_ids.clone()).collect(),
+        responses: turns.iter().map(spell).collect(),
+    };
+    (batch, turns.into_iter().flat_map(|turn| turn.logprobs).collect())
 }
 
 #[test]
@@ -47,14 +58,10 @@ fn scores_and_gradients_are_the_same() {
         let gradient = read_tensors(&fixture(family).join("expected_gradient.safetensors"));
         for portable in KERNELS {
             let mut model = load(family, &settings(portable, 0));
-            let spell = |turn: &Turn| model.spell(&turn.answer, &Decoding::free(32)).unwrap();
-            let batch = Batch {
-                prompts: turns.iter().map(|turn| turn.prompt_ids.clone()).collect(),
-                responses: turns.iter().map(spell).collect(),
-            };
+            let (batch, expected) = recorded(&model, family);
             let scores = model.backward(&batch.samples(), TEMPERATURE, &slopes).unwrap();
             let case = (family, portable);
-            assert_close(&logprobs(&scores), &all(|turn| &turn.logprobs), 1e-4, case);
+            assert_close(&logprobs(&scores), &expected, 1e-4, case);
             assert_close(&entropies(&scores), &all(|turn| &turn.entropies), 1e-4, case);
             assert_all_close(&model.gradient().unwrap(), &gradient, 1e-4, case);
         }

@@ -175,3 +175,13 @@ fn a_closed_pipe_is_no_error() {
         desk.command("config kuhn").stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
 }
+
+#[test]
+fn a_run_with_no_kl_keeps_no_reference() {
+    let desk = Desk::default();
+    for (kl, kept) in [("0", false), ("[0,0.1]", true)] {
+        desk.ok(&format!("train {QUICK} --set loss.note.kl={kl} --out {kept}"));
+        let file = format!("{kept}/checkpoints/update-000006/reference.safetensors");
+        assert_eq!(desk.path(file).exists(), kept);
+    }
+}

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use mage_tests::Desk;
-use mage_train::{Checkpoint, Run};
+use mage_train::{Checkpoint, Config, Run};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -82,4 +82,19 @@ proptest! {
         let vital = ["config.json", "weights.safetensors", "state.json", "manifest.json"];
         prop_assert!(!(whole && loaded.is_ok() && vital.iter().any(|vital| name == *vital)));
     }
+}
+
+#[test]
+fn a_key_that_a_run_lacks_keeps_its_old_meaning_whatever_the_preset_says() {
+    let desk = fixture();
+    let config = String::from_utf8(desk.read("run/config.toml")).unwrap();
+    let (_, population) = config.split_once("[population]").unwrap();
+    let opponents = population.lines().find(|line| line.starts_with("opponents")).unwrap();
+    let config = config.replace("name = \"kuhn\"", "name = \"webshop\"");
+    let config =
+        config.replace(opponents, "opponents = []").replace("\"prioritised\"", "\"fixed\"");
+    fs::write(desk.path("run/config.toml"), config).unwrap();
+    let moments = |config: &Config| config.get("policy.moments").unwrap();
+    assert_eq!(moments(Run::open(&desk.path("run")).unwrap().config()), "f32");
+    assert_eq!(moments(&Config::preset("webshop", &[""; 0]).unwrap()), "bf16");
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod compare;
+mod cuda;
 mod format;
 mod learning;
 mod play;

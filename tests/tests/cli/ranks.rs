@@ -21,6 +21,7 @@ fn mpirun(desk: &Desk, lines: &[&str]) -> Output {
         command.arg(&mage).args(line.split_whitespace());
     }
     let root = [("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")];
+    command.env("CUDA_SIM_DEVICES", "2");
     command.envs(root).env("RAYON_NUM_THREADS", "1").current_dir(desk.path("")).output().unwrap()
 }
 
@@ -84,5 +85,19 @@ fn one_of_several_ranks_never_trains_by_itself() {
         let err = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.code() == Some(2) && err.contains("2 ranks"), "{err}");
         assert!(!desk.path("runs").exists());
+    }
+}
+
+#[test]
+#[ignore = "needs MPI, and the CUDA simulator around it"]
+fn simulated_gpus_are_shared_only_aloud() {
+    let line = format!("train {QUICK} {UNEVEN} --set train.updates=1 --set eval.tasks=0 --out run");
+    for (backend, warnings) in [("cuda", 0), ("cuda:1", 2)] {
+        let line = line.replace("--backend cpu", &format!("--backend {backend}"));
+        let output = mpirun(&Desk::default(), &[&line, &line]);
+        let err = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{err}");
+        assert_eq!(err.matches("is one of 2 on cuda:1").count(), warnings, "{err}");
+        assert_eq!(err.matches("warning").count(), warnings, "{err}");
     }
 }

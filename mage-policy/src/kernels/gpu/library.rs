@@ -1,5 +1,8 @@
 //! Large 16-bit products, on tensor cores through `cubek`.
 
+use std::collections::HashMap;
+use std::sync::{Mutex, PoisonError};
+
 use cubecl::prelude::*;
 use cubecl::tune::{LocalTuner, Tunable, TunableSet, local_tuner};
 use cubek::matmul::components::tile::TileMatmulKind::Mma;
@@ -19,6 +22,10 @@ use crate::kernels::Side;
 const LARGE: usize = 64;
 /// Rows start on a multiple of this many elements, which the library's widest loads need.
 const ALIGNED: usize = 8;
+const CHECKED_ROWS: usize = 16;
+
+/// For each kind of shape met so far, whether the autotuner's choice gave the right product.
+pub(super) type Verdicts = Mutex<HashMap<MatmulAutotuneKey, bool>>;
 
 #[derive(Clone)]
 struct Job<R: Runtime> {
@@ -69,7 +76,7 @@ impl<R: Runtime> Job<R> {
 
     /// Runs the strategy that was fastest on this device for such a shape, timing them all first if
     /// that is not known.
-    fn run_tuned(self) {
+    fn run_fastest(&self) {
         static TUNER: LocalTuner<MatmulAutotuneKey, String> = local_tuner!("products");
         let tunables = TUNER.init(|| {
             let before_timing = |_: &MatmulAutotuneKey, job: &Self| {
@@ -82,8 +89,38 @@ impl<R: Runtime> Job<R> {
                 set.with(Tunable::new(&strategy.to_string(), move |job: Self| job.run(&strategy)))
             })
         });
-        let (client, model) = (self.gpu.client.clone(), self.gpu.design.settings.device.model());
-        TUNER.execute(&model, &client, tunables, self);
+        TUNER.execute(&self.gpu.model, &self.gpu.client, tunables, self.clone());
+    }
+
+    /// Whether the last rows of the result are what our own kernel gives. `None` if they cannot
+    /// tell: they are zero, or not finite.
+    fn is_right(&self) -> Option<bool> {
+        let (gpu, [(a, a_transposed), (b, b_transposed)]) = (&self.gpu, &self.sides);
+        let count = self.out.rows.min(CHECKED_ROWS);
+        let first = self.out.rows - count;
+        let a = if *a_transposed { a.columns(first, count) } else { a.rows(first, count) };
+        let side = |x, transposed| if transposed { Side::Transposed(x) } else { Side::Plain(x) };
+        let out = gpu.pool.scratch(Number::F32, [count, self.out.columns]);
+        let own = Product { out: &out, a: side(&a, *a_transposed), b: side(b, *b_transposed) };
+        gpu.products(&[own], 1.0, false);
+        let size = gpu.squared_norm([&out].into_iter()).ok().filter(|size| size.is_normal())?;
+        gpu.add_scaled(&out, &self.out.rows(first, count), -1.0);
+        Some(gpu.squared_norm([&out].into_iter()).ok()? <= 1e-6 * size)
+    }
+
+    /// The tuner times its candidates but never looks at their results, so its choice for a shape
+    /// is checked at first use. False if that choice is not to be used.
+    fn run_tuned(&self) -> bool {
+        let verdicts = || self.gpu.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
+        let key = self.key();
+        let known = verdicts().get(&key).copied();
+        if known == Some(false) {
+            return false;
+        }
+        self.run_fastest();
+        let verdict = known.or_else(|| self.is_right());
+        verdicts().extend(verdict.map(|verdict| (key, verdict)));
+        verdict == Some(true)
     }
 }
 
@@ -139,9 +176,9 @@ impl<R: Runtime> Gpu<R> {
         }
         let sides = [a, b].map(|side| (side.mat().clone(), side.is_transposed()));
         let job = Job { gpu: self.clone(), sides, out: out.clone() };
-        if self.autotune {
-            job.run_tuned();
-        } else if let Err(cause) = job.run(&fixed()) {
+        if !(self.autotune && job.run_tuned())
+            && let Err(cause) = job.run(&fixed())
+        {
             self.fault.record(&cause);
         }
         out

@@ -182,6 +182,11 @@ impl Mat {
         Self { offset: self.offset + first, columns: count, ..self.clone() }
     }
 
+    pub(super) fn rows(&self, first: usize, count: usize) -> Self {
+        assert!(first + count <= self.rows);
+        Self { offset: self.offset + first * self.stride, rows: count, ..self.clone() }
+    }
+
     /// Its one row, `rows` times.
     pub(super) fn repeated(&self, rows: usize) -> Self {
         Self { rows, stride: 0, ..self.clone() }

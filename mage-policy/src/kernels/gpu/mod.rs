@@ -36,6 +36,7 @@ use cubecl::stream_id::StreamId;
 
 use self::block::{Block, LANES, RowsLaunch};
 pub(crate) use self::connect::connect;
+use self::library::Verdicts;
 use self::memory::{Mat, Number, Pool};
 pub(crate) use self::weights::Slabs;
 use crate::device::Fault;
@@ -54,6 +55,9 @@ pub(crate) struct Context<R: Runtime> {
     /// Whether planes have operations of their own, and [`LANES`] threads.
     planes: bool,
     autotune: bool,
+    /// The name that the autotuner keeps its choices under.
+    model: String,
+    verdicts: Verdicts,
     /// Stands in for a buffer that a kernel has been told to leave alone.
     unused: Mat,
     pool: Pool<R>,
@@ -90,6 +94,8 @@ impl<R: Runtime> Gpu<R> {
         Self(Arc::new(Context {
             unused: pool.upload(Number::F32, &[0.0_f32]),
             autotune: std::env::var_os("MAGE_AUTOTUNE").is_none_or(|value| value != "0"),
+            model: design.settings.device.model(),
+            verdicts: Verdicts::default(),
             client,
             design,
             fault,

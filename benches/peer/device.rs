@@ -1,0 +1,105 @@
+//! The `mage` side of the GPU benchmark. `benches/gpu.sh` runs it, and then `device.py`.
+//!
+//! `device BACKEND OUT TOKENS [KEY=VALUE]...` gives the `kuhn` preset's model random weights and
+//! times whole updates, a decoding step and a training pass, where a free response has `TOKENS`
+//! tokens. It writes the times to `OUT`, with the last batch of each kind for the baseline to replay.
+
+use std::error::Error;
+use std::path::Path;
+use std::time::Instant;
+
+use mage_policy::{AdamW, Decoding, Model, Policy, Request, Response, Sample, Sampling, Score};
+use mage_train::{Config, Trainer, World, credit};
+use serde_json::{Value, json};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+/// The first run of each kind compiles and tunes kernels, and is not counted.
+const RUNS: u32 = 3;
+
+fn main() -> Outcome<()> {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let [backend, out, tokens, overrides @ ..] = &args[..] else {
+        return Err("usage: device BACKEND OUT TOKENS [KEY=VALUE]...".into());
+    };
+    let (out, tokens) = (Path::new(out), tokens.parse::<usize>()?);
+    let constrained = Config::preset("kuhn", overrides)?;
+    let limits = ["action", "note"].map(|kind| format!("policy.{kind}_tokens={tokens}"));
+    // A free note is as long as a free action, and a prompt may hold two.
+    let budget = format!("prompt.max_tokens={}", 512 + 16 * tokens);
+    let free = constrained.with(&limits)?.with(&["policy.decoding=free", &budget])?;
+
+    let world = World::of(&free)?;
+    let blueprint = Trainer::new(&free, &world).blueprint(&mut ())?;
+    let settings = free.settings(backend.parse()?);
+    let memory = blueprint.memory(&settings)?;
+    let mut model = Model::load(blueprint, &settings)?;
+    model.freeze_reference();
+    std::fs::create_dir_all(out)?;
+    let streams: usize = ["train.tasks", "train.group"]
+        .map(|key| free.get(key).unwrap_or_default().parse().unwrap_or(1))
+        .iter()
+        .product();
+    let report = json!({
+        "device": settings.device.to_string(),
+        "memory": memory,
+        "parameters": model.parameters(),
+        "constrained": updates(&constrained, &world, &mut model, &out.join("constrained.json"))?,
+        "free": updates(&free, &world, &mut model, &out.join("free.json"))?,
+        "unshared": unshared(&mut model, streams, tokens)?,
+    });
+    Ok(std::fs::write(out.join("mage.json"), report.to_string())?)
+}
+
+/// The times of different updates, so that none replays another.
+fn updates(config: &Config, world: &World, model: &mut Model, batch: &Path) -> Outcome<Value> {
+    let (mut trainer, mut all) = (Trainer::new(config, world), Vec::new());
+    for update in 1..=RUNS {
+        let (metrics, groups) = trainer.update(model, update)?;
+        eprintln!("update {update}: {:.3} s", metrics.seconds);
+        all.push(metrics);
+        let mut advantages = Vec::new();
+        for group in &groups {
+            advantages.extend(credit(config, group)?.into_iter().map(|credit| credit.advantage));
+        }
+        let played = json!({"groups": groups, "advantages": advantages, "config": config.to_toml()});
+        std::fs::write(batch, played.to_string())?;
+    }
+    Ok(json!(all))
+}
+
+/// Decodes `streams` responses to prompts that share nothing, and then learns from them.
+fn unshared(model: &mut Model, streams: usize, tokens: usize) -> Outcome<Value> {
+    let prompt = |stream: u32| [stream % 256, stream / 256].repeat(tokens / 2);
+    let prompts: Vec<Vec<u32>> = (0..streams as u32).map(prompt).collect();
+    let mut sample = |limit: usize| -> Outcome<(f64, Vec<Response>)> {
+        // A step empties the cache, so that each call computes the prompts.
+        model.step(&AdamW::new(0.0))?;
+        let request = |(seed, prompt): (u64, _)| Request::new(prompt, Decoding::free(limit), seed);
+        let requests: Vec<_> = (0..).zip(prompts.iter().map(Vec::as_slice)).map(request).collect();
+        let start = Instant::now();
+        let responses = model.sample(&requests, &Sampling::new(1.0))?;
+        Ok((start.elapsed().as_secs_f64(), responses))
+    };
+    sample(tokens)?;
+    let (prefill, (whole, responses)) = (sample(1)?.0, sample(tokens)?);
+
+    let pairs = prompts.iter().zip(&responses);
+    let samples: Vec<_> = pairs.map(|(prompt, response)| Sample { prompt, response }).collect();
+    let mut seconds = 0.0;
+    for _ in 0..2 {
+        let start = Instant::now();
+        model.backward(&samples, 1.0, &|_, _, _| Score { logprob: -1e-4, entropy: 0.0 })?;
+        model.step(&AdamW::new(0.0))?;
+        seconds = start.elapsed().as_secs_f64();
+    }
+    let lengths = |sample: &Sample<'_>| [sample.prompt.len(), sample.response.tokens.len()];
+    Ok(json!({
+        "lengths": samples.iter().map(lengths).collect::<Vec<_>>(),
+        "decoding_seconds": whole - prefill,
+        "training_seconds": seconds,
+    }))
+}

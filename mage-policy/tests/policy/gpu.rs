@@ -1,0 +1,225 @@
+//! The GPU's kernels against the CPU's. `MAGE_DEVICE` names the device: see docs/backends.md.
+
+use std::sync::Arc;
+
+use mage_policy::{AdamW, Blueprint, Decoding, Model, Moments, Policy, Precision, Request};
+use mage_policy::{Response, Sampling, Settings, Support, Tiny};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use crate::common::*;
+use crate::transformers::{TEMPERATURE, recorded};
+
+fn on_gpu(mut settings: Settings, precision: Precision) -> Settings {
+    settings.device = std::env::var("MAGE_DEVICE").unwrap().parse().unwrap();
+    settings.precision = precision;
+    settings
+}
+
+/// `[width, heads, kv_heads, head_dim, ffn, vocabulary]`.
+fn blueprint(sizes: [usize; 6], qk_norm: bool) -> Blueprint {
+    let mut tiny = Tiny::default();
+    [tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn, tiny.vocabulary] = sizes;
+    tiny.qk_norm = qk_norm;
+    Blueprint::tiny(&tiny, [], 1).unwrap()
+}
+
+/// Sequences that each leave an earlier one at a random place, with every kind of support.
+fn random_tree(seed: u64, count: usize, longest: usize) -> Batch {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let (mut sequences, mut batch) = (vec![vec![]], Batch { prompts: vec![], responses: vec![] });
+    for _ in 0..count {
+        let earlier: &Vec<u32> = &sequences[rng.random_range(0..sequences.len())];
+        let mut tokens = earlier[..rng.random_range(0..=earlier.len().min(longest / 2))].to_vec();
+        tokens.extend((0..rng.random_range(2..longest / 2)).map(|_| rng.random_range(0..40)));
+        let (prompt, written) = tokens.split_at(rng.random_range(1..tokens.len()));
+        let support = |&token: &u32| match rng.random_range(0..4) {
+            0 => Support::Forced,
+            1 => Support::OneOf(Arc::from([token, 50 + token % 3, 200])),
+            _ => Support::Any,
+        };
+        let mut response = Response::default();
+        (response.tokens, response.supports) =
+            (written.into(), written.iter().map(support).collect());
+        batch.prompts.push(prompt.into());
+        batch.responses.push(response);
+        sequences.push(tokens);
+    }
+    batch
+}
+
+/// Moves every tensor that trains, by the same amounts on any device.
+fn shake(model: &mut Model, rate: f32) {
+    let slope = |(i, slope): (usize, &mut f32)| *slope = (i * 7919 % 251) as f32 - 125.5;
+    model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(slope)).unwrap();
+    model.step(&AdamW::new(rate)).unwrap();
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn random_trees_and_odd_shapes_give_the_cpus_scores_and_gradients() {
+    // Sizes, norms of heads, LoRA's rank, and the most rows in a micro-batch.
+    let cases = [
+        ([22, 3, 1, 6, 37, 301], true, 0, 70),
+        ([72, 6, 2, 16, 136, 299], false, 3, 1024),
+        ([64, 2, 2, 128, 96, 320], true, 0, 150),
+        ([264, 7, 1, 80, 70, 304], true, 16, 1024),
+    ];
+    for (seed, (sizes, qk_norm, rank, micro_batch)) in (0..).zip(cases) {
+        let batch = random_tree(seed, 12, 90);
+        let learn = |settings: &Settings| {
+            let mut model = Model::load(blueprint(sizes, qk_norm), settings).unwrap();
+            shake(&mut model, 0.005);
+            let scores = model.backward(&batch.samples(), 0.7, &slopes).unwrap();
+            ([logprobs(&scores), entropies(&scores)], model.gradient().unwrap())
+        };
+        let mut settings = settings(false, rank);
+        let (scores, gradient) = learn(&settings);
+        (settings.micro_batch, settings.recompute) = (micro_batch, seed % 2 == 0);
+        for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Auto, 0.1)] {
+            let found = learn(&on_gpu(settings.clone(), precision));
+            assert_close(&found.0.concat(), &scores.concat(), tolerance, (sizes, precision));
+            for (name, expected) in &gradient {
+                let size = gap(expected, &vec![0.0; expected.len()]);
+                assert_close(&found.1[name], expected, tolerance * size, (sizes, precision, name));
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn products_large_enough_for_every_tile_give_the_cpus_gradient() {
+    let batch = random_tree(9, 14, 120);
+    let gradient = |settings: &Settings| {
+        batch.gradient(
+            &mut Model::load(blueprint([16, 1, 1, 16, 600, 17_000], false), settings).unwrap(),
+        )
+    };
+    let expected = gradient(&settings(false, 0));
+    assert_all_close(&gradient(&on_gpu(settings(false, 0), Precision::F32)), &expected, 1e-3, ());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn f32_is_transformers_f32_and_16_bits_err_at_most_twice_as_much_as_its_bf16() {
+    for family in FAMILIES {
+        let expected = read_tensors(&fixture(family).join("expected_gradient.safetensors"));
+        let allowed = read_json(&fixture(family).join("bf16_error.json"));
+        for precision in [Precision::F32, Precision::Auto] {
+            let mut model = load(family, &on_gpu(settings(false, 0), precision));
+            let (batch, exact) = recorded(&model, family);
+            let found = logprobs(&model.backward(&batch.samples(), TEMPERATURE, &slopes).unwrap());
+            let gradient = model.gradient().unwrap();
+            if precision == Precision::F32 {
+                assert_close(&found, &exact, 1e-4, family);
+                assert_all_close(&gradient, &expected, 1e-4, family);
+                continue;
+            }
+            let [gradient, expected] = [&gradient, &expected]
+                .map(|named| Vec::from_iter(named.values().flatten().copied()));
+            for (what, a, b) in [("logprobs", &found, &exact), ("gradient", &gradient, &expected)] {
+                let ratio = f64::from(root_mean_square(a, b)) / allowed[what].as_f64().unwrap();
+                println!("{family}, {what}: {ratio:.2} of the error of transformers in bf16");
+                assert!(ratio <= 2.0, "{family} {what} {ratio}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_stock_operations_are_true_f32_on_the_device_too() {
+    let sizes = [64, 2, 1, 32, 64, 0];
+    let mut cpu = Model::load(blueprint(sizes, true), &settings(false, 0)).unwrap();
+    let mut gpu =
+        Model::load(blueprint(sizes, true), &on_gpu(settings(true, 0), Precision::F32)).unwrap();
+    let prompt = cpu.encode("Bet or pass.").unwrap();
+    let responses = draw(&mut gpu, Decoding::free(2), Sampling::new(1.0), 2);
+    let drawn: Vec<f32> = responses.iter().flat_map(|response| response.logprobs.clone()).collect();
+    let batch = Batch { prompts: vec![prompt; 2], responses };
+    assert_close(&drawn, &batch.logprobs(&mut cpu), 1e-4, ());
+    assert_all_close(&batch.gradient(&mut gpu), &batch.gradient(&mut cpu), 1e-4, ());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn draws_are_the_cpus_under_truncation_and_in_a_cache_that_overflows() {
+    let batch = random_tree(5, 10, 80);
+    let choices = texts(&["bet 1", "bet 10", "pass"]);
+    let forms = [Decoding::free(9), Decoding::one_of(&choices)].into_iter().cycle();
+    let asked = (0..).zip(batch.prompts.iter().cycle()).zip(forms);
+    let requests: Vec<_> =
+        asked.map(|((seed, prompt), form)| Request::new(prompt, form, seed)).take(21).collect();
+    for (vocabulary, count, cache_tokens) in [(301, 21, 1), (17_001, 3, 4096)] {
+        let mut settings = settings(false, 0);
+        (settings.context, settings.cache_tokens, settings.micro_batch) = (96, cache_tokens, 37);
+        let mut models = [settings.clone(), on_gpu(settings, Precision::F32)].map(|settings| {
+            Model::load(blueprint([22, 3, 1, 6, 37, vocabulary], true), &settings).unwrap()
+        });
+        for (top_k, top_p) in [(0, 1.0), (1, 1.0), (0, 0.5), (20, 0.8), (250, 0.99)] {
+            let mut sampling = Sampling::new(0.8);
+            (sampling.top_k, sampling.top_p) = (top_k, top_p);
+            let [cpu, gpu] =
+                models.each_mut().map(|model| model.sample(&requests[..count], &sampling).unwrap());
+            for (cpu, gpu) in cpu.iter().zip(&gpu) {
+                assert_eq!(gpu.tokens, cpu.tokens, "{vocabulary} {sampling:?}");
+                assert_close(&gpu.logprobs, &cpu.logprobs, 1e-4, sampling);
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_reference_stays_frozen_and_a_checkpoint_resumes_exactly_and_moves_to_the_cpu() {
+    for (rank, moments) in [(0, Moments::Bf16), (2, Moments::F32)] {
+        let mut settings = settings(false, rank);
+        settings.moments = moments;
+        let gpu = on_gpu(settings.clone(), Precision::Auto);
+        let mut model = load("qwen2", &gpu);
+        let (batch, _) = recorded(&model, "qwen2");
+        batch.train(&mut model, 1);
+        let frozen = batch.logprobs(&mut model);
+        model.freeze_reference();
+        batch.train(&mut model, 2);
+        assert!(gap(&batch.logprobs(&mut model), &frozen) > 0.01);
+
+        let mut on_cpu = resume(save(&model).path(), &settings).unwrap();
+        let mut resumed = resume(save(&on_cpu).path(), &gpu).unwrap();
+        for model in [&mut model, &mut resumed] {
+            assert_eq!(logprobs(&model.reference(&batch.samples(), 1.0).unwrap()), frozen);
+        }
+        // One step from the same moments: their rounding comes after it.
+        [&mut model, &mut resumed, &mut on_cpu].into_iter().for_each(|model| shake(model, 0.01));
+        assert_all_close(&trained(&model), &trained(&on_cpu), 1e-6, moments);
+        [&mut model, &mut resumed].into_iter().for_each(|model| batch.train(model, 2));
+        assert!(trained(&resumed) == trained(&model), "{moments:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn bf16_moments_decay_as_f32_ones_do() {
+    let mut settings = settings(false, 1);
+    settings.moments = Moments::Bf16;
+    let mut model = load("qwen2", &on_gpu(settings, Precision::F32));
+    let mean_square = |model: &Model| {
+        let squares = read_tensors(&save(model).path().join("adam_square.safetensors"));
+        squares.values().flatten().sum::<f32>() / model.parameters().1 as f32
+    };
+    shake(&mut model, 0.0);
+    let before = mean_square(&model);
+    (0..200).for_each(|_| assert_eq!(model.step(&AdamW::new(0.0)).unwrap(), 0.0));
+    assert_close(&[mean_square(&model) / before], &[0.999_f32.powi(200)], 0.01, ());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn what_the_device_cannot_hold_is_refused_by_name_before_it_loads() {
+    let mut settings = on_gpu(settings(false, 0), Precision::F32);
+    let huge = blueprint([8192, 1, 1, 2, 8, 1 << 20], false);
+    assert_refused(Model::load(huge, &settings), &["`model.embed_tokens.weight`", "in one buffer"]);
+    settings.device.memory = Some(1 << 20);
+    assert_refused(open(&fixture("llama"), &settings), &["to sample", "cache_tokens"]);
+}

@@ -1,0 +1,39 @@
+//! Sizes that are left to the device.
+
+use mage_policy::{AdamW, Blueprint, Policy, Settings, Tiny};
+
+use crate::common::*;
+
+#[test]
+fn planned_sizes_shrink_to_the_memory_and_set_ones_do_not() {
+    let mut tiny = Tiny::default();
+    (tiny.layers, tiny.width) = (8, 256);
+    let blueprint = Blueprint::tiny(&tiny, [], 0).unwrap();
+    let mut settings = settings(false, 4);
+    (settings.cache_tokens, settings.micro_batch) = (Settings::PLANNED, Settings::PLANNED);
+    let roomy = blueprint.memory(&settings).unwrap();
+    assert_eq!((roomy.cache_tokens, roomy.micro_batch), (131_072, 1024));
+
+    settings.device.memory = Some(roomy.peak() / 8);
+    let tight = blueprint.memory(&settings).unwrap();
+    assert!(tight.fits() && tight.peak() > roomy.peak() / 10, "{tight:?}");
+    assert!(tight.cache_tokens < 131_072 / 8 && tight.micro_batch < 1024, "{tight:?}");
+
+    settings.cache_tokens = 131_072;
+    let set = blueprint.memory(&settings).unwrap();
+    assert!(!set.fits() && set.cache_tokens == 131_072);
+}
+
+#[test]
+fn a_model_that_only_plays_plans_no_training_and_refuses_it() {
+    let mut settings = settings(false, 0);
+    settings.training = false;
+    let blueprint = Blueprint::pretrained(fixture("llama").to_str().unwrap(), &quiet()).unwrap();
+    let memory = blueprint.memory(&settings).unwrap();
+    assert_eq!(memory.peak(), memory.weights + memory.sampling);
+    let mut model = load("llama", &settings);
+    let batch = Batch::drawn(&mut model, 1.0);
+    assert_refused(model.backward(&batch.samples(), 1.0, &slopes), &["`training` off"]);
+    assert_refused(model.step(&AdamW::new(0.1)), &["`training` off"]);
+    assert_refused(model.save(scratch().path()), &["`training` off"]);
+}
