@@ -65,11 +65,11 @@ def read_steps(trace: Path) -> list[Step]:
     return steps
 
 
-def train(mage: Path, *settings: str, gib: int = 80) -> Run:
+def train(mage: Path, *settings: str) -> Run:
     """Runs `qwen3-4b-shape.toml` with `settings`."""
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
-        simulated = {"COUNT": 1, "GIB": gib, "REPORT": work / "report", "TRACE": work / "trace"}
+        simulated = {"COUNT": 1, "REPORT": work / "report", "TRACE": work / "trace"}
         env = os.environ | {f"CUDA_SIM_{name}": str(value) for name, value in simulated.items()}
         command = [SIMULATOR / "run", mage, "train", SIMULATOR / "qwen3-4b-shape.toml"]
         sets = [word for setting in settings for word in ("--set", setting)]
@@ -84,15 +84,16 @@ def train(mage: Path, *settings: str, gib: int = 80) -> Run:
 
 def step(mage: Path) -> None:
     """A decoding step of 128 streams, on each set of kernels."""
+    no_learning = ["loss.action.kl=0", "loss.action.weight=0"]
     for name, settings in (("tuned", []), ("portable", ["policy.portable=true"])):
-        run = train(mage, "policy.action_tokens=24", "loss.action.kl=0", *settings)
+        run = train(mage, "policy.action_tokens=104", *no_learning, *settings)
         # The first steps compute the prompts and compile kernels.
-        steps = [step for step in run.steps if len(step.launches) > 400][4:24]
-        times = sorted(1e3 * step.seconds for step in steps)
+        steps = [step for step in run.steps if len(step.launches) > 400][4:104]
+        low, median, high = statistics.quantiles(1e3 * step.seconds for step in steps)
         print(
             f"{name}: at most {max(len(step.launches) for step in steps)} launches and "
             f"{max(step.uploads for step in steps)} uploads for each read; "
-            f"{statistics.median(times):.1f} ms ({times[0]:.1f} to {times[-1]:.1f}); {run.memory()}"
+            f"{median:.1f} ms (quartiles {low:.1f} and {high:.1f}); {run.memory()}"
         )
         for kernel in ("mage_attend", "mage_draw") if not settings else ():
             print(f"  {kernel}: at least {min(min(s.blocks(kernel)) for s in steps)} blocks")
@@ -100,13 +101,9 @@ def step(mage: Path) -> None:
 
 def streams(mage: Path) -> None:
     """How many of the 128 streams decode together, where each writes 1,000 tokens."""
-    for gib in (80, 24):
-        run = train(mage, "policy.action_tokens=1000", gib=gib)
-        batches = [sum(step.blocks("mage_draw")) for step in run.steps if step.blocks("mage_draw")]
-        print(
-            f"{gib} GiB: all 128 at once in {batches[:1000].count(128)} of the first 1,000 steps, "
-            f"and at least {min(batches[:1000])}; {run.memory()}"
-        )
+    run = train(mage, "policy.action_tokens=1000")
+    batches = [sum(step.blocks("mage_draw")) for step in run.steps if step.blocks("mage_draw")]
+    print(f"all 128 at once in {batches[:1000].count(128)} of 1,000 steps; {run.memory()}")
 
 
 def memory(mage: Path) -> None:

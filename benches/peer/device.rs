@@ -65,7 +65,8 @@ fn updates(config: &Config, world: &World, model: &mut Model, batch: &Path) -> O
         for group in &groups {
             advantages.extend(credit(config, group)?.into_iter().map(|credit| credit.advantage));
         }
-        let played = json!({"groups": groups, "advantages": advantages, "config": config.to_toml()});
+        let played =
+            json!({"groups": groups, "advantages": advantages, "config": config.to_toml()});
         std::fs::write(batch, played.to_string())?;
     }
     Ok(json!(all))

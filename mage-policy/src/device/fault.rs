@@ -12,7 +12,7 @@ use std::sync::{Arc, Once, OnceLock, Weak};
 use super::Device;
 use crate::error::{Error, Result};
 
-/// A cause is cut here, since CubeCL's can hold a backtrace or a kernel's whole source.
+/// A cause is cut here, since CubeCL's can hold a kernel's whole source.
 const CAUSE: usize = 400;
 
 thread_local! {
@@ -61,10 +61,12 @@ impl Fault {
     /// Only the first cause is kept: the rest follow from it.
     pub fn record(&self, cause: &str) {
         self.0.cause.get_or_init(|| {
+            // CubeCL wraps a cause in others, and follows it with a backtrace.
+            let ends = ["Backtrace", "No backtrace", "  0: "].map(|mark| cause.find(mark));
+            let cause = &cause[..ends.into_iter().flatten().min().unwrap_or(cause.len())];
+            let cause = cause.rsplit("Caused by:").next().unwrap_or(cause);
             let cause = cause.trim_start_matches("called `Result::unwrap()` on an `Err` value: ");
-            let before_trace = |line: &&str| !line.trim_start().starts_with("0: ");
-            let words = cause.lines().take_while(before_trace).flat_map(str::split_whitespace);
-            words.collect::<Vec<_>>().join(" ").chars().take(CAUSE).collect()
+            cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(CAUSE).collect()
         });
     }
 

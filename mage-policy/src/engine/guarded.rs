@@ -8,14 +8,32 @@ use crate::kernels::{Kept, Values};
 use crate::model::layout::Id;
 use crate::policy::{AdamW, Sample, Sampling, Scores};
 
+/// Runs work on some thread, and returns when it has ended, however it did.
+pub(super) type Runner = Box<dyn Fn(&mut (dyn FnMut() + Send)) + Send + Sync>;
+
 pub(super) struct Guarded {
     pub engine: Box<dyn Engine>,
     pub fault: Fault,
+    /// Where passes run.
+    pub runner: Runner,
+}
+
+impl Guarded {
+    fn pass<T: Send>(
+        &mut self,
+        mut work: impl FnMut(&mut dyn Engine) -> Result<T> + Send,
+    ) -> Result<T> {
+        self.fault.guard(|| {
+            let mut result = None;
+            (self.runner)(&mut || result = Some(work(&mut *self.engine)));
+            self.fault.pass(result.ok_or("it panicked"))?
+        })
+    }
 }
 
 impl Engine for Guarded {
     fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
-        self.fault.guard(|| self.engine.sample(streams, sampling))
+        self.pass(|engine| engine.sample(streams, sampling))
     }
 
     fn score(
@@ -24,7 +42,7 @@ impl Engine for Guarded {
         temperature: f32,
         pass: Pass<'_>,
     ) -> Result<Scores> {
-        self.fault.guard(|| self.engine.score(samples, temperature, pass))
+        self.pass(|engine| engine.score(samples, temperature, pass))
     }
 
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {

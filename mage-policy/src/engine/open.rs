@@ -27,10 +27,7 @@ pub(crate) fn open(design: Arc<Design>, values: Source<'_>) -> Result<Box<dyn En
         (Backend::Cpu, true) => {
             portable::<burn_flex::Flex>(burn_flex::FlexDevice, design, fault, values)
         }
-        _ => {
-            let engine = fault.guard(|| on_gpu(design, &fault, values))?;
-            Ok(Box::new(Guarded { engine, fault }))
-        }
+        _ => Ok(Box::new(fault.guard(|| on_gpu(design, &fault, values))?)),
     }
 }
 
@@ -50,7 +47,7 @@ fn portable<B: Exact>(
 }
 
 #[allow(unused_variables, reason = "used only where a feature is on")]
-fn on_gpu(design: Arc<Design>, fault: &Fault, values: Source<'_>) -> Result<Box<dyn Engine>> {
+fn on_gpu(design: Arc<Design>, fault: &Fault, values: Source<'_>) -> Result<Guarded> {
     let index = design.settings.device.index;
     match design.settings.device.backend {
         #[cfg(feature = "wgpu")]
@@ -74,19 +71,22 @@ fn on_runtime<R: burn_cubecl::CubeRuntime, Flag: burn_cubecl::BoolElement>(
     design: Arc<Design>,
     fault: &Fault,
     values: Source<'_>,
-) -> Result<Box<dyn Engine>> {
+) -> Result<Guarded> {
     use crate::kernels::gpu::{Gpu, Slabs, connect};
 
     let client = connect::<R>(&device, &design.settings.device, fault)?;
+    let fault = fault.clone();
     if design.settings.portable {
-        let fault = fault.clone();
-        return portable::<burn_cubecl::CubeBackend<R, f32, i32, Flag>>(
-            device, design, fault, values,
-        );
+        type Burn<R, Flag> = burn_cubecl::CubeBackend<R, f32, i32, Flag>;
+        let engine = portable::<Burn<R, Flag>>(device, design, fault.clone(), values)?;
+        return Ok(Guarded { engine, fault, runner: Box::new(|work| work()) });
     }
-    let kernels = Gpu::new(client, design.clone(), fault.clone());
+    let kernels = Gpu::new(client.clone(), design.clone(), fault.clone());
     let weights = Slabs::load(&kernels, values)?;
-    Ok(State::boxed(kernels, weights, design))
+    // On the device's own thread a launch is a call. From any other it is a message, which both
+    // threads spin for.
+    let runner = Box::new(move |work: &mut (dyn FnMut() + Send)| drop(client.exclusive(work)));
+    Ok(Guarded { engine: State::boxed(kernels, weights, design), fault, runner })
 }
 
 #[cfg(test)]

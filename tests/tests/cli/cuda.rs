@@ -1,5 +1,5 @@
-//! `mage` on the simulated CUDA device. These need a build with `--features cuda`, and to be run by
-//! `tests/cuda-sim/run`.
+//! `mage` on the simulated CUDA device. These need a build with `--features cuda`, and
+//! `tests/cuda-sim/run` as Cargo's runner: `.ci/gpu` shows how.
 
 use mage_policy::{Blueprint, Device, Tiny};
 use mage_tests::{Desk, Ran};
@@ -62,8 +62,7 @@ fn a_device_that_fails_gives_a_plain_error_and_only_true_numbers() {
         assert_eq!(code, Some(1), "{fault} {err}");
         let last = err.lines().last().unwrap();
         assert!(last.starts_with("error: cuda:0 (Simulated sm_90) failed: "), "{err}");
-        assert!(!err.contains("panicked") && last.len() < 600, "{err}");
-        println!("{last}");
+        assert!(!err.contains("panicked") && last.len() < 250, "{err}");
         if tenths == 0 {
             assert!(!desk.path("run").exists());
             continue;
