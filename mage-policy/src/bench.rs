@@ -37,7 +37,7 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     }
 
     let (x, wide, weight) = (matrix(rows, WIDTH), matrix(rows, FFN), matrix(FFN, WIDTH));
-    let frozen = filled([FFN, WIDTH], Role::Frozen);
+    let frozen = filled([FFN, WIDTH], Role::Frozen { may_narrow: false });
     case!("matmul", k.matmul(Plain(&x), Transposed(&weight)));
     case!("matmul_frozen", k.matmul(Plain(&x), Transposed(&frozen)));
     case!("matmul_back_input", k.matmul(Plain(&wide), Plain(&weight)));
@@ -61,8 +61,10 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     let logprobs = k.log_softmax(logits.clone(), 1.0, None);
     let picks: Vec<_> = (0..rows as u32).map(|row| Pick { row, column: row % 7 }).collect();
     let draws: Vec<_> = (0..rows as u32).map(|row| Draw { row, uniform: 0.5 }).collect();
-    let (slopes, narrow) =
-        (vec![[1.0, 0.1]; rows], Sampling { temperature: 1.0, top_k: 20, top_p: 0.8 });
+    let (slopes, narrow) = (
+        vec![[1.0, 0.1]; rows],
+        Sampling { temperature: 1.0, top_k: 20, top_p: 0.8, precedes_step: false },
+    );
     case!("log_softmax", k.log_softmax(logits.clone(), 1.0, None));
     case!("pick", k.picked(&logprobs, &picks));
     case!("pick_back", k.picked_back(logprobs.clone(), 1.0, &picks, &slopes));

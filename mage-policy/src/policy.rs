@@ -120,12 +120,15 @@ pub struct Sampling {
     pub top_k: usize,
     /// Then keep only the likeliest that hold this share of the probability.
     pub top_p: f32,
+    /// A hint that the responses will be learned from before the weights change, so that their
+    /// forward pass is worth keeping. It changes no result.
+    pub precedes_step: bool,
 }
 
 impl Sampling {
     /// The whole distribution at `temperature`.
     pub fn new(temperature: f32) -> Self {
-        Self { temperature, top_k: 0, top_p: 1.0 }
+        Self { temperature, top_k: 0, top_p: 1.0, precedes_step: false }
     }
 
     pub(crate) fn truncates(&self) -> bool {

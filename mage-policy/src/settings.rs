@@ -15,7 +15,8 @@ pub(crate) const MAX_CONTEXT: usize = 131_072;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Precision {
-    /// The best 16-bit type that a GPU has, and f32 otherwise.
+    /// The best 16-bit type that a GPU has, and f32 otherwise. The CPU holds a frozen weight in
+    /// bf16 if that loses no bit of it.
     #[default]
     Auto,
     /// 32-bit floats, with no TF32.
@@ -57,6 +58,8 @@ pub struct Settings {
     pub moments: Moments,
     /// The rank of the LoRA adapters on every projection; 0 trains every weight.
     pub lora_rank: usize,
+    /// How many layers have adapters, counted from the last; 0 is all of them.
+    pub lora_layers: usize,
     /// An adapter's output is scaled by `lora_alpha / lora_rank`.
     pub lora_alpha: f32,
     /// Seeds the adapters' starting values.
@@ -89,6 +92,7 @@ impl Default for Settings {
             precision: Precision::Auto,
             moments: Moments::F32,
             lora_rank: 0,
+            lora_layers: 0,
             lora_alpha: 16.0,
             seed: 0,
             context: 1024,
@@ -107,8 +111,8 @@ impl Settings {
     /// As `micro_batch` or `cache_tokens`, lets the device's memory decide.
     pub const PLANNED: usize = usize::MAX - 1;
 
-    /// `positions` is the longest context that the model allows.
-    pub(crate) fn check(&self, positions: usize) -> Result<()> {
+    /// For a model of `layers` that allows a context of `positions`.
+    pub(crate) fn check(&self, layers: usize, positions: usize) -> Result<()> {
         let within = |name: &str, value: usize, least: usize, most: usize| match (least..=most)
             .contains(&value)
         {
@@ -122,6 +126,10 @@ impl Settings {
         within("micro_batch", given(self.micro_batch), 1, MAX_CONTEXT)?;
         within("cache_tokens", given(self.cache_tokens), 1, 1 << 24)?;
         within("lora_rank", self.lora_rank, 0, 1024)?;
+        within("lora_layers", self.lora_layers, 0, layers)?;
+        if self.lora_layers > 0 && self.lora_rank == 0 {
+            return Err(Error::Input("lora_layers needs a lora_rank above 0".into()));
+        }
         if !(self.lora_alpha > 0.0 && self.lora_alpha.is_finite()) {
             return Err(Error::Input(format!(
                 "lora_alpha is {}, but must be positive",
@@ -152,6 +160,12 @@ impl Settings {
             (Precision::F16, Some(_)) if !self.portable => Ok(Some(Half::F16)),
             (Precision::F16, _) => refuse("f16 is for the tuned kernels on a GPU that has it"),
         }
+    }
+
+    /// Whether the tuned CPU kernels run it. Only they give a token the same bits in any batch, so
+    /// only their results can be kept for later without changing a run.
+    pub(crate) fn is_tuned_cpu(&self) -> bool {
+        self.device.backend == Backend::Cpu && !self.portable
     }
 
     /// Whether the tuned GPU kernels run it.

@@ -104,7 +104,9 @@ impl<'a> Trainer<'a> {
         let assignments = self.groups("train", update, own.clone(), size, pool.as_ref());
         let rollout =
             Rollout { episodes: config.training_episodes(), ..Rollout::new(config, self.world) };
-        let mut actor = Actor::Policy(policy, Sampling::new(config.values.policy.temperature));
+        let mut sampling = Sampling::new(config.values.policy.temperature);
+        sampling.precedes_step = config.values.train.minibatch == 0;
+        let mut actor = Actor::Policy(policy, sampling);
         let mut played = rollout.play(assignments, &mut actor)?.into_iter();
         let groups: Vec<Group> =
             own.map(|_| Group { members: played.by_ref().take(size).collect() }).collect();

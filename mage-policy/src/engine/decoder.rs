@@ -3,6 +3,8 @@
 //! The backward pass is spelled out rather than taped. That is what lets a layer be recomputed, a
 //! frozen weight cost no gradient, and the same code run on every set of kernels.
 
+use std::ops::Range;
+
 use crate::kernels::{Attended, Kernels, KeyValue, Placed, pad};
 use crate::model::layout::{Layer, Layout};
 use crate::model::slice::Slice;
@@ -17,6 +19,8 @@ pub(crate) struct Decoder<'a, K: Kernels> {
 /// A slice of the tree, prepared for the kernels.
 pub(crate) struct Input<K: Kernels> {
     tokens: Vec<u32>,
+    /// What the frozen layers give for each row, if that is known and they are to be skipped.
+    pub frozen: Option<K::Mat>,
     all: K::Plan,
     /// The rows that a token is drawn from, if those are not all. The rest need only keys and
     /// values from the last layer.
@@ -42,6 +46,23 @@ struct Activations<M> {
     hidden: M,
 }
 
+/// The part of a layer's activations that takes a product or attention to compute.
+pub(crate) struct Costly<M> {
+    pub input: M,
+    pub placed: Placed<M>,
+    pub mixed: M,
+    pub middle: M,
+    pub gate: M,
+    pub up: M,
+}
+
+/// What a pass leaves of each layer that learns. The last has outputs for only some rows, so it
+/// leaves only its input.
+pub(crate) struct Trail<M> {
+    pub layers: Vec<Costly<M>>,
+    pub last_input: Option<M>,
+}
+
 enum Remembered<M> {
     Everything(Box<Activations<M>>),
     Input(M),
@@ -65,30 +86,95 @@ impl<K: Kernels> Decoder<'_, K> {
             (outputs.iter().map(|&node| slice.row(node)).collect(), plan(&outputs))
         });
         let tokens = nodes.iter().map(|&node| slice.tree.tokens[node as usize]).collect();
-        Input { tokens, all: plan(&nodes), outputs }
+        Input { tokens, frozen: None, all: plan(&nodes), outputs }
     }
 
-    /// The outputs' hidden states, and the keys and values of each layer that has a `cache`.
+    /// The outputs' hidden states, and the keys and values of each layer that has a `cache`, which
+    /// begins with the first layer that is not skipped. It fills in a `trail`.
     pub fn infer(
         &self,
         input: &Input<K>,
         cache: &[KeyValue<K::Mat>],
+        trail: Option<&mut Trail<K::Mat>>,
     ) -> (K::Mat, Vec<KeyValue<K::Mat>>) {
-        let (mut x, mut fresh) = (self.embed(input), Vec::new());
-        for (index, layer) in self.layout.layers.iter().enumerate() {
-            let Activations { placed, middle, hidden, .. } =
-                self.activations(index, x, input, cache.get(index));
-            x = self.finish(layer, middle, &hidden);
-            fresh.extend(cache.get(index).map(|_| placed.own));
-        }
+        let (x, fresh) = self.run(input, self.layout.layers.len(), cache, trail);
         let [_, hidden] = self.kernels.add_norm(self.weights, x.sum, x.last, self.layout.norm);
         (hidden, fresh)
     }
 
-    /// The outputs' hidden states. With `recompute`, the tape keeps only each layer's input.
-    pub fn forward(&self, input: &Input<K>, recompute: bool) -> (K::Mat, Tape<K::Mat>) {
-        let (mut x, mut layers) = (self.embed(input), Vec::new());
-        for (index, layer) in self.layout.layers.iter().enumerate() {
+    /// The same for the frozen layers alone: what they give for each row, and their keys and values.
+    pub fn infer_frozen(
+        &self,
+        input: &Input<K>,
+        cache: &[KeyValue<K::Mat>],
+    ) -> (K::Mat, Vec<KeyValue<K::Mat>>) {
+        let (x, fresh) = self.run(input, self.layout.frozen_layers, cache, None);
+        let [sum, _] = self.kernels.add_norm(self.weights, x.sum, x.last, self.layout.norm);
+        (sum, fresh)
+    }
+
+    /// Runs the layers below `end`, with no tape.
+    fn run(
+        &self,
+        input: &Input<K>,
+        end: usize,
+        cache: &[KeyValue<K::Mat>],
+        mut trail: Option<&mut Trail<K::Mat>>,
+    ) -> (Residual<K::Mat>, Vec<KeyValue<K::Mat>>) {
+        let (sum, first) = match &input.frozen {
+            Some(sum) => (sum.clone(), self.layout.frozen_layers),
+            None => (self.kernels.embed(self.weights, &input.tokens), 0),
+        };
+        let (mut x, mut fresh) = (Residual { sum, last: None }, Vec::new());
+        for index in first..end {
+            let cache = cache.get(index - first);
+            let Activations { input, placed, attended, middle, gate, up, hidden, .. } =
+                self.activations(index, x, input, cache);
+            let layer = &self.layout.layers[index];
+            if let Some(trail) = trail.as_mut().filter(|_| index + 1 < end) {
+                x = self.finish(layer, middle.clone(), &hidden);
+                fresh.extend(cache.map(|_| placed.own.clone()));
+                trail.layers.push(Costly {
+                    input,
+                    placed,
+                    mixed: attended.mixed,
+                    middle,
+                    gate,
+                    up,
+                });
+                continue;
+            }
+            x = self.finish(layer, middle, &hidden);
+            fresh.extend(cache.map(|_| placed.own));
+            if let Some(trail) = &mut trail {
+                trail.last_input = Some(input);
+            }
+        }
+        (x, fresh)
+    }
+
+    /// The layers that a gradient passes through.
+    fn learning(&self) -> Range<usize> {
+        self.layout.frozen_layers..self.layout.layers.len()
+    }
+
+    /// The outputs' hidden states. With `recompute`, the tape keeps only each layer's input. With
+    /// the `trail` of the same rows, only the last layer is computed.
+    pub fn forward(
+        &self,
+        input: &Input<K>,
+        recompute: bool,
+        trail: Option<Trail<K::Mat>>,
+    ) -> (K::Mat, Tape<K::Mat>) {
+        let (mut x, mut layers): (_, Vec<_>) = match trail {
+            Some(Trail { layers, last_input: Some(sum) }) => {
+                let restored = self.learning().zip(layers).map(|(i, kept)| self.restore(i, kept));
+                (Residual { sum, last: None }, restored.collect())
+            }
+            _ => (self.run(input, self.layout.frozen_layers, &[], None).0, Vec::new()),
+        };
+        for index in self.learning().skip(layers.len()) {
+            let layer = &self.layout.layers[index];
             let kept = self.activations(index, x, input, None);
             let remembered;
             (x, remembered) = match recompute {
@@ -106,6 +192,17 @@ impl<K: Kernels> Decoder<'_, K> {
         (hidden, Tape { layers, output })
     }
 
+    fn restore(&self, index: usize, costly: Costly<K::Mat>) -> Remembered<K::Mat> {
+        let (k, w, layer) = (self.kernels, self.weights, &self.layout.layers[index]);
+        let Costly { input, placed, mixed, middle, gate, up } = costly;
+        let [input, normed] = k.add_norm(w, input, None, layer.attention_norm);
+        let [middle, mlp_normed] = k.add_norm(w, middle, None, layer.mlp_norm);
+        let (attended, hidden) = (Attended { mixed, log_totals: None }, k.swiglu(&gate, &up));
+        let all =
+            Activations { input, normed, placed, attended, middle, mlp_normed, gate, up, hidden };
+        Remembered::Everything(Box::new(all))
+    }
+
     /// Adds to `gradient` what follows from the gradient of the outputs' hidden states.
     pub fn backward(
         &self,
@@ -116,7 +213,7 @@ impl<K: Kernels> Decoder<'_, K> {
     ) {
         let (k, w) = (self.kernels, self.weights);
         let mut d_x = k.norm_back(w, (&tape.output, self.layout.norm), d_hidden, None, gradient);
-        for (index, remembered) in tape.layers.into_iter().enumerate().rev() {
+        for (index, remembered) in self.learning().zip(tape.layers).rev() {
             let kept = match remembered {
                 Remembered::Everything(kept) => *kept,
                 Remembered::Input(sum) => {
@@ -126,10 +223,6 @@ impl<K: Kernels> Decoder<'_, K> {
             d_x = self.layer_back(index, kept, input, &d_x, gradient);
         }
         k.embed_back(w, &input.tokens, &d_x, gradient);
-    }
-
-    fn embed(&self, input: &Input<K>) -> Residual<K::Mat> {
-        Residual { sum: self.kernels.embed(self.weights, &input.tokens), last: None }
     }
 
     /// The rows that a layer has an output for, or `None` for all, and their plan.

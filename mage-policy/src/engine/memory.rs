@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::device::{Backend, Half};
+use crate::device::Half;
 use crate::error::{Error, Result};
 use crate::kernels::portable::attention::PART;
 use crate::model::Design;
@@ -15,7 +15,8 @@ use crate::settings::{Moments, Precision};
 pub struct Memory {
     /// Every weight, as the kernels read it.
     pub weights: u64,
-    /// AdamW's moments, the reference, and the f32 originals of 16-bit weights that train.
+    /// AdamW's moments, the reference, the f32 originals of 16-bit weights that train, and what
+    /// is kept of frozen layers' results and of a rollout's forward pass.
     pub training: u64,
     /// A full cache, and a decoding step's own work.
     pub sampling: u64,
@@ -62,10 +63,15 @@ impl Memory {
             false => sizes.composed(design),
         };
         let trains = u64::from(design.settings.training);
+        let (kept, row) = (design.kept_layers() as u64, 2 * sizes.cache_row(design));
+        let cached = sizes.layers - kept;
+        let frozen = (kept * row + kept.min(1) * 4 * sizes.width) * design.kept_rows() as u64;
         Self {
             weights,
-            training: trains * training,
-            sampling: sampling + sizes.cache_token(design) * design.cache_rows() as u64,
+            training: trains * training
+                + frozen
+                + design.traced_rows as u64 * sizes.traced_row(design),
+            sampling: sampling + cached * row * design.cache_rows() as u64,
             activations: trains * activations,
             available,
             cache_tokens: design.cache_rows(),
@@ -116,6 +122,14 @@ impl Sizes {
         2 * self.layers * self.cache_row(design)
     }
 
+    /// The bytes that are kept of one token's forward pass.
+    pub fn traced_row(&self, design: &Design) -> u64 {
+        let Self { layers, width, queries, keys, ffn, .. } = *self;
+        let raw = u64::from(design.shape.qk_norm) * (queries + keys);
+        let layer = 2 * (width + queries + keys + ffn) + raw;
+        4 * ((layers - design.layout.frozen_layers as u64 - 1) * layer + width)
+    }
+
     /// The bytes of the weights, of training them, of a decoding step, and of a backward pass.
     fn on_tuned_gpu(&self, design: &Design) -> [u64; 4] {
         let Self { layers, width, queries, keys, ffn, number, rows } = *self;
@@ -140,7 +154,8 @@ impl Sizes {
             + number * (2 * width + 2 * queries + 2 * keys + ffn);
         let passing = 4 * (2 * width + u64::from(!shape.qk_norm) * projected);
         let back = 4 * (3 * width + ffn) + number * (width + 2 * ffn);
-        let taped = if settings.recompute { 4 * width * layers + kept } else { kept * layers };
+        let learning = layers - layout.frozen_layers as u64;
+        let taped = if settings.recompute { 4 * width * learning + kept } else { kept * learning };
         let logits = |rows: u64| (design.head_rows as u64).min(rows) * shape.vocabulary as u64;
         // The library cannot add to a gradient, so its product passes through a buffer.
         let widest = (shape.vocabulary as u64).max(2 * ffn).max(projected) * width;
@@ -161,7 +176,7 @@ impl Sizes {
     fn composed(&self, design: &Design) -> [u64; 4] {
         let Self { layers, width, queries, keys, ffn, number, rows } = *self;
         let Design { shape, layout, settings, .. } = design;
-        let tuned = settings.device.backend == Backend::Cpu && !settings.portable;
+        let tuned = settings.is_tuned_cpu();
         let lanes =
             if tuned { design.training_lanes(rayon::current_num_threads()) } else { 1 } as u64;
         let bytes = |spec: &Spec| if spec.is_large() && !spec.trains { number } else { 4 };
@@ -173,7 +188,8 @@ impl Sizes {
         let per_key = rows + 5 * (PART * shape.heads.queries) as u64 + 6 * keys;
         let dense = |span: u64| if tuned { 0 } else { span * per_key };
         let work = 2 * rows * layer + logits * if tuned { 1 } else { 6 };
-        let kept = rows * layers * if settings.recompute { width } else { layer };
+        let learning = layers - layout.frozen_layers as u64;
+        let kept = rows * learning * if settings.recompute { width } else { layer };
         let span = rows + design.cache_rows().min(PART * settings.context) as u64 * 3 / 2;
         let trained = layout.trained_parameters() as u64;
         [

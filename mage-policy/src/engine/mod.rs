@@ -1,6 +1,7 @@
 //! Running a model on one set of kernels, behind a trait that hides which.
 
 mod decoder;
+mod frozen;
 mod guarded;
 mod head;
 mod interface;
@@ -11,6 +12,7 @@ mod rollout;
 mod scheduler;
 mod scoring;
 mod state;
+mod trace;
 
 pub(crate) use self::interface::{Engine, Pass, Set};
 pub use self::memory::Memory;

@@ -20,6 +20,8 @@ const ASSUMED: u64 = 4 << 30;
 const SEQUENCES: usize = 256;
 /// The other kernels gain nothing from a cache of more tokens than this, or more bytes.
 const MODEST_CACHE: (usize, u64) = (1 << 17, 3 << 29);
+/// The most bytes of a rollout's forward pass that are kept.
+const TRACE: u64 = 5 << 29;
 
 pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory)> {
     let (device, tuned) = (&settings.device, settings.is_tuned_gpu());
@@ -33,10 +35,11 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory
     let head_rows = (logits.min(buffer / 8) / shape.vocabulary as u64).clamp(1, rows);
     let mut design = Design {
         shape: shape.clone(),
-        layout: Layout::new(shape, settings.lora_rank),
+        layout: Layout::new(shape, settings.lora_rank, settings.lora_layers),
         settings: settings.clone(),
         half: settings.half()?,
         head_rows: 1 << head_rows.ilog2(),
+        traced_rows: 0,
         budget: 0,
     };
     if settings.cache_tokens == Settings::PLANNED {
@@ -57,6 +60,11 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory
     }
     if settings.cache_tokens == Settings::PLANNED {
         design.settings.cache_tokens = largest_cache(&mut design, room, buffer);
+    }
+    if settings.is_tuned_cpu() && settings.training && !settings.recompute {
+        let spare = room.saturating_sub(Memory::of(&design, None).peak());
+        let rows = TRACE.min(spare / 2) / Sizes::of(&design).traced_row(&design);
+        design.traced_rows = design.cache_rows().min(rows as usize);
     }
     check_buffers(&design, buffer)?;
     let memory = Memory::of(&design, available);

@@ -4,20 +4,19 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::decoder::Decoder;
+use super::decoder::{Decoder, Trail};
+use super::frozen::Frozen;
 use super::head::{self, Ask, Chunk};
 use super::scheduler::{Scheduler, Stream, Wait};
+use super::trace::Trace;
 use crate::device::Half;
 use crate::error::{Error, Result};
 use crate::kernels::{Draw, Kernels, KeyValue, pad};
-use crate::model::paged::PagedTree;
+use crate::model::paged::{PAGE, PagedTree};
 use crate::model::slice::Slice;
 use crate::model::{Design, tree};
 use crate::policy::{Sampling, Support};
 
-/// Above this many parameters, threads share each product instead of taking a slice each, so that
-/// a decoding step reads the weights once.
-const SMALL_MODEL: usize = 4_000_000;
 /// Rows below which a second thread costs more than it saves.
 const LANE_ROWS: usize = 16;
 
@@ -30,15 +29,18 @@ impl<K: Kernels> Cache<K> {
     pub fn new(kernels: &K, design: &Design) -> Self {
         let (heads, rows) = (design.shape.heads, design.cache_rows());
         let room = || kernels.reserve([rows, heads.key_values * heads.dim]);
-        let layers = (0..design.shape.layers).map(|_| KeyValue { keys: room(), values: room() });
-        Self { paged: PagedTree::new(rows), layers: layers.collect() }
+        let layers = (design.kept_layers()..design.shape.layers)
+            .map(|_| KeyValue { keys: room(), values: room() });
+        Self { paged: PagedTree::new(rows, PAGE), layers: layers.collect() }
     }
 }
 
 /// One slice's results, still on the device.
 struct Computed<'w, M> {
     own: Range<u32>,
-    borrowed: usize,
+    /// The nodes of its rows, which end with its own.
+    nodes: Vec<u32>,
+    trail: Option<Trail<M>>,
     layers: Vec<KeyValue<M>>,
     waits: &'w [Wait],
     drawn: Vec<(Chunk<'w>, M)>,
@@ -49,10 +51,12 @@ pub(super) struct Rollout<'a, K: Kernels> {
     pub weights: &'a K::Weights,
     pub design: &'a Design,
     pub sampling: &'a Sampling,
+    pub frozen: Option<&'a mut Frozen<K>>,
+    pub trace: Option<&'a mut Trace<K::Mat>>,
 }
 
 impl<K: Kernels> Rollout<'_, K> {
-    pub fn run(&self, cache: &mut Cache<K>, streams: &mut [Stream<'_>]) -> Result<()> {
+    pub fn run(&mut self, cache: &mut Cache<K>, streams: &mut [Stream<'_>]) -> Result<()> {
         let mut scheduler = Scheduler::new(streams);
         loop {
             let waits = scheduler.next(&mut cache.paged, streams);
@@ -65,16 +69,22 @@ impl<K: Kernels> Rollout<'_, K> {
 
     /// One decoding step: computes the tree's new nodes, and draws a token for each of `waits`.
     fn advance(
-        &self,
+        &mut self,
         cache: &mut Cache<K>,
         streams: &mut [Stream<'_>],
         waits: &[Wait],
     ) -> Result<()> {
         let (threads, lane_kernels) = self.kernels.lanes();
-        let lanes = if self.design.layout.parameters() <= SMALL_MODEL { threads } else { 1 };
+        // Threads share each product of a large model, so that a step reads its weights once.
+        let lanes = if self.design.is_small() { threads } else { 1 };
         let (mut drawn, round) = (Vec::new(), lanes * self.design.settings.micro_batch);
         let fresh = cache.paged.computed..cache.paged.tree.len();
         for nodes in tree::split(fresh.clone(), fresh.len().div_ceil(round)) {
+            if let Some(frozen) = &mut self.frozen {
+                let (kernels, weights) = (self.kernels, self.weights);
+                let decoder = Decoder { kernels, layout: &self.design.layout, weights };
+                frozen.cover(&decoder, self.design, &cache.paged.tree, nodes.clone());
+            }
             let computed: Vec<_> = match lanes.min(nodes.len() / LANE_ROWS) {
                 0 | 1 => vec![self.compute(self.kernels, cache, nodes.clone(), waits)],
                 lanes => tree::split(nodes.clone(), lanes)
@@ -85,7 +95,10 @@ impl<K: Kernels> Rollout<'_, K> {
             for slice in computed {
                 let slots = &cache.paged.slots[slice.own.start as usize..slice.own.end as usize];
                 for (stored, new) in cache.layers.iter_mut().zip(&slice.layers) {
-                    self.kernels.store(stored, slots, new, slice.borrowed);
+                    self.kernels.store(stored, slots, new, slice.nodes.len() - slots.len());
+                }
+                if let Some((trace, trail)) = self.trace.as_mut().zip(slice.trail) {
+                    trace.add(&cache.paged.tree, &slice.nodes, trail);
                 }
                 drawn.extend(
                     slice.drawn.into_iter().map(|(chunk, draws)| (slice.waits, chunk, draws)),
@@ -136,8 +149,11 @@ impl<K: Kernels> Rollout<'_, K> {
         let outputs = if asks.is_empty() { vec![own.start] } else { head::outputs(&asks) };
         let decoder = Decoder { kernels, layout: &self.design.layout, weights: self.weights };
         let slice = Slice::cached(&cache.paged, own.clone());
-        let (hidden, layers) =
-            decoder.infer(&decoder.prepare(&slice, &outputs, false), &cache.layers);
+        let mut input = decoder.prepare(&slice, &outputs, false);
+        self.frozen.iter().for_each(|frozen| frozen.supply(kernels, &slice, &mut input));
+        let traced = self.trace.as_ref().is_some_and(|trace| trace.room > 0);
+        let mut trail = traced.then(|| Trail { layers: Vec::new(), last_input: None });
+        let (hidden, layers) = decoder.infer(&input, &cache.layers, trail.as_mut());
         let draw = |chunk: Chunk<'w>| {
             let head = decoder.head(&chunk, &outputs, &hidden, self.sampling.temperature);
             let draws = chunk
@@ -149,6 +165,6 @@ impl<K: Kernels> Rollout<'_, K> {
             (chunk, drawn)
         };
         let drawn = head::chunks(&asks, self.design.head_rows).into_iter().map(draw).collect();
-        Computed { own, borrowed: slice.borrowed, layers, waits, drawn }
+        Computed { own, nodes: slice.nodes, trail, layers, waits, drawn }
     }
 }

@@ -168,7 +168,8 @@ mod tests {
             rng: ChaCha8Rng::seed_from_u64(0),
         };
         let mut streams: Vec<_> = prompts.iter().map(Vec::as_slice).map(stream).collect();
-        let (mut scheduler, mut paged) = (Scheduler::new(&streams), PagedTree::new(cache_tokens));
+        let (mut scheduler, mut paged) =
+            (Scheduler::new(&streams), PagedTree::new(cache_tokens, PAGE));
         let (mut batches, mut rows) = (Vec::new(), vec![0; cache_tokens]);
         loop {
             let waits = scheduler.next(&mut paged, &mut streams);

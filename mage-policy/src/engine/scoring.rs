@@ -6,7 +6,9 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::decoder::Decoder;
+use super::frozen::Frozen;
 use super::head::{self, Ask, Chunk};
+use super::trace::Trace;
 use crate::error::Result;
 use crate::kernels::{Kernels, Pick, Weights, pad};
 use crate::model::Design;
@@ -48,6 +50,7 @@ pub(super) struct Scoring<'a, K: Kernels> {
     targets: Vec<Target>,
     temperature: f32,
     loss: Option<&'a Loss<'a>>,
+    pub trace: Option<&'a Trace<K::Mat>>,
 }
 
 impl<'a, K: Kernels> Scoring<'a, K> {
@@ -72,27 +75,47 @@ impl<'a, K: Kernels> Scoring<'a, K> {
             }
         }
         targets.sort_by_key(|target| target.node);
-        Self { weights, design, samples, tree, targets, temperature, loss }
+        Self { weights, design, samples, tree, targets, temperature, loss, trace: None }
     }
 
     /// With a loss, adds to `total`.
-    pub fn run(&self, kernels: &K, total: &mut Option<K::Gradient>) -> Result<Scores> {
+    pub fn run(
+        &self,
+        kernels: &K,
+        mut frozen: Option<&mut Frozen<K>>,
+        total: &mut Option<K::Gradient>,
+    ) -> Result<Scores> {
         let learning = self.loss.is_some();
         let (threads, lane_kernels) = kernels.lanes();
-        let lanes = if learning { self.design.training_lanes(threads) } else { threads };
-        let ranges = tree::split(0..self.tree.len(), lanes);
+        let mut lanes = if learning { self.design.training_lanes(threads) } else { threads };
+        // Each slice computes the trunk again, so one that is only there to occupy a thread is a
+        // loss. The threads then share every step of a single slice.
+        let slices = self.tree.cut(0..self.tree.len(), self.design.settings.micro_batch).len();
+        if slices < lanes && !self.design.is_small() {
+            lanes = 1;
+        }
         let mut gradient =
             || learning.then(|| total.take().unwrap_or_else(|| self.weights.zero_gradient()));
-        let mut gradients: Vec<_> = (0..ranges.len().max(1)).map(|_| gradient()).collect();
+        let busy = lanes.min(self.tree.len() as usize).max(1);
+        let mut gradients: Vec<_> = (0..busy).map(|_| gradient()).collect();
 
-        let results: Vec<_> = match &ranges[..] {
-            [all] => vec![self.lane(kernels, all.clone(), &mut gradients[0])],
-            _ => ranges
-                .into_par_iter()
-                .zip(&mut gradients)
-                .map(|(nodes, gradient)| self.lane(&lane_kernels, nodes, gradient))
-                .collect(),
-        };
+        let mut results = Vec::new();
+        let covered = if frozen.is_some() { self.design.cache_rows() } else { usize::MAX };
+        for part in self.tree.cut(0..self.tree.len(), covered) {
+            if let Some(frozen) = &mut frozen {
+                frozen.cover(&self.decoder(kernels), self.design, &self.tree, part.clone());
+            }
+            let (ranges, frozen) = (tree::split(part, lanes), frozen.as_deref());
+            match &ranges[..] {
+                [all] => results.push(self.lane(kernels, frozen, all.clone(), &mut gradients[0])),
+                _ => results.par_extend(
+                    ranges
+                        .into_par_iter()
+                        .zip(&mut gradients)
+                        .map(|(nodes, gradient)| self.lane(&lane_kernels, frozen, nodes, gradient)),
+                ),
+            }
+        }
         // Always added in the order of the lanes, so that a run repeats bit for bit.
         for part in gradients.into_iter().flatten() {
             match total {
@@ -114,20 +137,25 @@ impl<'a, K: Kernels> Scoring<'a, K> {
         self.samples[target.sample].response
     }
 
+    fn decoder<'d>(&'d self, kernels: &'d K) -> Decoder<'d, K> {
+        Decoder { kernels, layout: &self.design.layout, weights: self.weights }
+    }
+
     fn lane(
         &self,
         kernels: &K,
+        frozen: Option<&Frozen<K>>,
         nodes: Range<u32>,
         gradient: &mut Option<K::Gradient>,
     ) -> Result<Vec<(&Target, Score)>> {
-        let decoder = Decoder { kernels, layout: &self.design.layout, weights: self.weights };
+        let decoder = self.decoder(kernels);
         let mut scores = Vec::new();
         for own in self.tree.cut(nodes, self.design.settings.micro_batch) {
             let [from, to] = [own.start, own.end]
                 .map(|node| self.targets.partition_point(|target| target.node < node));
             if from < to {
                 let targets = &self.targets[from..to];
-                let found = self.micro_batch(&decoder, own, targets, gradient.as_mut())?;
+                let found = self.micro_batch(&decoder, frozen, own, targets, gradient.as_mut())?;
                 scores.extend(targets.iter().zip(found));
             }
         }
@@ -137,6 +165,7 @@ impl<'a, K: Kernels> Scoring<'a, K> {
     fn micro_batch(
         &self,
         decoder: &Decoder<'_, K>,
+        frozen: Option<&Frozen<K>>,
         own: Range<u32>,
         targets: &[Target],
         gradient: Option<&mut K::Gradient>,
@@ -145,14 +174,17 @@ impl<'a, K: Kernels> Scoring<'a, K> {
         let ask = |t: &Target| Ask { support: &self.response(t).supports[t.index], node: t.node };
         let asks: Vec<Ask<'_>> = targets.iter().map(ask).collect();
         let outputs = head::outputs(&asks);
-        let input = decoder.prepare(&Slice::whole(&self.tree, own), &outputs, gradient.is_some());
+        let slice = Slice::whole(&self.tree, own);
+        let mut input = decoder.prepare(&slice, &outputs, gradient.is_some());
+        frozen.into_iter().for_each(|frozen| frozen.supply(k, &slice, &mut input));
         let (hidden, mut learning) = match gradient.zip(self.loss) {
             Some((gradient, loss)) => {
-                let (hidden, tape) = decoder.forward(&input, self.design.settings.recompute);
+                let trail = self.trace.and_then(|trace| trace.recall(k, &slice));
+                let (hidden, tape) = decoder.forward(&input, self.design.settings.recompute, trail);
                 let d_hidden = k.zeros(k.shape(&hidden));
                 (hidden, Some((loss, tape, d_hidden, gradient)))
             }
-            None => (decoder.infer(&input, &[]).0, None),
+            None => (decoder.infer(&input, &[], None).0, None),
         };
 
         // The loss is the caller's, so a chunk's scores must reach the host before its gradient is

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::frozen::Frozen;
 use super::interface::{Engine, Pass, Set};
 use super::rollout::{Cache, Rollout};
 use super::scheduler::Stream;
 use super::scoring::Scoring;
+use super::trace::Trace;
 use crate::error::Result;
 use crate::kernels::{AdamStep, Kept, Kernels, Values, Weights};
 use crate::model::Design;
@@ -16,6 +18,9 @@ use crate::settings::Moments;
 pub(super) struct State<K: Kernels> {
     /// Holds for the present weights only.
     cache: Option<Cache<K>>,
+    /// So does this.
+    trace: Option<Trace<K::Mat>>,
+    frozen: Option<Frozen<K>>,
     gradient: Option<K::Gradient>,
     weights: K::Weights,
     design: Arc<Design>,
@@ -25,7 +30,16 @@ pub(super) struct State<K: Kernels> {
 
 impl<K: Kernels> State<K> {
     pub fn boxed(kernels: K, weights: K::Weights, design: Arc<Design>) -> Box<dyn Engine> {
-        Box::new(Self { cache: None, gradient: None, weights, design, kernels })
+        let frozen = Frozen::new(&kernels, &design);
+        Box::new(Self {
+            cache: None,
+            trace: None,
+            frozen,
+            gradient: None,
+            weights,
+            design,
+            kernels,
+        })
     }
 }
 
@@ -33,8 +47,14 @@ impl<K: Kernels> Engine for State<K> {
     fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
         self.weights.select(false);
         let (kernels, weights, design) = (&self.kernels, &self.weights, &*self.design);
+        if sampling.precedes_step && design.traced_rows > 0 && self.trace.is_none() {
+            // What is already cached would not be computed, and so not traced.
+            (self.cache, self.trace) = (None, Some(Trace::new(design.traced_rows)));
+        }
+        let trace = self.trace.as_mut().filter(|_| sampling.precedes_step);
         let mut cache = self.cache.take().unwrap_or_else(|| Cache::new(kernels, design));
-        Rollout { kernels, weights, design, sampling }.run(&mut cache, streams)?;
+        Rollout { kernels, weights, design, sampling, frozen: self.frozen.as_mut(), trace }
+            .run(&mut cache, streams)?;
         self.cache = Some(cache);
         Ok(())
     }
@@ -49,12 +69,13 @@ impl<K: Kernels> Engine for State<K> {
         self.cache = None;
         self.weights.select(matches!(pass, Pass::Reference));
         let loss = if let Pass::Learn(loss) = pass { Some(loss) } else { None };
-        let scoring = Scoring::new(&self.weights, &self.design, samples, temperature, loss);
-        scoring.run(&self.kernels, &mut self.gradient)
+        let mut scoring = Scoring::new(&self.weights, &self.design, samples, temperature, loss);
+        scoring.trace = self.trace.as_ref();
+        scoring.run(&self.kernels, self.frozen.as_mut(), &mut self.gradient)
     }
 
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {
-        self.cache = None;
+        (self.cache, self.trace) = (None, None);
         let gradient = self.gradient.take().unwrap_or_else(|| self.weights.zero_gradient());
         let norm = self.weights.squared_norm(&gradient)?.sqrt() as f32;
         if norm.is_finite() {

@@ -34,6 +34,8 @@ pub(crate) struct Record {
     pub origin: Origin,
     pub lora_rank: usize,
     pub lora_alpha: f32,
+    #[serde(default)]
+    pub lora_layers: usize,
     /// CRC-32 of the frozen weights, which are not saved.
     pub base_checksum: u32,
     pub steps: u64,
@@ -118,7 +120,7 @@ impl Blueprint {
     }
 
     pub(crate) fn design(&self, settings: &Settings) -> Result<(Design, Memory)> {
-        settings.check(self.shape.positions)?;
+        settings.check(self.shape.layers, self.shape.positions)?;
         if let Some(Saved { dir, record, .. }) = &self.saved {
             let (rank, alpha) = (record.lora_rank, record.lora_alpha);
             if rank != settings.lora_rank || (rank > 0 && alpha != settings.lora_alpha) {
@@ -129,6 +131,12 @@ impl Blueprint {
                          = {alpha}: use the same"
                     ),
                 ));
+            }
+            let adapted = |layers| if layers == 0 { self.shape.layers } else { layers };
+            if adapted(record.lora_layers) != adapted(settings.lora_layers) {
+                let layers = record.lora_layers;
+                let cause = format!("it was trained with lora_layers = {layers}: use the same");
+                return Err(Error::file(dir, cause));
             }
         }
         plan(&self.shape, settings)

@@ -10,6 +10,7 @@ use crate::files::documents;
 use crate::files::tensors::{self, Archive};
 use crate::front::blueprint::{Blueprint, Origin, RECORD, Record};
 use crate::front::model::{Model, Speller};
+use crate::front::references::References;
 use crate::kernels::Kept;
 use crate::settings::Settings;
 use crate::text::tokenizer::Tokenizer;
@@ -67,6 +68,7 @@ impl Model {
             origin,
             base_checksum,
             steps: 0,
+            references: References::default(),
         };
 
         let Some(saved) = saved else { return Ok(model) };
@@ -97,6 +99,7 @@ impl Model {
             origin: self.origin.clone(),
             lora_rank: settings.lora_rank,
             lora_alpha: settings.lora_alpha,
+            lora_layers: settings.lora_layers,
             base_checksum: self.base_checksum,
             steps: self.steps,
             has_reference: self.engine.has(Kept::Reference),

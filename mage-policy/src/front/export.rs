@@ -49,6 +49,7 @@ impl Model {
         tensors::write(&dir.join("adapter_model.safetensors"), named, &|id| {
             self.engine.read(Set::Weights, id)
         })?;
+        let layout = &self.design.layout;
         let config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -57,6 +58,7 @@ impl Model {
             "lora_alpha": settings.lora_alpha,
             "lora_dropout": 0.0,
             "bias": "none",
+            "layers_to_transform": Vec::from_iter(layout.frozen_layers..layout.layers.len()),
             "target_modules": [
                 "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj",
             ],

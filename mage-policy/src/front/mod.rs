@@ -5,3 +5,4 @@ mod checkpoint;
 pub(crate) mod diagnosis;
 mod export;
 pub(crate) mod model;
+mod references;

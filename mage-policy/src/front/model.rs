@@ -9,10 +9,12 @@ use foldhash::HashMap;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use super::references::References;
 use crate::engine::{Engine, Pass, Set, Stream};
 use crate::error::{Error, Result};
 use crate::files::documents::Documents;
 use crate::front::blueprint::Origin;
+use crate::kernels::Kept;
 use crate::model::Design;
 use crate::model::layout::Spec;
 use crate::policy::{
@@ -34,6 +36,7 @@ pub struct Model {
     pub(crate) base_checksum: u32,
     /// AdamW steps taken with the present moments.
     pub(crate) steps: u64,
+    pub(super) references: References,
 }
 
 /// The tokenizer, and the tries that it has built.
@@ -103,7 +106,12 @@ impl Model {
                 return Err(Error::Input("a response's tokens do not match its supports".into()));
             }
         }
-        self.engine.score(samples, temperature, pass)
+        let remembers = self.design.settings.is_tuned_cpu() && self.engine.has(Kept::Reference);
+        let mut score = |samples: &[Sample<'_>]| self.engine.score(samples, temperature, pass);
+        match pass {
+            Pass::Reference if remembers => self.references.scores(samples, temperature, score),
+            _ => score(samples),
+        }
     }
 
     pub(crate) fn check_training(&self) -> Result<()> {
@@ -227,7 +235,7 @@ impl Policy for Model {
 
     fn freeze_reference(&mut self) {
         self.engine.freeze_reference();
-        self.steps = 0;
+        (self.steps, self.references) = (0, References::default());
     }
 
     fn save(&self, dir: &Path) -> Result<()> {

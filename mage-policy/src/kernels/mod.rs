@@ -35,6 +35,7 @@ pub(crate) struct KeyValue<M> {
 }
 
 /// Attention's inputs.
+#[derive(Clone)]
 pub(crate) struct Placed<M> {
     pub queries: M,
     pub own: KeyValue<M>,
@@ -102,6 +103,14 @@ pub(crate) trait Matrices: Clone + Send + Sync + 'static {
     /// Room for one layer's cached keys or values.
     fn reserve(&self, shape: [usize; 2]) -> Self::Mat;
     fn gather(&self, x: &Self::Mat, rows: &[u32]) -> Self::Mat;
+    /// One row of each of several matrices of a width.
+    fn stack(&self, rows: &[(&Self::Mat, u32)]) -> Self::Mat {
+        let mut out = self.zeros([rows.len(), self.shape(rows[0].0)[1]]);
+        for (place, &(x, row)) in (0..).zip(rows) {
+            self.scatter_add(&mut out, &[place], &self.gather(x, &[row]));
+        }
+        out
+    }
     fn scatter_add(&self, out: &mut Self::Mat, rows: &[u32], x: &Self::Mat);
 
     fn swiglu(&self, gate: &Self::Mat, up: &Self::Mat) -> Self::Mat;

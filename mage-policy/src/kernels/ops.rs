@@ -11,7 +11,10 @@ pub(crate) enum Role {
     /// Any operation may read or change it.
     General,
     /// A weight that never changes, and is only multiplied or gathered from.
-    Frozen,
+    Frozen {
+        /// Whether it may be held in fewer bits, if that loses none.
+        may_narrow: bool,
+    },
 }
 
 pub(crate) trait Ops: Matrices {

@@ -7,6 +7,7 @@ use super::{AdamStep, Kept, Values, Weights};
 use crate::error::Result;
 use crate::model::Design;
 use crate::model::layout::Id;
+use crate::settings::Precision;
 
 /// A matrix for each tensor that trains, indexed by [`Id`].
 pub(crate) type Trained<M> = Vec<Option<M>>;
@@ -30,7 +31,13 @@ impl<O: Ops> Separate<O> {
     ) -> Result<Self> {
         let mut present = Vec::new();
         for (id, spec) in design.layout.tensors.iter().enumerate() {
-            let role = if spec.is_large() && !spec.trains { Role::Frozen } else { Role::General };
+            let settings = &design.settings;
+            // The other kernels round what is frozen, and must not round what has been trained.
+            let changes = spec.trains && (settings.training || !settings.is_tuned_cpu());
+            let role = match spec.is_large() && !changes {
+                true => Role::Frozen { may_narrow: settings.precision != Precision::F32 },
+                false => Role::General,
+            };
             present.push(ops.upload(values(id)?, spec.shape, role));
         }
         let (shape, positions) = (&design.shape, design.settings.context);

@@ -106,6 +106,8 @@ pub(crate) struct Layout {
     pub tensors: Vec<Spec>,
     pub embedding: Id,
     pub layers: Vec<Layer>,
+    /// How many of the first layers have nothing that trains, in or below them.
+    pub frozen_layers: usize,
     pub norm: Id,
     /// The embedding itself, where the two are tied.
     pub head: Id,
@@ -114,6 +116,8 @@ pub(crate) struct Layout {
 struct Builder {
     tensors: Vec<Spec>,
     rank: usize,
+    /// Whether the layer being added gets adapters.
+    adapts: bool,
 }
 
 impl Builder {
@@ -132,7 +136,7 @@ impl Builder {
         Linear {
             weight: self.add(format!("{module}.weight"), [outputs, inputs], Kind::Matrix),
             bias: bias.then(|| self.add(format!("{module}.bias"), [1, outputs], Kind::Bias)),
-            adapter: (self.rank > 0).then(|| {
+            adapter: self.adapts.then(|| {
                 [
                     self.add(format!("{module}.lora_A.weight"), [self.rank, inputs], Kind::Down),
                     self.add(format!("{module}.lora_B.weight"), [outputs, self.rank], Kind::Up),
@@ -162,19 +166,24 @@ impl Builder {
 }
 
 impl Layout {
-    /// With a LoRA `rank` above 0, only the adapters train.
-    pub fn new(shape: &Shape, rank: usize) -> Self {
-        let mut builder = Builder { tensors: Vec::new(), rank };
+    /// With a LoRA `rank` above 0, only the adapters train: those of the `last` layers, or with 0 of all.
+    pub fn new(shape: &Shape, rank: usize, last: usize) -> Self {
+        let mut builder = Builder { tensors: Vec::new(), rank, adapts: false };
+        let frozen_layers = if last == 0 { 0 } else { shape.layers - last };
         let table = [shape.vocabulary, shape.width];
         let embedding = builder.add("model.embed_tokens.weight".into(), table, Kind::Embedding);
-        let layers = (0..shape.layers).map(|index| builder.layer(index, shape)).collect();
+        let layer = |index| {
+            builder.adapts = rank > 0 && index >= frozen_layers;
+            builder.layer(index, shape)
+        };
+        let layers = (0..shape.layers).map(layer).collect();
         let norm = builder.gain("model.norm", shape.width);
         let head = if shape.tied {
             embedding
         } else {
             builder.add("lm_head.weight".into(), table, Kind::Embedding)
         };
-        Self { tensors: builder.tensors, embedding, layers, norm, head }
+        Self { tensors: builder.tensors, embedding, layers, frozen_layers, norm, head }
     }
 
     pub fn trained(&self) -> impl Iterator<Item = (Id, &Spec)> {

@@ -25,12 +25,19 @@ pub(crate) struct Design {
     pub half: Option<Half>,
     /// The most distributions over the whole vocabulary that are held at once.
     pub head_rows: usize,
+    /// The most rows of a rollout whose forward pass is kept for the backward pass.
+    pub traced_rows: usize,
     /// The bytes that the plan comes to.
     #[cfg_attr(not(feature = "cubecl"), allow(dead_code, reason = "only a GPU keeps to it"))]
     pub budget: u64,
 }
 
 impl Design {
+    /// Whether its products are too small for threads to share one.
+    pub fn is_small(&self) -> bool {
+        self.layout.parameters() <= 4_000_000
+    }
+
     /// Slices that a backward pass runs side by side, each with a gradient of its own.
     pub fn training_lanes(&self, threads: usize) -> usize {
         threads.min(1 + LANE_GRADIENTS / (4 * self.layout.trained_parameters()))
@@ -39,6 +46,17 @@ impl Design {
     /// The cache's rows: whole pages, and enough for the longest sequence.
     pub fn cache_rows(&self) -> usize {
         self.settings.cache_tokens.max(self.settings.context).next_multiple_of(PAGE as usize)
+    }
+
+    /// How many of the first layers have their results kept from one update to the next.
+    pub fn kept_layers(&self) -> usize {
+        if self.settings.is_tuned_cpu() { self.layout.frozen_layers } else { 0 }
+    }
+
+    /// The tokens that those are kept for. All that the cache holds fills half, so that starting
+    /// afresh when they are full at most doubles the work.
+    pub fn kept_rows(&self) -> usize {
+        2 * self.cache_rows()
     }
 
     /// The rows that a GPU keeps below each weight for its adapter's A: the rank, padded so that

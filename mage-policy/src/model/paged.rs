@@ -22,16 +22,18 @@ pub(crate) struct PagedTree {
     pub slots: Vec<u32>,
     /// The nodes below this have their keys and values.
     pub computed: u32,
+    /// The rows in a page.
+    size: u32,
     pages: Vec<Page>,
     /// The lowest last, so that a cache that is never full touches little memory.
     free: Vec<u32>,
 }
 
 impl PagedTree {
-    pub fn new(rows: usize) -> Self {
-        let count = rows as u32 / PAGE;
+    pub fn new(rows: usize, size: u32) -> Self {
+        let count = rows as u32 / size;
         let (pages, free) = (vec![Page::default(); count as usize], (0..count).rev().collect());
-        Self { tree: Tree::default(), slots: Vec::new(), computed: 0, pages, free }
+        Self { tree: Tree::default(), slots: Vec::new(), computed: 0, size, pages, free }
     }
 
     pub fn pages(&self) -> usize {
@@ -44,8 +46,8 @@ impl PagedTree {
         while let Some(child) = tokens.first().and_then(|&token| self.tree.find(node, token)) {
             (node, tokens) = (child, &tokens[1..]);
         }
-        let room = self.next_slot(node).map_or(0, |slot| PAGE - slot % PAGE);
-        let needed = (tokens.len() as u32).saturating_sub(room).div_ceil(PAGE) as usize;
+        let room = self.next_slot(node).map_or(0, |slot| self.size - slot % self.size);
+        let needed = (tokens.len() as u32).saturating_sub(room).div_ceil(self.size) as usize;
         if needed > self.free.len().saturating_sub(spare) {
             return None;
         }
@@ -53,9 +55,9 @@ impl PagedTree {
             let slot = self.next_slot(node).unwrap_or_else(|| {
                 let page = self.free.pop().expect("the pages were counted");
                 self.pages[page as usize].parent = node;
-                page * PAGE
+                page * self.size
             });
-            self.pages[(slot / PAGE) as usize].filled += 1;
+            self.pages[(slot / self.size) as usize].filled += 1;
             self.slots.push(slot);
             node = self.tree.add(node, token);
         }
@@ -65,8 +67,9 @@ impl PagedTree {
     /// The row after `node`'s, if that is in its page and free.
     fn next_slot(&self, node: u32) -> Option<u32> {
         let next = self.slots.get(node as usize)? + 1;
-        let is_free = |page: &Page| page.filled == next % PAGE;
-        (!next.is_multiple_of(PAGE) && is_free(&self.pages[(next / PAGE) as usize])).then_some(next)
+        let is_free = |page: &Page| page.filled == next % self.size;
+        (!next.is_multiple_of(self.size) && is_free(&self.pages[(next / self.size) as usize]))
+            .then_some(next)
     }
 
     /// A new node that computes `node` again, into the same row.
@@ -91,7 +94,7 @@ impl PagedTree {
             let parent = renumbered(&numbers, old.parents[node]);
             numbers[node] = self.tree.add(parent, old.tokens[node]);
             self.slots.push(slot);
-            let page = &mut self.pages[(slot / PAGE) as usize];
+            let page = &mut self.pages[(slot / self.size) as usize];
             if page.filled == 0 {
                 page.parent = parent;
             }
@@ -106,7 +109,7 @@ impl PagedTree {
     #[cfg_attr(not(feature = "cubecl"), allow(dead_code, reason = "only a GPU reads by page"))]
     pub fn run(&self, node: u32) -> (Range<u32>, u32) {
         let slot = self.slots[node as usize];
-        (slot / PAGE * PAGE..slot + 1, self.pages[(slot / PAGE) as usize].parent)
+        (slot / self.size * self.size..slot + 1, self.pages[(slot / self.size) as usize].parent)
     }
 }
 
@@ -116,7 +119,7 @@ mod tests {
 
     #[test]
     fn a_page_is_taken_only_when_the_last_is_full_or_branches() {
-        let mut paged = PagedTree::new(4 * PAGE as usize);
+        let mut paged = PagedTree::new(4 * PAGE as usize, PAGE);
         let prompt = paged.descend(ROOT, &[1; 20], 0).unwrap();
         let [first, second] = [2, 3].map(|token| paged.descend(prompt, &[token], 0).unwrap());
         assert_eq!([first, second].map(|node| paged.slots[node as usize]), [20, 32]);
@@ -129,7 +132,7 @@ mod tests {
 
     #[test]
     fn retaining_a_path_frees_the_rest_and_moves_no_row() {
-        let mut paged = PagedTree::new(3 * PAGE as usize);
+        let mut paged = PagedTree::new(3 * PAGE as usize, PAGE);
         let prompt = paged.descend(ROOT, &[1; 10], 0).unwrap();
         paged.descend(prompt, &[2; 10], 0).unwrap();
         let mut kept = paged.descend(prompt, &[3, 4], 0).unwrap();

@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_cached_slice_borrows_only_what_is_missing() {
-        let mut cache = PagedTree::new(64);
+        let mut cache = PagedTree::new(64, 16);
         for tokens in SEQUENCES {
             cache.descend(ROOT, tokens, 0);
         }

@@ -70,6 +70,25 @@ impl Tree {
         std::iter::successors(real(node), move |&node| real(self.parents[node as usize]))
     }
 
+    /// Gives each of `nodes` the node of another tree that has the same path, or `None` if `child`,
+    /// which goes one token down that tree, does.
+    pub fn follow(
+        &self,
+        nodes: impl Iterator<Item = u32>,
+        mut child: impl FnMut(u32, u32) -> Option<u32>,
+    ) -> Option<Vec<u32>> {
+        let (mut known, mut path) = (HashMap::from_iter([(ROOT, ROOT)]), Vec::new());
+        let find = |node: u32| {
+            path.extend(self.path(node).take_while(|on| !known.contains_key(on)));
+            for on in path.drain(..).rev() {
+                let parent = known[&self.parents[on as usize]];
+                known.insert(on, child(parent, self.tokens[on as usize])?);
+            }
+            Some(known[&node])
+        };
+        nodes.map(find).collect()
+    }
+
     /// Cuts a depth-first range into slices of at most `budget` rows, ancestors included. An
     /// unbranched run is never cut, so a sequence longer than the budget gets a slice of its own.
     pub fn cut(&self, nodes: Range<u32>, budget: usize) -> Vec<Range<u32>> {

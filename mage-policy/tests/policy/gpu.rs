@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use crate::common::*;
+use crate::last_layers::{deep, last};
 use crate::transformers::{TEMPERATURE, recorded};
 
 fn on_gpu(mut settings: Settings, precision: Precision) -> Settings {
@@ -222,4 +223,17 @@ fn what_the_device_cannot_hold_is_refused_by_name_before_it_loads() {
     assert_refused(Model::load(huge, &settings), &["`model.embed_tokens.weight`", "in one buffer"]);
     settings.device.memory = Some(1 << 20);
     assert_refused(open(&fixture("llama"), &settings), &["to sample", "cache_tokens"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn adapters_on_the_last_layers_give_the_cpus_gradient() {
+    let batch = random_tree(3, 6, 60);
+    let [expected, found] =
+        [last(2, false), on_gpu(last(2, false), Precision::F32)].map(|settings| {
+            let mut model = deep(&settings);
+            shake(&mut model, 0.01);
+            batch.gradient(&mut model)
+        });
+    assert_all_close(&found, &expected, 1e-4, ());
 }

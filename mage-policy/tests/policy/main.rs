@@ -7,6 +7,7 @@ mod gpu;
 mod gradients;
 mod hub;
 mod inputs;
+mod last_layers;
 mod optimiser;
 mod padded;
 mod planning;

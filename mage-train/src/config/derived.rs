@@ -23,6 +23,7 @@ impl Config {
         settings.precision = policy.precision;
         settings.moments = policy.moments;
         settings.lora_rank = policy.lora_rank;
+        settings.lora_layers = policy.lora_layers;
         settings.lora_alpha = policy.lora_alpha;
         settings.seed = seed::derive("adapters", &[self.values.seed]);
         let response =

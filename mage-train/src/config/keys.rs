@@ -29,7 +29,7 @@ pub(super) static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| {
 });
 
 /// The keys that a run of the first release lacks. Their defaults give its behaviour.
-pub(super) const SINCE_FORMAT_1: &[&str] = &["policy.moments"];
+pub(super) const SINCE_FORMAT_1: &[&str] = &["policy.lora_layers", "policy.moments"];
 
 pub(super) const ENVIRONMENTS: &[&str] =
     &["kuhn", "tictactoe", "sokoban", "minesweeper", "webshop", "alfworld", "textarena", "process"];
@@ -63,6 +63,7 @@ pub(super) fn range(key: &str) -> (f64, f64) {
         "prompt.max_tokens" | "policy.action_tokens" | "policy.note_tokens" => (1.0, 131_072.0),
         "policy.thinking_budget" | "policy.micro_batch" | "policy.tiny.ffn" => (0.0, 131_072.0),
         "policy.temperature" | "eval.temperature" => (0.001, 1000.0),
+        "policy.lora_layers" => (0.0, 256.0),
         "policy.lora_rank" | "policy.tiny.head_dim" => (0.0, 1024.0),
         "policy.cache_tokens" => (0.0, 16_777_216.0),
         "policy.tiny.rope_theta" => (2.0, 1e8),

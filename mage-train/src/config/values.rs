@@ -72,6 +72,7 @@ pub(crate) struct Policy {
     pub thinking: bool,
     pub thinking_budget: usize,
     pub lora_rank: usize,
+    pub lora_layers: usize,
     pub lora_alpha: f32,
     pub precision: Precision,
     pub moments: Moments,

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::matrix::Matrix;
 use super::simd;
-use super::tile::{Strided, Target, WIDE, product};
+use super::tile::{Panels, Strided, Target, WIDE, product};
 use crate::kernels::KeyValue;
 use crate::model::shape::Heads;
 use crate::model::slice::{Key, Slice};
@@ -174,7 +174,7 @@ impl Sizes {
     ) {
         let target = Target { data: out, stride: self.span, add: false };
         let size = [vectors, length.next_multiple_of(WIDE), self.dim];
-        product(target, Strided::rows(x, self.padded_dim), columns, self.span, size);
+        product(target, Strided::rows(x, self.padded_dim), Panels::rows(columns, self.span), size);
     }
 
     /// `out[vectors, dim] = weights · rows`.
@@ -189,7 +189,12 @@ impl Sizes {
     ) {
         let target = Target { data: out, stride: self.padded_dim, add: false };
         let size = [vectors, self.padded_dim, length];
-        product(target, Strided::rows(weights, self.span), rows, self.padded_dim, size);
+        product(
+            target,
+            Strided::rows(weights, self.span),
+            Panels::rows(rows, self.padded_dim),
+            size,
+        );
     }
 
     /// `out[length, dim] += weightsᵀ · x`.
@@ -197,7 +202,12 @@ impl Sizes {
     fn onto_path(self, out: &mut [f32], weights: &[f32], x: &[f32], vectors: usize, length: usize) {
         let target = Target { data: out, stride: self.padded_dim, add: true };
         let size = [length, self.padded_dim, vectors];
-        product(target, Strided::rows(weights, self.span).transposed(), x, self.padded_dim, size);
+        product(
+            target,
+            Strided::rows(weights, self.span).transposed(),
+            Panels::rows(x, self.padded_dim),
+            size,
+        );
     }
 
     /// Turns scores into unnormalised weights, zero past each query's own length, and gives the
@@ -234,7 +244,7 @@ pub(super) fn forward(
     out
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 fn walk_forward(
     walk: &Walk,
     heads: Heads,
@@ -296,11 +306,20 @@ pub(super) fn backward(
 ) -> (Matrix, KeyValue<Matrix>) {
     let mut d_queries = Matrix::zeros([queries.rows, queries.columns]);
     let zeros = || Matrix::zeros([own.keys.rows, own.keys.columns]);
-    let mut d_own = KeyValue { keys: zeros(), values: zeros() };
-    for walk in &plan.0 {
-        walk_backward(walk, heads, queries, own, d_out, &mut d_queries, &mut d_own);
-    }
-    (d_queries, d_own)
+    let shares = d_queries.data.par_chunks_mut(plan.0[0].lengths.len() * queries.columns);
+    let walk = |(d_queries, walk): (&mut [f32], &Walk)| {
+        let mut d_own = KeyValue { keys: zeros(), values: zeros() };
+        walk_backward(walk, heads, queries, own, d_out, d_queries, &mut d_own);
+        d_own
+    };
+    let parts: Vec<_> = shares.zip(&plan.0).map(walk).collect();
+    // Walks meet in the trunk. They are added in their order, so that a run repeats bit for bit.
+    let d_own = parts.into_iter().reduce(|mut total, part| {
+        simd::add(&mut total.keys.data, &part.keys.data);
+        simd::add(&mut total.values.data, &part.values.data);
+        total
+    });
+    (d_queries, d_own.expect("a plan has a walk"))
 }
 
 /// The gradients of the nodes on the current path. A node's is complete when the walk leaves it.
@@ -325,14 +344,14 @@ impl PathGradients {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 fn walk_backward(
     walk: &Walk,
     heads: Heads,
     queries: &Matrix,
     own: &KeyValue<Matrix>,
     d_out: &Matrix,
-    d_queries: &mut Matrix,
+    d_queries: &mut [f32],
     d_own: &mut KeyValue<Matrix>,
 ) {
     with_constant_dim!(heads => attend_back(walk, heads, queries, own, d_out, d_queries, d_own));
@@ -345,7 +364,7 @@ fn attend_back(
     queries: &Matrix,
     own: &KeyValue<Matrix>,
     d_out: &Matrix,
-    d_queries: &mut Matrix,
+    d_queries: &mut [f32],
     d_own: &mut KeyValue<Matrix>,
 ) {
     let s = Sizes::new(walk, heads);
@@ -386,7 +405,8 @@ fn attend_back(
             s.onto_path(&mut d_path.values, &weights, &d_mixed, vectors, length);
             s.onto_path(&mut d_path.keys, &d_scores, &q, vectors, length);
             s.along_path(&mut d_q, &d_scores, &keys, vectors, length);
-            let out = &mut d_queries.data[rows.start * queries.columns..rows.end * queries.columns];
+            let Range { start, end } = block.queries;
+            let out = &mut d_queries[start * queries.columns..end * queries.columns];
             s.unload(out, queries.columns, kv, &d_q, &scales);
         }
         d_path.leave(0, s, kv, d_own);

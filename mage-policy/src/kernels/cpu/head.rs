@@ -7,15 +7,14 @@ use super::simd;
 use crate::kernels::{Draw, Pick};
 use crate::policy::Sampling;
 
-#[multiversion(targets("x86_64+avx2+fma"))]
-pub(super) fn log_softmax(x: &mut Matrix, temperature: f32, mask: Option<&Matrix>) {
-    for i in 0..x.rows {
-        let row = x.row_mut(i);
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
+pub(super) fn log_softmax(x: &mut [f32], columns: usize, temperature: f32, mask: Option<&[f32]>) {
+    for (i, row) in x.chunks_exact_mut(columns).enumerate() {
         for x in row.iter_mut() {
             *x *= 1.0 / temperature;
         }
         if let Some(mask) = mask {
-            simd::add(row, mask.row(i));
+            simd::add(row, &mask[i * columns..]);
         }
         let top = simd::max(row);
         let log_total = simd::sum_by(
@@ -41,7 +40,7 @@ fn entropy(logprobs: &[f32]) -> f32 {
     )
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn pick(logprobs: &Matrix, picks: &[Pick]) -> Matrix {
     let mut out = Vec::with_capacity(2 * picks.len());
     for same_row in picks.chunk_by(|a, b| a.row == b.row) {
@@ -53,7 +52,7 @@ pub(super) fn pick(logprobs: &Matrix, picks: &[Pick]) -> Matrix {
 }
 
 /// Turns `x` from log-probabilities into the logits' gradient. Every row has a pick.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn pick_back(
     x: &mut Matrix,
     temperature: f32,
@@ -79,8 +78,8 @@ pub(super) fn pick_back(
 /// Probabilities are searched a run at a time, so that a draw need not add up the whole row.
 const RUN: usize = 64;
 
-#[multiversion(targets("x86_64+avx2+fma"))]
-pub(super) fn draw(logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Matrix {
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
+pub(super) fn draw(logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Vec<f32> {
     let mut out = Vec::with_capacity(2 * draws.len());
     let mut weights = vec![0.0; logprobs.columns];
     let mut run_weights = vec![0.0; logprobs.columns.div_ceil(RUN)];
@@ -103,7 +102,7 @@ pub(super) fn draw(logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Ma
             out.extend([column as f32, row[column]]);
         }
     }
-    Matrix::new(out, [draws.len(), 2])
+    out
 }
 
 /// The entry in which the running total passes `target`, and what is left of `target` there. If

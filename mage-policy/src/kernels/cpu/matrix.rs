@@ -1,14 +1,18 @@
 //! A matrix in host memory, and its products.
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::tile::{Strided, TALL, Target, WIDE, product};
+use super::frozen::{Frozen, either};
+use super::tile::{Panels, Strided, TALL, Target, WIDE, product};
 use crate::kernels::Side;
 
-/// The depth of a block: one panel of it fits the first-level cache.
-const DEEP: usize = 256;
+/// The depth of a block: two panels of it fit the first-level cache.
+const DEEP: usize = 192;
 /// The height of a block: its rows fit the second-level cache.
-const HIGH: usize = 48 * TALL;
+const HIGH: usize = 16 * TALL;
+/// With no more rows than this, a product waits on memory.
+const FEW: usize = 24;
 /// Multiplications below which waking other threads costs more than it saves.
 const WORTH_SHARING: usize = 1 << 21;
 
@@ -17,28 +21,23 @@ pub(crate) struct Matrix {
     pub(super) data: Vec<f32>,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    /// Row-major if false. If true, laid out `[rows / WIDE, columns, WIDE]`, which `x · selfᵀ`
-    /// reads straight through. A decoding step would otherwise spend much of its time rearranging
-    /// weights.
-    panelled: bool,
+    /// Takes the place of `data`, which is row-major.
+    frozen: Option<Frozen>,
 }
 
 impl Matrix {
     pub(super) fn new(data: Vec<f32>, [rows, columns]: [usize; 2]) -> Self {
         assert_eq!(data.len(), rows * columns);
-        Self { data, rows, columns, panelled: false }
+        Self { data, rows, columns, frozen: None }
     }
 
     pub(super) fn zeros(shape: [usize; 2]) -> Self {
         Self::new(vec![0.0; shape[0] * shape[1]], shape)
     }
 
-    pub(super) fn into_panels(self) -> Self {
-        let mut data = vec![0.0; self.rows.next_multiple_of(WIDE) * self.columns];
-        for (i, panel) in data.chunks_mut(WIDE * self.columns).enumerate() {
-            self.fill_panel(true, 0, i * WIDE, panel.as_chunks_mut().0);
-        }
-        Self { data, panelled: true, ..self }
+    pub(super) fn freeze(self, may_narrow: bool) -> Self {
+        let frozen = Some(Frozen::new(&self.data, self.columns, may_narrow));
+        Self { data: Vec::new(), frozen, ..self }
     }
 
     pub(super) fn row(&self, i: usize) -> &[f32] {
@@ -51,37 +50,29 @@ impl Matrix {
 
     /// Appends row `i` to `out`, in either layout.
     pub(super) fn append_row(&self, i: usize, out: &mut Vec<f32>) {
-        if self.panelled {
-            out.extend(self.panel(i)[..self.columns].iter().map(|run| run[i % WIDE]));
-        } else {
-            out.extend_from_slice(self.row(i));
+        match &self.frozen {
+            Some(frozen) => either!(frozen, x => x.append_row(i, out)),
+            None => out.extend_from_slice(self.row(i)),
         }
     }
+}
 
-    /// The panel that holds row `i`.
-    fn panel(&self, i: usize) -> &[[f32; WIDE]] {
-        &self.data.as_chunks().0[i / WIDE * self.columns..][..self.columns]
-    }
-
-    /// Copies the block at (`p`, `j`) of this matrix, or of its transpose, into `out`.
-    fn fill_panel(&self, transposed: bool, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
-        if transposed {
-            for c in 0..WIDE.min(self.rows - j) {
-                for (out, &value) in out.iter_mut().zip(&self.row(j + c)[p..]) {
+/// Copies the block at (`p`, `j`) of `b` into `out`.
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
+fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
+    let (Side::Plain(x) | Side::Transposed(x)) = b;
+    match (&x.frozen, matches!(b, Side::Transposed(_))) {
+        (Some(frozen), transposed) => either!(frozen, x => x.fill_panel(transposed, p, j, out)),
+        (None, true) => {
+            for c in 0..WIDE.min(x.rows - j) {
+                for (out, &value) in out.iter_mut().zip(&x.row(j + c)[p..]) {
                     out[c] = value;
                 }
             }
-        } else if self.panelled {
-            for (block, out) in out.chunks_mut(WIDE).enumerate() {
-                for (c, run) in self.panel(p + block * WIDE)[j..].iter().take(WIDE).enumerate() {
-                    for (out, &value) in out.iter_mut().zip(run) {
-                        out[c] = value;
-                    }
-                }
-            }
-        } else {
+        }
+        (None, false) => {
             for (i, out) in out.iter_mut().enumerate() {
-                let row = &self.row(p + i)[j..];
+                let row = &x.row(p + i)[j..];
                 match row.first_chunk() {
                     Some(run) => *out = *run,
                     None => out[..row.len()].copy_from_slice(row),
@@ -101,7 +92,7 @@ impl<'a> Side<'a, Matrix> {
 
     fn strided(&self) -> Strided<'a> {
         let (Self::Plain(x) | Self::Transposed(x)) = self;
-        assert!(!x.panelled, "a frozen weight is only ever the right side of a product");
+        assert!(x.frozen.is_none(), "a frozen weight is only ever the right side of a product");
         let rows = Strided::rows(&x.data, x.columns);
         if matches!(self, Self::Plain(_)) { rows } else { rows.transposed() }
     }
@@ -120,7 +111,7 @@ pub(super) fn multiply_add(
     if threads == 1 || m * n * k < WORTH_SHARING {
         return blocks(&mut out.data, a, &b, 0, [m, n, k]);
     }
-    if m >= n {
+    if m >= n || (m > FEW && n * k <= DEEP * HIGH) {
         let share = m.div_ceil(threads).next_multiple_of(TALL);
         out.data.par_chunks_mut(share * n).enumerate().for_each(|(part, out)| {
             blocks(out, a.from(part * share, 0), &b, 0, [out.len() / n, n, k]);
@@ -145,25 +136,42 @@ pub(super) fn multiply_add(
 fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, size: [usize; 3]) {
     let [m, n, k] = size;
     let deep = k.div_ceil(k.div_ceil(DEEP)).next_multiple_of(WIDE);
-    let high = m.div_ceil(m.div_ceil(HIGH)).next_multiple_of(TALL);
-    let mut buffer = [[0.0; WIDE]; DEEP];
-    for i in (0..m).step_by(high) {
-        for p in (0..k).step_by(deep) {
-            let depth = deep.min(k - p);
-            for j in (0..n).step_by(WIDE) {
-                let panel = match b {
-                    Side::Transposed(b) if b.panelled => &b.panel(first + j)[p..],
-                    Side::Plain(x) | Side::Transposed(x) => {
-                        let transposed = matches!(b, Side::Transposed(_));
-                        x.fill_panel(transposed, p, first + j, &mut buffer[..depth]);
-                        &buffer
-                    }
-                };
-                let target = Target { data: &mut out[i * n + j..], stride: n, add: true };
-                let size = [high.min(m - i), WIDE.min(n - j), depth];
-                product(target, a.from(i, p), panel.as_flattened(), WIDE, size);
+    let in_place = match b {
+        Side::Transposed(x) => x.frozen.as_ref(),
+        Side::Plain(_) => None,
+    };
+    let mut buffer = Vec::new();
+    let mut block = |[i, p, j]: [usize; 3], height: usize| {
+        let (width, depth) = ((2 * WIDE).min(n - j), deep.min(k - p));
+        let target = Target { data: &mut out[i * n + j..], stride: n, add: true };
+        let (a, size) = (a.from(i, p), [height, width, depth]);
+        match in_place {
+            Some(Frozen::F32(x)) => product(target, a, x.transposed(p, first + j), size),
+            // With many rows, widening a block once costs less than doing so in each tile.
+            Some(Frozen::Bf16(x)) if m <= FEW => {
+                product(target, a, x.transposed(p, first + j), size)
+            }
+            _ => {
+                buffer.resize(2 * deep + 1, [0.0; WIDE]);
+                // A run that straddled two cache lines would cost two loads.
+                let floats = buffer.as_flattened_mut();
+                let skip = floats.as_ptr().align_offset(size_of::<[f32; WIDE]>()) % WIDE;
+                let runs = floats[skip..].as_chunks_mut().0;
+                for (at, panel) in (0..width).step_by(WIDE).zip(runs.chunks_mut(depth)) {
+                    fill_panel(b, p, first + j + at, panel);
+                }
+                let b = Panels { data: runs.as_flattened(), row: WIDE, panel: depth * WIDE };
+                product(target, a, b, size);
             }
         }
+    };
+    let (depths, columns) = (|| (0..k).step_by(deep), || (0..n).step_by(2 * WIDE));
+    if in_place.is_some() && m <= 4 * FEW {
+        return columns().for_each(|j| depths().for_each(|p| block([0, p, j], m)));
+    }
+    let high = m.div_ceil(m.div_ceil(HIGH)).next_multiple_of(TALL);
+    for i in (0..m).step_by(high) {
+        depths().for_each(|p| columns().for_each(|j| block([i, p, j], high.min(m - i))));
     }
 }
 
@@ -180,9 +188,10 @@ mod tests {
 
     #[test]
     fn every_layout_and_edge_gives_the_exact_product() {
-        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 310], [301, 33, 270]] {
-            for case in 0..16 {
-                let [flip_a, flip_b, panelled, shared] = [1, 2, 4, 8].map(|bit| case & bit != 0);
+        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 310], [401, 33, 270], [50, 70, 40]] {
+            for case in 0..32 {
+                let [flip_a, flip_b, frozen, shared, narrow] =
+                    [1, 2, 4, 8, 16].map(|bit| case & bit != 0);
                 let a = filled(if flip_a { [k, m] } else { [m, k] }, 1);
                 let b = filled(if flip_b { [n, k] } else { [k, n] }, 2);
                 let side = |x, flip| if flip { Side::Transposed(x) } else { Side::Plain(x) };
@@ -192,7 +201,7 @@ mod tests {
                 let mut out = filled([m, n], 3);
                 let expected: Vec<f32> =
                     (0..m * n).map(|e| out.data[e] + entry(e / n, e % n)).collect();
-                let stored = if panelled { b.clone().into_panels() } else { b.clone() };
+                let stored = if frozen { b.clone().freeze(narrow) } else { b.clone() };
                 multiply_add(
                     &mut out,
                     side(&a, flip_a),

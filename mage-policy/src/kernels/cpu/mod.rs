@@ -1,11 +1,16 @@
 //! The tuned CPU kernels. Each picks its instruction set when first called.
 
 mod attention;
+mod frozen;
 mod head;
 mod matrix;
 mod rows;
 mod simd;
 mod tile;
+
+use std::ops::Range;
+
+use rayon::prelude::*;
 
 use self::matrix::Matrix;
 use super::ops::{Ops, Role};
@@ -15,9 +20,27 @@ use crate::model::shape::Heads;
 use crate::model::slice::Slice;
 use crate::policy::Sampling;
 
+/// Values in a pass over rows below which waking other threads costs more than it saves.
+const WORTH_SHARING: usize = 1 << 15;
+
 #[derive(Clone)]
 pub(crate) struct Cpu {
     pub threads: usize,
+}
+
+impl Cpu {
+    fn share(&self, x: &Matrix) -> usize {
+        let parts = if x.data.len() < WORTH_SHARING { 1 } else { self.threads };
+        x.rows.div_ceil(parts).max(1) * x.columns
+    }
+
+    /// Gives each thread some whole rows of `x`, and their place among its values.
+    fn by_rows(&self, x: &mut Matrix, work: impl Fn(&mut [f32], Range<usize>) + Sync) {
+        let share = self.share(x);
+        x.data.par_chunks_mut(share).enumerate().for_each(|(part, rows)| {
+            work(rows, part * share..part * share + rows.len());
+        });
+    }
 }
 
 impl Matrices for Cpu {
@@ -57,6 +80,13 @@ impl Matrices for Cpu {
         Matrix::new(out, [rows.len(), x.columns])
     }
 
+    fn stack(&self, rows: &[(&Matrix, u32)]) -> Matrix {
+        let columns = rows[0].0.columns;
+        let mut out = Vec::with_capacity(rows.len() * columns);
+        rows.iter().for_each(|&(x, row)| x.append_row(row as usize, &mut out));
+        Matrix::new(out, [rows.len(), columns])
+    }
+
     fn scatter_add(&self, out: &mut Matrix, rows: &[u32], x: &Matrix) {
         for (i, &row) in rows.iter().enumerate() {
             simd::add(out.row_mut(row as usize), x.row(i));
@@ -65,12 +95,19 @@ impl Matrices for Cpu {
 
     fn swiglu(&self, gate: &Matrix, up: &Matrix) -> Matrix {
         let mut out = up.clone();
-        rows::swiglu(&gate.data, &mut out.data);
+        self.by_rows(&mut out, |up, place| rows::swiglu(&gate.data[place], up));
         out
     }
 
     fn swiglu_back(&self, mut gate: Matrix, mut up: Matrix, d_out: &Matrix) -> [Matrix; 2] {
-        rows::swiglu_back(&mut gate.data, &mut up.data, &d_out.data);
+        let share = self.share(d_out);
+        (
+            gate.data.par_chunks_mut(share),
+            up.data.par_chunks_mut(share),
+            d_out.data.par_chunks(share),
+        )
+            .into_par_iter()
+            .for_each(|(gate, up, d_out)| rows::swiglu_back(gate, up, d_out));
         [gate, up]
     }
 }
@@ -80,7 +117,10 @@ impl Ops for Cpu {
 
     fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Matrix {
         let matrix = Matrix::new(values, shape);
-        if role == Role::Frozen { matrix.into_panels() } else { matrix }
+        match role {
+            Role::General => matrix,
+            Role::Frozen { may_narrow } => matrix.freeze(may_narrow),
+        }
     }
 
     fn write_rows(&self, out: &mut Matrix, rows: &[u32], x: &Matrix, skip: usize) {
@@ -115,7 +155,7 @@ impl Ops for Cpu {
 
     fn rms_norm(&self, x: &Matrix, weight: &Matrix, eps: f32) -> Matrix {
         let mut out = x.clone();
-        rows::rms_norm(&mut out.data, &weight.data, eps);
+        self.by_rows(&mut out, |x, _| rows::rms_norm(x, &weight.data, eps));
         out
     }
 
@@ -127,8 +167,13 @@ impl Ops for Cpu {
         mut d_out: Matrix,
         d_weight: Option<&mut Matrix>,
     ) -> Matrix {
-        let d_weight = d_weight.map(|d_weight| &mut d_weight.data[..]);
-        rows::rms_norm_back(&x.data, &weight.data, eps, &mut d_out.data, d_weight);
+        let (x, weight) = (&x.data, &weight.data);
+        match d_weight {
+            Some(d) => rows::rms_norm_back(x, weight, eps, &mut d_out.data, Some(&mut d.data)),
+            None => self.by_rows(&mut d_out, |d_out, place| {
+                rows::rms_norm_back(&x[place], weight, eps, d_out, None);
+            }),
+        }
         d_out
     }
 
@@ -163,7 +208,10 @@ impl Ops for Cpu {
     }
 
     fn log_softmax(&self, mut logits: Matrix, temperature: f32, mask: Option<&Matrix>) -> Matrix {
-        head::log_softmax(&mut logits, temperature, mask);
+        let columns = logits.columns;
+        self.by_rows(&mut logits, |x, place| {
+            head::log_softmax(x, columns, temperature, mask.map(|mask| &mask.data[place]));
+        });
         logits
     }
 
@@ -183,7 +231,10 @@ impl Ops for Cpu {
     }
 
     fn drawn(&self, logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Matrix {
-        head::draw(logprobs, draws, sampling)
+        let parts = logprobs.data.len().div_ceil(self.share(logprobs));
+        let shares = draws.par_chunks(draws.len().div_ceil(parts));
+        let drawn = shares.flat_map_iter(|draws| head::draw(logprobs, draws, sampling));
+        Matrix::new(drawn.collect(), [draws.len(), 2])
     }
 
     fn sum_of_squares(&self, x: &Matrix) -> Matrix {

@@ -15,14 +15,14 @@ fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + simd::exp(-x))
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn add_repeated(out: &mut [f32], x: &[f32]) {
     for out in out.chunks_exact_mut(x.len()) {
         simd::add(out, x);
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn rms_norm(x: &mut [f32], weight: &[f32], eps: f32) {
     for x in x.chunks_exact_mut(weight.len()) {
         let scale = inverse_rms(x, eps);
@@ -33,7 +33,7 @@ pub(super) fn rms_norm(x: &mut [f32], weight: &[f32], eps: f32) {
 }
 
 /// Turns `gradient` from the output's into the input's.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn rms_norm_back(
     x: &[f32],
     weight: &[f32],
@@ -58,7 +58,7 @@ pub(super) fn rms_norm_back(
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn rope(x: &mut [f32], columns: usize, angles: &[f32], dim: usize, direction: f32) {
     for (row, angles) in x.chunks_exact_mut(columns).zip(angles.chunks_exact(dim)) {
         let (cosines, sines) = angles.split_at(dim / 2);
@@ -89,7 +89,7 @@ fn rotate(low: &mut [f32], high: &mut [f32], cosines: &[f32], sines: &[f32], dir
 }
 
 /// Turns `up` into the output.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn swiglu(gate: &[f32], up: &mut [f32]) {
     for (up, &gate) in up.iter_mut().zip(gate) {
         *up *= gate * sigmoid(gate);
@@ -97,7 +97,7 @@ pub(super) fn swiglu(gate: &[f32], up: &mut [f32]) {
 }
 
 /// Turns `gate` and `up` into their gradients.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn swiglu_back(gate: &mut [f32], up: &mut [f32], d_out: &[f32]) {
     for ((gate, up), d_out) in gate.iter_mut().zip(up).zip(d_out) {
         let s = sigmoid(*gate);
@@ -105,7 +105,7 @@ pub(super) fn swiglu_back(gate: &mut [f32], up: &mut [f32], d_out: &[f32]) {
     }
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn sum_of_squares(x: &[f32]) -> f32 {
     let mut total = 0.0;
     for run in x.chunks(4096) {
@@ -114,7 +114,7 @@ pub(super) fn sum_of_squares(x: &[f32]) -> f32 {
     total as f32
 }
 
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn adamw(
     weight: &mut [f32],
     mean: &mut [f32],
@@ -137,7 +137,7 @@ pub(super) fn adamw(
 
 /// Rounds both moments to bf16, up or down at random in proportion. Rounded to the nearest, a
 /// square would never decay: 0.999 of a bf16 is nearest to itself.
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn round_moments(mean: &mut [f32], square: &mut [f32], salt: u32) {
     let round = |x: &mut f32, noise: u32| {
         *x = f32::from_bits(x.to_bits().wrapping_add(noise) & 0xffff_0000);

@@ -1,11 +1,38 @@
-//! The register tile under every product: up to 6 rows by 16 columns.
+//! The register tile under every product.
+//!
+//! | Instructions | Tile | Registers that its sums take |
+//! |---|---|---|
+//! | AVX-512 | 8 × 32 | 16 of 32 |
+//! | AVX2 | 6 × 16 | 12 of 16 |
+//! | NEON, and any other | 6 × 16 | 24 of 32 |
+//!
+//! Each entry is summed in the same order on all of them. This file needs only `std`, so that its
+//! test can be built for another processor by itself.
 
-use multiversion::multiversion;
-
-/// Columns in a tile. Widths are padded to a multiple of it.
+/// Columns in a panel. Widths are padded to a multiple of it.
 pub(super) const WIDE: usize = 16;
-/// Rows in a tile.
-pub(super) const TALL: usize = 6;
+/// A multiple of every tile's rows.
+pub(super) const TALL: usize = 24;
+
+/// What the right side of a product may be stored as.
+pub(super) trait Stored: Copy {
+    fn widen(self) -> f32;
+}
+
+impl Stored for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+}
+
+/// The bits of a bf16.
+impl Stored for u16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self) << 16)
+    }
+}
 
 /// A matrix read through strides: entry (i, j) is `data[i × row + j × column]`.
 #[derive(Clone, Copy)]
@@ -29,6 +56,21 @@ impl<'a> Strided<'a> {
     }
 }
 
+/// The right side of a product: entry (p, j) is `data[j / WIDE × panel + p × row + j % WIDE]`. The
+/// last panel is readable to its end.
+#[derive(Clone, Copy)]
+pub(super) struct Panels<'a, E = f32> {
+    pub data: &'a [E],
+    pub row: usize,
+    pub panel: usize,
+}
+
+impl<'a> Panels<'a> {
+    pub fn rows(data: &'a [f32], stride: usize) -> Self {
+        Self { data, row: stride, panel: WIDE }
+    }
+}
+
 /// The place that a product is written to.
 pub(super) struct Target<'a> {
     pub data: &'a mut [f32],
@@ -37,24 +79,23 @@ pub(super) struct Target<'a> {
     pub add: bool,
 }
 
-/// `out[m, n] (+)= a[m, k] · b[k, n]`. The rows of `b` are contiguous, `b_stride` apart, and
-/// readable up to the next multiple of [`WIDE`] past `n`.
+/// `out[m, n] (+)= a[m, k] · b[k, n]`.
 pub(super) fn product(
     out: Target<'_>,
     a: Strided<'_>,
-    b: &[f32],
-    b_stride: usize,
+    b: Panels<'_, impl Stored>,
     size: [usize; 3],
 ) {
     let [m, n, k] = size;
     let (whole, rest) = (n / WIDE * WIDE, n % WIDE);
     if whole > 0 {
-        tiles(Target { data: out.data, ..out }, a, b, b_stride, [m, whole, k]);
+        tiles(Target { data: out.data, ..out }, a, b, [m, whole, k]);
     }
     for i in (0..m).step_by(TALL).take_while(|_| rest > 0) {
         let (mut sums, rows) = ([[0.0; WIDE]; TALL], TALL.min(m - i));
         let edge = Target { data: sums.as_flattened_mut(), stride: WIDE, add: false };
-        tiles(edge, a.from(i, 0), &b[whole..], b_stride, [rows, WIDE, k]);
+        let last = Panels { data: &b.data[whole / WIDE * b.panel..], ..b };
+        tiles(edge, a.from(i, 0), last, [rows, WIDE, k]);
         for (r, sums) in sums[..rows].iter().enumerate() {
             for (entry, sum) in
                 out.data[(i + r) * out.stride + whole..][..rest].iter_mut().zip(sums)
@@ -66,26 +107,73 @@ pub(super) fn product(
 }
 
 /// [`product`] where `n` is a multiple of [`WIDE`].
-#[multiversion(targets("x86_64+avx2+fma"))]
+#[cfg_attr(
+    target_arch = "x86_64",
+    expect(unsafe_code, reason = "instructions are found at run time")
+)]
+fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") {
+        // SAFETY: the processor has what the function asks for.
+        return unsafe { avx512(out, a, b, size) };
+    } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+        // SAFETY: the same.
+        return unsafe { avx2(out, a, b, size) };
+    }
+    narrow(out, a, b, size);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f")]
+fn avx512(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+    let panels = size[1] / WIDE;
+    for pair in 0..panels / 2 {
+        column::<8, 2>(&mut out, a, b, 2 * pair, size);
+    }
+    if panels % 2 == 1 {
+        column::<8, 1>(&mut out, a, b, panels - 1, size);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+fn avx2(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+    narrow(out, a, b, size);
+}
+
+#[inline(always)]
+fn narrow(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+    for panel in 0..size[1] / WIDE {
+        column::<6, 1>(&mut out, a, b, panel, size);
+    }
+}
+
+/// The tiles of up to `R` rows by `P` panels, from `panel` on.
+#[inline(always)]
 #[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
-fn tiles(mut out: Target<'_>, a: Strided<'_>, b: &[f32], b_stride: usize, size: [usize; 3]) {
-    let [m, n, k] = size;
-    assert!(m > 0 && k > 0 && n.is_multiple_of(WIDE));
-    assert!((m - 1) * a.row + (k - 1) * a.column < a.data.len());
-    assert!((k - 1) * b_stride + n <= b.len() && (m - 1) * out.stride + n <= out.data.len());
-    for j in (0..n).step_by(WIDE) {
-        let b = Strided::rows(b, b_stride);
-        for i in (0..m).step_by(TALL) {
-            // SAFETY: each tile lies within m × n, for which the bounds were asserted above.
-            unsafe {
-                match m - i {
-                    1 => tile::<1>(&mut out, a, b, [i, j], k),
-                    2 => tile::<2>(&mut out, a, b, [i, j], k),
-                    3 => tile::<3>(&mut out, a, b, [i, j], k),
-                    4 => tile::<4>(&mut out, a, b, [i, j], k),
-                    5 => tile::<5>(&mut out, a, b, [i, j], k),
-                    _ => tile::<TALL>(&mut out, a, b, [i, j], k),
-                }
+fn column<const R: usize, const P: usize>(
+    out: &mut Target<'_>,
+    a: Strided<'_>,
+    b: Panels<'_, impl Stored>,
+    panel: usize,
+    [m, _, k]: [usize; 3],
+) {
+    let last = panel + P - 1;
+    assert!(m > 0 && k > 0 && (m - 1) * a.row + (k - 1) * a.column < a.data.len());
+    assert!(last * b.panel + (k - 1) * b.row + WIDE <= b.data.len());
+    assert!((m - 1) * out.stride + (last + 1) * WIDE <= out.data.len());
+    for i in (0..m).step_by(R) {
+        // SAFETY: each tile lies within the bounds that were asserted above.
+        unsafe {
+            match R.min(m - i) {
+                1 => tile::<1, P>(out, a, b, [i, panel], k),
+                2 => tile::<2, P>(out, a, b, [i, panel], k),
+                3 => tile::<3, P>(out, a, b, [i, panel], k),
+                4 => tile::<4, P>(out, a, b, [i, panel], k),
+                5 => tile::<5, P>(out, a, b, [i, panel], k),
+                6 => tile::<6, P>(out, a, b, [i, panel], k),
+                7 => tile::<7, P>(out, a, b, [i, panel], k),
+                _ => tile::<R, P>(out, a, b, [i, panel], k),
             }
         }
     }
@@ -93,37 +181,82 @@ fn tiles(mut out: Target<'_>, a: Strided<'_>, b: &[f32], b_stride: usize, size: 
 
 /// # Safety
 ///
-/// Rows `i..i + R` of `out` and `a`, columns `j..j + WIDE` of `out` and `b`, and `k` steps of the
-/// inner dimension must all be in bounds.
+/// Rows `i..i + R` of `out` and `a`, `P` panels from `panel` on of `out` and `b`, and `k` steps of
+/// the inner dimension must all be in bounds.
 #[inline(always)]
 #[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
-unsafe fn tile<const R: usize>(
+unsafe fn tile<const R: usize, const P: usize>(
     out: &mut Target<'_>,
     a: Strided<'_>,
-    b: Strided<'_>,
-    [i, j]: [usize; 2],
+    b: Panels<'_, impl Stored>,
+    [i, panel]: [usize; 2],
     k: usize,
 ) {
-    let mut sums = [[0.0; WIDE]; R];
+    let mut sums = [[[0.0; WIDE]; P]; R];
     // SAFETY: every offset is within the bounds that the caller vouches for.
     unsafe {
         let rows: [*const f32; R] = std::array::from_fn(|r| a.data.as_ptr().add((i + r) * a.row));
+        let panels: [_; P] = std::array::from_fn(|q| b.data.as_ptr().add((panel + q) * b.panel));
         for p in 0..k {
-            let b = b.data.as_ptr().add(p * b.row + j).cast::<[f32; WIDE]>().read();
+            let mut runs = [[0.0; WIDE]; P];
+            for (run, panel) in runs.iter_mut().zip(panels) {
+                for (c, value) in run.iter_mut().enumerate() {
+                    *value = panel.add(p * b.row + c).read().widen();
+                }
+            }
             for (row, sums) in rows.iter().zip(&mut sums) {
                 let a = row.add(p * a.column).read();
-                for c in 0..WIDE {
-                    sums[c] = a.mul_add(b[c], sums[c]);
+                for (sums, run) in sums.iter_mut().zip(&runs) {
+                    for c in 0..WIDE {
+                        sums[c] = a.mul_add(run[c], sums[c]);
+                    }
                 }
             }
         }
-        for (r, mut sums) in sums.into_iter().enumerate() {
-            let row = out.data.as_mut_ptr().add((i + r) * out.stride + j).cast::<[f32; WIDE]>();
-            if out.add {
-                let before = row.read();
-                sums = std::array::from_fn(|c| before[c] + sums[c]);
+        for (r, sums) in sums.into_iter().enumerate() {
+            for (q, mut sums) in sums.into_iter().enumerate() {
+                let at = (i + r) * out.stride + (panel + q) * WIDE;
+                let run = out.data.as_mut_ptr().add(at).cast::<[f32; WIDE]>();
+                if out.add {
+                    let before = run.read();
+                    sums = std::array::from_fn(|c| before[c] + sums[c]);
+                }
+                run.write(sums);
             }
-            row.write(sums);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    type Path<E> = fn(Target<'_>, Strided<'_>, Panels<'_, E>, [usize; 3]);
+
+    /// Against one fused sum after another, to the last bit.
+    fn check<E: Stored>(path: Path<E>, columns: &[usize], store: fn(f32) -> E) {
+        let values = |count: usize| (0..count).map(|i| (i as f32 * 0.7).sin());
+        for (m, &n) in (1..=26).flat_map(|m| columns.iter().map(move |n| (m, n))) {
+            let (k, stride) = (1 + m * 5 % 37, n.next_multiple_of(WIDE));
+            let a: Vec<f32> = values(m * k).collect();
+            let b: Vec<E> = values(k * stride).map(store).collect();
+            let mut out: Vec<f32> = values(m * n).collect();
+            let term =
+                |e: usize, sum, p| a[e / n * k + p].mul_add(b[p * stride + e % n].widen(), sum);
+            let entry = |e: usize| out[e] + (0..k).fold(0.0, |sum, p| term(e, sum, p));
+            let expected: Vec<f32> = (0..m * n).map(entry).collect();
+            let target = Target { data: &mut out, stride: n, add: true };
+            let panels = Panels { data: &b, row: stride, panel: WIDE };
+            path(target, Strided::rows(&a, k), panels, [m, n, k]);
+            assert_eq!(out, expected, "{m}×{n}×{k}");
+        }
+    }
+
+    #[test]
+    fn the_processors_own_tile_and_the_narrow_one_give_the_same_bits() {
+        let bf16 = |x: f32| (x.to_bits() >> 16) as u16;
+        check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], |x| x);
+        check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], bf16);
+        check(|out, a, b, size| narrow(out, a, b, size), &[16, 48], |x| x);
     }
 }

@@ -116,7 +116,7 @@ impl<B: Exact> Ops for Portable<B> {
     type Paths = attention::Plan<B>;
 
     fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Mat<B> {
-        let dtype = if role == Role::Frozen { self.frozen } else { DType::F32 };
+        let dtype = if role == Role::General { DType::F32 } else { self.frozen };
         Tensor::from_data(TensorData::new(values, shape), (&self.device, dtype))
     }
 
