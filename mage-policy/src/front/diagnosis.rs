@@ -15,7 +15,8 @@ use crate::policy::{AdamW, Decoding, Policy, Request, Response, Sample, Sampling
 use crate::settings::{Precision, Settings};
 
 const TEMPERATURE: f32 = 0.8;
-const SAMPLING: Sampling = Sampling { temperature: TEMPERATURE, top_k: 40, top_p: 0.95 };
+const SAMPLING: Sampling =
+    Sampling { temperature: TEMPERATURE, top_k: 40, top_p: 0.95, precedes_step: false };
 
 /// How one device did on the built-in cases. The first five fields are those of the plain f32 one.
 #[derive(Clone, Debug, Serialize)]

@@ -6,8 +6,16 @@
 //! | AVX2 | 6 × 16 | 12 of 16 |
 //! | NEON, and any other | 6 × 16 | 24 of 32 |
 //!
-//! Each entry is summed in the same order on all of them. This file needs only `std`, so that its
+//! Each entry is summed in the same order on all of them. This module needs only `std`, so that its
 //! test can be built for another processor by itself.
+#![expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
+
+mod lanes;
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{__m256, __m512};
+
+use self::lanes::{Baseline, Lanes};
 
 /// Columns in a panel. Widths are padded to a multiple of it.
 pub(super) const WIDE: usize = 16;
@@ -17,12 +25,22 @@ pub(super) const TALL: usize = 24;
 /// What the right side of a product may be stored as.
 pub(super) trait Stored: Copy {
     fn widen(self) -> f32;
+
+    /// # Safety
+    ///
+    /// As for [`Lanes::load`].
+    unsafe fn load<V: Lanes>(from: *const Self) -> V;
 }
 
 impl Stored for f32 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Lanes>(from: *const Self) -> V {
+        unsafe { V::load(from) }
     }
 }
 
@@ -31,6 +49,11 @@ impl Stored for u16 {
     #[inline(always)]
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self) << 16)
+    }
+
+    #[inline(always)]
+    unsafe fn load<V: Lanes>(from: *const Self) -> V {
+        unsafe { V::load_bf16(from) }
     }
 }
 
@@ -107,10 +130,6 @@ pub(super) fn product(
 }
 
 /// [`product`] where `n` is a multiple of [`WIDE`].
-#[cfg_attr(
-    target_arch = "x86_64",
-    expect(unsafe_code, reason = "instructions are found at run time")
-)]
 fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx512f") {
@@ -120,38 +139,54 @@ fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usi
         // SAFETY: the same.
         return unsafe { avx2(out, a, b, size) };
     }
-    narrow(out, a, b, size);
+    // SAFETY: every processor has these.
+    unsafe { narrow::<Baseline>(out, a, b, size) };
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f")]
 fn avx512(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
     let panels = size[1] / WIDE;
-    for pair in 0..panels / 2 {
-        column::<8, 2>(&mut out, a, b, 2 * pair, size);
-    }
-    if panels % 2 == 1 {
-        column::<8, 1>(&mut out, a, b, panels - 1, size);
+    // SAFETY: this function has the instructions.
+    unsafe {
+        for pair in 0..panels / 2 {
+            column::<[__m512; 1], 8, 2>(&mut out, a, b, 2 * pair, size);
+        }
+        if panels % 2 == 1 {
+            column::<[__m512; 1], 8, 1>(&mut out, a, b, panels - 1, size);
+        }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
 fn avx2(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
-    narrow(out, a, b, size);
+    // SAFETY: this function has the instructions.
+    unsafe { narrow::<[__m256; 2]>(out, a, b, size) };
 }
 
+/// # Safety
+///
+/// The processor must have `V`'s instructions.
 #[inline(always)]
-fn narrow(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+unsafe fn narrow<V: Lanes>(
+    mut out: Target<'_>,
+    a: Strided<'_>,
+    b: Panels<'_, impl Stored>,
+    size: [usize; 3],
+) {
     for panel in 0..size[1] / WIDE {
-        column::<6, 1>(&mut out, a, b, panel, size);
+        unsafe { column::<V, 6, 1>(&mut out, a, b, panel, size) };
     }
 }
 
 /// The tiles of up to `R` rows by `P` panels, from `panel` on.
+///
+/// # Safety
+///
+/// The processor must have `V`'s instructions.
 #[inline(always)]
-#[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
-fn column<const R: usize, const P: usize>(
+unsafe fn column<V: Lanes, const R: usize, const P: usize>(
     out: &mut Target<'_>,
     a: Strided<'_>,
     b: Panels<'_, impl Stored>,
@@ -166,14 +201,14 @@ fn column<const R: usize, const P: usize>(
         // SAFETY: each tile lies within the bounds that were asserted above.
         unsafe {
             match R.min(m - i) {
-                1 => tile::<1, P>(out, a, b, [i, panel], k),
-                2 => tile::<2, P>(out, a, b, [i, panel], k),
-                3 => tile::<3, P>(out, a, b, [i, panel], k),
-                4 => tile::<4, P>(out, a, b, [i, panel], k),
-                5 => tile::<5, P>(out, a, b, [i, panel], k),
-                6 => tile::<6, P>(out, a, b, [i, panel], k),
-                7 => tile::<7, P>(out, a, b, [i, panel], k),
-                _ => tile::<R, P>(out, a, b, [i, panel], k),
+                1 => tile::<V, _, 1, P>(out, a, b, [i, panel], k),
+                2 => tile::<V, _, 2, P>(out, a, b, [i, panel], k),
+                3 => tile::<V, _, 3, P>(out, a, b, [i, panel], k),
+                4 => tile::<V, _, 4, P>(out, a, b, [i, panel], k),
+                5 => tile::<V, _, 5, P>(out, a, b, [i, panel], k),
+                6 => tile::<V, _, 6, P>(out, a, b, [i, panel], k),
+                7 => tile::<V, _, 7, P>(out, a, b, [i, panel], k),
+                _ => tile::<V, _, R, P>(out, a, b, [i, panel], k),
             }
         }
     }
@@ -182,46 +217,36 @@ fn column<const R: usize, const P: usize>(
 /// # Safety
 ///
 /// Rows `i..i + R` of `out` and `a`, `P` panels from `panel` on of `out` and `b`, and `k` steps of
-/// the inner dimension must all be in bounds.
+/// the inner dimension must all be in bounds, and the processor must have `V`'s instructions.
 #[inline(always)]
-#[expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
-unsafe fn tile<const R: usize, const P: usize>(
+unsafe fn tile<V: Lanes, E: Stored, const R: usize, const P: usize>(
     out: &mut Target<'_>,
     a: Strided<'_>,
-    b: Panels<'_, impl Stored>,
+    b: Panels<'_, E>,
     [i, panel]: [usize; 2],
     k: usize,
 ) {
-    let mut sums = [[[0.0; WIDE]; P]; R];
     // SAFETY: every offset is within the bounds that the caller vouches for.
     unsafe {
-        let rows: [*const f32; R] = std::array::from_fn(|r| a.data.as_ptr().add((i + r) * a.row));
-        let panels: [_; P] = std::array::from_fn(|q| b.data.as_ptr().add((panel + q) * b.panel));
+        let mut sums = [[V::splat(0.0); P]; R];
+        let (a_start, b_start) =
+            (a.data.as_ptr().add(i * a.row), b.data.as_ptr().add(panel * b.panel));
         for p in 0..k {
-            let mut runs = [[0.0; WIDE]; P];
-            for (run, panel) in runs.iter_mut().zip(panels) {
-                for (c, value) in run.iter_mut().enumerate() {
-                    *value = panel.add(p * b.row + c).read().widen();
-                }
+            let mut runs = [V::splat(0.0); P];
+            for (q, run) in runs.iter_mut().enumerate() {
+                *run = E::load(b_start.add(q * b.panel + p * b.row));
             }
-            for (row, sums) in rows.iter().zip(&mut sums) {
-                let a = row.add(p * a.column).read();
-                for (sums, run) in sums.iter_mut().zip(&runs) {
-                    for c in 0..WIDE {
-                        sums[c] = a.mul_add(run[c], sums[c]);
-                    }
+            for (r, sums) in sums.iter_mut().enumerate() {
+                let a = V::splat(a_start.add(r * a.row + p * a.column).read());
+                for q in 0..P {
+                    sums[q] = a.mul_add(runs[q], sums[q]);
                 }
             }
         }
-        for (r, sums) in sums.into_iter().enumerate() {
-            for (q, mut sums) in sums.into_iter().enumerate() {
-                let at = (i + r) * out.stride + (panel + q) * WIDE;
-                let run = out.data.as_mut_ptr().add(at).cast::<[f32; WIDE]>();
-                if out.add {
-                    let before = run.read();
-                    sums = std::array::from_fn(|c| before[c] + sums[c]);
-                }
-                run.write(sums);
+        for (r, sums) in sums.iter().enumerate() {
+            for (q, &sum) in sums.iter().enumerate() {
+                let run = out.data.as_mut_ptr().add((i + r) * out.stride + (panel + q) * WIDE);
+                if out.add { V::splat(1.0).mul_add(V::load(run), sum) } else { sum }.store(run);
             }
         }
     }
@@ -241,8 +266,9 @@ mod tests {
             let a: Vec<f32> = values(m * k).collect();
             let b: Vec<E> = values(k * stride).map(store).collect();
             let mut out: Vec<f32> = values(m * n).collect();
-            let term =
-                |e: usize, sum, p| a[e / n * k + p].mul_add(b[p * stride + e % n].widen(), sum);
+            let term = |e: usize, sum, p: usize| {
+                a[e / n * k + p].mul_add(b[p * stride + e % n].widen(), sum)
+            };
             let entry = |e: usize| out[e] + (0..k).fold(0.0, |sum, p| term(e, sum, p));
             let expected: Vec<f32> = (0..m * n).map(entry).collect();
             let target = Target { data: &mut out, stride: n, add: true };
@@ -257,6 +283,12 @@ mod tests {
         let bf16 = |x: f32| (x.to_bits() >> 16) as u16;
         check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], |x| x);
         check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], bf16);
-        check(|out, a, b, size| narrow(out, a, b, size), &[16, 48], |x| x);
+        // SAFETY: every processor has these.
+        check(|out, a, b, size| unsafe { narrow::<Baseline>(out, a, b, size) }, &[16, 48], |x| x);
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: the processor has what the function asks for.
+            check(|out, a, b, size| unsafe { avx2(out, a, b, size) }, &[16, 48], bf16);
+        }
     }
 }
