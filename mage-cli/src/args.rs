@@ -29,10 +29,11 @@ pub enum Command {
   mage train my.toml --set meta.memory=history
   mage train --resume runs/kuhn --set train.updates=2000")]
     Train(Train),
-    /// Test a run's agent, or a preset's untrained model
+    /// Test a run's agent, a preset's untrained model, or a served model
     #[command(after_help = "Examples:
   mage eval runs/kuhn --opponent bluffer --seat second --json
-  mage eval kuhn --set policy.model=HuggingFaceTB/SmolLM2-135M-Instruct --tasks 100")]
+  mage eval kuhn --set policy.model=HuggingFaceTB/SmolLM2-135M-Instruct --tasks 100
+  mage eval kuhn --set policy.url=http://127.0.0.1:8080/v1 --set policy.model=NAME")]
     Eval(Eval),
     /// Train and test variants with several seeds, and tabulate them
     #[command(after_help = "Examples:
@@ -65,6 +66,24 @@ pub enum Command {
         #[command(flatten)]
         overrides: Overrides,
     },
+    /// Offer a run's agent as JSON lines, on standard input and output
+    ServeAgent(ServeAgent),
+    /// Check that an environment keeps the rules that training relies on
+    #[command(after_help = "Examples:
+  mage check my.toml
+  mage check textarena --set env.game=Mastermind-v0")]
+    Check {
+        /// A preset or a TOML file
+        #[arg(value_name = "PRESET|FILE")]
+        source: String,
+        /// How many tasks from each of the three splits
+        #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..1 << 31))]
+        tasks: u32,
+        #[command(flatten)]
+        overrides: Overrides,
+    },
+    /// Print mage_bridge.py, for a program that mage does not start, or for an editor
+    PythonModule,
     /// List devices, and check one against the CPU
     Doctor {
         #[command(flatten)]
@@ -149,6 +168,20 @@ pub struct Eval {
     pub backend: Backend,
 }
 
+#[derive(Args)]
+pub struct ServeAgent {
+    /// A run's folder; or a preset or a TOML file, whose model is served untrained
+    #[arg(value_name = "RUN")]
+    pub source: String,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// last, best, start or an update's number [default: last]
+    #[arg(long, value_name = "WHICH")]
+    pub checkpoint: Option<Checkpoint>,
+    #[command(flatten)]
+    pub backend: Backend,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Control {
     /// Every episode starts with an empty memory
@@ -159,7 +192,7 @@ pub enum Control {
 
 #[derive(Args)]
 pub struct Compare {
-    /// A configuration with `seeds` and `[variants.NAME]` tables
+    /// A configuration with `seeds`, and `[variants.NAME]` tables or a `[grid]`
     #[arg(value_name = "FILE")]
     pub experiment: PathBuf,
     #[command(flatten)]

@@ -1,30 +1,45 @@
 //! `mage export`.
 
 use std::fs;
+use std::io;
+use std::path::Path;
 
-use mage_policy::{Device, Model, Precision};
+use mage_policy::{Device, Precision};
 use mage_train::{Error, Run};
 
 use crate::progress::Progress;
 use crate::{Result, args, output};
 
+/// Within the folder, where its files are written. One that a kill leaves is cleared next time.
+const SCRATCH: &str = ".partial";
+
 pub fn run(args: &args::Export) -> Result<()> {
     let (run, out) = (Run::open(&args.run)?, &args.out);
-    if fs::read_dir(out).is_ok_and(|mut entries| entries.next().is_some()) {
+    if fs::read_dir(out)
+        .is_ok_and(|entries| entries.flatten().any(|entry| entry.file_name() != SCRATCH))
+    {
         return Err(Error::Input(format!("{} is not empty: choose another folder", out.display())));
     }
     let mut settings = run.config().settings(Device::cpu());
     settings.precision = Precision::F32;
-    let model = Model::load(run.blueprint(args.checkpoint, &mut Progress::default())?, &settings)?;
+    let model = run.load(args.checkpoint, &settings, &mut Progress::default())?;
 
-    let existed = out.exists();
-    fs::create_dir_all(out)
+    let (existed, scratch) = (out.exists(), out.join(SCRATCH));
+    let _ = fs::remove_dir_all(&scratch);
+    fs::create_dir_all(&scratch)
         .map_err(|error| Error::Input(format!("cannot create {}: {error}", out.display())))?;
-    let written = if args.adapter { model.export_adapter(out) } else { model.export(out) };
-    if written.is_err() && !existed {
-        // Half an export would pass for a whole one.
-        let _ = fs::remove_dir_all(out);
-    }
+    let written =
+        if args.adapter { model.export_adapter(&scratch) } else { model.export(&scratch) };
+    let written = written.map_err(Error::from).and_then(|()| {
+        publish(&scratch, out)
+            .map_err(|error| Error::Failed(format!("cannot write {}: {error}", out.display())))
+    });
+    let _ = fs::remove_dir_all(if written.is_err() && !existed { out } else { &scratch });
     written?;
     output::show(&format!("Wrote {}.", out.display()))
+}
+
+fn publish(scratch: &Path, out: &Path) -> io::Result<()> {
+    let entries = fs::read_dir(scratch)?.collect::<io::Result<Vec<_>>>()?;
+    entries.iter().try_for_each(|entry| fs::rename(entry.path(), out.join(entry.file_name())))
 }

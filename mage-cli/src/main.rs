@@ -3,6 +3,7 @@
 //! Results go to standard output and progress to standard error. The exit code is 0 when done, 1
 //! after a failure while running, 2 for bad usage or input, and 130 when interrupted.
 
+mod agent;
 mod args;
 mod compare;
 mod doctor;
@@ -13,7 +14,6 @@ mod output;
 mod play;
 mod progress;
 mod report;
-mod results;
 mod tables;
 mod train;
 
@@ -34,8 +34,8 @@ fn main() -> ExitCode {
     let Err(error) = dispatch(Cli::parse().command) else { return ExitCode::SUCCESS };
     output::note(&format!("error: {error}"));
     ExitCode::from(match error {
-        Error::Input(_) => 2,
         Error::Interrupted => 130,
+        _ if error.is_input() => 2,
         _ => 1,
     })
 }
@@ -59,6 +59,13 @@ fn dispatch(command: Command) -> Result<()> {
             let config = input::config(Some(&preset), &overrides.set)?;
             World::of(&config)?.serve(&config, std::io::stdin().lock(), std::io::stdout().lock())
         }
+        Command::ServeAgent(args) => agent::serve(&args),
+        Command::Check { source, tasks, overrides } => {
+            let config = input::config(Some(&source), &overrides.set)?;
+            World::of(&config)?.check(&config, tasks)?;
+            output::show(&format!("It conforms, on {tasks} tasks from each split."))
+        }
+        Command::PythonModule => output::show(mage_env::python::MODULE),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mage", &mut script);

@@ -1,8 +1,8 @@
 //! Writing to the terminal, or to whatever stands in for it, and to files.
 
-use std::fs;
-use std::io::{self, Write};
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_train::Error;
@@ -20,19 +20,65 @@ pub fn is_muted() -> bool {
     MUTED.load(Ordering::Relaxed)
 }
 
+/// A file that appears whole, or not at all.
+pub struct Whole {
+    path: PathBuf,
+    /// Where it is written meanwhile. A pipe or a device has no such place.
+    scratch: Option<PathBuf>,
+    file: BufWriter<File>,
+}
+
+impl Whole {
+    pub fn create(path: &Path) -> Result<Self> {
+        let scratch = path.with_added_extension(format!("{}.partial", std::process::id()));
+        let scratch = Some(scratch).filter(|_| path.is_file() || !path.exists());
+        let file = File::create(scratch.as_deref().unwrap_or(path));
+        let file = file.map_err(|error| Error::Input(cannot_write(path, &error)))?;
+        Ok(Self { path: path.into(), scratch, file: BufWriter::new(file) })
+    }
+
+    pub fn write(&mut self, text: &str) -> Result<()> {
+        self.file
+            .write_all(text.as_bytes())
+            .map_err(|error| Error::Failed(cannot_write(&self.path, &error)))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        let moved =
+            |()| self.scratch.iter().try_for_each(|scratch| fs::rename(scratch, &self.path));
+        self.file
+            .flush()
+            .and_then(moved)
+            .map_err(|error| Error::Failed(cannot_write(&self.path, &error)))
+    }
+}
+
+impl Drop for Whole {
+    fn drop(&mut self) {
+        self.scratch.iter().for_each(|scratch| drop(fs::remove_file(scratch)));
+    }
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
+}
+
 /// Writes a file whole, or leaves it as it was.
 pub fn replace(path: &Path, text: &str) -> Result<()> {
-    let scratch = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let written = fs::write(&scratch, text).and_then(|()| fs::rename(&scratch, path));
-    written.map_err(|error| {
-        let _ = fs::remove_file(&scratch);
-        let cause = format!("cannot write {}: {error}", path.display());
-        if error.kind() == io::ErrorKind::NotFound {
-            Error::Input(cause)
-        } else {
-            Error::Failed(cause)
-        }
-    })
+    let mut file = Whole::create(path)?;
+    file.write(text)?;
+    file.finish()
+}
+
+/// Refuses a `path` that holds anything but `what`, which always has `mark` near its start.
+pub fn check_ours(path: &Path, what: &str, mark: &str) -> Result<()> {
+    let marked =
+        |bytes: Vec<u8>| String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).contains(mark);
+    if path.exists() && !fs::read(path).is_ok_and(marked) {
+        let path = path.display();
+        return Err(Error::Input(format!("{path} exists and is not {what}: choose another place")));
+    }
+    Ok(())
 }
 
 /// Writes a result. A reader that has gone, such as `head`, is no error.

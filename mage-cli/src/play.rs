@@ -6,10 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mage_context::{EpisodeRecord, match_action};
 use mage_env::{Env, Game, Reset, Seat, Split};
-use mage_policy::Model;
-use mage_population::{Arena, Opponent};
+use mage_population::{Arena, ArenaVisitor, ChaCha8Rng, GameKind, Opponent};
 use mage_train::{Checkpoint, Config, Error, Run, Trainer, World};
-use rand_chacha::ChaCha8Rng;
 
 use crate::output::inert;
 use crate::progress::Progress;
@@ -44,21 +42,20 @@ fn against_agent(
     backend: &str,
 ) -> Result<()> {
     overrides.extend(seat.map(|seat| format!("eval.seat={}", seat.other())));
-    let game = run.config().get("env.name").filter(|name| name == "kuhn" || name == "tictactoe");
+    let env = &run.config().recipe().env;
+    let game = GameKind::named(&env.name, env.same_deal);
     if game.is_some() {
         // The person takes this opponent's name. A win of the agent's does not end their fun.
         overrides
             .splice(..0, ["eval.opponents=['random']".into(), "meta.stop_on_win=false".into()]);
     }
-    let config = run.config().with(&overrides)?;
-    let same_deal = config.get("env.same_deal").is_some_and(|same| same == "true");
-    let world = match game.as_deref() {
-        Some("kuhn") => World::new(move || Ok(with_person(Arena::kuhn().same_deal(same_deal)))),
-        Some(_) => World::new(|| Ok(with_person(Arena::tictactoe()))),
+    let config = run.config_with(&overrides)?;
+    let world = match game {
+        Some(game) => World::new(move || Ok(game.visit(WithPerson))),
         None => World::of(&config)?,
     };
-    let blueprint = run.blueprint(Checkpoint::Last, &mut Progress::default())?;
-    let mut model = Model::load(blueprint, &config.playing_settings(backend.parse()?))?;
+    let settings = config.playing_settings(backend.parse()?);
+    let mut model = run.load(Checkpoint::Last, &settings, &mut Progress::default())?;
 
     let number = AtomicU32::new(1);
     say(&match game {
@@ -75,11 +72,15 @@ fn against_agent(
     })
 }
 
-fn with_person<G: Game>(arena: Arena<G>) -> Box<dyn Env> {
-    Box::new(arena.register("random", |request: &Reset| Person {
-        seat: request.seat.unwrap_or(Seat::First).other(),
-        unannounced: Some(request.episode),
-    }))
+struct WithPerson;
+
+impl ArenaVisitor<Box<dyn Env>> for WithPerson {
+    fn visit<G: Game>(self, arena: Arena<G>) -> Box<dyn Env> {
+        Box::new(arena.register("random", |request: &Reset| Person {
+            seat: request.seat.unwrap_or(Seat::First).other(),
+            unannounced: Some(request.episode),
+        }))
+    }
 }
 
 struct Person {
@@ -121,7 +122,7 @@ fn alone(config: &Config, task: u32) -> Result<()> {
     let (mut env, mut request) = (world.seated(config)?, Reset::new(Split::Test, task));
     request.seed = task.into();
     say(&format!("Task {task}. Type an action, or `quit`."));
-    for number in 1..=config.get("meta.episodes").and_then(|n| n.parse().ok()).unwrap_or(1) {
+    for number in 1..=config.recipe().meta.episodes {
         request.episode = number;
         let mut episode = EpisodeRecord::new(env.reset(&request)?);
         if number == 1 {
@@ -134,7 +135,7 @@ fn alone(config: &Config, task: u32) -> Result<()> {
             say(&step.observation.text);
             episode.push(action, step);
         }
-        say(&format!("Your reward: {}", (episode.reward() * 1e3).round() / 1e3 + 0.0));
+        say(&format!("Your reward: {}", episode.reward_text()));
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::OnDownload;
-use mage_train::{Evaluation, Event, MetaEpisode, Observer};
+use mage_train::{Event, Observer};
 
 use crate::output::{is_muted, note};
 
@@ -49,11 +49,6 @@ impl Progress {
         }
     }
 
-    /// Counts one meta-episode of `evaluation`.
-    pub fn count(&mut self, phase: &str, played: &MetaEpisode, evaluation: &Evaluation<'_>) {
-        self.advance(phase, u64::from(played.task) + 1, evaluation.tasks.into(), String::new);
-    }
-
     pub fn finish(&mut self) {
         self.phase = None;
     }
@@ -72,12 +67,17 @@ impl Observer for Progress {
             Event::Memory(memory) => {
                 let size = |bytes: u64| indicatif::DecimalBytes(bytes).to_string();
                 self.say(&format!(
-                    "The model needs up to {}: {} of weights, {} to train them, and {} to sample \
+                    "The model needs up to {}: {} of weights, {} to train them, {}and {} to sample \
                      or {} for a backward pass. It runs in {}, with a cache of {} tokens and \
                      micro-batches of {}.",
                     size(memory.peak()),
                     size(memory.weights),
                     size(memory.training),
+                    if memory.kept > 0 {
+                        format!("{} of results kept, ", size(memory.kept))
+                    } else {
+                        "".into()
+                    },
                     size(memory.sampling),
                     size(memory.activations),
                     memory.precision,
@@ -108,6 +108,18 @@ impl Observer for Progress {
                 }
             }
             Event::Warning(warning) => self.say(&format!("warning: {warning}")),
+            Event::Note(text) => self.say(&text),
+            Event::Testing { what, done, tasks, .. } => {
+                self.advance(what, done.into(), tasks.into(), String::new)
+            }
+            Event::Run { label, dir, is_done, .. } => {
+                self.finish();
+                note(&format!(
+                    "{label}: {}in {}.",
+                    if is_done { "already done, " } else { "" },
+                    dir.display()
+                ));
+            }
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
 //! Results as text.
 
 use mage_context::EpisodeRecord;
-use mage_train::{EpisodeFigures, Figures, MetaEpisode, Reference, Report};
+use mage_train::{EpisodeFigures, Figures, MetaEpisode, Report, Results};
 
 use crate::output::inert;
 
@@ -26,7 +26,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
 }
 
 pub fn presets() -> String {
-    mage_train::presets().map(|(name, about)| format!("{name:<19}{about}\n")).collect()
+    mage_train::presets().map(|(name, about)| format!("{name:<24}{about}\n")).collect()
 }
 
 fn reward(figures: &EpisodeFigures) -> String {
@@ -69,19 +69,64 @@ pub fn by_episode<'a>(
     table(&lines)
 }
 
-pub fn references(reference: Option<Reference>) -> String {
-    let Some(exact) = reference else { return String::new() };
-    let named = [
-        ("the most without memory", exact.no_memory),
-        ("the most with a perfect memory", exact.best_adaptive),
-        ("the most if the opponent were known", exact.known_opponent),
-        ("the share of deals that can be won", exact.winnable),
+/// What a report has beside its rewards: exact values, the environment's metrics, and what was left
+/// out or used.
+fn remarks(report: &Report) -> String {
+    const STANDARD: [(&str, &str); 4] = [
+        ("no_memory", "the most without memory"),
+        ("best_adaptive", "the most with a perfect memory"),
+        ("known_opponent", "the most if the opponent were known"),
+        ("winnable", "the share of tasks that can be won"),
     ];
-    let rows: Vec<_> = named
-        .into_iter()
-        .filter_map(|(name, value)| Some(vec![format!("  {name}"), format!("{:.3}", value?)]))
-        .collect();
-    format!("\nExact values for the last episode:\n{}", table(&rows))
+    let row = |name: &str, value: &f64| vec![format!("  {}", inert(name)), format!("{value:.3}")];
+    let standard =
+        STANDARD.iter().filter_map(|(key, name)| Some(row(name, report.exact.get(*key)?)));
+    let own = report.exact.iter().filter(|(name, _)| STANDARD.iter().all(|(key, _)| key != name));
+    let exact: Vec<_> = standard.chain(own.map(|(name, value)| row(name, value))).collect();
+    let metric = |(name, means): (&String, &Vec<Option<f64>>)| {
+        let cells = means.iter().map(|mean| mean.map_or("-".into(), |mean| format!("{mean:.3}")));
+        [format!("  {}", inert(name))].into_iter().chain(cells).collect()
+    };
+    let metrics: Vec<_> = report.metrics.iter().map(metric).collect();
+
+    let Report { faults, dropped, truncated, .. } = report;
+    let played = report.all.tasks + dropped;
+    let lines = [
+        (!exact.is_empty()).then(|| format!("Exact values for the last episode:\n{}", table(&exact))),
+        (!metrics.is_empty()).then(|| format!("The environment's metrics, by episode:\n{}", table(&metrics))),
+        (report.available_tasks == Some(played)).then(|| format!("The split has {played} tasks, and each was played once.\n")),
+        (*truncated > 0.0).then(|| format!("A limit cut {:.1}% of episodes short.\n", 100.0 * truncated)),
+        (faults + dropped > 0).then(|| format!("Faults: {faults}. Tasks that they left out of these figures: {dropped} of {played}.\n")),
+        report.usage.map(|used| {
+            format!(
+                "The server read {} tokens and wrote {}, in {} requests and {} retries.\n",
+                used.prompt_tokens, used.completion_tokens, used.requests, used.retries
+            )
+        }),
+    ];
+    lines.into_iter().flatten().map(|line| format!("\n{line}")).collect()
+}
+
+/// The tests that a run has, by name.
+pub fn tests(results: &Results) -> impl Iterator<Item = (&'static str, &Report)> {
+    let all = [
+        ("trained", &results.trained),
+        ("  with another task's memory", &results.shuffled),
+        ("  with its memory blanked", &results.blank),
+        ("as RL began", &results.start),
+    ];
+    all.into_iter().filter_map(|(name, report)| Some((name, report.as_ref()?)))
+}
+
+pub fn results(results: &Results) -> String {
+    let Some((_, first)) = tests(results).next() else { return String::new() };
+    format!(
+        "Reward on {} test tasks, with 95% intervals:\n\n{}{}\n{}\n\n",
+        first.all.tasks,
+        by_episode("", tests(results).map(|(name, report)| (name, &report.all))),
+        remarks(first),
+        results.sample.as_ref().map(transcript).unwrap_or_default(),
+    )
 }
 
 pub fn report(report: &Report) -> String {
@@ -106,7 +151,7 @@ pub fn report(report: &Report) -> String {
         "{tasks} tasks, with 95% intervals. {invalid:.1}% of responses were \
          invalid.\n\n{}\n{opponents}{}",
         table(&rows),
-        references(report.reference)
+        remarks(report)
     )
 }
 

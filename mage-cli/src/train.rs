@@ -1,13 +1,12 @@
 //! `mage train`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use mage_policy::{Backend, Device};
-use mage_train::{Error, Run, Team, World};
+use mage_train::{Checkpoint, Error, Run, Session, Team, World};
 
 use crate::progress::Progress;
-use crate::results::Results;
-use crate::{Result, args, input, output, report};
+use crate::{Result, args, input, output, report, tables};
 
 pub fn run(args: args::Train) -> Result<()> {
     let team = Team::join()?;
@@ -35,7 +34,14 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
             let config = input::config(args.source.as_deref(), &overrides)?;
             let source = args.source.or(config.get("env.name")).unwrap_or_default();
             let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy();
-            Run::new(&args.out.unwrap_or_else(|| fresh_folder("runs".as_ref(), &name)), &config)?
+            let dir = args.out.unwrap_or_else(|| Run::vacant_folder("runs".as_ref(), &name));
+            if Run::is_in(&dir) {
+                let dir = dir.display();
+                return Err(Error::Input(format!(
+                    "{dir} already holds a run: choose another folder, or continue it with --resume"
+                )));
+            }
+            Run::new(&dir, &config)?
         }
     };
     let device = own_device(&args.backend.name, team)?;
@@ -44,18 +50,25 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
     let ranks = if team.size() > 1 { format!("{} ranks like ", team.size()) } else { "".into() };
     output::note(&format!("Training on {ranks}{device}, into {}.", dir.display()));
 
-    let result = run
-        .train_in(team, &world, device.clone(), stop, &mut progress)
-        .and_then(|model| Results::measure(&run, team, &world, model, device, stop, &mut progress));
+    let result =
+        run.train_in(team, &world, device.clone(), stop, &mut progress).and_then(|model| {
+            let mut session = Session::new(&world);
+            (session.team, session.stop, session.observer) = (team, stop, &mut progress);
+            let settings = run.config().playing_settings(device);
+            run.test(&mut session, model, || run.load(Checkpoint::Update(0), &settings, &mut ()))
+        });
     progress.finish();
+    if team.rank() > 0 {
+        return result.map(drop);
+    }
+    if result.is_err() && run.metrics().is_ok_and(|metrics| !metrics.is_empty()) {
+        // The cause that follows matters more than a report that cannot be written.
+        let _ = report::of_run(&dir);
+    }
     if matches!(result, Err(Error::Interrupted)) {
         output::note(&format!("The run is saved. Continue it with: mage train --resume {dir:?}"));
     }
-    let results = result?;
-    if team.rank() > 0 {
-        return Ok(());
-    }
-    results.save(&dir)?;
+    let results = tables::results(&result?);
     let page = report::of_run(&dir)?;
     output::show(&format!("{results}The run is in {}. Open {}.", dir.display(), page.display()))
 }
@@ -81,12 +94,4 @@ fn own_device(backend: &str, team: &Team) -> Result<Device> {
         output::alarm(&format!("warning: rank {rank} is on {device}, and may slow the others"));
     }
     Ok(device)
-}
-
-/// `parent/NAME`, or `parent/NAME-2` and so on where that is taken.
-pub fn fresh_folder(parent: &Path, name: &str) -> PathBuf {
-    let plain = |c: char| if c.is_alphanumeric() || c == '_' { c } else { '-' };
-    let name: String = name.to_lowercase().chars().map(plain).take(60).collect();
-    let numbered = |n: u64| parent.join(if n == 1 { name.clone() } else { format!("{name}-{n}") });
-    (1..).map(numbered).find(|dir| !dir.exists()).expect("some number is free")
 }

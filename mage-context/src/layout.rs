@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::render::{Draft, Request};
-use crate::{EpisodeRecord, Error, Memory, Style};
+use crate::{EpisodeRecord, Error, Memory, MemoryKind, Piece, Style, Wording};
 
 /// What prompts show, and how long they may be.
 ///
@@ -33,6 +33,8 @@ pub struct Layout {
     /// Whether a finished episode ends with its total reward. Off by default. Turn it on where the
     /// last observation does not tell how it went.
     pub show_reward: bool,
+    /// The fixed sentences.
+    pub wording: Wording,
 }
 
 impl Default for Layout {
@@ -45,6 +47,7 @@ impl Default for Layout {
             earlier_observations: true,
             list_actions: true,
             show_reward: false,
+            wording: Wording::default(),
         }
     }
 }
@@ -72,7 +75,7 @@ impl Layout {
         episode: &EpisodeRecord,
         count: impl FnMut(&str) -> usize,
     ) -> Result<Prompt, Error> {
-        self.fit(&Draft { layout: self, memory, episode, request: Request::Action }, count)
+        self.action_prompt_with(&self.memory.recall(memory, self), episode, count)
     }
 
     /// The prompt for a note on `episode`, which has just ended and is not yet in `memory`. `count`
@@ -80,6 +83,26 @@ impl Layout {
     pub fn reflection_prompt(
         &self,
         memory: &[EpisodeRecord],
+        episode: &EpisodeRecord,
+        count: impl FnMut(&str) -> usize,
+    ) -> Result<Prompt, Error> {
+        self.reflection_prompt_with(&self.memory.recall(memory, self), episode, count)
+    }
+
+    /// [`action_prompt`](Self::action_prompt), with what any [`MemoryKind`] recalls.
+    pub fn action_prompt_with(
+        &self,
+        memory: &[Piece],
+        episode: &EpisodeRecord,
+        count: impl FnMut(&str) -> usize,
+    ) -> Result<Prompt, Error> {
+        self.fit(&Draft { layout: self, memory, episode, request: Request::Action }, count)
+    }
+
+    /// [`reflection_prompt`](Self::reflection_prompt), with what any [`MemoryKind`] recalls.
+    pub fn reflection_prompt_with(
+        &self,
+        memory: &[Piece],
         episode: &EpisodeRecord,
         count: impl FnMut(&str) -> usize,
     ) -> Result<Prompt, Error> {

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use mage_env::SLOT;
 
-use crate::text::one_line;
+use crate::text::words;
 
 /// The action in `legal` that `text` names, in its listed spelling and with any [`SLOT`] filled.
 ///
 /// Letter case does not matter, nor does spacing, except that it still divides words. An exact
 /// match comes first, then an action without a slot, then the first that fits. A slot must be
-/// filled with something other than itself.
+/// filled with something other than itself, which keeps its inner lines and spaces.
 ///
 /// ```
 /// use mage_context::match_action;
@@ -32,8 +32,9 @@ pub fn match_action(text: &str, legal: &[impl AsRef<str>]) -> Option<String> {
     }
     legal().filter_map(|action| action.split_once(SLOT)).find_map(|(before, after)| {
         let exact = text.strip_prefix(before).and_then(|rest| rest.strip_suffix(after));
-        let filling = one_line(exact.or_else(|| between(text, &written, before, after))?)?;
-        filling.chars().ne([SLOT]).then(|| [before, &filling, after].concat())
+        let filling = exact.or_else(|| between(text, &written, before, after))?.trim();
+        let filled = words(filling).next().is_some() && filling.chars().ne([SLOT]);
+        filled.then(|| [before, filling, after].concat())
     })
 }
 

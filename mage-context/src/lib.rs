@@ -1,7 +1,7 @@
 //! Memory, prompts under a token budget, and response parsing for language agents.
 //!
 //! An [`EpisodeRecord`] holds what happened in one episode. A [`Layout`] turns the earlier records
-//! and the current one into a [`Prompt`], showing what its [`Memory`] kind keeps. A [`Style`] reads
+//! and the current one into a [`Prompt`], showing what its [`MemoryKind`] keeps. A [`Style`] reads
 //! the action or the note out of the response. Nothing here knows a model or a tokenizer.
 //!
 //! ```
@@ -33,10 +33,12 @@ mod record;
 mod render;
 mod response;
 mod text;
+mod wording;
 
 pub use error::Error;
 pub use layout::{Layout, Prompt};
 pub use legal::match_action;
-pub use memory::Memory;
+pub use memory::{Memory, MemoryKind, Piece};
 pub use record::{EpisodeRecord, StepRecord};
 pub use response::Style;
+pub use wording::Wording;

@@ -2,6 +2,42 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::render::write_episode;
+use crate::text::{one_line, push_words, words};
+use crate::{EpisodeRecord, Layout};
+
+/// Decides what earlier episodes leave in a prompt. [`Memory`] has the built-in kinds.
+pub trait MemoryKind: Send + Sync {
+    /// What a prompt shows of the `earlier` episodes, in order. Over budget, a prompt loses its
+    /// blocks and then its lines, each from the first.
+    fn recall(&self, earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece>;
+
+    /// Whether the agent writes a note after each episode.
+    fn takes_notes(&self) -> bool {
+        false
+    }
+}
+
+/// A part of the memory, which a prompt shows whole or not at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    /// Without its last line end.
+    pub(crate) text: String,
+    pub(crate) is_block: bool,
+}
+
+impl Piece {
+    /// One line, such as a note. Any line ends in `text` become spaces.
+    pub fn line(text: &str) -> Self {
+        Self { text: one_line(text).unwrap_or_default(), is_block: false }
+    }
+
+    /// Several lines, such as a history.
+    pub fn block(text: &str) -> Self {
+        Self { text: text.trim_end().into(), is_block: true }
+    }
+}
+
 /// What earlier episodes leave in the prompt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -27,5 +63,31 @@ impl Memory {
     /// Whether moves and outcomes are shown.
     pub fn has_history(self) -> bool {
         matches!(self, Self::History | Self::Both)
+    }
+}
+
+impl MemoryKind for Memory {
+    fn recall(&self, earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for (index, episode) in earlier.iter().enumerate() {
+            let numbered = |heading: &str| heading.replace("{n}", &(index + 1).to_string());
+            if self.has_history() {
+                let mut text = numbered(&layout.wording.episode) + "\n";
+                write_episode(&mut text, layout, episode, episode.steps.len());
+                text.pop();
+                pieces.push(Piece { text, is_block: true });
+            }
+            let note = episode.note.as_deref().unwrap_or_default();
+            if self.has_notes() && words(note).next().is_some() {
+                let mut text = numbered(&layout.wording.note);
+                push_words(&mut text, note);
+                pieces.push(Piece { text, is_block: false });
+            }
+        }
+        pieces
+    }
+
+    fn takes_notes(&self) -> bool {
+        self.has_notes()
     }
 }

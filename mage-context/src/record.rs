@@ -46,6 +46,12 @@ impl EpisodeRecord {
         self.steps.iter().fold(0.0, |total, step| total + step.result.reward)
     }
 
+    /// The total reward as a reader wants it, to at most three places.
+    pub fn reward_text(&self) -> String {
+        // Rounding hides the error in sums such as 0.1 + 0.2, and adding 0 turns −0 into 0.
+        ((self.reward() * 1e3).round() / 1e3 + 0.0).to_string()
+    }
+
     /// Whether the episode is over.
     pub fn done(&self) -> bool {
         self.steps.last().is_some_and(|step| step.result.done)

@@ -6,7 +6,7 @@ use mage_env::Observation;
 use serde::{Deserialize, Serialize};
 
 use crate::match_action;
-use crate::text::one_line;
+use crate::text::{one_line, words};
 
 struct Tag {
     open: &'static str,
@@ -36,11 +36,11 @@ impl Style {
     /// The action that `response` gives in answer to `observation`, or `None` if it gives none.
     ///
     /// One that [matches](match_action) a legal action comes back in that action's spelling. Any
-    /// other comes back as written, on one line, for the environment to judge.
+    /// other comes back as written, less its outer white space, for the environment to judge.
     pub fn read_action(self, response: &str, observation: &Observation) -> Option<String> {
         let text = self.find(response, &ACTION)?;
         let legal = observation.actions.as_deref().unwrap_or_default();
-        match_action(text, legal).or_else(|| one_line(text))
+        match_action(text, legal).or_else(|| words(text).next().map(|_| text.into()))
     }
 
     /// The note in `response`, on one line, or `None` if it is missing or empty.

@@ -21,7 +21,7 @@ fn the_last_action_outside_the_thinking_counts() {
         ("<action>bet</action><think><action>check</action></think>", Some("bet")),
         ("<action>bet</action><think><action>check</action>", Some("bet")),
         ("<action>check</action></think><action>bet</action>", Some("bet")),
-        ("İ<action>raise\nby  2</action>", Some("raise by 2")),
+        ("İ<action>raise\nby  2</action>", Some("raise\nby  2")),
         ("<think><action>bet</action>", None),
         ("<action>bet</action></think>", None),
         ("<action><think></think>bet</action>", None),
@@ -91,12 +91,14 @@ proptest! {
     })]
 
     #[test]
-    fn any_response_gives_nothing_or_one_clean_line(response in SOUP) {
+    fn any_response_gives_nothing_or_clean_text(response in SOUP) {
         let seen = Observation::new("").with_actions(["bet", "search[…]"]);
         for style in [Style::Bare, Style::Tagged] {
-            for text in [style.read_action(&response, &seen), style.read_note(&response)] {
+            let note = style.read_note(&response);
+            prop_assert!(note.as_ref().is_none_or(|note| !note.contains('\n')));
+            for text in [style.read_action(&response, &seen), note] {
                 let Some(text) = text else { continue };
-                prop_assert!(!text.is_empty() && text.trim() == text && !text.contains('\n'));
+                prop_assert!(!text.is_empty() && text.trim() == text);
                 prop_assert!(!text.contains("<think>") && !text.contains("</think>"));
             }
         }

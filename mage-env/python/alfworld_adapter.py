@@ -99,7 +99,8 @@ class AlfWorld:
         welcome, _, task = self.state.feedback.partition(TASK_MARK)
         room = welcome.strip().rpartition("\n\n")[2]
         rules = f"{RULES.format(turns=settings.turns)}\nTask: {task.strip()}"
-        return Opening(rules, room, self.state.admissible_commands, teacher=self.advice())
+        actions = self.state.admissible_commands
+        return Opening(rules, room, actions, teacher=self.advice(), tasks=len(games))
 
     def step(self, action: str) -> Step:
         self.turn += 1

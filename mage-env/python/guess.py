@@ -1,7 +1,5 @@
 """An example environment: find a hidden digit in three guesses."""
 
-import random
-
 from mage_bridge import Opening, Reset, Step, serve
 
 RULES = "Find the hidden number from 1 to 9 in 3 guesses."
@@ -10,8 +8,7 @@ ACTIONS = [str(number) for number in range(1, 10)]
 
 class Guess:
     def reset(self, request: Reset) -> Opening:
-        # Seeded by the task alone, so every episode of a task hides the same number.
-        self.secret = random.Random(f"{request.split} {request.task}").randint(1, 9)
+        self.secret = request.task_rng().randint(1, 9)
         self.turn = 0
         return Opening(RULES, "Guess.", ACTIONS)
 

@@ -1,4 +1,4 @@
-"""Makes a Python class into an environment for mage. Needs only Python 3.9 or later.
+"""Makes a Python class into an environment for mage, and a run into an `Agent`. Needs Python 3.9.
 
 Write a class with `reset` and `step`, and pass it to `serve`. Import this module before any
 package that prints as it loads: from then on all output goes to standard error, even from C code
@@ -7,12 +7,15 @@ or a subprocess, and cannot corrupt the replies.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
+import random
+import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, Literal, Protocol
 
@@ -26,7 +29,10 @@ class InputError(Exception):
 
 @dataclass(frozen=True)
 class Reset:
-    """Which episode to start. The same `split` and `task` must give the same task."""
+    """Which episode to start. The same `split` and `task` must give the same task.
+
+    `seed` is the same in every episode of a meta-episode, so draw luck from `episode_rng`.
+    """
 
     split: Literal["train", "validation", "test"]
     task: int
@@ -35,21 +41,36 @@ class Reset:
     opponent: str | None = None
     seat: Literal["first", "second"] | None = None
 
+    def task_rng(self) -> random.Random:
+        """A generator for what stays hidden through a task. It is the same in every episode."""
+        return random.Random(f"{self.split} {self.task}")
+
+    def episode_rng(self) -> random.Random:
+        """A generator for luck. It differs in every episode and every member of a group."""
+        return random.Random(f"{self.split} {self.task} {self.seed} {self.episode}")
+
 
 @dataclass
 class Opening:
-    """The start of an episode. Without `actions`, any text may be tried."""
+    """The start of an episode. Without `actions`, any text may be tried.
+
+    `tasks` says how many different tasks the split has, if their numbers wrap around.
+    """
 
     instructions: str
     observation: str
     actions: Sequence[str] | None = None
     anchor: str | None = None
     teacher: str | None = None
+    tasks: int | None = None
 
 
 @dataclass
 class Step:
-    """The result of a turn. `outcome` and `summary` come only with `done`."""
+    """The result of a turn. `outcome` and `summary` come only with `done`.
+
+    `truncated` ends the episode at a limit. `metrics` are reported, and the agent never sees them.
+    """
 
     observation: str
     reward: float = 0.0
@@ -60,6 +81,8 @@ class Step:
     anchor: str | None = None
     summary: str | None = None
     teacher: str | None = None
+    truncated: bool = False
+    metrics: Mapping[str, float] | None = None
 
 
 class Env(Protocol):
@@ -91,6 +114,52 @@ def serve(make_env: Callable[[], Env]) -> None:
         replies.flush()
     for env in instances.values():
         _close(env)
+
+
+class Agent:
+    """A run's agent, through `mage serve-agent RUN [ARGUMENT]...`. Use it in a `with` block.
+
+    It remembers the episodes of one task, until `forget`.
+    """
+
+    def __init__(self, run: str | os.PathLike[str], *arguments: str, mage: str = "mage") -> None:
+        command = [mage, "serve-agent", *arguments, "--", os.fspath(run)]
+        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._task = 0
+
+    def start(self, opening: Opening) -> str:
+        """Begins an episode, and gives its first action."""
+        return str(self._ask(type="start", task=self._task, **_fields(opening, Opening))["action"])
+
+    def step(self, step: Step) -> str | None:
+        """The next action. Once the episode is over, the agent's note on it, if it keeps notes."""
+        reply = self._ask(type="step", **_fields(step, Step))
+        answer: str | None = reply.get("action", reply.get("note"))
+        return answer
+
+    def forget(self, task: int | None = None) -> None:
+        """Empties the memory for `task`, by default the next. Its number seeds the draws."""
+        self._ask(type="close")
+        self._task = self._task + 1 if task is None else task
+
+    def __enter__(self) -> Agent:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._child.communicate()
+
+    def _ask(self, **request: Any) -> dict[str, Any]:
+        assert self._child.stdin and self._child.stdout
+        with contextlib.suppress(BrokenPipeError):
+            self._child.stdin.write(_encode({"id": 0, **request}).encode() + b"\n")
+            self._child.stdin.flush()
+        line = self._child.stdout.readline()
+        if not line:
+            raise RuntimeError(f"mage serve-agent ended with code {self._child.wait()}")
+        reply: dict[str, Any] = json.loads(line)
+        if "error" in reply:
+            raise RuntimeError(reply["error"])
+        return reply
 
 
 def _answer(

@@ -1,8 +1,11 @@
 //! The [`Env`] trait and the plain data that crosses it.
 
+use std::collections::BTreeMap;
+
+use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, seed};
 
 /// Marks the free-text part of a legal action, as in `search[…]`.
 pub const SLOT: char = '…';
@@ -102,7 +105,8 @@ pub struct Reset {
     pub task: u32,
     /// The episode's place in its meta-episode, from 1.
     pub episode: u32,
-    /// Seeds the draws that differ between the members of a group, such as an opponent's moves.
+    /// Seeds the draws that differ between the members of a group, such as an opponent's moves. It
+    /// is the same in every episode: see [`Reset::episode_rng`].
     #[serde(default)]
     pub seed: u64,
     /// In a game, the opponent's name. The agent never sees it.
@@ -117,6 +121,17 @@ impl Reset {
     /// The first episode of a task, with seed 0 and no opponent.
     pub fn new(split: Split, task: u32) -> Self {
         Self { split, task, episode: 1, seed: 0, opponent: None, seat: None }
+    }
+
+    /// A generator for what stays hidden through a task. It is the same in every episode.
+    pub fn task_rng(&self) -> ChaCha8Rng {
+        seed::rng("task", &[self.split as u64, self.task.into()])
+    }
+
+    /// A generator for luck, such as noise. It differs in every episode and every member of a
+    /// group. Luck drawn from `seed` alone would repeat, and the agent would learn to count on it.
+    pub fn episode_rng(&self) -> ChaCha8Rng {
+        seed::rng("episode", &[self.split as u64, self.task.into(), self.seed, self.episode.into()])
     }
 }
 
@@ -164,12 +179,16 @@ pub struct Opening {
     pub instructions: String,
     /// The first observation.
     pub observation: Observation,
+    /// How many different tasks the split has, if task numbers wrap around after that many. An
+    /// evaluation then plays none twice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<u32>,
 }
 
 impl Opening {
     /// Pairs the instructions with the first observation.
     pub fn new(instructions: impl Into<String>, observation: Observation) -> Self {
-        Self { instructions: instructions.into(), observation }
+        Self { instructions: instructions.into(), observation, tasks: None }
     }
 }
 
@@ -189,12 +208,27 @@ pub struct Step {
     pub outcome: Option<Outcome>,
     /// Once it has ended, the episode's facts as the agent saw them, for the warm start's notes.
     pub summary: Option<String>,
+    /// Whether a limit ended the episode, and not its own rules.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+    /// Named numbers to report, which the agent never sees. An episode keeps the last of each name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
 }
 
 impl Step {
     /// A legal turn after which the episode goes on.
     pub fn new(observation: Observation, reward: f64) -> Self {
-        Self { observation, reward, done: false, valid: true, outcome: None, summary: None }
+        Self {
+            observation,
+            reward,
+            done: false,
+            valid: true,
+            outcome: None,
+            summary: None,
+            truncated: false,
+            metrics: BTreeMap::new(),
+        }
     }
 
     /// Marks the action as not legal.
@@ -207,6 +241,18 @@ impl Step {
     pub fn finish(mut self, outcome: Outcome) -> Self {
         self.done = true;
         self.outcome = Some(outcome);
+        self
+    }
+
+    /// Ends the episode at a limit.
+    pub fn truncate(mut self) -> Self {
+        (self.done, self.truncated) = (true, true);
+        self
+    }
+
+    /// Adds a number to report.
+    pub fn with_metric(mut self, name: impl Into<String>, value: f64) -> Self {
+        self.metrics.insert(name.into(), value);
         self
     }
 

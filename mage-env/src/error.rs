@@ -1,7 +1,7 @@
 //! What can go wrong in an environment.
 
 /// An environment's failure.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A name, setting or data file that the user gave is wrong.
@@ -13,6 +13,10 @@ pub enum Error {
     /// The environment broke while running.
     #[error("{0}")]
     Failed(String),
+    /// In a [restarting](crate::Bridge::restarting) bridge, the instance's process broke while it
+    /// answered another instance.
+    #[error("{0}")]
+    Lost(String),
 }
 
 impl Error {

@@ -44,6 +44,8 @@ pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split
 pub use error::Error;
 pub use game::Game;
 pub use minesweeper::Minesweeper;
+/// The generator that the traits of these crates take.
+pub use rand_chacha::ChaCha8Rng;
 pub use sokoban::Sokoban;
 #[cfg(feature = "webshop")]
 pub use webshop::WebShop;

@@ -75,7 +75,8 @@ pub struct TextArena {
     pub python: PathBuf,
     /// The game's id, such as `GuessTheNumber-v0`.
     pub game: String,
-    /// The turns after which an episode is lost, if the game has not ended it. By default 50.
+    /// The turns after which an episode is cut short, with the credit that the game gives for its
+    /// progress. By default 50.
     pub turns: u32,
 }
 

@@ -147,6 +147,25 @@ fn a_broken_child_is_reported_with_the_request_and_its_last_words() {
 }
 
 #[test]
+fn a_restarting_bridge_blames_one_instance_and_serves_later_ones() {
+    // It answers a first reset, unless its task is 13.
+    let script = r#"read -r line; case $line in *'"task":13'*) exit 3;; esac
+        echo '{"id":2,"instructions":"","observation":"Again."}'; cat >/dev/null"#;
+    let bridge = sh(script, &[], Duration::from_secs(60)).restarting();
+    let (mut culprit, mut neighbour) = (bridge.env(), bridge.env());
+    assert!(matches!(culprit.reset(&Reset::new(Split::Train, 13)), Err(Error::Failed(_))));
+    assert!(matches!(neighbour.reset(&request()), Err(Error::Lost(_))));
+    assert_eq!(bridge.env().reset(&request()).unwrap().observation.text, "Again.");
+}
+
+#[test]
+fn an_episode_that_is_over_at_its_reset_is_refused() {
+    let script = r#"read -r _; echo '{"id":0,"instructions":"","observation":"","done":true}'"#;
+    let error = sh(script, &[], Duration::from_secs(60)).env().reset(&request()).unwrap_err();
+    assert!(error.to_string().contains("`done` to a reset"), "{error}");
+}
+
+#[test]
 fn a_child_that_hangs_times_out_even_while_it_floods_standard_error() {
     for script in ["sleep 60", "yes noise >&2"] {
         assert!(failure(script, Duration::from_secs(1)).contains("did not answer within 1s"));

@@ -82,6 +82,30 @@ serve(Noisy)
 
 #[test]
 #[ignore = "needs Python"]
+fn module_needs_no_copy_and_gives_each_episode_its_own_luck() {
+    let source = r#"
+from mage_bridge import Opening, Step, serve
+class Dice:
+    def reset(self, request):
+        return Opening(str(request.task_rng().random()), str(request.episode_rng().random()), tasks=7)
+    def step(self, action):
+        return Step("", action == "yes", truncated=True, metrics={"length": len(action)})
+serve(Dice)
+"#;
+    let mut env = start(&[python().into(), "-c".into(), source.into()], 1).env();
+    let [first, second] = [1, 2].map(|episode| {
+        let mut request = Reset::new(Split::Train, 0);
+        request.episode = episode;
+        env.reset(&request).unwrap()
+    });
+    assert!(first.instructions == second.instructions && first.observation != second.observation);
+    let step = env.step("yes").unwrap();
+    assert_eq!((first.tasks, step.reward, step.metrics["length"]), (Some(7), 1.0, 3.0));
+    assert!(step.done && step.truncated);
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn module_reports_missing_and_malformed_alfworld_data() {
     let folder = tempfile::tempdir().unwrap();
     let mut settings = AlfWorld::new(folder.path());
@@ -128,13 +152,33 @@ fn textarena(game: &str) -> Vec<OsString> {
 #[test]
 #[ignore = "needs the textarena package"]
 fn textarena_games_conform() {
-    for game in ["GuessTheNumber", "Mastermind", "TowerOfHanoi", "FrozenLake", "Blackjack", "2048"]
-    {
+    // Every single-player game that needs no download, key or further package.
+    let games = "2048 Bandit Blackjack Countdown Crosswords Cryptarithm FifteenPuzzle FrozenLake \
+        GuessTheNumber LightsOut LogicPuzzle Mastermind Minesweeper PegJump RushHour Secretary Set \
+        Slitherlink Sokoban Sudoku ThreeCardMonte TowerOfHanoi";
+    for game in games.split(' ') {
         let bridge = start(&textarena(&format!("{game}-v0")), 2);
         conformance::check(|| bridge.env(), tasks(3)).unwrap_or_else(|e| panic!("{game}: {e}"));
     }
     assert!(input_error(&textarena("GuesTheNumber-v0")).contains("`GuessTheNumber-v0`?"));
     assert!(input_error(&textarena("TicTacToe-v0")).contains("one player"));
+}
+
+#[test]
+#[ignore = "needs the textarena package"]
+fn textarena_ends_at_a_mine_and_pays_for_progress_at_the_cap() {
+    let mut env = start(&textarena("Minesweeper-v0"), 1).env();
+    env.reset(&Reset::new(Split::Test, 0)).unwrap();
+    let mut steps = (0..64).map(|cell| env.step(&format!("{} {}", cell / 8, cell % 8)).unwrap());
+    let last = steps.find(|step| step.done).unwrap();
+    assert!(last.valid && !last.truncated && last.summary.unwrap().starts_with("You hit a mine"));
+
+    let mut settings = TextArena::new("GuessTheNumber-v0");
+    (settings.python, settings.turns) = (python(), 1);
+    let mut env = start(&settings.command(), 1).env();
+    env.reset(&Reset::new(Split::Test, 0)).unwrap();
+    let last = env.step("10").unwrap();
+    assert!(last.truncated && last.reward > 0.0 && last.reward < 1.0, "{last:?}");
 }
 
 #[test]

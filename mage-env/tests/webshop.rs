@@ -169,3 +169,10 @@ fn bad_data_names_the_file_and_its_source() {
         }
     }
 }
+
+#[test]
+fn a_folder_with_both_sizes_is_refused() {
+    let folder = folder();
+    fs::copy(folder.path().join(ITEMS), folder.path().join("items_shuffle.json")).unwrap();
+    assert!(WebShop::load(folder.path()).unwrap_err().to_string().contains("holds both"));
+}

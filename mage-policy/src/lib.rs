@@ -2,7 +2,7 @@
 //! token is computed once. It knows no game and no loss: the caller is handed each drawn token's
 //! log-probability and entropy, and answers with the loss's derivatives.
 //!
-//! A [`Blueprint`] names the weights: random ones, a Hugging Face model (Llama, Qwen2, Qwen3) or a
+//! A [`Blueprint`] names the weights: random ones, a Hugging Face model (Llama, Mistral, Qwen2, Qwen3) or a
 //! saved state. [`Model::load`] puts them on a [`Device`]. The Cargo features `cuda` and `wgpu` add
 //! the GPU back ends.
 //!
@@ -43,7 +43,7 @@ mod settings;
 mod text;
 
 pub use device::{Backend, Device};
-pub use engine::{Memory, distinct_tokens};
+pub use engine::{Footprint, distinct_tokens};
 pub use error::Error;
 pub use files::hub::OnDownload;
 pub use front::blueprint::Blueprint;
@@ -53,3 +53,6 @@ pub use model::shape::Tiny;
 pub use policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
 pub use policy::{Score, Scores, Support};
 pub use settings::{Moments, Precision, Settings};
+
+/// The earlier name of [`Footprint`].
+pub type Memory = Footprint;

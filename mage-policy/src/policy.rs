@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,11 @@ pub trait Policy: Send + Sync {
         Err(Error::Input("this policy cannot train on several ranks".into()))
     }
 
+    /// A checksum of the weights as they were loaded, by which ranks check that they start alike.
+    fn checksum(&self) -> Option<u64> {
+        None
+    }
+
     /// Applies the gradient and clears it. Returns its norm before clipping; where that is not
     /// finite, the weights are left as they were.
     fn step(&mut self, optimiser: &AdamW) -> Result<f32, Error>;
@@ -70,8 +76,8 @@ pub struct Score {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Decoding<'a> {
-    /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text,
-    /// which takes the place of any other choice that starts with the tokens before it.
+    /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text.
+    /// Any other choice that starts with the tokens before it is then written as free text too.
     pub choices: Option<&'a [String]>,
     /// The most tokens of free text: the whole answer, or a slot.
     pub max_tokens: usize,
@@ -101,12 +107,14 @@ pub struct Request<'a> {
     pub decoding: Decoding<'a>,
     /// Seeds this response's draws.
     pub seed: u64,
+    /// Once this is raised, the call may end early with an error.
+    pub stop: Option<&'a AtomicBool>,
 }
 
 impl<'a> Request<'a> {
     /// A request from its parts.
     pub fn new(prompt: &'a [u32], decoding: Decoding<'a>, seed: u64) -> Self {
-        Self { prompt, decoding, seed }
+        Self { prompt, decoding, seed, stop: None }
     }
 }
 
@@ -184,6 +192,13 @@ pub struct Response {
     pub answer: String,
     /// Whether free text ran into its limit.
     pub truncated: bool,
+}
+
+/// An answer that comes as text alone, and so cannot be learned from.
+impl From<String> for Response {
+    fn from(text: String) -> Self {
+        Self { answer: text.clone(), text, ..Self::default() }
+    }
 }
 
 impl Response {

@@ -76,6 +76,8 @@ pub struct Settings {
     pub recompute: bool,
     /// The chat template's thinking switch.
     pub thinking: bool,
+    /// The system message of every prompt. If it is empty, there is none.
+    pub system: String,
     /// Use Burn's stock operations instead of the tuned kernels, which are tested against them.
     pub portable: bool,
     /// If false, the model only samples and scores, and no memory is set aside for learning.
@@ -100,6 +102,7 @@ impl Default for Settings {
             cache_tokens: 65_536,
             recompute: false,
             thinking: false,
+            system: String::new(),
             portable: false,
             training: true,
             reference: true,

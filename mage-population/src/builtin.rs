@@ -2,9 +2,9 @@
 
 use mage_env::kuhn::Kuhn;
 use mage_env::tictactoe::TicTacToe;
-use mage_env::{Env, Error};
+use mage_env::{Env, Error, Game};
 
-use crate::{Arena, kuhn, tictactoe};
+use crate::{Arena, Pool, kuhn, kuhn_best_reply, kuhn_reference, tictactoe};
 
 /// A built-in game.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,61 @@ pub enum GameKind {
     },
     /// Tic-tac-toe.
     TicTacToe,
+}
+
+/// Work on the arena of a game that is chosen at run time: see [`GameKind::visit`].
+pub trait ArenaVisitor<T> {
+    /// Does the work.
+    fn visit<G: Game>(self, arena: Arena<G>) -> T;
+}
+
+impl GameKind {
+    /// Every built-in game's name.
+    pub const NAMES: &[&str] = &["kuhn", "tictactoe"];
+
+    /// The game called `name`. With `same_deal`, one that deals cards replays a task's first deal.
+    pub fn named(name: &str, same_deal: bool) -> Option<Self> {
+        match name {
+            "kuhn" => Some(Self::Kuhn { same_deal }),
+            "tictactoe" => Some(Self::TicTacToe),
+            _ => None,
+        }
+    }
+
+    /// Gives `visitor` this game's arena, with all of its named opponents.
+    pub fn visit<T>(self, visitor: impl ArenaVisitor<T>) -> T {
+        match self {
+            Self::Kuhn { same_deal } => visitor.visit(Arena::kuhn().same_deal(same_deal)),
+            Self::TicTacToe => visitor.visit(Arena::tictactoe()),
+        }
+    }
+
+    /// What is known exactly of meta-episodes against `pool`, by name. They have `episodes`
+    /// episodes, or with `stop_on_win` end at a win.
+    pub fn exact_values(
+        self,
+        pool: &Pool,
+        episodes: u32,
+        stop_on_win: bool,
+    ) -> Result<Vec<(&'static str, f64)>, Error> {
+        let Self::Kuhn { same_deal } = self else { return Ok(Vec::new()) };
+        let exact = kuhn_reference(pool, episodes)?;
+        Ok(match (same_deal, stop_on_win) {
+            (true, _) => vec![("winnable", exact.winnable)],
+            (false, true) => Vec::new(),
+            (false, false) => {
+                [("no_memory", exact.no_memory), ("known_opponent", exact.known_opponent)]
+                    .into_iter()
+                    .chain(exact.best_adaptive.map(|value| ("best_adaptive", value)))
+                    .collect()
+            }
+        })
+    }
+
+    /// The most that the last of `episodes` can bring against `pool`, where that is known exactly.
+    pub fn best_reply(self, pool: &Pool, episodes: u32) -> Result<Option<f64>, Error> {
+        matches!(self, Self::Kuhn { .. }).then(|| kuhn_best_reply(pool, episodes)).transpose()
+    }
 }
 
 /// An environment for `kind` with all of its named opponents. It costs one allocation.

@@ -34,8 +34,9 @@ mod switch;
 mod tictactoe;
 
 pub use arena::Arena;
-pub use builtin::{GameKind, arena, check_opponent};
+pub use builtin::{ArenaVisitor, GameKind, arena, check_opponent};
 pub use kuhn::{KuhnReference, kuhn_best_reply, kuhn_reference};
+pub use mage_env::ChaCha8Rng;
 pub use mcts::Mcts;
 pub use opponent::Opponent;
 pub use pool::{Matchup, Member, Pool, Seats};

@@ -1,13 +1,14 @@
 //! The plain data that passes from the rollout to credit, the loss and transcripts.
 
+use std::collections::BTreeMap;
+
 use mage_context::EpisodeRecord;
 use mage_env::{Outcome, Seat};
 use mage_policy::{Response, Sample};
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// What a turn asks of the agent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     /// An action.
@@ -49,29 +50,9 @@ impl Turn {
     }
 }
 
-/// The transcript format.
-impl Serialize for Turn {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("episode", &self.episode)?;
-        map.serialize_entry("kind", &self.kind)?;
-        map.serialize_entry("prompt", &self.prompt)?;
-        map.serialize_entry("response", &self.response.text)?;
-        map.serialize_entry("prompt_ids", &self.prompt_ids)?;
-        map.serialize_entry("response_ids", &self.response.tokens)?;
-        map.serialize_entry("logprobs", &self.response.logprobs)?;
-        map.serialize_entry("supports", &self.response.supports)?;
-        map.serialize_entry(if self.kind == Kind::Act { "action" } else { "note" }, &self.content)?;
-        map.serialize_entry("valid", &self.valid)?;
-        if self.kind == Kind::Act {
-            map.serialize_entry("reward", &self.reward)?;
-        }
-        map.end()
-    }
-}
-
-/// Several episodes on one task, against one opponent. It serialises as a line of a transcript.
-#[derive(Clone, Debug, Default, Serialize)]
+/// Several episodes on one task, against one opponent. It serialises as a
+/// [`Transcript`](crate::Transcript).
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MetaEpisode {
     /// The task, within its split.
@@ -83,17 +64,7 @@ pub struct MetaEpisode {
     /// Every turn, in order.
     pub turns: Vec<Turn>,
     /// The episodes as the agent met them, with its notes.
-    #[serde(serialize_with = "as_seen")]
     pub episodes: Vec<EpisodeRecord>,
-}
-
-/// In a transcript, an episode is its reward and what the agent saw before and after each action.
-fn as_seen<S: Serializer>(episodes: &[EpisodeRecord], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(episodes.iter().map(|episode| {
-        let later = episode.steps.iter().map(|step| &step.result.observation);
-        let seen = [&episode.opening.observation].into_iter().chain(later).map(|seen| &seen.text);
-        serde_json::json!({ "observations": seen.collect::<Vec<_>>(), "reward": episode.reward() })
-    }))
 }
 
 /// Meta-episodes that share a task, an opponent and a seat, and so a baseline.
@@ -104,7 +75,32 @@ pub struct Group {
     pub members: Vec<MetaEpisode>,
 }
 
-/// How an episode ended. Where the environment does not say, a positive total reward is a win.
+/// An update's play.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Batch {
+    /// This rank's groups. One that lost a member to a fault is empty, since the rest of it would
+    /// have a biased baseline.
+    pub groups: Vec<Group>,
+    /// How often a meta-episode failed, whether or not playing it again mended that.
+    pub faults: u32,
+    /// The time that it took.
+    pub seconds: f64,
+}
+
+/// How an episode ended. Where the environment does not say, a positive total reward is a win,
+/// unless a limit cut it short.
 pub(crate) fn outcome(episode: &EpisodeRecord) -> Outcome {
-    episode.outcome().unwrap_or(if episode.reward() > 0.0 { Outcome::Win } else { Outcome::Loss })
+    let won = episode.reward() > 0.0 && !is_truncated(episode);
+    episode.outcome().unwrap_or(if won { Outcome::Win } else { Outcome::Loss })
+}
+
+pub(crate) fn is_truncated(episode: &EpisodeRecord) -> bool {
+    episode.steps.last().is_some_and(|step| step.result.truncated)
+}
+
+/// The last value that the environment gave each of its metrics.
+pub(crate) fn metrics(episode: &EpisodeRecord) -> BTreeMap<String, f64> {
+    let all = episode.steps.iter().flat_map(|step| &step.result.metrics);
+    all.filter(|(_, value)| value.is_finite()).map(|(name, &value)| (name.clone(), value)).collect()
 }

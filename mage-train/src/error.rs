@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::sync::Arc;
 
 /// A failure, sorted by whose it is.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting, name or file that the user gave is wrong.
@@ -16,11 +17,71 @@ pub enum Error {
     /// The caller's stop flag was raised.
     #[error("interrupted")]
     Interrupted,
+    /// A part failed, and `source` is its own error. Only the calls that take an
+    /// [`Agent`](crate::Agent) or a [`Session`](crate::Session), and
+    /// [`Trainer::learn`](crate::Trainer::learn), give this. The rest give its message, as `Input`
+    /// or `Failed`.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Caused {
+        /// What happened.
+        message: String,
+        /// Whether the user's input is at fault.
+        is_input: bool,
+        /// The part's error.
+        source: Arc<dyn std::error::Error + Send + Sync>,
+    },
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
+// A source is only ever read, so a panic leaves it whole.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
+
 impl Error {
+    /// A failure of your own part's.
+    pub fn failed(source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Caused { message: source.to_string(), is_input: false, source: Arc::new(source) }
+    }
+
+    /// Whether a setting, name or file that the user gave is at fault.
+    pub fn is_input(&self) -> bool {
+        matches!(self, Self::Input(_) | Self::Caused { is_input: true, .. })
+    }
+
+    /// Keeps `source`, sorted and worded as `From` would.
+    pub(crate) fn caused<E>(source: E) -> Self
+    where
+        E: std::error::Error + Clone + Into<Self> + Send + Sync + 'static,
+    {
+        let plain: Self = source.clone().into();
+        Self::Caused {
+            message: plain.to_string(),
+            is_input: plain.is_input(),
+            source: Arc::new(source),
+        }
+    }
+
+    /// The same without its source.
+    pub(crate) fn flat(self) -> Self {
+        match self {
+            Self::Caused { message, is_input: true, .. } => Self::Input(message),
+            Self::Caused { message, .. } => Self::Failed(message),
+            other => other,
+        }
+    }
+
+    /// The same, after `context`.
+    pub(crate) fn within(mut self, context: impl Display) -> Self {
+        if let Self::Input(message) | Self::Failed(message) | Self::Caused { message, .. } =
+            &mut self
+        {
+            *message = format!("{context}: {message}");
+        }
+        self
+    }
+
     pub(crate) fn read(path: &Path, cause: impl Display) -> Self {
         Self::Input(format!("cannot read {}: {cause}", path.display()))
     }

@@ -5,6 +5,16 @@
 //! steps with any [`Policy`](mage_policy::Policy), and a [`Run`] is the whole loop, with a folder
 //! of metrics and checkpoints.
 //!
+//! Each part can be your own, and has an example in `examples/`:
+//!
+//! | Part | Implement | Give it to |
+//! |---|---|---|
+//! | An environment | [`Env`](mage_env::Env) | [`World::new`] |
+//! | An agent to evaluate | [`Agent`] | [`Trainer::evaluate_agent`], [`Run::test`] |
+//! | A policy to train | [`Policy`](mage_policy::Policy) | [`Run::train_with`] |
+//! | A kind of memory | [`MemoryKind`](mage_context::MemoryKind) | [`Config::with_memory`] |
+//! | An advantage estimator | [`Estimator`] | [`Config::with_estimator`] |
+//!
 //! ```
 //! use mage_policy::{Device, Model, Policy};
 //! use mage_train::{Config, Evaluation, Trainer, World};
@@ -25,31 +35,32 @@
 //! # Ok::<(), mage_train::Error>(())
 //! ```
 
+mod agent;
 mod config;
-mod credit;
 mod data;
 mod error;
-mod evaluation;
-mod learn;
-mod loss;
-mod metrics;
-mod priorities;
-mod report;
+mod eval;
+mod method;
+pub mod recipe;
 mod rollout;
 mod run;
-mod script;
+mod tasks;
 mod team;
 mod trainer;
-mod world;
+mod transcript;
 
+#[cfg(feature = "served")]
+pub use agent::Served;
+pub use agent::{Agent, Player, Question, Usage, serve_agent};
 pub use config::{Config, Experiment, presets};
-pub use credit::{Credit, credit};
-pub use data::{Group, Kind, MetaEpisode, Turn};
+pub use data::{Batch, Group, Kind, MetaEpisode, Turn};
 pub use error::Error;
-pub use evaluation::{Control, Evaluation};
-pub use metrics::Metrics;
-pub use report::{EpisodeFigures, Figures, Reference, Report};
-pub use run::{Checkpoint, Event, Observer, Run};
+pub use eval::{
+    Benchmarks, Control, EpisodeFigures, Estimate, Evaluation, Figures, Reference, Report,
+};
+pub use method::{Credit, Estimator, Metrics, credit};
+pub use run::{Checkpoint, Event, Observer, Results, Row, Run, Session, Tested};
+pub use tasks::World;
 pub use team::Team;
 pub use trainer::Trainer;
-pub use world::World;
+pub use transcript::{Transcript, TranscriptEpisode, TranscriptTurn};

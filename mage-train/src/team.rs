@@ -30,9 +30,13 @@ impl Team {
     /// feature `mpi`, being one of several ranks is an error.
     pub fn join() -> Result<Self> {
         let launched = SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        // PMIx gives a rank but no size. Without MPI, rank 0 cannot be told from a lone process.
+        let pmix =
+            std::env::var("PMIX_RANK").is_ok_and(|rank| cfg!(feature = "mpi") || rank != "0");
         match launched {
-            None | Some(0 | 1) => Ok(Self { rank: 0, size: 1, local_rank: 0, machine: 0 }),
-            Some(size) => transport::join(size),
+            Some(2..) => transport::join(launched),
+            None if pmix => transport::join(None),
+            _ => Ok(Self { rank: 0, size: 1, local_rank: 0, machine: 0 }),
         }
     }
 
@@ -95,7 +99,7 @@ impl Team {
     /// Makes each rank's gradient the sum of them all.
     pub(crate) fn sum_gradients(&self, policy: &mut dyn mage_policy::Policy) -> Result<()> {
         if self.size > 1 {
-            policy.edit_gradient(&mut transport::sum)?;
+            policy.edit_gradient(&mut transport::sum).map_err(Error::caused)?;
         }
         Ok(())
     }
@@ -130,13 +134,13 @@ mod transport {
         static UNIVERSE: RefCell<Option<ManuallyDrop<Universe>>> = const { RefCell::new(None) };
     }
 
-    pub fn join(launched: usize) -> Result<Team> {
+    pub fn join(launched: Option<usize>) -> Result<Team> {
         let (universe, _) = mpi::initialize_with_threading(mpi::Threading::Funneled)
             .ok_or_else(|| Error::Failed("this process has already joined its MPI job".into()))?;
         let world = universe.world();
         UNIVERSE.set(Some(ManuallyDrop::new(universe)));
         let size = world.size() as usize;
-        if size != launched {
+        if let Some(launched) = launched.filter(|&launched| launched != size) {
             return Err(Error::Input(format!(
                 "{launched} ranks were launched, but MPI sees {size}: use the launcher of the MPI \
                  that mage was built with, or `srun --mpi=pmix`"
@@ -145,6 +149,10 @@ mod transport {
         let (local, mut machine) = (world.split_shared(world.rank()), 0_i32);
         local.all_reduce_into(&world.rank(), &mut machine, SystemOperation::min());
         let [rank, local_rank, machine] = [world.rank(), local.rank(), machine].map(|n| n as usize);
+        if size == 1 {
+            drop(local);
+            leave();
+        }
         Ok(Team { rank, size, local_rank, machine })
     }
 
@@ -185,10 +193,11 @@ mod transport {
 mod transport {
     use super::{Error, Result, Team};
 
-    pub fn join(launched: usize) -> Result<Team> {
+    pub fn join(launched: Option<usize>) -> Result<Team> {
+        let launched = launched.map_or("several".into(), |size| size.to_string());
         Err(Error::Input(format!(
             "this is one of {launched} ranks, but MPI is not compiled in: \
-             build with `--features mpi`"
+             turn on the Cargo feature `mpi`"
         )))
     }
 

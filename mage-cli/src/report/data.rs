@@ -1,108 +1,97 @@
-//! What a report shows of one run, read from its folder.
+//! What a report shows of one run.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, BTreeSet};
 
-use mage_train::Run;
-use serde_json::{Map, Value, json};
+use mage_train::{Metrics, Run, Transcript, TranscriptTurn};
+use serde_json::{Value, json};
 
 use super::Entry;
-use crate::Result;
-use crate::results::Results;
+use crate::{Result, tables};
 
-/// The most points on a curve. Longer runs are averaged down to it.
+/// The most points on a curve of training. Neighbouring updates are averaged down to it.
 const POINTS: usize = 50;
 /// The most updates whose transcripts are shown.
 const UPDATES: usize = 12;
 const SETTINGS: [&str; 6] =
     ["env.name", "policy.model", "train.method", "meta.memory", "meta.episodes", "seed"];
-const HEALTH: [&str; 8] = [
-    "update",
-    "action_entropy",
-    "note_entropy",
-    "kl",
-    "clipped",
-    "invalid",
-    "no_signal",
-    "trimmed",
-];
 
 pub fn of(entry: &Entry) -> Result<Value> {
     let run = Run::open(&entry.dir)?;
-    let metrics = json_lines(&entry.dir.join("metrics.jsonl"));
-    let last = metrics.last().and_then(|line| line["update"].as_u64()).unwrap_or(0);
-    let results = Results::load(&entry.dir).filter(|results| results.update == last);
-    let tests = results.iter().flat_map(Results::rows);
+    let metrics = run.metrics()?;
+    let last = metrics.last().map_or(0, |metrics| metrics.update);
+    let results = run.results()?.filter(|results| results.update == last);
     let test = |(name, report): (&str, _)| json!({"name": name.trim(), "report": report});
-    let validated = metrics.iter().filter(|line| line["validation"].is_object());
-    let validation = |line: &Value| json!({"update": line["update"], "report": line["validation"]});
+    let validation =
+        |line: &Metrics| Some(json!({"update": line.update, "report": line.validation.as_ref()?}));
     let bins = metrics.chunks(metrics.len().div_ceil(POINTS).max(1));
+    let total =
+        |of: fn(&Metrics) -> u32| metrics.iter().map(|line| u64::from(of(line))).sum::<u64>();
     Ok(json!({
         "name": entry.name,
         "group": entry.group,
         "updates": last,
+        "faults": total(|line| line.faults),
+        "dropped": total(|line| line.dropped),
         "settings": SETTINGS.map(|key| (key, run.config().get(key))),
         "training": bins.map(point).collect::<Vec<_>>(),
-        "validations": validated.map(validation).collect::<Vec<_>>(),
-        "tests": tests.map(test).collect::<Vec<_>>(),
-        "transcripts": transcripts(&entry.dir, last),
+        "validations": metrics.iter().filter_map(validation).collect::<Vec<_>>(),
+        "tests": results.iter().flat_map(tables::tests).map(test).collect::<Vec<_>>(),
+        "transcripts": transcripts(&run, last)?,
     }))
 }
 
-/// The lines that parse: a run under way may be part-way through its last.
-fn json_lines(path: &Path) -> Vec<Value> {
-    let bytes = fs::read(path).unwrap_or_default();
-    bytes
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| serde_json::from_slice(line).ok())
-        .collect()
-}
-
 /// The means of neighbouring updates.
-fn point(lines: &[Value]) -> Value {
-    let mean = |of: &dyn Fn(&Value) -> &Value| {
-        let values: Vec<f64> = lines.iter().filter_map(|line| of(line).as_f64()).collect();
+fn point(lines: &[Metrics]) -> Value {
+    let known = |of: &dyn Fn(&Metrics) -> Option<f64>| {
+        let values: Vec<f64> = lines.iter().filter_map(of).collect();
         values.iter().sum::<f64>() / values.len() as f64
     };
-    let mut point: Map<_, _> =
-        HEALTH.iter().map(|&key| (key.into(), mean(&|line| &line[key]).into())).collect();
-    let speed = mean(&|line| &line["tokens"]) / mean(&|line| &line["seconds"]);
-    let episodes = lines.iter().filter_map(|line| line["rewards"].as_array()).map(Vec::len).max();
-    let rewards = (0..episodes.unwrap_or(0)).map(|n| mean(&|line| &line["rewards"][n]));
-    point.extend([("speed".into(), speed.into()), ("rewards".into(), rewards.collect())]);
-    point.into()
+    let mean = |of: fn(&Metrics) -> f64| known(&|line| Some(of(line)));
+    let episodes = lines.iter().map(|line| line.rewards.len()).max().unwrap_or(0);
+    let names: BTreeSet<&String> = lines.iter().flat_map(|line| line.metrics.keys()).collect();
+    let metric = |name| (name, known(&|line| line.metrics.get(name).copied()));
+    json!({
+        "update": mean(|line| line.update.into()),
+        "action_entropy": mean(|line| line.action_entropy),
+        "note_entropy": mean(|line| line.note_entropy),
+        "kl": mean(|line| line.kl),
+        "clipped": mean(|line| line.clipped),
+        "invalid": mean(|line| line.invalid),
+        "no_signal": mean(|line| line.no_signal),
+        "trimmed": mean(|line| line.trimmed),
+        "truncated": mean(|line| line.truncated),
+        "faults": mean(|line| line.faults.into()),
+        "speed": mean(|line| line.tokens as f64) / mean(|line| line.seconds),
+        "rewards": Vec::from_iter((0..episodes).map(|n| known(&|line| line.rewards.get(n).copied()))),
+        "metrics": BTreeMap::<&String, f64>::from_iter(names.into_iter().map(metric)),
+    })
 }
 
-/// Samples from evenly spaced updates up to `last`, without their token ids.
-fn transcripts(run: &Path, last: u64) -> Vec<Value> {
-    let numbered = |path: PathBuf| {
-        let update = path.file_stem()?.to_str()?.strip_prefix("update-")?.parse::<u64>().ok()?;
-        (update <= last).then_some((update, path))
-    };
-    let files = fs::read_dir(run.join("transcripts")).into_iter().flatten().flatten();
-    let mut files: Vec<_> = files.filter_map(|entry| numbered(entry.path())).collect();
-    files.sort();
-    let shown = files.len().min(UPDATES);
-    let spaced = (0..shown).map(|n| &files[n * (files.len() - 1) / (shown - 1).max(1)]);
-    let sample = |update: u64, played: Value| {
-        let turns = played["turns"].as_array().map_or(&[][..], Vec::as_slice);
-        let turn = |turn: &Value| {
-            let kept = ["episode", "kind", "response", "action", "note", "valid"];
-            kept.iter().map(|&key| (key.to_owned(), turn[key].clone())).collect::<Map<_, _>>()
-        };
-        json!({
-            "update": update,
-            "task": played["task"],
-            "opponent": played["opponent"],
-            "seat": played["seat"],
-            "episodes": played["episodes"],
-            "turns": turns.iter().map(turn).collect::<Vec<_>>(),
-            "prompt": turns.last().map(|turn| &turn["prompt"]),
-        })
-    };
-    spaced
-        .flat_map(|(update, path)| {
-            json_lines(path).into_iter().map(|played| sample(*update, played))
-        })
-        .collect()
+/// Samples from evenly spaced updates up to `last`, without their tokens.
+fn transcripts(run: &Run, last: u32) -> Result<Vec<Value>> {
+    let updates: Vec<u32> =
+        run.transcribed().into_iter().filter(|&update| update <= last).collect();
+    let (shown, mut samples) = (updates.len().min(UPDATES), Vec::new());
+    for update in (0..shown).map(|n| updates[n * (updates.len() - 1) / (shown - 1).max(1)]) {
+        samples.extend(run.transcripts(update)?.iter().map(|played| sample(update, played)));
+    }
+    Ok(samples)
+}
+
+fn sample(update: u32, played: &Transcript) -> Value {
+    let turn =
+        |TranscriptTurn { episode, kind, response, action, note, valid, .. }: &TranscriptTurn| json!({"episode": episode, "kind": kind, "response": response, "action": action, "note": note, "valid": valid});
+    let episodes = played
+        .episodes
+        .iter()
+        .map(|seen| json!({"observations": seen.observations, "reward": seen.reward}));
+    json!({
+        "update": update,
+        "task": played.task,
+        "opponent": played.opponent,
+        "seat": played.seat,
+        "episodes": episodes.collect::<Vec<_>>(),
+        "turns": played.turns.iter().map(turn).collect::<Vec<_>>(),
+        "prompt": played.turns.last().map(|turn| &turn.prompt),
+    })
 }

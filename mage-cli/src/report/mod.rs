@@ -6,14 +6,13 @@ mod data;
 
 use std::path::{Path, PathBuf};
 
-use mage_train::Error;
 use serde_json::json;
 
 use crate::{Result, args, output};
 
 const FILE: &str = "report.html";
 /// Marks a page as ours, and so as one that may be replaced.
-const MARK: &str = r#"<meta name="generator" content="mage">"#;
+pub const MARK: &str = r#"<meta name="generator" content="mage">"#;
 
 /// A run in a report. The runs of one group share a colour.
 pub struct Entry {
@@ -27,13 +26,7 @@ pub fn run(args: args::Report) -> Result<()> {
         [only] => only.join(FILE),
         _ => FILE.into(),
     });
-    let is_report = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains(MARK);
-    if path.exists() && !std::fs::read(&path).is_ok_and(is_report) {
-        let path = path.display();
-        return Err(Error::Input(format!(
-            "{path} exists and is not a report: choose another file"
-        )));
-    }
+    output::check_ours(&path, "a report", MARK)?;
     let entries: Vec<Entry> = args.runs.iter().map(|dir| entry(dir)).collect();
     let title = if let [only] = &entries[..] { only.name.as_str() } else { "Runs" };
     write(&path, title, &entries, None)?;

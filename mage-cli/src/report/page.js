@@ -3,7 +3,16 @@
 
 /** @typedef {{played: number, reward: number, reward_ci95: number, pass: number, pass_ci95: number}} Episode */
 /** @typedef {{tasks: number, episodes: Episode[]}} Figures */
-/** @typedef {Figures & {by_opponent: Record<string, Figures>, reference: Record<string, number> | null}} Evaluation */
+/**
+ * @typedef {object} Extras
+ * @property {Record<string, Figures>} by_opponent
+ * @property {Record<string, number> | null} reference
+ * @property {Record<string, number>} [exact]
+ * @property {Record<string, (number | null)[]>} [metrics]
+ * @property {number} faults
+ * @property {number} dropped
+ */
+/** @typedef {Figures & Extras} Evaluation */
 /** @typedef {{episode: number, kind: string, response: string, action: string, note: string, valid: boolean}} Turn */
 /**
  * @typedef {object} Sample
@@ -20,8 +29,10 @@
  * @property {string} name
  * @property {string} group
  * @property {number} updates
+ * @property {number} faults
+ * @property {number} dropped
  * @property {[string, string][]} settings
- * @property {(Record<string, number> & {rewards: number[]})[]} training
+ * @property {(Record<string, number> & {rewards: number[], metrics: Record<string, number>})[]} training
  * @property {{update: number, report: Evaluation}[]} validations
  * @property {{name: string, report: Evaluation}[]} tests
  * @property {Sample[]} transcripts
@@ -47,11 +58,23 @@ const HEALTH = {
   speed: "Tokens a second",
 };
 
+/** Drawn only for runs that have any. */
+const MISHAPS = { truncated: "Share of episodes cut short", faults: "Faults in an update" };
+
+/** Each run's latest exact values. */
+const known = runs.flatMap((run) => [...run.tests.slice(0, 1), ...run.validations.slice(-1)].slice(0, 1))
+  .map(({ report }) => new Map(Object.entries({ ...report.reference, ...report.exact })));
+/** Those of a reward, with the user's own names. */
+const REWARDS = {
+  ...Object.fromEntries(known.flatMap((values) => [...values.keys()]).filter((name) => name !== "winnable")
+    .map((name) => [name, name])),
+  ...EXACT,
+};
+
 /** The exact values that every run shares. @param {Record<string, string>} names @returns {Exact[]} */
 function exact(names) {
   return Object.entries(names).flatMap(([key, name]) => {
-    const reports = runs.flatMap((run) => run.validations.slice(-1));
-    const [value, ...others] = new Set(reports.map(({ report }) => report.reference?.[key]));
+    const [value, ...others] = new Set(known.map((values) => values.get(key)));
     return value === undefined || others.length > 0 ? [] : [/** @type {Exact} */ ([name, value])];
   });
 }
@@ -79,13 +102,13 @@ function learning() {
     episodes.map((n) => ({ name: `episode ${n + 1}`, colour: n, points: points(n) }));
   const charts = runs.length === 1
     ? [
-      chart("Reward in validation", byEpisode((n) => validated(runs[0], n, "reward")), exact(EXACT), 280),
+      chart("Reward in validation", byEpisode((n) => validated(runs[0], n, "reward")), exact(REWARDS), 280),
       chart("Reward in training", byEpisode((n) => trained(runs[0], n)), [], 280),
       chart("Tasks won so far, in validation", byEpisode((n) => validated(runs[0], n, "pass")), winnable, 280),
     ]
     : [
       ...episodes.map((n) =>
-        chart(`Episode ${n + 1}: reward in validation`, byRun((run) => validated(run, n, "reward")), exact(EXACT), 260)),
+        chart(`Episode ${n + 1}: reward in validation`, byRun((run) => validated(run, n, "reward")), exact(REWARDS), 260)),
       chart("Last episode: reward in training",
         byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), [], 260),
       chart("Tasks ever won, in validation", byRun((run) => validated(run, count(run) - 1, "pass")), winnable, 260),
@@ -99,9 +122,19 @@ function learning() {
 
 /** @returns {Element[]} */
 function health() {
-  const charts = Object.entries(HEALTH).map(([key, title]) =>
+  const points = runs.flatMap((run) => run.training);
+  const mishaps = Object.entries(MISHAPS).filter(([key]) => points.some((point) => point[key] > 0));
+  const names = [...new Set(points.flatMap((point) => Object.keys(point.metrics)))].sort();
+  const own = names.map((name) =>
+    chart(name, byRun((run) => run.training.map((point) => ({ x: point.update, y: point.metrics[name] }))), [], 150));
+  const charts = [...Object.entries(HEALTH), ...mishaps].map(([key, title]) =>
     chart(title, byRun((run) => run.training.map((point) => ({ x: point.update, y: point[key] }))), [], 150));
-  return [make("h2", {}, "Health, by update"), runLegend(), make("div", { class: "grid" }, ...charts)];
+  return [
+    ...(own.length ? [make("h2", {}, "The environment's metrics, by update"), make("div", { class: "grid" }, ...own)] : []),
+    make("h2", {}, "Health, by update"),
+    runLegend(),
+    make("div", { class: "grid" }, ...charts),
+  ];
 }
 
 /** @param {string[][]} lines the heading first @returns {Element} */
@@ -133,10 +166,16 @@ function results(run) {
   if (!report) return [make("p", {}, "This run has not been evaluated yet.")];
   const source = run.tests.length ? "test tasks" : `validation tasks at update ${validation?.update}`;
   const rows = run.tests.length ? run.tests : [{ name: "all", report }];
+  const metrics = Object.entries(report.metrics ?? {})
+    .map(([name, means]) => [name, ...means.map((mean) => mean?.toFixed(3) ?? "-")]);
   return [
     make("p", {}, `Reward on ${source}, with 95% intervals.`),
     ...figures("agent", rows.map(({ name, report }) => [name, report])),
     ...figures("opponent/seat", Object.entries(report.by_opponent)),
+    ...(metrics.length ? [table([["metric", ...report.episodes.map((_, n) => `episode ${n + 1}`)], ...metrics])] : []),
+    ...(report.faults + report.dropped > 0
+      ? [make("p", {}, `Faults: ${report.faults}. Tasks that they left out of these figures: ${report.dropped}.`)]
+      : []),
   ];
 }
 
@@ -198,7 +237,11 @@ function transcripts(run) {
 
 /** @param {Run} run @returns {Element} */
 const about = (run) =>
-  make("p", {}, [...run.settings.map(([key, value]) => `${key} = ${value}`), `${run.updates} updates`].join(" · "));
+  make("p", {}, [
+    ...run.settings.map(([key, value]) => `${key} = ${value}`),
+    `${run.updates} updates`,
+    ...(run.faults + run.dropped > 0 ? [`${run.faults} faults in training, and ${run.dropped} groups dropped`] : []),
+  ].join(" · "));
 
 /** With several runs, a menu picks the one whose tables and transcripts are shown. @returns {Element[]} */
 function details() {

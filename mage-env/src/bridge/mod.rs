@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use process::Launch;
 use protocol::{Reply, Request};
 pub use serve::serve;
 use worker::{Ticket, Worker};
@@ -23,7 +24,7 @@ const MAX_WORKERS: usize = 256;
 /// Call [`Env::announce`] on every instance before waiting on any, and the children work side by
 /// side. A child that exits, hangs or writes anything but replies is killed, and its instances fail
 /// with the request and the end of its standard error. The children end when the bridge and all
-/// its instances are dropped, or when this program does.
+/// its instances are dropped, or when this program does. A Python child can `import mage_bridge`.
 ///
 /// ```no_run
 /// use std::time::Duration;
@@ -36,8 +37,9 @@ const MAX_WORKERS: usize = 256;
 /// ```
 #[derive(Debug)]
 pub struct Bridge {
-    workers: Vec<Arc<Worker>>,
+    workers: Vec<Mutex<Arc<Worker>>>,
     next_id: AtomicU64,
+    restarts: bool,
 }
 
 impl Bridge {
@@ -60,8 +62,9 @@ impl Bridge {
             return Err(Error::Input("the environment's timeout must be above 0".into()));
         }
         let program = program.as_ref();
+        let launch = Arc::new(Launch::new(program, arguments));
         let workers = (0..workers)
-            .map(|_| Worker::start(program, arguments, timeout).map(Arc::new))
+            .map(|_| Worker::start(&launch, timeout).map(|worker| Mutex::new(Arc::new(worker))))
             .collect::<Result<_, _>>()
             .map_err(|error| {
                 let program = program.to_string_lossy();
@@ -69,20 +72,42 @@ impl Bridge {
                 let hint = if spaced { "; give each argument as an item of its own" } else { "" };
                 Error::Input(format!("cannot start the environment `{program}`: {error}{hint}"))
             })?;
-        Ok(Self { workers, next_id: AtomicU64::new(0) })
+        Ok(Self { workers, next_id: AtomicU64::new(0), restarts: false })
+    }
+
+    /// Starts a child again for the instances made after it has broken. Those that it held still
+    /// fail: the one that it was answering with [`Error::Failed`], and the rest with
+    /// [`Error::Lost`].
+    pub fn restarting(self) -> Self {
+        Self { restarts: true, ..self }
     }
 
     /// A new instance, in each worker by turns. It costs nothing until its first reset.
     pub fn env(&self) -> Box<dyn Env> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let worker = Arc::clone(&self.workers[id as usize % self.workers.len()]);
-        Box::new(Instance { worker, id, announced: None, used: false, live: false, teacher: None })
+        let mut place = lock(&self.workers[id as usize % self.workers.len()]);
+        if self.restarts
+            && let Some(successor) = place.successor()
+        {
+            *place = Arc::new(successor);
+        }
+        let (worker, restarts) = (Arc::clone(&place), self.restarts);
+        Box::new(Instance {
+            worker,
+            id,
+            restarts,
+            announced: None,
+            used: false,
+            live: false,
+            teacher: None,
+        })
     }
 }
 
 struct Instance {
     worker: Arc<Worker>,
     id: u64,
+    restarts: bool,
     announced: Option<Ticket>,
     /// Whether the child has heard of this instance.
     used: bool,
@@ -121,7 +146,10 @@ impl Instance {
     ) -> Result<T, Error> {
         let ticket = self.send(call)?;
         self.live = false;
-        let mut reply = self.worker.receive(&ticket)?;
+        let mut reply = self.worker.receive(&ticket).map_err(|error| {
+            let lost = self.restarts && self.worker.broke_elsewhere(self.id);
+            if lost { Error::Lost(error.to_string()) } else { error }
+        })?;
         self.teacher = reply.teacher.take();
         match reply.error.take() {
             Some(error) if reply.bad_input == Some(true) => return Err(Error::Input(error)),

@@ -1,19 +1,51 @@
 //! A child process that outlives neither its owner nor this program, and its last words.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use tempfile::TempDir;
 
 use super::lock;
+use crate::python::MODULE;
 
 /// How long a child has to exit by itself before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long standard error is given to catch up with a failure seen on standard output.
 const STDERR_LAG: Duration = Duration::from_millis(100);
 const STDERR_KEPT: usize = 4096;
+
+/// What it takes to start a child.
+#[derive(Debug)]
+pub(super) struct Launch {
+    pub program: OsString,
+    arguments: Vec<OsString>,
+    /// Holds `mage_bridge.py`. A child in another language does without, so failing to write it is
+    /// no error.
+    module: Option<TempDir>,
+}
+
+impl Launch {
+    pub fn new(program: &OsStr, arguments: &[impl AsRef<OsStr>]) -> Self {
+        let written = |dir: &TempDir| fs::write(dir.path().join("mage_bridge.py"), MODULE).is_ok();
+        Self {
+            program: program.into(),
+            arguments: arguments.iter().map(|argument| argument.as_ref().into()).collect(),
+            module: TempDir::with_prefix("mage-").ok().filter(written),
+        }
+    }
+
+    /// The user's own path, and then the module's folder.
+    fn python_path(&self) -> Option<OsString> {
+        let own = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+        let module = self.module.as_ref()?.path().into();
+        env::join_paths(own.iter().flat_map(env::split_paths).chain([module])).ok()
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Process {
@@ -24,15 +56,13 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn spawn(
-        program: &OsStr,
-        arguments: &[impl AsRef<OsStr>],
-    ) -> io::Result<(Self, ChildStdin, ChildStdout)> {
-        let mut command = Command::new(program);
+    pub fn spawn(launch: &Launch) -> io::Result<(Self, ChildStdin, ChildStdout)> {
+        let mut command = Command::new(&launch.program);
+        command.envs(launch.python_path().map(|path| ("PYTHONPATH", path)));
         // `mage_bridge.py` takes this as its cue to divert stray output as soon as it is imported.
-        command.args(arguments).env("MAGE_BRIDGE", "1");
+        command.args(&launch.arguments).env("MAGE_BRIDGE", "1");
         // Python would order a set of strings differently in each worker, and a task with it.
-        command.env("PYTHONHASHSEED", std::env::var_os("PYTHONHASHSEED").unwrap_or("0".into()));
+        command.env("PYTHONHASHSEED", env::var_os("PYTHONHASHSEED").unwrap_or("0".into()));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut guard = isolate(&mut command);
         let child = command.spawn().inspect_err(|_| release(&mut guard))?;

@@ -1,8 +1,11 @@
 //! The bridge's messages, one JSON object a line, and what makes a reply sound.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 use crate::{Error, Observation, Opening, Outcome, Reset, SLOT, Step};
 
@@ -35,7 +38,7 @@ pub(super) struct Reply {
     instructions: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     observation: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "number", skip_serializing_if = "Option::is_none")]
     reward: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     done: Option<bool>,
@@ -49,6 +52,13 @@ pub(super) struct Reply {
     anchor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
+    // These three take any JSON, since a child may have used the names before they had a meaning.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    truncated: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    metrics: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    tasks: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub teacher: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,18 +86,26 @@ impl Reply {
 
     pub fn into_opening(mut self) -> Result<Opening, String> {
         let instructions = self.instructions.take().ok_or("replied without `instructions`")?;
-        Ok(Opening::new(instructions, self.take_observation(false)?))
+        if self.done == Some(true) {
+            return Err("replied `done` to a reset: an episode has at least one turn".into());
+        }
+        let tasks = self.tasks.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
+        Ok(Opening { tasks, ..Opening::new(instructions, self.take_observation(false)?) })
     }
 
     pub fn into_step(mut self) -> Result<Step, String> {
         let reward = self.reward.ok_or("replied without a finite `reward`")?;
-        let done = self.done.ok_or("replied without `done`")?;
+        let truncated = self.truncated == true;
+        let done = self.done.ok_or("replied without `done`")? || truncated;
         if !done && self.outcome.is_some() {
             return Err("gave an `outcome` although `done` is false".into());
         }
         let observation = self.take_observation(done)?;
-        let Self { valid, outcome, summary, .. } = self;
-        Ok(Step { observation, reward, done, valid: valid.unwrap_or(true), outcome, summary })
+        let named = self.metrics.as_object().into_iter().flatten();
+        let metrics: BTreeMap<_, _> =
+            named.filter_map(|(name, value)| Some((name.clone(), as_number(value)?))).collect();
+        let (valid, Self { outcome, summary, .. }) = (self.valid.unwrap_or(true), self);
+        Ok(Step { observation, reward, done, valid, outcome, summary, truncated, metrics })
     }
 
     fn take_observation(&mut self, done: bool) -> Result<Observation, String> {
@@ -102,6 +120,16 @@ impl Reply {
     }
 }
 
+/// `true` counts as 1, as it does in Python, where a comparison is an obvious reward.
+fn as_number(value: &Value) -> Option<f64> {
+    value.as_f64().or(value.as_bool().map(f64::from))
+}
+
+fn number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    let read = |value| as_number(&value).ok_or_else(|| D::Error::custom("`reward` is no number"));
+    Option::<Value>::deserialize(from)?.map(read).transpose()
+}
+
 impl From<Observation> for Reply {
     fn from(Observation { text, actions, anchor }: Observation) -> Self {
         Self { observation: Some(text), actions, anchor, ..Self::default() }
@@ -110,14 +138,21 @@ impl From<Observation> for Reply {
 
 impl From<Opening> for Reply {
     fn from(opening: Opening) -> Self {
-        Self { instructions: Some(opening.instructions), ..opening.observation.into() }
+        Self {
+            instructions: Some(opening.instructions),
+            tasks: json!(opening.tasks),
+            ..opening.observation.into()
+        }
     }
 }
 
 impl From<Step> for Reply {
-    fn from(Step { observation, reward, done, valid, outcome, summary }: Step) -> Self {
+    fn from(step: Step) -> Self {
+        let Step { observation, reward, done, valid, outcome, summary, truncated, metrics } = step;
+        let truncated = json!(truncated.then_some(true));
+        let metrics = json!(Some(metrics).filter(|metrics| !metrics.is_empty()));
         let (reward, done, valid) = (Some(reward), Some(done), Some(valid));
-        Self { reward, done, valid, outcome, summary, ..observation.into() }
+        Self { reward, done, valid, outcome, summary, truncated, metrics, ..observation.into() }
     }
 }
 

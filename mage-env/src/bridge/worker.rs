@@ -4,7 +4,6 @@
 //! whatever the child does.
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::io::{self, BufReader, BufWriter, Write};
 use std::process::{ChildStdin, ChildStdout};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
@@ -13,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::lock;
-use super::process::Process;
+use super::process::{Launch, Process};
 use super::protocol::{Reply, excerpt, read_line};
 use crate::Error;
 
@@ -26,7 +25,7 @@ pub(super) struct Worker {
     outbox: Sender<Arc<str>>,
     process: Mutex<Process>,
     ledger: Arc<Mutex<Ledger>>,
-    program: String,
+    launch: Arc<Launch>,
     timeout: Duration,
     /// Written once, so that every instance reports the first fault and not its after-effects.
     report: OnceLock<String>,
@@ -47,8 +46,11 @@ struct Ledger {
     /// that a request is not charged for those queued ahead of it.
     progress: Instant,
     /// What ended the conversation, and the oldest request unanswered then.
-    fault: Option<(Fault, Option<Arc<str>>)>,
+    fault: Option<(Fault, Option<Unanswered>)>,
 }
+
+/// An instance, and its request.
+type Unanswered = (u64, Arc<str>);
 
 #[derive(Clone, Debug)]
 enum Fault {
@@ -58,12 +60,8 @@ enum Fault {
 }
 
 impl Worker {
-    pub fn start(
-        program: &OsStr,
-        arguments: &[impl AsRef<OsStr>],
-        timeout: Duration,
-    ) -> io::Result<Self> {
-        let (process, stdin, stdout) = Process::spawn(program, arguments)?;
+    pub fn start(launch: &Arc<Launch>, timeout: Duration) -> io::Result<Self> {
+        let (process, stdin, stdout) = Process::spawn(launch)?;
         let ledger = Ledger { pending: VecDeque::new(), progress: Instant::now(), fault: None };
         let ledger = Arc::new(Mutex::new(ledger));
         let (outbox, requests) = mpsc::channel();
@@ -74,8 +72,21 @@ impl Worker {
             let fault = read_replies(stdout, &shared).map_or_else(Fault::Broke, |()| Fault::Closed);
             lock(&shared).fail(fault);
         })?;
-        let (process, program) = (Mutex::new(process), program.to_string_lossy().into());
-        Ok(Self { outbox, process, ledger, program, timeout, report: OnceLock::new() })
+        let (process, launch) = (Mutex::new(process), Arc::clone(launch));
+        Ok(Self { outbox, process, ledger, launch, timeout, report: OnceLock::new() })
+    }
+
+    /// A new worker to take this one's place, if it has broken.
+    pub fn successor(&self) -> Option<Self> {
+        let broken = lock(&self.ledger).fault.is_some();
+        broken.then(|| Self::start(&self.launch, self.timeout).ok())?
+    }
+
+    /// Whether the child broke while it owed its next reply to another instance than `id`, or to
+    /// none.
+    pub fn broke_elsewhere(&self, id: u64) -> bool {
+        let fault = &lock(&self.ledger).fault;
+        fault.as_ref().is_some_and(|(_, oldest)| oldest.as_ref().is_none_or(|(own, _)| *own != id))
     }
 
     /// Queues a request without waiting. Any failure is left for [`Self::receive`] to report.
@@ -115,7 +126,7 @@ impl Worker {
 
     /// The message for a `problem` with `request`, which completes the sentence "The process …".
     pub fn describe(&self, problem: &str, request: &str) -> String {
-        let (program, request) = (&self.program, excerpt(request));
+        let (program, request) = (self.launch.program.display(), excerpt(request));
         let start = format!("the environment process `{program}` {problem}\nrequest: {request}");
         match lock(&self.process).stderr().as_str() {
             "" => format!("{start}\nits standard error is empty"),
@@ -135,7 +146,7 @@ impl Worker {
                 },
             };
             lock(&self.process).kill();
-            self.describe(&problem, oldest.as_deref().unwrap_or(request))
+            self.describe(&problem, oldest.as_ref().map_or(request, |(_, oldest)| oldest))
         });
         Error::Failed(report.clone())
     }
@@ -144,7 +155,7 @@ impl Worker {
 impl Ledger {
     /// Records the first fault. Dropping the pending senders wakes every waiting caller.
     fn fail(&mut self, fault: Fault) {
-        let oldest = self.pending.drain(..).next().map(|(_, request, _)| request);
+        let oldest = self.pending.drain(..).next().map(|(id, request, _)| (id, request));
         self.fault.get_or_insert((fault, oldest));
     }
 }

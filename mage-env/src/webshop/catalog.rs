@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{Error, seed};
 
-/// The products and their attributes: the 1,000-product set, or else the full one.
+/// The products and their attributes: the 1,000-product set, and the full one.
 const FILES: [[&str; 2]; 2] = [
     ["items_shuffle_1000.json", "items_ins_v2_1000.json"],
     ["items_shuffle.json", "items_ins_v2.json"],
@@ -62,7 +62,14 @@ struct Labels {
 }
 
 pub(super) fn load(folder: &Path) -> Result<Vec<Product>, Error> {
-    let found = FILES.into_iter().find(|[items, _]| folder.join(items).exists());
+    let mut sizes = FILES.into_iter().filter(|[items, _]| folder.join(items).exists());
+    let found = sizes.next();
+    if let Some(([small, _], [full, _])) = found.zip(sizes.next()) {
+        return Err(Error::Input(format!(
+            "{} holds both {small} and {full}: give each size of WebShop a folder of its own",
+            folder.display()
+        )));
+    }
     let [items_file, labels_file] = found.unwrap_or(FILES[0]).map(|name| folder.join(name));
     let items: Vec<Item> = read(&items_file)?;
     let mut labels: HashMap<String, Labels> = read(&labels_file)?;

@@ -61,7 +61,7 @@ struct Visit {
 
 impl WebShop {
     /// Reads and indexes `items_shuffle_1000.json` and `items_ins_v2_1000.json` in `folder`, or
-    /// else their full-size versions.
+    /// their full-size versions. A folder with both is refused.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let products = catalog::load(folder.as_ref())?;
         let goals = Goals::new(&products)?;
@@ -87,7 +87,8 @@ impl Env for WebShop {
         let goal = goals.get(products, request.split, request.task)?;
         let instructions = format!("{RULES}\nThe shopper: {}", goal.text(&products[goal.product]));
         let visit = self.visit.insert(Visit { goal, page: Page::default(), turn: 0 });
-        Ok(Opening::new(instructions, visit.page.view(products).into_observation()))
+        let opening = Opening::new(instructions, visit.page.view(products).into_observation());
+        Ok(Opening { tasks: goals.count(request.split).try_into().ok(), ..opening })
     }
 
     fn step(&mut self, action: &str) -> Result<Step, Error> {

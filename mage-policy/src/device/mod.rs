@@ -51,7 +51,7 @@ impl Backend {
             #[allow(unreachable_patterns, reason = "reached only where a feature is off")]
             _ => None,
         };
-        let absent = || Err(format!("it is not compiled in: build with `--features {self}`"));
+        let absent = || Err(format!("it is not compiled in: turn on the Cargo feature `{self}`"));
         let found = found.unwrap_or_else(absent);
         found.map_err(|cause| Error::Backend(format!("cannot use {self}: {cause}")))
     }
@@ -139,7 +139,7 @@ impl Device {
     }
 
     /// The bytes that a new model may take, where that is known.
-    pub(crate) fn available(&self) -> Option<u64> {
+    pub fn available(&self) -> Option<u64> {
         let found = match self.backend {
             Backend::Cpu => host_memory(),
             #[cfg(feature = "cuda")]

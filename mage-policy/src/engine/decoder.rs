@@ -6,13 +6,13 @@
 use std::ops::Range;
 
 use crate::kernels::{Attended, Kernels, KeyValue, Placed, pad};
-use crate::model::layout::{Layer, Layout};
+use crate::model::layout::{Layer, Tensors};
 use crate::model::slice::Slice;
 
 /// One set of weights, ready to run.
 pub(crate) struct Decoder<'a, K: Kernels> {
     pub kernels: &'a K,
-    pub layout: &'a Layout,
+    pub layout: &'a Tensors,
     pub weights: &'a K::Weights,
 }
 

@@ -12,12 +12,13 @@ use crate::settings::{Moments, Precision};
 /// The most memory that a model's tensors take, in bytes, and the sizes that lead to it.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Memory {
+pub struct Footprint {
     /// Every weight, as the kernels read it.
     pub weights: u64,
-    /// AdamW's moments, the reference, the f32 originals of 16-bit weights that train, and what
-    /// is kept of frozen layers' results and of a rollout's forward pass.
+    /// AdamW's moments, the reference, and the f32 originals of 16-bit weights that train.
     pub training: u64,
+    /// Results kept so that they are not computed again: the frozen layers', and a rollout's.
+    pub kept: u64,
     /// A full cache, and a decoding step's own work.
     pub sampling: u64,
     /// The gradient, and the micro-batches under way in a backward pass.
@@ -32,10 +33,10 @@ pub struct Memory {
     pub precision: Precision,
 }
 
-impl Memory {
+impl Footprint {
     /// The peak. The cache is freed before a backward pass, so only the larger of the two counts.
     pub fn peak(&self) -> u64 {
-        self.weights + self.training + self.sampling.max(self.activations)
+        self.weights + self.training + self.kept + self.sampling.max(self.activations)
     }
 
     /// Whether the device has room for the peak, as far as is known.
@@ -68,9 +69,8 @@ impl Memory {
         let frozen = (kept * row + kept.min(1) * 4 * sizes.width) * design.kept_rows() as u64;
         Self {
             weights,
-            training: trains * training
-                + frozen
-                + design.traced_rows as u64 * sizes.traced_row(design),
+            training: trains * training,
+            kept: frozen + design.traced_rows as u64 * sizes.traced_row(design),
             sampling: sampling + cached * row * design.cache_rows() as u64,
             activations: trains * activations,
             available,

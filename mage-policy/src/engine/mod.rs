@@ -15,7 +15,7 @@ mod state;
 mod trace;
 
 pub(crate) use self::interface::{Engine, Pass, Set};
-pub use self::memory::Memory;
+pub use self::memory::Footprint;
 pub(crate) use self::open::open;
 pub(crate) use self::plan::plan;
 pub(crate) use self::scheduler::Stream;

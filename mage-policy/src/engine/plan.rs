@@ -1,10 +1,10 @@
 //! Choosing the sizes that the settings leave to the device, and refusing what it cannot hold.
 
-use super::memory::{Memory, Sizes};
+use super::memory::{Footprint, Sizes};
 use crate::device::Backend;
 use crate::error::{Error, Result};
 use crate::model::Design;
-use crate::model::layout::Layout;
+use crate::model::layout::Tensors;
 use crate::model::paged::PAGE;
 use crate::model::shape::Shape;
 use crate::settings::Settings;
@@ -21,9 +21,9 @@ const SEQUENCES: usize = 256;
 /// The other kernels gain nothing from a cache of more tokens than this, or more bytes.
 const MODEST_CACHE: (usize, u64) = (1 << 17, 3 << 29);
 /// The most bytes of a rollout's forward pass that are kept.
-const TRACE: u64 = 5 << 29;
+const TRACE: u64 = 3 << 29;
 
-pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory)> {
+pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Footprint)> {
     let (device, tuned) = (&settings.device, settings.is_tuned_gpu());
     let share = if device.backend == Backend::Cpu { 100 } else { USABLE };
     let available = device.available().map(|bytes| bytes / 100 * share);
@@ -35,7 +35,7 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory
     let head_rows = (logits.min(buffer / 8) / shape.vocabulary as u64).clamp(1, rows);
     let mut design = Design {
         shape: shape.clone(),
-        layout: Layout::new(shape, settings.lora_rank, settings.lora_layers),
+        layout: Tensors::new(shape, settings.lora_rank, settings.lora_layers),
         settings: settings.clone(),
         half: settings.half()?,
         head_rows: 1 << head_rows.ilog2(),
@@ -49,9 +49,10 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory
         design.settings.micro_batch = if tuned { 8192 } else { 1024 };
         // Sampling's own work should not crowd out the cache.
         let too_large = |design: &Design| {
-            let memory = Memory::of(design, None);
+            let memory = Footprint::of(design, None);
             memory.peak() > room
-                || memory.sampling > room.saturating_sub(memory.weights + memory.training) / 4
+                || memory.sampling
+                    > room.saturating_sub(memory.weights + memory.training + memory.kept) / 4
                 || design.settings.micro_batch as u64 * widest_row(design) > buffer
         };
         while design.settings.micro_batch > 256 && too_large(&design) {
@@ -62,12 +63,12 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Memory
         design.settings.cache_tokens = largest_cache(&mut design, room, buffer);
     }
     if settings.is_tuned_cpu() && settings.training && !settings.recompute {
-        let spare = room.saturating_sub(Memory::of(&design, None).peak());
+        let spare = room.saturating_sub(Footprint::of(&design, None).peak());
         let rows = TRACE.min(spare / 2) / Sizes::of(&design).traced_row(&design);
         design.traced_rows = design.cache_rows().min(rows as usize);
     }
     check_buffers(&design, buffer)?;
-    let memory = Memory::of(&design, available);
+    let memory = Footprint::of(&design, available);
     design.budget = memory.peak();
     Ok((design, memory))
 }
@@ -100,8 +101,8 @@ fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
     let choices: Vec<usize> = (page..=most).step_by(page).collect();
     let fitting = choices.partition_point(|&tokens| {
         design.settings.cache_tokens = tokens;
-        let memory = Memory::of(design, None);
-        memory.weights + memory.training + memory.sampling <= room
+        let memory = Footprint::of(design, None);
+        memory.weights + memory.training + memory.kept + memory.sampling <= room
     });
     choices[..fitting].last().map_or(context, |&tokens| tokens.max(context))
 }

@@ -1,6 +1,7 @@
 //! Sampling. The running streams advance together over one tree of cached keys and values.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::prelude::*;
 
@@ -80,6 +81,9 @@ impl<K: Kernels> Rollout<'_, K> {
         let (mut drawn, round) = (Vec::new(), lanes * self.design.settings.micro_batch);
         let fresh = cache.paged.computed..cache.paged.tree.len();
         for nodes in tree::split(fresh.clone(), fresh.len().div_ceil(round)) {
+            if streams.iter().any(|stream| stream.stop.is_some_and(|stop| stop.load(Relaxed))) {
+                return Err(Error::Failed("interrupted".into()));
+            }
             if let Some(frozen) = &mut self.frozen {
                 let (kernels, weights) = (self.kernels, self.weights);
                 let decoder = Decoder { kernels, layout: &self.design.layout, weights };

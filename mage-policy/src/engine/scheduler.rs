@@ -5,6 +5,7 @@
 //! back and wait, and what they had written is computed again when they rejoin.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
 use rand::RngExt;
@@ -24,6 +25,7 @@ pub(crate) struct Stream<'a> {
     pub prompt: &'a [u32],
     pub cursor: Cursor<'a>,
     pub rng: ChaCha8Rng,
+    pub stop: Option<&'a AtomicBool>,
 }
 
 impl Stream<'_> {
@@ -159,13 +161,15 @@ mod tests {
     fn batches(lengths: &[usize], cache_tokens: usize) -> Vec<usize> {
         let blueprint = Blueprint::tiny(&Tiny::default(), [], 0).unwrap();
         let tokenizer =
-            Tokenizer::new(&blueprint.documents, blueprint.shape.vocabulary, false).unwrap();
+            Tokenizer::new(&blueprint.documents, blueprint.shape.vocabulary, &Default::default())
+                .unwrap();
         let prompts: Vec<Vec<u32>> =
             (0..lengths.len() as u32).map(|i| vec![50 + i % 3; 40]).collect();
         let stream = |prompt| Stream {
             prompt,
             cursor: Cursor::new(&tokenizer, Decoding::free(8192), None),
             rng: ChaCha8Rng::seed_from_u64(0),
+            stop: None,
         };
         let mut streams: Vec<_> = prompts.iter().map(Vec::as_slice).map(stream).collect();
         let (mut scheduler, mut paged) =

@@ -14,8 +14,11 @@ pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION: &str = "generation_config.json";
 pub(crate) const TEMPLATE: &str = "chat_template.jinja";
-pub(crate) const OPTIONAL: [&str; 2] = [GENERATION, TEMPLATE];
-const ALL: [&str; 5] = [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE];
+pub(crate) const SPECIAL_TOKENS: &str = "special_tokens_map.json";
+pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
+pub(crate) const OPTIONAL: [&str; 4] = [GENERATION, TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS];
+pub(crate) const ALL: [&str; 7] =
+    [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS];
 
 #[derive(Clone, Default)]
 pub(crate) struct Documents {
@@ -26,15 +29,25 @@ pub(crate) struct Documents {
 
 impl Documents {
     pub fn read(dir: &Path) -> Result<Self> {
-        let mut documents = Self { dir: dir.into(), texts: BTreeMap::new() };
+        Self::default().under(dir)
+    }
+
+    /// These, with any that `dir` has in their place.
+    pub fn under(mut self, dir: &Path) -> Result<Self> {
+        if dir.join(TOKENIZER).exists() || self.texts.is_empty() {
+            // A tokenizer's files go together.
+            self.texts.retain(|name, _| [CONFIG, GENERATION].contains(name));
+            self.dir = dir.into();
+        }
         for name in ALL {
+            let spare = OPTIONAL.contains(&name) || self.texts.contains_key(name);
             match std::fs::read_to_string(dir.join(name)) {
-                Ok(text) => drop(documents.texts.insert(name, text)),
-                Err(error) if error.kind() == ErrorKind::NotFound && OPTIONAL.contains(&name) => {}
-                Err(error) => return Err(documents.error(name, error)),
+                Ok(text) => drop(self.texts.insert(name, text)),
+                Err(error) if error.kind() == ErrorKind::NotFound && spare => {}
+                Err(error) => return Err(Error::file(dir.join(name), error)),
             }
         }
-        Ok(documents)
+        Ok(self)
     }
 
     pub fn write(&self, dir: &Path) -> Result<()> {
@@ -45,12 +58,17 @@ impl Documents {
         self.texts.insert(name, format!("{value:#}\n"));
     }
 
+    pub fn set_text(&mut self, name: &'static str, text: &str) {
+        self.texts.insert(name, text.into());
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
         self.texts.get(name).map(|text| text.trim_start_matches('\u{feff}'))
     }
 
+    /// An optional file that is absent counts as empty.
     pub fn json(&self, name: &str) -> Result<Value> {
-        let object = serde_json::from_str(self.text(name).unwrap_or_default());
+        let object = serde_json::from_str(self.text(name).unwrap_or("{}"));
         object
             .map(Value::Object)
             .map_err(|error| self.error(name, format!("it is not a JSON object: {error}")))

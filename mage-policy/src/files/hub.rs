@@ -1,150 +1,149 @@
-//! Fetching a model from the Hugging Face hub into the standard cache.
+//! Finding a model of the Hugging Face hub in the standard cache, and filling that cache.
 
+use std::env;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClientSync, HFError};
 
 use crate::error::{Error, Result};
-use crate::files::{documents, tensors};
+use crate::files::{adapter, documents, tensors};
 
 /// Told a file's name, the bytes fetched so far and the bytes in all, as a download goes on.
 pub type OnDownload = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
-struct Relay {
-    name: String,
-    listener: OnDownload,
-    /// The size that the hub gave for the file.
-    announced: Arc<AtomicU64>,
+/// `owner/name`, or `owner/name@revision`.
+#[derive(Clone, Copy)]
+pub(crate) struct Repository<'a> {
+    pub id: &'a str,
+    /// A branch, a tag or a commit.
+    pub revision: Option<&'a str>,
 }
 
-impl ProgressHandler for Relay {
-    fn on_progress(&self, event: &ProgressEvent) {
-        match event {
-            ProgressEvent::Download(DownloadEvent::Start { total_bytes, .. }) => {
-                self.announced.store(*total_bytes, Ordering::Relaxed);
-            }
-            ProgressEvent::Download(DownloadEvent::Progress { files }) => {
-                files.iter().for_each(|file| {
-                    (self.listener)(&self.name, file.bytes_completed, file.total_bytes)
-                });
-            }
-            ProgressEvent::Download(DownloadEvent::AggregateProgress {
-                bytes_completed,
-                total_bytes,
-                ..
-            }) => {
-                (self.listener)(&self.name, *bytes_completed, *total_bytes);
-            }
-            _ => {}
-        }
-    }
+/// One commit's files.
+pub(crate) struct Snapshot {
+    pub dir: PathBuf,
+    pub commit: String,
 }
 
-/// Whether `text` has the form `owner/name`.
-pub(crate) fn is_id(text: &str) -> bool {
-    let part = |part: &str| {
-        part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    text.split_once('/').is_some_and(|(owner, name)| part(owner) && part(name))
+fn is_name(part: &str) -> bool {
+    part.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+pub(super) fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Where the Python libraries keep their token and their cache.
+pub(super) fn home() -> PathBuf {
+    let user = || env::home_dir().unwrap_or_default().join(".cache");
+    let cache = variable("XDG_CACHE_HOME").map_or_else(user, PathBuf::from);
+    variable("HF_HOME").map_or(cache.join("huggingface"), PathBuf::from)
 }
 
 fn offline() -> bool {
     let on = |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
-    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]
-        .into_iter()
-        .any(|name| std::env::var(name).is_ok_and(on))
+    ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"].into_iter().filter_map(variable).any(on)
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
-    /// The cache, which must hold each file or the hub's word that there is none.
-    WholeCache,
-    /// The cache, where an optional file that it lacks is taken not to exist.
-    Offline,
-    Hub,
-}
-
-/// The cached folder of the model `id`, with every file that we read.
-pub(crate) fn fetch(id: &str, listener: &OnDownload) -> Result<PathBuf> {
-    let from = |source| fetch_from(source, id, listener);
-    if offline() {
-        return from(Source::Offline);
+impl<'a> Repository<'a> {
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (id, revision) = text.split_once('@').map_or((text, None), |(id, r)| (id, Some(r)));
+        let (owner, name) = id.split_once('/')?;
+        let revisions = revision.into_iter().flat_map(|revision| revision.split('/'));
+        [owner, name].into_iter().chain(revisions).all(is_name).then_some(Self { id, revision })
     }
-    // Cache first, so that a run resumes on the same weights though the hub has newer ones. A
-    // mirror leaves no record of the files that do not exist, so the cache is also the last resort.
-    from(Source::WholeCache)
-        .or_else(|_| from(Source::Hub))
-        .or_else(|error| from(Source::Offline).map_err(|_| error))
+
+    pub(super) fn wanted(&self) -> &str {
+        self.revision.unwrap_or("main")
+    }
+
+    pub(super) fn cache(&self) -> PathBuf {
+        let root = variable("HF_HUB_CACHE").or(variable("HUGGINGFACE_HUB_CACHE"));
+        let root = root.map_or_else(|| home().join("hub"), PathBuf::from);
+        root.join(format!("models--{}", self.id.replace('/', "--")))
+    }
+
+    pub(super) fn error(&self, name: &str, cause: impl std::fmt::Display) -> Error {
+        Error::file(Path::new(self.id).join(name), cause)
+    }
+
+    /// A snapshot with every file that we read. The cache comes first, so that a run stays on the
+    /// same weights though the hub has newer ones.
+    pub fn fetch(&self, listener: &OnDownload) -> Result<Snapshot> {
+        if offline() {
+            return self.cached(false, "offline mode (HF_HUB_OFFLINE) is on");
+        }
+        // A mirror leaves no record of the files that do not exist, so the cache is also the last
+        // resort.
+        self.cached(true, "")
+            .or_else(|_| self.download(listener))
+            .or_else(|error| self.cached(false, "").map_err(|_| error))
+    }
+
+    #[cfg(not(feature = "hub"))]
+    fn download(&self, _: &OnDownload) -> Result<Snapshot> {
+        self.cached(false, "downloads are not compiled in (the feature `hub`)")
+    }
+
+    /// If `strict`, the cache must hold each optional file or the hub's word that there is none.
+    pub(super) fn cached(&self, strict: bool, why_not_fetched: &str) -> Result<Snapshot> {
+        let (cache, wanted) = (self.cache(), self.wanted());
+        let absent =
+            |name: &str| self.error(name, format!("it is not in the cache, and {why_not_fetched}"));
+        let commit = match is_commit(wanted) {
+            true => wanted.into(),
+            false => fs::read_to_string(cache.join("refs").join(wanted)).unwrap_or_default(),
+        };
+        if !is_commit(commit.trim()) {
+            return Err(absent(documents::CONFIG));
+        }
+        let snapshot = self.snapshot(commit.trim());
+        let has = |name: &str| match snapshot.dir.join(name).exists() {
+            false if strict && !self.mark(&snapshot, name).exists() => Err(absent(name)),
+            found => Ok(found),
+        };
+        walk(&snapshot.dir, &has, &absent).map(|()| snapshot)
+    }
+
+    pub(super) fn snapshot(&self, commit: &str) -> Snapshot {
+        Snapshot { dir: self.cache().join("snapshots").join(commit), commit: commit.into() }
+    }
+
+    /// The empty file which records that the hub has no file `name`.
+    pub(super) fn mark(&self, snapshot: &Snapshot, name: &str) -> PathBuf {
+        self.cache().join(".no_exist").join(&snapshot.commit).join(name)
+    }
 }
 
-fn fetch_from(source: Source, id: &str, listener: &OnDownload) -> Result<PathBuf> {
-    let fail = |name: &str, error: HFError| Error::file(Path::new(id).join(name), explain(&error));
-    let (owner, name) = hf_hub::split_id(id);
-    let repository = HFClientSync::new().map_err(|error| fail("", error))?.model(owner, name);
-    let get = |name: &str| {
-        let announced = Arc::new(AtomicU64::new(0));
-        let relay =
-            Relay { name: name.into(), listener: listener.clone(), announced: announced.clone() };
-        let request = repository.download_file().filename(name).progress(relay);
-        let path = request.local_files_only(source != Source::Hub).send()?;
-        keep_if_whole(path, announced.load(Ordering::Relaxed))
-    };
-    let needed = |name: &str| get(name).map_err(|error| fail(name, error));
-    let optional = |name: &str| match get(name) {
-        Err(HFError::EntryNotFound { .. }) => Ok(None),
-        Err(HFError::LocalEntryNotFound { .. }) if source == Source::Offline => Ok(None),
-        other => other.map(Some).map_err(|error| fail(name, error)),
-    };
-
-    let config = needed(documents::CONFIG)?;
+/// Asks whether `dir` `has` each file that a model or an adapter is read from.
+pub(super) fn walk(
+    dir: &Path,
+    has: &dyn Fn(&str) -> Result<bool>,
+    absent: &dyn Fn(&str) -> Error,
+) -> Result<()> {
+    let needed = |name: &str| if has(name)? { Ok(()) } else { Err(absent(name)) };
+    if !has(documents::CONFIG)? {
+        if !has(adapter::CONFIG)? {
+            return Err(absent(documents::CONFIG));
+        }
+        documents::ALL.into_iter().try_for_each(|name| has(name).map(drop))?;
+        return needed(adapter::WEIGHTS);
+    }
     // An unsupported model is refused before gigabytes of it are fetched.
+    let config = dir.join(documents::CONFIG);
     crate::model::shape::Shape::parse(&documents::read_json(&config)?)
         .map_err(|cause| Error::file(&config, cause))?;
     needed(documents::TOKENIZER)?;
     needed(documents::TOKENIZER_CONFIG)?;
-    documents::OPTIONAL.into_iter().try_for_each(|name| optional(name).map(drop))?;
-    if optional(tensors::SINGLE)?.is_none() {
-        match optional(tensors::INDEX)? {
-            Some(index) => {
-                tensors::shards(&index)?.iter().try_for_each(|shard| needed(shard).map(drop))?
-            }
-            None => drop(needed(tensors::SINGLE)?),
-        }
+    documents::OPTIONAL.into_iter().try_for_each(|name| has(name).map(drop))?;
+    match has(tensors::SINGLE)? {
+        true => Ok(()),
+        false if !has(tensors::INDEX)? => Err(absent(tensors::SINGLE)),
+        false => tensors::shards(&dir.join(tensors::INDEX))?.iter().try_for_each(|s| needed(s)),
     }
-    Ok(config.parent().unwrap_or(&config).into())
-}
-
-/// `hf-hub` caches whatever body a download ends in, an error page included, and for good.
-fn keep_if_whole(path: PathBuf, announced: u64) -> std::result::Result<PathBuf, HFError> {
-    let size = path.metadata()?.len();
-    if size >= announced {
-        return Ok(path);
-    }
-    let blob = path.canonicalize()?;
-    std::fs::remove_file(&path)?;
-    if blob.exists() {
-        std::fs::remove_file(blob)?;
-    }
-    Err(HFError::Other(format!("only {size} of its {announced} bytes came. Try again")))
-}
-
-fn explain(error: &HFError) -> String {
-    let cause = match error {
-        HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
-            "the hub refused access: the model is gated, private or misspelt. \
-             Accept its terms on the hub, and set HF_TOKEN"
-        }
-        HFError::RepoNotFound { .. } | HFError::EntryNotFound { .. } => {
-            "the hub has no such file, and there is no such folder here"
-        }
-        HFError::LocalEntryNotFound { .. } => {
-            "it is not in the cache, and offline mode (HF_HUB_OFFLINE) is on"
-        }
-        other => return format!("the download failed: {other}"),
-    };
-    cause.into()
 }

@@ -19,6 +19,7 @@ use crate::model::layout::Spec;
 
 pub(crate) const SINGLE: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
+const HEAD: &str = "lm_head.weight";
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 
@@ -74,11 +75,23 @@ impl Archive {
 
     /// Refuses a tensor that the model has no place for: ignoring it would load another model.
     pub fn check_all_used(&self, specs: &[Spec]) -> Result<()> {
-        let used: BTreeSet<&str> = specs.iter().map(|spec| spec.name.as_str()).collect();
-        let derived =
-            |name: &str| name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq");
-        match self.entries.iter().find(|(name, _)| !used.contains(name.as_str()) && !derived(name))
-        {
+        let used = specs.iter().map(|spec| spec.name.as_str()).chain([HEAD]);
+        let derived = self.entries.keys().filter(|name| name.ends_with("rotary_emb.inv_freq"));
+        self.check_names(&used.map(String::from).chain(derived.cloned()).collect())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
+    /// Whether it holds a head that is not the same as `embedding`.
+    pub fn has_own_head(&self, embedding: &Spec) -> Result<bool> {
+        let head = Spec { name: HEAD.into(), ..*embedding };
+        Ok(self.has(HEAD) && self.read(&head)? != self.read(embedding)?)
+    }
+
+    pub(super) fn check_names(&self, used: &BTreeSet<String>) -> Result<()> {
+        match self.entries.iter().find(|(name, _)| !used.contains(*name)) {
             Some((name, entry)) => Err(Error::file(
                 &entry.path,
                 format!("config.json has no place for its tensor `{name}`"),

@@ -4,11 +4,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Memory, plan};
+use crate::engine::{Footprint, plan};
 use crate::error::{Error, Result};
+use crate::files::adapter::Adapter;
 use crate::files::documents::{self, Documents};
-use crate::files::hub::{self, OnDownload};
+use crate::files::hub::{OnDownload, Repository};
+use crate::files::tensors::Archive;
 use crate::model::Design;
+use crate::model::layout::Tensors;
 use crate::model::shape::{Shape, Tiny};
 use crate::settings::Settings;
 use crate::text::words;
@@ -25,6 +28,9 @@ pub(crate) enum Origin {
     /// A hub id or a folder.
     Pretrained {
         model: String,
+        /// The commit that a hub id was at.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        revision: Option<String>,
     },
 }
 
@@ -49,13 +55,19 @@ pub(crate) struct Saved {
     pub weights_only: bool,
 }
 
+pub(crate) struct Base {
+    pub dir: PathBuf,
+    /// One that is merged into it, and its folder.
+    pub adapter: Option<(Adapter, PathBuf)>,
+}
+
 /// A model's description, with its weights on disk but not yet in memory.
 pub struct Blueprint {
     pub(crate) documents: Documents,
     pub(crate) shape: Shape,
     pub(crate) origin: Origin,
-    /// The folder of a pretrained model's weights, where any of them are needed.
-    pub(crate) base: Option<PathBuf>,
+    /// A pretrained model's weights, where any of them are needed.
+    pub(crate) base: Option<Base>,
     pub(crate) saved: Option<Saved>,
 }
 
@@ -79,26 +91,48 @@ impl Blueprint {
         Ok(Self { documents, shape, origin: Origin::Random { seed }, base: None, saved: None })
     }
 
-    /// A Hugging Face chat model, from a folder or else by its hub id. The hub is asked only
-    /// if the cache does not hold the whole model.
+    /// A Hugging Face chat model or a PEFT adapter of one, from a folder or else by its hub id, which
+    /// `@revision` may follow. The hub is asked only if the cache does not hold the whole model.
     pub fn pretrained(model: &str, on_download: &OnDownload) -> Result<Self> {
-        let (dir, model) = locate(model, on_download)?;
-        Ok(Self { base: Some(dir.clone()), ..Self::read(&dir, Origin::Pretrained { model })? })
+        let (base, origin) = Base::locate(model, None, on_download)?;
+        let mut documents = Documents::read(&base.dir)?;
+        if let Some((_, dir)) = &base.adapter {
+            documents = documents.under(dir)?;
+        }
+        let mut blueprint = Self::read(documents, origin)?;
+        // As in transformers, a saved head that differs from the embedding outweighs the setting.
+        let layout = Tensors::new(&blueprint.shape, 0, 0);
+        if blueprint.shape.tied
+            && Archive::model(&base.dir)?.has_own_head(&layout.tensors[layout.embedding])?
+        {
+            let mut config = blueprint.documents.json(documents::CONFIG)?;
+            (config["tie_word_embeddings"], blueprint.shape.tied) = (false.into(), false);
+            blueprint.documents.set(documents::CONFIG, &config);
+        }
+        Ok(Self { base: Some(base), ..blueprint })
     }
 
     /// What [`Policy::save`](crate::Policy::save) wrote to `dir`. Under LoRA the base is read from
     /// `base` if that is given, and otherwise from where it first came.
     pub fn saved(dir: &Path, base: Option<&str>, on_download: &OnDownload) -> Result<Self> {
         let record: Record = documents::read_json(&dir.join(RECORD))?;
-        let mut blueprint = Self::read(dir, record.origin.clone())?;
-        if let (Origin::Pretrained { model }, 1..) = (&mut blueprint.origin, record.lora_rank) {
-            let (dir, name) = locate(base.unwrap_or(model), on_download)?;
-            (blueprint.base, *model) = (Some(dir), name);
+        let mut blueprint = Self::read(Documents::read(dir)?, record.origin.clone())?;
+        if let (Origin::Pretrained { model, revision }, 1..) = (&record.origin, record.lora_rank) {
+            let (base, origin) =
+                Base::locate(base.unwrap_or(model), revision.as_deref(), on_download)?;
+            (blueprint.base, blueprint.origin) = (Some(base), origin);
         }
         Ok(Self {
             saved: Some(Saved { dir: dir.into(), record, weights_only: false }),
             ..blueprint
         })
+    }
+
+    /// Uses this Jinja chat template, in place of the model's own or for a base model that has
+    /// none. Checkpoints and exports carry it on.
+    pub fn with_template(mut self, template: &str) -> Self {
+        self.documents.set_text(documents::TEMPLATE, template);
+        self
     }
 
     /// Leaves out a saved model's reference and optimiser.
@@ -108,18 +142,17 @@ impl Blueprint {
     }
 
     /// The memory that the model will take under `settings`, and the sizes chosen to fit it.
-    pub fn memory(&self, settings: &Settings) -> Result<Memory> {
+    pub fn memory(&self, settings: &Settings) -> Result<Footprint> {
         Ok(self.design(settings)?.1)
     }
 
-    fn read(dir: &Path, origin: Origin) -> Result<Self> {
-        let documents = Documents::read(dir)?;
+    fn read(documents: Documents, origin: Origin) -> Result<Self> {
         let shape = Shape::parse(&documents.json(documents::CONFIG)?)
             .map_err(|cause| documents.error(documents::CONFIG, cause))?;
         Ok(Self { documents, shape, origin, base: None, saved: None })
     }
 
-    pub(crate) fn design(&self, settings: &Settings) -> Result<(Design, Memory)> {
+    pub(crate) fn design(&self, settings: &Settings) -> Result<(Design, Footprint)> {
         settings.check(self.shape.layers, self.shape.positions)?;
         if let Some(Saved { dir, record, .. }) = &self.saved {
             let (rank, alpha) = (record.lora_rank, record.lora_alpha);
@@ -143,17 +176,54 @@ impl Blueprint {
     }
 }
 
-/// A model's folder, and a name that finds it again from any working directory.
-fn locate(model: &str, on_download: &OnDownload) -> Result<(PathBuf, String)> {
+impl Base {
+    fn locate(
+        model: &str,
+        revision: Option<&str>,
+        on_download: &OnDownload,
+    ) -> Result<(Self, Origin)> {
+        let (dir, origin) = locate(model, revision, on_download)?;
+        let Some(adapter) = Adapter::find(&dir)? else {
+            return Ok((Self { dir, adapter: None }, origin));
+        };
+        let base = match dir.join(documents::CONFIG).exists() {
+            true => dir.clone(),
+            false => {
+                locate(&adapter.base, adapter.revision.as_deref(), on_download)
+                    .map_err(|error| Error::file(&dir, format!("this adapter's base: {error}")))?
+                    .0
+            }
+        };
+        if base != dir && Adapter::find(&base)?.is_some() {
+            return Err(Error::file(
+                dir,
+                "this adapter's base is an adapter too: merge that first",
+            ));
+        }
+        Ok((Self { dir: base, adapter: Some((adapter, dir)) }, origin))
+    }
+}
+
+/// A model's folder, and an origin that finds it again from any working directory.
+fn locate(
+    model: &str,
+    revision: Option<&str>,
+    on_download: &OnDownload,
+) -> Result<(PathBuf, Origin)> {
     if Path::new(model).is_dir() {
         let absolute = std::path::absolute(model).map_err(|error| Error::file(model, error))?;
-        Ok((model.into(), absolute.to_string_lossy().into()))
-    } else if hub::is_id(model) {
-        Ok((hub::fetch(model, on_download)?, model.into()))
-    } else {
-        Err(Error::file(
-            model,
-            "it is neither a folder nor a hub id such as `HuggingFaceTB/SmolLM2-135M-Instruct`",
-        ))
+        let origin =
+            Origin::Pretrained { model: absolute.to_string_lossy().into(), revision: None };
+        return Ok((model.into(), origin));
     }
+    let pinned =
+        revision.map(|revision| format!("{}@{revision}", model.split('@').next().unwrap_or(model)));
+    let repository = Repository::parse(pinned.as_deref().unwrap_or(model)).ok_or_else(|| {
+        let cause =
+            "it is neither a folder nor a hub id such as `HuggingFaceTB/SmolLM2-135M-Instruct`";
+        Error::file(model, cause)
+    })?;
+    let snapshot = repository.fetch(on_download)?;
+    let revision = Some(snapshot.commit);
+    Ok((snapshot.dir, Origin::Pretrained { model: repository.id.into(), revision }))
 }

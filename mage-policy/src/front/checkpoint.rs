@@ -35,31 +35,37 @@ impl Model {
         }
         let design = Arc::new(design);
         let Blueprint { documents, origin, base, saved, .. } = blueprint;
-        let tokenizer = Tokenizer::new(&documents, design.shape.vocabulary, settings.thinking)?;
+        let tokenizer = Tokenizer::new(&documents, design.shape.vocabulary, settings)?;
         let specs = &design.layout.tensors;
-        let pretrained = base.as_deref().map(Archive::model).transpose()?;
+        let pretrained = base.as_ref().map(|base| Archive::model(&base.dir)).transpose()?;
+        let merged = base.as_ref().and_then(|base| Some(&base.adapter.as_ref()?.0));
+        merged.iter().try_for_each(|adapter| adapter.check_all_used(specs))?;
         pretrained.iter().try_for_each(|archive| archive.check_all_used(specs))?;
         let trained =
             saved.as_ref().map(|saved| Archive::file(&saved.dir.join(WEIGHTS))).transpose()?;
 
-        let mut checksum = crc32fast::Hasher::new();
+        let mut checksums = [(); 2].map(|()| crc32fast::Hasher::new());
         let mut values = |id: usize| {
             let spec = &specs[id];
             let values = match (&trained, &pretrained, &origin) {
                 (Some(trained), ..) if spec.trains => trained.read(spec)?,
-                (_, Some(pretrained), _) if !spec.is_adapter() => pretrained.read(spec)?,
+                (_, Some(pretrained), _) if !spec.is_adapter() => {
+                    let mut values = pretrained.read(spec)?;
+                    merged.iter().try_for_each(|adapter| adapter.merge(spec, &mut values))?;
+                    values
+                }
                 (.., Origin::Random { seed }) if !spec.is_adapter() => spec.initial(*seed),
                 _ => spec.initial(settings.seed),
             };
-            for run in values.chunks(4096).filter(|_| !spec.trains) {
-                checksum
+            for run in values.chunks(4096) {
+                checksums[usize::from(spec.trains)]
                     .update(&run.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>());
             }
             Ok(values)
         };
         let engine = engine::open(design.clone(), &mut values)?;
         let speller = Speller { tokenizer, memo: Default::default() };
-        let base_checksum = checksum.finalize();
+        let [base_checksum, trained_checksum] = checksums.map(crc32fast::Hasher::finalize);
         let mut model = Self {
             engine,
             design: design.clone(),
@@ -67,6 +73,7 @@ impl Model {
             documents,
             origin,
             base_checksum,
+            trained_checksum,
             steps: 0,
             references: References::default(),
         };
@@ -77,7 +84,7 @@ impl Model {
                 "these are not the weights that the adapter in {} was trained on",
                 saved.dir.display()
             );
-            return Err(Error::file(base.unwrap_or(saved.dir), cause));
+            return Err(Error::file(base.map_or(saved.dir, |base| base.dir), cause));
         }
         if !saved.weights_only {
             model.steps = saved.record.steps;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::engine::Set;
 use crate::error::{Error, Result};
-use crate::files::{documents, tensors};
+use crate::files::{adapter, documents, tensors};
 use crate::front::blueprint::Origin;
 use crate::front::model::Model;
 use crate::kernels::Matrices;
@@ -28,6 +28,9 @@ impl Model {
         for key in ["dtype", "torch_dtype"] {
             config[key] = "float32".into();
         }
+        if let Origin::Pretrained { model, revision: Some(revision) } = &self.origin {
+            config["base_model"] = format!("{model}@{revision}").into();
+        }
         documents.set(documents::CONFIG, &config);
         documents.write(dir)
     }
@@ -35,18 +38,23 @@ impl Model {
     /// Writes the LoRA adapter alone, as PEFT reads it, into the existing folder `dir`.
     pub fn export_adapter(&self, dir: &Path) -> Result<()> {
         let settings = &self.design.settings;
-        let (Origin::Pretrained { model }, 1..) = (&self.origin, settings.lora_rank) else {
+        let (Origin::Pretrained { model, revision }, 1..) = (&self.origin, settings.lora_rank)
+        else {
             return Err(Error::Input(
                 "only a pretrained model trained with lora_rank above 0 has an adapter to export"
                     .into(),
             ));
         };
+        if Path::new(model).join(adapter::CONFIG).exists() {
+            let cause = "this model began as an adapter, which PEFT cannot take as a base: export it merged";
+            return Err(Error::Input(cause.into()));
+        }
         let named = self
             .design
             .layout
             .trained()
-            .map(|(id, spec)| (format!("base_model.model.{}", spec.name), id, spec));
-        tensors::write(&dir.join("adapter_model.safetensors"), named, &|id| {
+            .map(|(id, spec)| ([adapter::PREFIX, &spec.name].concat(), id, spec));
+        tensors::write(&dir.join(adapter::WEIGHTS), named, &|id| {
             self.engine.read(Set::Weights, id)
         })?;
         let layout = &self.design.layout;
@@ -54,6 +62,7 @@ impl Model {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": model,
+            "revision": revision,
             "r": settings.lora_rank,
             "lora_alpha": settings.lora_alpha,
             "lora_dropout": 0.0,
@@ -63,7 +72,11 @@ impl Model {
                 "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj",
             ],
         });
-        documents::write(&dir.join("adapter_config.json"), &format!("{config:#}\n"))
+        // The adapter was trained under this template, which may not be its base's.
+        if let Some(template) = self.documents.text(documents::TEMPLATE) {
+            documents::write(&dir.join(documents::TEMPLATE), template)?;
+        }
+        documents::write(&dir.join(adapter::CONFIG), &format!("{config:#}\n"))
     }
 
     /// A tensor's values, plus `scale · B · A` where it has an adapter.

@@ -20,7 +20,8 @@ use crate::model::layout::Spec;
 use crate::policy::{
     AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling, Scores, Support,
 };
-use crate::text::cursor::{Choices, Cursor};
+use crate::text::choices::Choices;
+use crate::text::cursor::Cursor;
 use crate::text::tokenizer::Tokenizer;
 
 /// Lists of choices remembered before the memo starts afresh.
@@ -34,6 +35,8 @@ pub struct Model {
     pub(crate) documents: Documents,
     pub(crate) origin: Origin,
     pub(crate) base_checksum: u32,
+    /// Of the weights that train, as they were loaded.
+    pub(crate) trained_checksum: u32,
     /// AdamW steps taken with the present moments.
     pub(crate) steps: u64,
     pub(super) references: References,
@@ -190,6 +193,7 @@ impl Policy for Model {
                 prompt: request.prompt,
                 cursor,
                 rng: ChaCha8Rng::seed_from_u64(request.seed),
+                stop: request.stop,
             });
         }
         self.engine.sample(&mut streams, sampling)?;
@@ -223,6 +227,10 @@ impl Policy for Model {
         }
         edit(&mut all);
         self.engine.set_gradient(&|id| Ok(all[places[&id].clone()].to_vec()))
+    }
+
+    fn checksum(&self) -> Option<u64> {
+        Some(u64::from(self.base_checksum) << 32 | u64::from(self.trained_checksum))
     }
 
     fn step(&mut self, optimiser: &AdamW) -> Result<f32> {

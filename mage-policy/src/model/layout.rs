@@ -5,7 +5,7 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::model::shape::Shape;
 
-/// An index into [`Layout::tensors`].
+/// An index into [`Tensors::tensors`].
 pub(crate) type Id = usize;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,7 +102,7 @@ impl Layer {
     }
 }
 
-pub(crate) struct Layout {
+pub(crate) struct Tensors {
     pub tensors: Vec<Spec>,
     pub embedding: Id,
     pub layers: Vec<Layer>,
@@ -165,7 +165,7 @@ impl Builder {
     }
 }
 
-impl Layout {
+impl Tensors {
     /// With a LoRA `rank` above 0, only the adapters train: those of the `last` layers, or with 0 of all.
     pub fn new(shape: &Shape, rank: usize, last: usize) -> Self {
         let mut builder = Builder { tensors: Vec::new(), rank, adapts: false };

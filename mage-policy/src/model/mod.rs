@@ -6,7 +6,7 @@ pub(crate) mod shape;
 pub(crate) mod slice;
 pub(crate) mod tree;
 
-use self::layout::Layout;
+use self::layout::Tensors;
 use self::paged::PAGE;
 use self::shape::Shape;
 use crate::device::Half;
@@ -18,7 +18,7 @@ const LANE_GRADIENTS: usize = 1 << 30;
 /// All that stays the same through a model's life.
 pub(crate) struct Design {
     pub shape: Shape,
-    pub layout: Layout,
+    pub layout: Tensors,
     /// With every size decided.
     pub settings: Settings,
     /// The type of frozen weights, the cache and the inputs of products, where that is not f32.

@@ -172,14 +172,20 @@ impl Shape {
         if heads.dim == 0 || !heads.dim.is_multiple_of(2) {
             return Err(format!("a head's width is {}, but must be even and positive", heads.dim));
         }
-        let attention_bias = family != "qwen2" && c.flag("attention_bias")?;
+        let attention_bias = !["qwen2", "mistral"].contains(&family) && c.flag("attention_bias")?;
+        // A window hides nothing from a context that it covers. Mistral has one unless it is null.
+        let window = match family == "mistral" && config.get("sliding_window") != Some(&Value::Null)
+        {
+            true => c.size("sliding_window", Some(4096), 1 << 30)?,
+            false => usize::MAX,
+        };
         Ok(Self {
             layers: c.size("num_hidden_layers", None, 256)?,
             width,
             heads,
             ffn: c.size("intermediate_size", None, 131_072)?,
             vocabulary: c.size("vocab_size", None, 1 << 20)?,
-            positions: c.size("max_position_embeddings", Some(2048), 1 << 30)?,
+            positions: c.size("max_position_embeddings", Some(2048), 1 << 30)?.min(window),
             eps: c.positive("rms_norm_eps", Some(1e-6))?,
             frequencies: frequencies(c, heads.dim)?,
             qkv_bias: attention_bias || family == "qwen2",
@@ -201,9 +207,9 @@ impl Shape {
 }
 
 fn refuse_unsupported(c: Fields<'_>, family: &str) -> Result<(), String> {
-    if !["llama", "qwen2", "qwen3"].contains(&family) {
+    if !["llama", "mistral", "qwen2", "qwen3"].contains(&family) {
         return Err(format!(
-            "the architecture `{family}` is not supported (llama, qwen2 and qwen3 are)"
+            "the architecture `{family}` is not supported (llama, mistral, qwen2 and qwen3 are)"
         ));
     }
     let names =

@@ -1,82 +1,11 @@
 //! One response as it is written: what may come next, and when it ends. No model is involved.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::policy::{Decoding, Response, Support};
+use crate::text::choices::{Choices, SLOT};
 use crate::text::tokenizer::Tokenizer;
-
-const SLOT: char = '…';
-
-/// The token sequences that spell a list of choices, as a trie whose root is node 0.
-pub(crate) struct Choices {
-    texts: Vec<String>,
-    /// Each choice's tokens, up to its slot or through its stop token.
-    spellings: Vec<Vec<u32>>,
-    nodes: Vec<Node>,
-}
-
-struct Node {
-    tokens: Arc<[u32]>,
-    children: Vec<usize>,
-    /// The choice that ends here, or whose slot opens here.
-    choice: Option<usize>,
-}
-
-impl Choices {
-    pub fn new(texts: &[String], tokenizer: &Tokenizer) -> Result<Self> {
-        if texts.is_empty() {
-            return Err(Error::Input("constrained decoding needs at least one choice".into()));
-        }
-        let mut nodes = vec![(BTreeMap::new(), None)];
-        let mut spellings = Vec::new();
-        for (choice, text) in texts.iter().enumerate() {
-            let tokens = match text.split_once(SLOT) {
-                Some((before, _)) => tokenizer.encode_text(before)?,
-                // The stop token tells "desk 1" from "desk 10".
-                None => [tokenizer.encode_text(text)?, vec![tokenizer.stop()]].concat(),
-            };
-            let mut at = 0;
-            for &token in &tokens {
-                let fresh = nodes.len();
-                at = *nodes[at].0.entry(token).or_insert(fresh);
-                nodes.resize(nodes.len().max(at + 1), (BTreeMap::new(), None));
-            }
-            nodes[at].1.get_or_insert(choice);
-            spellings.push(tokens);
-        }
-        let node = |(next, choice): (BTreeMap<u32, usize>, _)| Node {
-            tokens: next.keys().copied().collect(),
-            children: next.into_values().collect(),
-            choice,
-        };
-        Ok(Self { texts: texts.to_vec(), spellings, nodes: nodes.into_iter().map(node).collect() })
-    }
-
-    /// The tokens of `answer`, which must be a choice or fill one's slot.
-    fn spell(&self, answer: &str, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        if let Some(choice) =
-            self.texts.iter().position(|text| text == answer && !text.contains(SLOT))
-        {
-            return Ok(self.spellings[choice].clone());
-        }
-        for (text, spelling) in self.texts.iter().zip(&self.spellings) {
-            let filling = text.split_once(SLOT).and_then(|(before, after)| {
-                answer.strip_prefix(before).filter(|rest| rest.ends_with(after))
-            });
-            if let Some(filling) = filling {
-                return Ok([spelling.clone(), tokenizer.encode_text(filling)?].concat());
-            }
-        }
-        Err(Error::Input(format!("`{answer}` is not one of the choices")))
-    }
-
-    /// The most tokens of a choice, apart from its slot.
-    pub fn longest(&self) -> usize {
-        self.spellings.iter().map(Vec::len).max().unwrap_or(0)
-    }
-}
 
 #[derive(Clone, Copy)]
 enum State {
@@ -102,6 +31,8 @@ pub(crate) struct Cursor<'a> {
     state: State,
     /// How many tokens the thinking took.
     thought: usize,
+    /// The answer up to the end of its slot, while its ending is being chosen.
+    filled: Option<String>,
     pub response: Response,
 }
 
@@ -117,10 +48,16 @@ impl<'a> Cursor<'a> {
             decoding,
             state: State::Done,
             thought: 0,
+            filled: None,
             response: Response::default(),
         };
         if decoding.thinking == 0 {
-            cursor.start_answer();
+            // A template that opens the thinking leaves it to a free response only if that is wanted.
+            let marks = &tokenizer.thinking;
+            match marks.is_open && (cursor.choices.is_some() || !marks.is_wanted) {
+                true => cursor.end_thinking(false),
+                false => cursor.start_answer(),
+            }
         } else {
             cursor.force(&tokenizer.thinking.open);
             cursor.state = State::Thinking { from: cursor.response.tokens.len() };
@@ -133,11 +70,10 @@ impl<'a> Cursor<'a> {
         let thinking = &self.tokenizer.thinking;
         let marks = thinking.open.len() + thinking.close.len() + thinking.gap.len();
         let Decoding { max_tokens, thinking: budget, .. } = self.decoding;
-        let thought = if budget == 0 { 0 } else { budget.saturating_add(marks) };
-        let answer = self.choices.as_ref().map_or(max_tokens, |choices| {
-            let slot = choices.texts.iter().any(|text| text.contains(SLOT));
-            choices.longest().saturating_add(if slot { max_tokens } else { 0 })
-        });
+        let thought =
+            if budget == 0 && !thinking.is_open { 0 } else { budget.saturating_add(marks) };
+        let answer =
+            self.choices.as_ref().map_or(max_tokens, |choices| choices.longest_answer(max_tokens));
         thought.saturating_add(answer)
     }
 
@@ -177,18 +113,29 @@ impl<'a> Cursor<'a> {
 
     /// Writes `answer` with no thinking, cutting free text at its limit.
     pub fn spell(mut self, answer: &str) -> Result<Response> {
-        if let State::Thinking { .. } = self.state {
+        if matches!(self.state, State::Thinking { .. }) || self.is_unclosed() {
             self.end_thinking(false);
         }
-        let mut tokens = match &self.choices {
+        let all = self.choices.clone();
+        let (mut tokens, ending) = match &all {
             Some(choices) => choices.spell(answer, self.tokenizer)?,
-            None => self.tokenizer.encode_text(answer)?,
+            None => (self.tokenizer.encode_text(answer)?, ""),
         };
         tokens.push(self.tokenizer.stop());
         while let (Some(_), Some(&token)) =
             (self.support(), tokens.get(self.response.tokens.len() - self.thought))
         {
+            let (written, was_filled) =
+                (self.response.tokens.len() - self.thought, self.filled.is_some());
             self.accept(token, 0.0);
+            // A slot that was cut at its limit goes on with its ending.
+            if let Some(endings) =
+                self.choices.as_ref().filter(|_| self.filled.is_some() && !was_filled)
+            {
+                let ending =
+                    endings.texts.iter().find(|text| *text == ending).unwrap_or(&endings.texts[0]);
+                tokens.splice(written + 1.., endings.spell(ending, self.tokenizer)?.0);
+            }
         }
         // Only a slot can end with more than stop tokens left to write.
         let unwritten = &tokens[self.response.tokens.len() - self.thought..];
@@ -200,6 +147,11 @@ impl<'a> Cursor<'a> {
             )));
         }
         Ok(self.response)
+    }
+
+    /// Whether a free answer begins inside the thinking that the template opened.
+    fn is_unclosed(&self) -> bool {
+        self.tokenizer.thinking.is_open && self.thought == 0
     }
 
     fn push(&mut self, token: u32, logprob: f32, support: Support) {
@@ -252,25 +204,41 @@ impl<'a> Cursor<'a> {
 
     fn write(&mut self, from: usize, choice: Option<usize>, stopped: bool) {
         let written = &self.response.tokens[from..];
-        let full = written.len() >= self.decoding.max_tokens;
-        let slot = choice
-            .zip(self.choices.as_ref())
-            .and_then(|(choice, all)| all.texts[choice].split_once(SLOT));
-        if !(stopped || full || slot.is_some()) {
+        let mut full = written.len() >= self.decoding.max_tokens;
+        let Some((choice, choices)) = choice.zip(self.choices.clone()) else {
+            if stopped || full {
+                self.response.truncated = !stopped;
+                self.finish(self.tokenizer.decode(written));
+            }
             return;
-        }
-        let text = self.tokenizer.decode(written);
-        let (before, after) = slot.unwrap_or_default();
-        let end = text.find(after).filter(|_| !after.is_empty());
-        if stopped || full || end.is_some() {
-            self.response.truncated = !stopped && end.is_none();
-            self.finish([before, &text[..end.unwrap_or(text.len())], after].concat());
+        };
+        // Every choice that starts as this one does is now within reach, as free text.
+        let (before, after) = choices.texts[choice].split_once(SLOT).unwrap_or_default();
+        let text = [before, &self.tokenizer.decode(written)].concat();
+        full &= !(choices.leads_on(&text) && written.len() < choices.longest());
+        match choices.completed(before, &text) {
+            Some(done) if stopped || full || !choices.may_grow(&text, done.len()) => {
+                self.finish(done.into())
+            }
+            _ if !(stopped || full) => {}
+            _ => {
+                self.response.truncated = !stopped;
+                let Some(endings) = choices.endings.get(before) else {
+                    return self.finish(text + after);
+                };
+                (self.choices, self.filled) = (Some(endings.clone()), Some(text));
+                self.choose_from(0);
+            }
         }
     }
 
     fn finish(&mut self, answer: String) {
+        let answer = self.filled.clone().unwrap_or_default() + &answer;
         self.response.text = self.tokenizer.decode(&self.response.tokens[..self.thought]) + &answer;
-        self.response.answer = answer;
+        self.response.answer = match self.is_unclosed() {
+            true => answer.split_once("</think>").map_or("", |(_, after)| after).into(),
+            false => answer,
+        };
         self.state = State::Done;
     }
 }

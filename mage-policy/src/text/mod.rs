@@ -1,6 +1,9 @@
 //! Text and tokens: the tokenizer, the chat template, and what may come next in a response.
 
+pub(crate) mod choices;
 pub(crate) mod cursor;
+mod json;
 mod template;
 pub(crate) mod tokenizer;
+mod vocabulary;
 pub(crate) mod words;

@@ -1,49 +1,104 @@
-//! A chat template, rendered once into the text before and after a user's message.
+//! A chat template, rendered as `transformers` renders it.
 
+use std::fmt::Write;
+
+use chrono::NaiveDate;
 use minijinja::{Environment, ErrorKind, Value};
 use serde_json::json;
 
+use crate::settings::Settings;
+
 /// Has no markup and no outer white space, so that any template passes it through.
 const MARK: &str = "\u{e000}message\u{e000}";
+const NAME: &str = "chat_template";
 
-/// The text around a lone user message, through the opening of the assistant's turn.
-pub(crate) fn frame(
-    template: &str,
-    config: &serde_json::Value,
-    thinking: bool,
-) -> Result<(String, String), String> {
-    let mut environment = Environment::new();
-    let syntax =
-        minijinja::syntax::SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
-    environment.set_syntax(syntax.map_err(|e| e.to_string())?);
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.set_fuel(Some(10_000_000));
-    environment.add_function(
-        "raise_exception",
-        |message: String| -> Result<(), minijinja::Error> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
-        },
-    );
-    // `strftime_now` is left undefined. Llama 3 then uses a fixed date, and a run stays repeatable.
-    let context = json!({
-        "messages": [{"role": "user", "content": MARK}],
-        "add_generation_prompt": true,
-        "enable_thinking": thinking,
-        "bos_token": special(config, "bos_token").unwrap_or_default(),
-        "eos_token": special(config, "eos_token").unwrap_or_default(),
-    });
-    let text = environment
-        .render_str(template, Value::from(minijinja::value::Serde(&context)))
-        .map_err(|error| format!("the chat template does not render: {error}"))?;
-    match text.split(MARK).collect::<Vec<_>>()[..] {
-        [before, after] => Ok((before.into(), after.into())),
-        _ => Err("the chat template does not show the user's message exactly once".into()),
+pub(crate) struct Template {
+    environment: Environment<'static>,
+    system: String,
+}
+
+impl Template {
+    /// `specials` are the named tokens, such as `bos_token`, and their spellings.
+    pub fn new(
+        source: &str,
+        specials: &[(String, String)],
+        settings: &Settings,
+    ) -> Result<Self, String> {
+        let mut environment = Environment::new();
+        let syntax = minijinja::syntax::SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .build();
+        environment.set_syntax(syntax.map_err(|e| e.to_string())?);
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.set_fuel(Some(10_000_000));
+        let refuse = |message: String| minijinja::Error::new(ErrorKind::InvalidOperation, message);
+        environment
+            .add_function("raise_exception", move |message: String| Err::<(), _>(refuse(message)));
+        // A fixed day keeps a run repeatable. It is the one that Llama 3's template falls back on.
+        environment.add_function("strftime_now", move |format: String| {
+            let now = NaiveDate::from_ymd_opt(2024, 7, 26).and_then(|day| day.and_hms_opt(0, 0, 0));
+            let mut text = String::new();
+            write!(text, "{}", now.unwrap_or_default().format(&format))
+                .map(|()| text)
+                .map_err(|_| refuse(format!("`{format}` is not a format of dates")))
+        });
+        environment.add_filter("tojson", super::json::to_json);
+        for (name, spelling) in specials {
+            environment.add_global(name.clone(), spelling.clone());
+        }
+        environment.add_global("add_generation_prompt", true);
+        environment.add_global("enable_thinking", settings.thinking);
+        for unused in ["tools", "documents"] {
+            environment.add_global(unused, Value::from(()));
+        }
+        let source = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
+        environment.add_template_owned(NAME, source).map_err(fails)?;
+        Ok(Self { environment, system: settings.system.clone() })
+    }
+
+    /// The user's message, through the opening of the assistant's turn.
+    pub fn render(&self, message: &str) -> Result<String, String> {
+        let system =
+            (!self.system.is_empty()).then(|| json!({"role": "system", "content": self.system}));
+        let messages: Vec<_> =
+            system.into_iter().chain([json!({"role": "user", "content": message})]).collect();
+        let context = Value::from(minijinja::value::Serde(&json!({ "messages": messages })));
+        self.environment
+            .get_template(NAME)
+            .and_then(|template| template.render(context))
+            .map_err(fails)
+    }
+
+    /// The text before and after a message.
+    pub fn frame(&self) -> Result<(String, String), String> {
+        let text = self.render(MARK)?;
+        if !text.contains(self.system.trim()) {
+            return Err("the chat template does not show the system message".into());
+        }
+        match text.split(MARK).collect::<Vec<_>>()[..] {
+            [before, after] => Ok((before.into(), after.into())),
+            _ => Err("the chat template does not show the user's message exactly once".into()),
+        }
     }
 }
 
-/// A special token's spelling, which `tokenizer_config.json` gives as text or as an object.
-pub(crate) fn special<'a>(config: &'a serde_json::Value, key: &str) -> Option<&'a str> {
-    config[key].as_str().or(config[key]["content"].as_str())
+fn fails(error: minijinja::Error) -> String {
+    format!("the chat template does not render: {error}")
+}
+
+/// `{% generation %}` only marks the assistant's text, so a block that is always shown stands in.
+fn without_generation_tags(source: &str) -> String {
+    let piece = |piece: &str| {
+        let tag = piece.split_once("%}").map(|(tag, _)| tag.trim_matches(['-', '+']).trim());
+        match tag {
+            Some("generation") => piece.replacen("generation", "if true", 1),
+            Some("endgeneration") => piece.replacen("generation", "if", 1),
+            _ => piece.into(),
+        }
+    };
+    source.split("{%").map(piece).collect::<Vec<_>>().join("{%")
 }
 
 /// The template in `tokenizer_config.json`: one text, or a list with one named `default`.

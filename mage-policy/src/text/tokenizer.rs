@@ -2,15 +2,20 @@
 
 use std::sync::{PoisonError, RwLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
+use tokenizers::{OffsetReferential, OffsetType};
 
+use super::template::{self, Template};
+use super::{vocabulary, words};
 use crate::error::{Error, Result};
 use crate::files::documents::{self, Documents};
-use crate::text::{template, words};
+use crate::settings::Settings;
 
 /// Lines remembered before the memo starts afresh.
 const MEMO_LINES: usize = 1 << 16;
+/// The same for whole prompts.
+const MEMO_PROMPTS: usize = 1 << 12;
 
 /// The tokens forced around a thinking budget.
 #[derive(Default)]
@@ -18,12 +23,21 @@ pub(crate) struct Thinking {
     pub open: Vec<u32>,
     pub close: Vec<u32>,
     pub gap: Vec<u32>,
+    /// Whether the template leaves its own `<think>` open.
+    pub is_open: bool,
+    /// The template's thinking switch.
+    pub is_wanted: bool,
 }
 
 pub(crate) struct Tokenizer {
     whole: tokenizers::Tokenizer,
-    /// The same without its added tokens, so that their spellings stay text.
+    /// The same, except that the spellings of `reserved` tokens stay text.
     plain: tokenizers::Tokenizer,
+    /// Special tokens, and the added ones that the template gives a meaning to.
+    reserved: HashSet<u32>,
+    template: Template,
+    /// The template's text after the message, and its tokens. An answer is spelled as it is there.
+    lead: (String, Vec<u32>),
     /// The template up to its last special token before the message, and from its first one after.
     outer: [Vec<u32>; 2],
     /// The template's text next to the message, which may merge with it.
@@ -33,10 +47,12 @@ pub(crate) struct Tokenizer {
     pub thinking: Thinking,
     /// Lines already seen, where no token spans a line break. Most of a prompt's lines repeat.
     memo: Option<RwLock<HashMap<String, Vec<u32>>>>,
+    /// Elsewhere, whole prompts already seen. A group's members share many.
+    prompts: RwLock<HashMap<String, Vec<u32>>>,
 }
 
 impl Tokenizer {
-    pub fn new(documents: &Documents, vocabulary: usize, thinking: bool) -> Result<Self> {
+    pub fn new(documents: &Documents, rows: usize, settings: &Settings) -> Result<Self> {
         let fail = |cause: &dyn std::fmt::Display| documents.error(documents::TOKENIZER, cause);
         let parse = |file: &Value| {
             let mut tokenizer: tokenizers::Tokenizer =
@@ -44,77 +60,132 @@ impl Tokenizer {
             tokenizer.with_padding(None).with_truncation(None).map_err(|e| fail(&e))?;
             Ok::<_, Error>(tokenizer)
         };
-        let mut file = documents.json(documents::TOKENIZER)?;
+        let config = vocabulary::config(documents)?;
+        let mut file = vocabulary::file(documents, &config)?;
         let whole = parse(&file)?;
-        file["added_tokens"] = Value::Array(Vec::new());
-        let tokens = whole.get_vocab(true).into_values().max().map_or(0, |id| id as usize + 1);
-        if tokens > vocabulary {
-            return Err(fail(&format!(
-                "it has {tokens} tokens, but the model has only {vocabulary}"
-            )));
+        let last = whole.get_vocab(true).into_iter().max_by_key(|&(_, id)| id);
+        if let Some((token, id)) = last.filter(|&(_, id)| id as usize >= rows) {
+            let cause =
+                format!("it has {} tokens, up to `{token}`, but the model has only {rows}", id + 1);
+            return Err(fail(&cause));
         }
 
-        let config = documents.json(documents::TOKENIZER_CONFIG)?;
-        let (source, text) = match documents.text(documents::TEMPLATE) {
+        let (name, source) = match documents.text(documents::TEMPLATE) {
             Some(text) => (documents::TEMPLATE, Some(text)),
             None => (documents::TOKENIZER_CONFIG, template::embedded(&config)),
         };
-        let text = text.ok_or_else(|| {
-            documents.error(source, "there is no chat template: use a chat (instruct) model")
-        })?;
-        let (before, after) =
-            template::frame(text, &config, thinking).map_err(|e| documents.error(source, e))?;
+        let blame = |cause| documents.error(name, cause);
+        let absent =
+            "there is no chat template: use a chat (instruct) model, or give it a chat_template";
+        let source = source.ok_or_else(|| blame(absent.into()))?;
+        let template =
+            Template::new(source, &vocabulary::named(&config), settings).map_err(blame)?;
+        let (before, after) = template.frame().map_err(blame)?;
 
-        let added = whole.get_added_tokens_decoder();
-        let spellings = || added.values().map(|token| token.content.as_str());
-        let start = spellings().filter_map(|s| Some(before.rfind(s)? + s.len())).max().unwrap_or(0);
-        let end = spellings().filter_map(|s| after.find(s)).min().unwrap_or(after.len());
+        let mut marks = Vec::new();
+        for token in file["added_tokens"].as_array_mut().into_iter().flatten() {
+            let spelling = token["content"].as_str().unwrap_or_default().to_owned();
+            let has_meaning =
+                source.contains(&spelling) || ["<think>", "</think>"].contains(&&*spelling);
+            if token["special"] == true || (has_meaning && !spelling.trim().is_empty()) {
+                token["special"] = true.into();
+                marks.push(spelling);
+            }
+        }
+        let mut plain = parse(&file)?;
+        plain.set_encode_special_tokens(true);
+        let start =
+            marks.iter().filter_map(|s| Some(before.rfind(s)? + s.len())).max().unwrap_or(0);
+        let end = marks.iter().filter_map(|s| after.find(s)).min().unwrap_or(after.len());
         let ids = |text: &str| encode(&whole, text);
+        let is_open = after.trim_end().ends_with("<think>");
         let mut tokenizer = Self {
-            plain: parse(&file)?,
+            plain,
+            reserved: marks.iter().filter_map(|mark| whole.token_to_id(mark)).collect(),
+            template,
+            lead: (after.clone(), ids(&after)?),
             outer: [ids(&before[..start])?, ids(&after[end..])?],
             inner: [before[start..].into(), after[..end].into()],
-            stops: stops(documents, &config, &whole, vocabulary)?,
-            thinking: Thinking {
-                open: if after.trim_end().ends_with("<think>") {
-                    Vec::new()
-                } else {
-                    ids("<think>\n")?
-                },
-                close: ids("\n</think>")?,
-                gap: ids("\n\n")?,
-            },
-            memo: (file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] == words::PIECES)
+            stops: vocabulary::stops(documents, &config, &whole, rows)?,
+            thinking: Thinking { is_open, is_wanted: settings.thinking, ..Thinking::default() },
+            memo: (file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] == words::PIECES
+                && source == words::TEMPLATE)
                 .then(RwLock::default),
+            prompts: RwLock::default(),
             whole,
         };
+        let open = if is_open { "" } else { "<think>\n" };
+        let [open, close, gap] = [open, "\n</think>", "\n\n"].map(|text| {
+            tokenizer.continuation(text)?.map_or_else(|| encode(&tokenizer.whole, text), Ok)
+        });
+        tokenizer.thinking =
+            Thinking { open: open?, close: close?, gap: gap?, ..tokenizer.thinking };
         // The mark that ends the user's turn also ends the assistant's, where it is a stop token.
         let ends_turn = tokenizer.outer[1].first().copied();
         tokenizer.stops.sort_by_key(|&id| Some(id) != ends_turn);
-        let probe = "Check this,\n\nthen that.";
-        if tokenizer.encode_prompt(probe)?
-            != encode(&tokenizer.whole, &[&before, probe, &after].concat())?
-        {
-            return Err(fail(
-                &"a tokenizer that changes text next to its special tokens is not supported",
-            ));
-        }
         Ok(tokenizer)
     }
 
+    /// What `transformers` gives, unless the message spells a reserved token.
     pub fn encode_prompt(&self, message: &str) -> Result<Vec<u32>> {
+        let message = message.trim();
+        if self.memo.is_some() {
+            return self.encode_framed(message);
+        }
+        if let Some(ids) = self.prompts.read().unwrap_or_else(PoisonError::into_inner).get(message)
+        {
+            return Ok(ids.clone());
+        }
+        let ids = match self.spells_reserved(message) {
+            true => self.encode_framed(message)?,
+            false => encode(&self.whole, &self.template.render(message).map_err(Error::Input)?)?,
+        };
+        let mut prompts = self.prompts.write().unwrap_or_else(PoisonError::into_inner);
+        if prompts.len() >= MEMO_PROMPTS {
+            prompts.clear();
+        }
+        prompts.insert(message.into(), ids.clone());
+        Ok(ids)
+    }
+
+    /// The template's own tokens, around a message that stays text.
+    fn encode_framed(&self, message: &str) -> Result<Vec<u32>> {
         let mut ids =
             Vec::with_capacity(self.outer[0].len() + message.len() / 3 + self.outer[1].len());
         ids.extend_from_slice(&self.outer[0]);
-        self.append(&[&self.inner[0], message.trim(), &self.inner[1]].concat(), &mut ids)?;
+        self.append(&[&self.inner[0], message, &self.inner[1]].concat(), &mut ids)?;
         ids.extend_from_slice(&self.outer[1]);
         Ok(ids)
     }
 
+    /// An answer, or a part of one.
     pub fn encode_text(&self, text: &str) -> Result<Vec<u32>> {
+        if self.memo.is_none()
+            && !self.spells_reserved(text)
+            && let Some(ids) = self.continuation(text)?
+        {
+            return Ok(ids);
+        }
         let mut ids = Vec::new();
         self.append(text, &mut ids)?;
         Ok(ids)
+    }
+
+    /// The tokens of `text` after the template's, unless the two merge. Alone, sentencepiece would
+    /// put a space before it.
+    fn continuation(&self, text: &str) -> Result<Option<Vec<u32>>> {
+        let ids = encode(&self.whole, &[&self.lead.0, text].concat())?;
+        Ok(ids.strip_prefix(&self.lead.1[..]).map(Vec::from))
+    }
+
+    fn spells_reserved(&self, text: &str) -> bool {
+        let pieces = self
+            .whole
+            .get_added_vocabulary()
+            .extract_and_normalize(self.whole.get_normalizer(), text);
+        let splits = pieces.get_splits(OffsetReferential::Original, OffsetType::None);
+        let mut found = splits.iter().filter_map(|(.., tokens)| tokens.as_ref()).flatten();
+        found.any(|token| self.reserved.contains(&token.id))
     }
 
     fn append(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
@@ -164,41 +235,4 @@ fn encode(tokenizer: &tokenizers::Tokenizer, text: &str) -> Result<Vec<u32>> {
         .encode_fast(text, false)
         .map_err(|e| Error::Failed(format!("tokenising failed: {e}")))?;
     Ok(encoding.get_ids().to_vec())
-}
-
-/// Every stop id that any of the model's files names.
-fn stops(
-    documents: &Documents,
-    config: &Value,
-    tokenizer: &tokenizers::Tokenizer,
-    vocabulary: usize,
-) -> Result<Vec<u32>> {
-    let mut stops: Vec<u32> = template::special(config, "eos_token")
-        .and_then(|s| tokenizer.token_to_id(s))
-        .into_iter()
-        .collect();
-    for name in [documents::CONFIG, documents::GENERATION]
-        .into_iter()
-        .filter(|name| documents.text(name).is_some())
-    {
-        let listed = match documents.json(name)?["eos_token_id"].take() {
-            Value::Null => Vec::new(),
-            Value::Array(ids) => ids,
-            id => vec![id],
-        };
-        for id in listed {
-            let known = id.as_u64().filter(|&id| id < vocabulary as u64);
-            stops.push(
-                known.ok_or_else(|| {
-                    documents.error(name, format!("the stop id {id} is not a token"))
-                })? as u32,
-            );
-        }
-    }
-    if stops.is_empty() {
-        return Err(
-            documents.error(documents::TOKENIZER_CONFIG, "it names no stop token (`eos_token`)")
-        );
-    }
-    Ok(stops)
 }

@@ -9,6 +9,8 @@ use tokenizers::{
 
 /// A word, digit or mark with its leading space. A line break is always a piece of its own.
 pub(crate) const PIECES: &str = r" ?\p{L}+| ?\p{N}| ?[^\s\p{L}\p{N}]|\s";
+pub(crate) const TEMPLATE: &str = "{% for message in messages %}{{ message.content }}\
+    {{ '<|end|>' if message.role == 'assistant' else '<|agent|>' }}{% endfor %}";
 pub(crate) const STOP: u32 = 0;
 const SPECIALS: [&str; 2] = ["<|end|>", "<|agent|>"];
 /// Rarer words are spelled in bytes.
@@ -68,7 +70,6 @@ pub(crate) fn config() -> Value {
     json!({
         "tokenizer_class": "PreTrainedTokenizerFast",
         "eos_token": SPECIALS[0],
-        "chat_template": "{% for message in messages %}{{ message.content }}\
-            {{ '<|end|>' if message.role == 'assistant' else '<|agent|>' }}{% endfor %}",
+        "chat_template": TEMPLATE,
     })
 }

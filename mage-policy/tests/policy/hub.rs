@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::{env, fs};
 
-use mage_policy::{Blueprint, Model};
+use mage_policy::{Blueprint, Model, Policy};
 use tempfile::TempDir;
 
 use crate::common::*;
@@ -26,6 +26,11 @@ struct State {
     failing: AtomicBool,
     /// Refuse every request.
     closed: AtomicBool,
+    /// Send a third of the weights at a time, and then hang up or, if `stalls`, go silent.
+    cuts: AtomicBool,
+    stalls: AtomicBool,
+    /// The bytes of weights that have been sent.
+    sent: AtomicUsize,
 }
 
 /// Serves each fixture as `open/NAME`, and to the holder of [`TOKEN`] as `gated/NAME`.
@@ -73,7 +78,7 @@ fn serve(mut stream: TcpStream, state: &State) {
     let lines = BufReader::new(&stream).lines().map(Result::unwrap);
     let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let words: Vec<&str> = request[0].split([' ', '/']).collect();
-    let [method, "", owner, family, "resolve", "main", name, ..] = words[..] else {
+    let [method, "", owner, family, "resolve", revision, name, ..] = words[..] else {
         panic!("{request:?}")
     };
     let (status, body) = match fs::read(fixture(family).join(name)) {
@@ -89,7 +94,17 @@ fn serve(mut stream: TcpStream, state: &State) {
         Ok(bytes) => (200, bytes),
         Err(_) => (404, Vec::new()),
     };
-    let (commit, length) = ("c".repeat(40), body.len());
+    let range = |line: &String| {
+        line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()
+    };
+    let from: usize = request.iter().find_map(range).unwrap_or(0);
+    let (status, third, mut body) =
+        (if from > 0 { 206 } else { status }, body.len() / 3 + 1, body[from..].to_vec());
+    let (commit, length) = (if revision == "main" { "c" } else { "d" }.repeat(40), body.len());
+    if method == "GET" && name.ends_with(".safetensors") {
+        body.truncate(if state.cuts.load(SeqCst) { third } else { length });
+        state.sent.fetch_add(body.len(), SeqCst);
+    }
     let head = format!(
         "HTTP/1.1 {status} -\r\nContent-Length: {length}\r\nETag: \"{name}\"\r\n\
          X-Repo-Commit: {commit}\r\nConnection: close\r\n\r\n"
@@ -97,6 +112,9 @@ fn serve(mut stream: TcpStream, state: &State) {
     stream
         .write_all(&[head.as_bytes(), if method == "GET" { &body } else { &[] }].concat())
         .unwrap();
+    if state.stalls.load(SeqCst) && body.len() < length {
+        std::mem::forget(stream);
+    }
 }
 
 fn load_as_the_child(model: &str) {
@@ -109,6 +127,10 @@ fn load_as_the_child(model: &str) {
     });
     let loaded = Blueprint::pretrained(model, &listener)
         .and_then(|found| Model::load(found, &settings(false, 0)));
+    let saved = Path::new(&env::var_os("HF_HOME").unwrap()).join("saved");
+    fs::create_dir_all(&saved).unwrap();
+    // Two children may save at once, and only one need succeed.
+    loaded.iter().for_each(|model| drop(model.save(&saved)));
     let outcome = loaded
         .map_or_else(|error| error.to_string(), |_| format!("loaded{}", finished.lock().unwrap()));
     fs::write(Path::new(&env::var_os("HF_HOME").unwrap()).join("outcome"), outcome).unwrap();
@@ -142,6 +164,36 @@ fn a_gated_model_asks_for_a_token_and_accepts_it() {
     let hub = Hub::start();
     assert_says(hub.load("gated/qwen2", &[]), &["gated/qwen2", "config.json", "HF_TOKEN"]);
     assert_says(hub.load("gated/qwen2", &[("HF_TOKEN", TOKEN)]), &["loaded"]);
+}
+
+#[test]
+fn a_download_that_is_cut_or_stalls_goes_on_from_where_it_was() {
+    for stalls in [false, true] {
+        let hub = Hub::start();
+        hub.state.cuts.store(true, SeqCst);
+        hub.state.stalls.store(stalls, SeqCst);
+        assert_says(hub.load("open/qwen2", &[("HF_HUB_DOWNLOAD_TIMEOUT", "1")]), &["loaded"]);
+        let whole = fs::read(fixture("qwen2").join("model.safetensors")).unwrap();
+        assert_eq!(hub.state.sent.load(SeqCst), whole.len());
+    }
+}
+
+#[test]
+fn of_two_processes_one_fetches() {
+    let hub = Hub::start();
+    std::thread::scope(|scope| [(); 2].map(|()| drop(scope.spawn(|| hub.load("open/qwen2", &[])))));
+    let whole = fs::read(fixture("qwen2").join("model.safetensors")).unwrap();
+    assert_eq!(hub.state.sent.load(SeqCst), whole.len());
+}
+
+#[test]
+fn a_revision_is_fetched_apart_and_a_checkpoint_records_it() {
+    let hub = Hub::start();
+    for (model, commit) in [("open/qwen2", "c"), ("open/qwen2@v1", "d")] {
+        assert_says(hub.load(model, &[]), &["loaded", "model.safetensors"]);
+        let record = fs::read_to_string(hub.home.path().join("saved/policy.json")).unwrap();
+        assert_says(record, &[&commit.repeat(40)]);
+    }
 }
 
 #[test]

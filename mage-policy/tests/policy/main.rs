@@ -5,6 +5,7 @@ mod decoding;
 mod files;
 mod gpu;
 mod gradients;
+#[cfg(feature = "hub")]
 mod hub;
 mod inputs;
 mod last_layers;

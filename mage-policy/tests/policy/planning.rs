@@ -14,9 +14,10 @@ fn planned_sizes_shrink_to_the_memory_and_set_ones_do_not() {
     let roomy = blueprint.memory(&settings).unwrap();
     assert_eq!((roomy.cache_tokens, roomy.micro_batch), (131_072, 1024));
 
-    settings.device.memory = Some(roomy.peak() / 8);
+    let needed = roomy.peak() - roomy.kept;
+    settings.device.memory = Some(needed / 8);
     let tight = blueprint.memory(&settings).unwrap();
-    assert!(tight.fits() && tight.peak() > roomy.peak() / 10, "{tight:?}");
+    assert!(tight.fits() && tight.peak() > needed / 10, "{tight:?}");
     assert!(tight.cache_tokens < 131_072 / 8 && tight.micro_batch < 1024, "{tight:?}");
 
     settings.cache_tokens = 131_072;

@@ -1,13 +1,14 @@
 //! What follows from several keys together.
 
-use mage_context::{Layout, Memory, Style};
+use mage_context::{Layout, Memory, MemoryKind, Style};
 use mage_env::seed;
 use mage_policy::{Device, Sampling, Settings};
-use mage_population::{GameKind, Pool, Seats, check_opponent};
+use mage_population::{GameKind, Member, Pool, Seats, check_opponent};
 
 use super::Config;
-use super::values::{CreditKind, Decoding, Method, Population};
 use crate::error::Result;
+use crate::recipe::{Answering, CreditKind, EvalSeat, OpponentSampling, Recipe, Schedule};
+use crate::{Checkpoint, Error};
 
 /// The most meta-episodes in an update.
 const MAX_BATCH: usize = 1 << 20;
@@ -17,18 +18,19 @@ const SPELLING: usize = 128;
 impl Config {
     /// How to hold and run the model on `device`.
     pub fn settings(&self, device: Device) -> Settings {
-        let policy = &self.values.policy;
+        let policy = &self.recipe.policy;
         let mut settings = Settings::default();
         settings.device = device;
         settings.precision = policy.precision;
         settings.moments = policy.moments;
         settings.lora_rank = policy.lora_rank;
         settings.lora_layers = policy.lora_layers;
-        settings.lora_alpha = policy.lora_alpha;
-        settings.seed = seed::derive("adapters", &[self.values.seed]);
+        settings.lora_alpha = policy.lora_alpha as f32;
+        settings.system = self.recipe.prompt.system.clone();
+        settings.seed = seed::derive("adapters", &[self.recipe.seed]);
         let response =
             policy.thinking_budget + policy.action_tokens.max(policy.note_tokens) + SPELLING;
-        settings.context = self.values.prompt.max_tokens + response;
+        settings.context = self.recipe.prompt.max_tokens + response;
         let or_planned = |size: usize| if size == 0 { Settings::PLANNED } else { size };
         settings.micro_batch = or_planned(policy.micro_batch);
         settings.cache_tokens = or_planned(policy.cache_tokens);
@@ -47,16 +49,18 @@ impl Config {
 
     /// Whether any loss reads the reference.
     pub(crate) fn has_kl(&self) -> bool {
-        !(self.values.loss.action.kl.is_zero() && self.values.loss.note.kl.is_zero())
+        !(self.recipe.loss.action.kl.is_zero() && self.recipe.loss.note.kl.is_zero())
     }
 
     /// Whether an episode's prompt holds anything of the earlier ones.
     pub fn has_memory(&self) -> bool {
-        self.layout().memory != Memory::None && self.values.meta.episodes > 1
+        let Recipe { meta, parts, train, .. } = &self.recipe;
+        let any = meta.memory != Memory::None || !parts.memory.is_empty();
+        any && train.method.is_meta() && meta.episodes > 1
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let values = &self.values;
+        let values = &self.recipe;
         if values.train.tasks * self.group_size() > MAX_BATCH {
             return Err(self.error(
                 "train.tasks",
@@ -64,12 +68,12 @@ impl Config {
             ));
         }
         match (values.policy.decoding, values.policy.thinking, values.policy.thinking_budget) {
-            (Decoding::Free, _, 1..) => {
+            (Answering::Free, _, 1..) => {
                 let cause = "it is for constrained decoding; a free response's limit is \
                     policy.action_tokens";
                 return Err(self.error("policy.thinking_budget", cause));
             }
-            (Decoding::Constrained, true, 0) => {
+            (Answering::Constrained, true, 0) => {
                 return Err(self.error(
                     "policy.thinking",
                     "under constrained decoding it needs a policy.thinking_budget",
@@ -87,40 +91,89 @@ impl Config {
             let cause = "prioritised needs opponents, and groups that each meet one of them";
             return Err(self.error("population.sampling", cause));
         }
+        if let Schedule::Line(ends) = values.meta.turn_limit
+            && ends.iter().any(|&end| end < 1.0)
+        {
+            return Err(self.error("meta.turn_limit", "a limit that changes must be at least 1"));
+        }
+        let warm_start = &values.warm_start;
+        if warm_start.teacher && !warm_start.demonstrations.as_os_str().is_empty() {
+            return Err(self.error("warm_start.teacher", "demonstrations take a teacher's place"));
+        }
+        self.init_checkpoint()?;
         self.eval_pool().map(drop)
     }
 
     pub(crate) fn game(&self) -> Option<GameKind> {
-        match self.values.env.name.as_str() {
-            "kuhn" => Some(GameKind::Kuhn { same_deal: self.values.env.same_deal }),
-            "tictactoe" => Some(GameKind::TicTacToe),
-            _ => None,
+        GameKind::named(&self.recipe.env.name, self.recipe.env.same_deal)
+    }
+
+    /// A served model has no weights here.
+    pub(crate) fn refuse_served(&self) -> Result<()> {
+        if self.recipe.policy.url.is_empty() {
+            return Ok(());
         }
+        let cause = "a served model can be evaluated, but not trained. Its transcripts can teach a \
+            local one, through warm_start.demonstrations";
+        Err(self.error("policy.url", cause))
+    }
+
+    pub(crate) fn init_checkpoint(&self) -> Result<Checkpoint> {
+        let parsed = self.recipe.train.init_checkpoint.parse();
+        parsed.map_err(|error: Error| self.error("train.init_checkpoint", error))
+    }
+
+    /// The part called `name`, which `key` holds. Only the program that made a run has its parts.
+    pub(crate) fn part<'a, T: ?Sized>(
+        &self,
+        key: &str,
+        name: &str,
+        part: Option<&'a T>,
+    ) -> Result<Option<&'a T>> {
+        if part.is_none() && !name.is_empty() {
+            return Err(self.error(key, format!("only the program that defines `{name}` has it")));
+        }
+        Ok(part)
+    }
+
+    /// The kind of memory that prompts show.
+    pub(crate) fn memory(&self) -> Result<&dyn MemoryKind> {
+        let own =
+            self.part("parts.memory", &self.recipe.parts.memory, self.parts.memory.as_deref())?;
+        let chosen = own.unwrap_or(&self.recipe.meta.memory);
+        Ok(if self.recipe.train.method.is_meta() { chosen } else { &Memory::None })
+    }
+
+    /// The turns after which an episode of update `update` is cut short, if any are.
+    pub(crate) fn turn_limit(&self, update: u32) -> Option<usize> {
+        let limit = self.recipe.meta.turn_limit.at(update, self.schedule_updates());
+        (limit > 0.0).then(|| limit.round().max(1.0) as usize)
     }
 
     pub(crate) fn is_prioritised(&self) -> bool {
-        self.values.population.sampling == "prioritised"
+        self.recipe.population.sampling == OpponentSampling::Prioritised
     }
 
     /// Whom training meets.
     pub(crate) fn pool(&self) -> Result<Option<Pool>> {
-        let population = &self.values.population;
-        self.pool_of("population.opponents", population, &population.seat)
+        let population = &self.recipe.population;
+        self.pool_of("population.opponents", &population.opponents, population.seat)
     }
 
     /// Whom evaluation meets.
     pub(crate) fn eval_pool(&self) -> Result<Option<Pool>> {
-        let (own, training) = (&self.values.eval.population, &self.values.population);
-        let seat = if own.seat.is_empty() { &training.seat } else { &own.seat };
-        self.pool_of("eval.opponents", if own.opponents.is_empty() { training } else { own }, seat)
+        let (own, training) = (&self.recipe.eval, &self.recipe.population);
+        let seats = if let EvalSeat::Own(seats) = own.seat { seats } else { training.seat };
+        let opponents = if own.opponents.is_empty() { &training.opponents } else { &own.opponents };
+        self.pool_of("eval.opponents", opponents, seats)
     }
 
-    fn pool_of(&self, key: &str, population: &Population, seat: &str) -> Result<Option<Pool>> {
-        if population.opponents.is_empty() {
+    fn pool_of(&self, key: &str, opponents: &[Member], seats: Seats) -> Result<Option<Pool>> {
+        if opponents.is_empty() {
             return Ok(None);
         }
-        let (name, mut members) = (&self.values.env.name, Vec::new());
-        for member in &population.opponents {
+        let (name, mut members) = (&self.recipe.env.name, Vec::new());
+        for member in opponents {
             members.push(match self.game() {
                 Some(game) => {
                     check_opponent(game, &member.name)
@@ -131,54 +184,54 @@ impl Config {
                 None => return Err(self.error(key, format!("{name} has no opponents"))),
             });
         }
-        let seats = match seat {
-            "first" => Seats::First,
-            "second" => Seats::Second,
-            _ => Seats::Both,
-        };
         Pool::new(members, seats).map(Some).map_err(|error| self.error(key, error))
     }
 
     pub(crate) fn layout(&self) -> Layout {
-        let mut layout = self.values.prompt.clone();
-        layout.memory =
-            if self.values.train.method.is_meta() { self.values.meta.memory } else { Memory::None };
-        layout.style =
-            if self.values.policy.decoding == Decoding::Free { Style::Tagged } else { Style::Bare };
+        let (prompt, mut layout) = (&self.recipe.prompt, Layout::default());
+        layout.max_tokens = prompt.max_tokens;
+        layout.recent_steps = Some(prompt.recent_steps);
+        layout.earlier_observations = prompt.earlier_observations;
+        layout.list_actions = prompt.list_actions;
+        layout.show_reward = prompt.show_reward;
+        layout.wording = prompt.wording.clone();
+        layout.style = if self.recipe.policy.decoding == Answering::Free {
+            Style::Tagged
+        } else {
+            Style::Bare
+        };
         layout
     }
 
     /// Episodes in a meta-episode of training.
     pub(crate) fn training_episodes(&self) -> u32 {
-        if self.values.train.method.is_meta() { self.values.meta.episodes } else { 1 }
+        if self.recipe.train.method.is_meta() { self.recipe.meta.episodes } else { 1 }
     }
 
     /// Single-episode methods get larger groups, so that every method plays as many episodes.
     pub(crate) fn group_size(&self) -> usize {
-        self.values.train.group * (self.values.meta.episodes / self.training_episodes()) as usize
+        self.recipe.train.group * (self.recipe.meta.episodes / self.training_episodes()) as usize
     }
 
     pub(crate) fn credit_kind(&self) -> CreditKind {
-        match (self.values.credit.kind, self.values.train.method) {
-            (CreditKind::Auto, Method::Mage) => CreditKind::Differential,
-            (CreditKind::Auto, Method::Lamer) => CreditKind::Cumulative,
-            (CreditKind::Auto, _) => CreditKind::Single,
-            (kind, _) => kind,
+        match self.recipe.credit.kind {
+            CreditKind::Auto => self.recipe.train.method.credit(),
+            kind => kind,
         }
     }
 
     pub(crate) fn schedule_updates(&self) -> u32 {
-        let train = &self.values.train;
+        let train = &self.recipe.train;
         if train.schedule_updates == 0 { train.updates } else { train.schedule_updates }
     }
 
     pub(crate) fn warm_steps(&self) -> u32 {
-        if self.values.train.init_from.is_empty() { self.values.warm_start.steps } else { 0 }
+        if self.recipe.train.init_from.is_empty() { self.recipe.warm_start.steps } else { 0 }
     }
 
     pub(crate) fn eval_sampling(&self) -> Sampling {
-        let mut sampling = Sampling::new(self.values.eval.temperature);
-        (sampling.top_k, sampling.top_p) = (self.values.eval.top_k, self.values.eval.top_p);
+        let mut sampling = Sampling::new(self.recipe.eval.temperature as f32);
+        (sampling.top_k, sampling.top_p) = (self.recipe.eval.top_k, self.recipe.eval.top_p as f32);
         sampling
     }
 }

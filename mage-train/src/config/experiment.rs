@@ -16,9 +16,10 @@ use crate::error::Result;
 /// The most seeds, variants or tests.
 const MAX_ITEMS: usize = 1000;
 
-/// A configuration file with three more keys: `seeds`, `[variants.NAME]` and `[tests.NAME]`.
+/// A configuration file with more keys: `seeds`, `[variants.NAME]`, `[grid]` and `[tests.NAME]`.
 ///
-/// The rest of the file holds for every variant. A test changes how each finished run is evaluated.
+/// The rest of the file holds for every variant. The grid gives keys a list of values each, and
+/// every variant is run with every combination. A test changes how each finished run is evaluated.
 #[derive(Clone, Debug)]
 pub struct Experiment {
     seeds: Vec<u64>,
@@ -31,19 +32,24 @@ impl Experiment {
     pub fn file(path: &Path, overrides: &[impl AsRef<str>]) -> Result<Self> {
         let source = Source::read(path)?;
         let (mut seeds, mut variants, mut tests) = (None, Vec::new(), Vec::new());
-        let mut common = DeTable::new();
+        let (mut common, mut axes) = (DeTable::new(), Vec::new());
         for (key, value) in source.table()? {
             let origin = source.origin(key.span().start);
             match key.get_ref().to_lowercase().as_str() {
                 "seeds" => seeds = Some(read_seeds(value, &origin)?),
                 "variants" => variants.extend(sections(&source, "variants", value)?),
+                "grid" => read_axes(&source, "", value, &mut axes)?,
                 "tests" => tests.extend(sections(&source, "tests", value)?),
                 _ => drop(common.insert(key, value)),
             }
         }
-        let (Some(seeds), false) = (seeds, variants.is_empty()) else {
-            return Err(Error::read(path, "an experiment needs `seeds` and a `[variants.NAME]`"));
+        let (Some(seeds), false) = (seeds, variants.is_empty() && axes.is_empty()) else {
+            let needs = "an experiment needs `seeds`, and a `[variants.NAME]` or a `[grid]`";
+            return Err(Error::read(path, needs));
         };
+        let variants = cross(variants, &axes).ok_or_else(|| {
+            Error::read(path, format!("its grid gives more than {MAX_ITEMS} variants"))
+        })?;
         let (common, top) = (source.layer(common)?, Layer::overrides(overrides)?);
         let layers = variants.iter().chain(&tests).map(|(_, layer)| layer).chain([&common, &top]);
         if let Some(entry) = layers.filter_map(|layer| layer.entries.get("seed")).next_back() {
@@ -54,7 +60,7 @@ impl Experiment {
         }
         let build = |(name, own): (String, Layer)| {
             let mut layer = common.clone();
-            layer.entries.extend(own.entries);
+            layer.extend(own.entries);
             layer.bases = if own.bases.is_empty() { layer.bases } else { own.bases };
             Ok((name, Config::build(layer, overrides)?))
         };
@@ -64,7 +70,7 @@ impl Experiment {
             let tests = experiment.tests(config)?;
             let mut tested =
                 tests.iter().map(|(_, test)| test).chain(tests.is_empty().then_some(config));
-            if let Some(untested) = tested.find(|test| test.values.eval.tasks == 0) {
+            if let Some(untested) = tested.find(|test| test.recipe.eval.tasks == 0) {
                 return Err(untested.error("eval.tasks", "an experiment needs at least one task"));
             }
             experiment.runs(config)?;
@@ -90,7 +96,7 @@ impl Experiment {
         let mut tests = Vec::new();
         for (name, test) in &self.tests {
             let mut layer = run.layer.clone();
-            layer.entries.extend(test.entries.clone());
+            layer.extend(test.entries.clone());
             let config = Config::build(layer, &[""; 0])?;
             let evaluates = |key: &&str| key.starts_with("eval.") || key.starts_with("meta.");
             if let Some(key) = test.entries.keys().copied().find(|key| !evaluates(key)) {
@@ -108,6 +114,63 @@ fn read_seeds(value: Spanned<DeValue<'_>>, origin: &str) -> Result<Vec<u64>> {
     });
     let wanted = format!("1 to {MAX_ITEMS} different whole numbers, such as [0, 1, 2]");
     seeds.ok_or_else(|| Error::Input(format!("{origin}: `seeds` must be {wanted}")))
+}
+
+/// One key's values, each as a name and a layer.
+type Axis = Vec<(String, Layer)>;
+
+/// Adds an axis for each list within `value`, whose key is `name`.
+fn read_axes(
+    source: &Source,
+    name: &str,
+    value: Spanned<DeValue<'_>>,
+    axes: &mut Vec<Axis>,
+) -> Result<()> {
+    let origin = source.origin(value.span().start);
+    match value.into_inner() {
+        DeValue::Table(table) => table.into_iter().try_for_each(|(key, value)| {
+            read_axes(
+                source,
+                format!("{name}.{}", key.get_ref()).trim_start_matches('.'),
+                value,
+                axes,
+            )
+        }),
+        DeValue::Array(values) if !values.is_empty() => {
+            let point = |value: &Spanned<DeValue<'_>>| {
+                let key = Spanned::new(value.span(), name.to_owned().into());
+                let layer = source.layer(DeTable::from_iter([(key, value.clone())]))?;
+                Ok((
+                    format!("{name}={}", source.text_at(value.span()).trim_matches(['"', '\''])),
+                    layer,
+                ))
+            };
+            axes.push(values.iter().map(point).collect::<Result<_>>()?);
+            Ok(())
+        }
+        _ => Err(Error::Input(format!("{origin}: in the grid, `{name}` needs a list of values"))),
+    }
+}
+
+/// Every variant at every point of the grid, unless that is too many.
+fn cross(mut variants: Axis, axes: &[Axis]) -> Option<Axis> {
+    if variants.is_empty() {
+        variants.push(Default::default());
+    }
+    for axis in axes {
+        if variants.len() * axis.len() > MAX_ITEMS {
+            return None;
+        }
+        let at = |(name, layer): &(String, Layer), (point, more): &(String, Layer)| {
+            let mut layer = layer.clone();
+            layer.extend(more.entries.clone());
+            layer.bases = if more.bases.is_empty() { layer.bases } else { more.bases.clone() };
+            (if name.is_empty() { point.clone() } else { format!("{name}, {point}") }, layer)
+        };
+        variants =
+            variants.iter().flat_map(|one| axis.iter().map(|point| at(one, point))).collect();
+    }
+    Some(variants)
 }
 
 /// The tables `[kind.NAME]`.

@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use toml::Value;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml::{Table, Value};
 
-use super::keys::{KEYS, Key};
 use super::source::Source;
 use crate::Error;
 use crate::error::Result;
+use crate::recipe::{KEYS, Key};
+
+const DEFAULTS: &str = "the defaults";
+const PRESET: &str = "preset ";
 
 /// A checked value, and where it was written.
 #[derive(Clone, Debug)]
@@ -21,7 +24,12 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn default_of(key: &Key) -> Self {
-        Self { value: key.default.clone(), origin: "the defaults".into() }
+        Self { value: key.default.clone(), origin: DEFAULTS.into() }
+    }
+
+    /// Whether the user wrote it, and not a preset.
+    pub fn is_chosen(&self) -> bool {
+        self.origin != DEFAULTS && !self.origin.starts_with(PRESET)
     }
 }
 
@@ -44,7 +52,7 @@ impl Layer {
     }
 
     pub fn preset(name: &str) -> Result<Self> {
-        let source = Source::builtin(format!("preset {name}"), super::presets::text(name)?);
+        let source = Source::builtin(format!("{PRESET}{name}"), super::presets::text(name)?);
         source.layer(source.table()?)
     }
 
@@ -52,22 +60,46 @@ impl Layer {
     pub fn overrides(overrides: &[impl AsRef<str>]) -> Result<Self> {
         let mut layer = Self::default();
         for text in overrides.iter().map(AsRef::as_ref) {
-            let fail = |cause: String| Error::Input(format!("--set {text}: {cause}"));
+            let origin = format!("the setting {text}");
+            let fail = |cause: String| Error::Input(format!("{origin}: {cause}"));
             let (name, written) =
                 text.split_once('=').ok_or_else(|| fail("expected KEY=VALUE".into()))?;
-            let (key, written) =
-                (Key::find(&name.trim().to_lowercase()).map_err(fail)?, written.trim());
+            let (name, written) = (name.trim(), written.trim());
+            let within = |key: &&Key| {
+                key.is_table() && name.to_lowercase().starts_with(&format!("{}.", key.name))
+            };
+            if let Some(key) = KEYS.iter().find(within) {
+                let own = name.get(key.name.len() + 1..).unwrap_or_default();
+                let value = written.parse::<Value>().unwrap_or(written.into());
+                let value =
+                    key.check(&Table::from_iter([(own.into(), value)]).into()).map_err(fail)?;
+                layer.extend([(key.name.as_str(), Entry { value, origin })]);
+                continue;
+            }
+            let key = Key::find(&name.to_lowercase()).map_err(fail)?;
             let parsed = written.parse::<Value>().or_else(|_| written.to_lowercase().parse());
             let value = parsed
                 .ok()
                 .filter(|value| value.is_str() || !key.default.is_str())
                 .unwrap_or(written.into());
-            let entry =
-                Entry { value: key.check(&value).map_err(fail)?, origin: format!("--set {text}") };
+            let entry = Entry { value: key.check(&value).map_err(fail)?, origin };
             layer.entries.insert(&key.name, entry);
         }
         layer.anchor(Path::new(""));
         Ok(layer)
+    }
+
+    /// Puts `entries` over its own. A table gains the other's names, and keeps the rest of its own.
+    pub fn extend(&mut self, entries: impl IntoIterator<Item = (&'static str, Entry)>) {
+        for (name, mut entry) in entries {
+            if let (Some(Value::Table(old)), Value::Table(new)) =
+                (self.entries.get(name).map(|old| &old.value), &mut entry.value)
+            {
+                let both: BTreeMap<_, _> = old.clone().into_iter().chain(new.clone()).collect();
+                *new = both.into_iter().collect();
+            }
+            self.entries.insert(name, entry);
+        }
     }
 
     pub fn take(

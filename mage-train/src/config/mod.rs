@@ -2,31 +2,51 @@
 
 mod derived;
 mod experiment;
-mod keys;
+mod inherited;
 mod layer;
 mod presets;
 mod source;
-pub(crate) mod values;
 
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::Arc;
 
+use mage_context::MemoryKind;
+use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
 pub use self::experiment::Experiment;
-use self::keys::KEYS;
 use self::layer::{Entry, Layer};
 pub use self::presets::presets;
-use self::values::Values;
-use crate::Error;
+pub(crate) use self::source::read_text;
 use crate::error::Result;
+use crate::recipe::{KEYS, Key, Recipe};
+use crate::{Error, Estimator};
 
 /// A whole, checked configuration. Its keys are those that `mage config` prints.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Has every key.
     layer: Layer,
-    pub(crate) values: Values,
+    pub(crate) recipe: Recipe,
+    pub(crate) parts: Parts,
+}
+
+/// What a program has swapped in. The recipe has their names.
+#[derive(Clone, Default)]
+pub(crate) struct Parts {
+    pub memory: Option<Arc<dyn MemoryKind>>,
+    pub estimator: Option<Arc<dyn Estimator>>,
+}
+
+// Parts are only ever read, so a panic leaves a configuration whole.
+impl std::panic::UnwindSafe for Parts {}
+impl std::panic::RefUnwindSafe for Parts {}
+
+impl std::fmt::Debug for Parts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Parts").finish_non_exhaustive()
+    }
 }
 
 impl Config {
@@ -42,10 +62,15 @@ impl Config {
     }
 
     /// A run's own file. A key that is newer than the run takes its default, which is what the run
-    /// did, whatever a preset now says.
+    /// did, whatever a preset now says. Any other that it lacks has been lost.
     pub(crate) fn of_run(path: &Path) -> Result<Self> {
         let mut layer = Layer::file(path)?;
-        for key in KEYS.iter().filter(|key| keys::SINCE_FORMAT_1.contains(&key.name.as_str())) {
+        let present = KEYS.iter().filter(|key| layer.entries.contains_key(key.name.as_str()));
+        let edition = present.map(|key| key.since).max().unwrap_or(1);
+        for key in KEYS.iter() {
+            if key.since <= edition && !layer.entries.contains_key(key.name.as_str()) {
+                return Err(Error::read(path, format!("it is damaged: it lacks `{}`", key.name)));
+            }
             layer.entries.entry(&key.name).or_insert_with(|| Entry::default_of(key));
         }
         Self::build(layer, &[""; 0])
@@ -58,7 +83,57 @@ impl Config {
 
     /// The same with more overrides.
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        Self::build(self.layer.clone(), overrides)
+        Ok(Self { parts: self.parts.clone(), ..Self::build(self.layer.clone(), overrides)? })
+    }
+
+    /// The settings as types.
+    pub fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    /// The same with the changes that `change` makes, which are checked as a file's would be.
+    ///
+    /// ```
+    /// let config = mage_train::Config::preset("kuhn", &[""; 0])?.edit(|recipe| recipe.meta.episodes = 5)?;
+    /// assert_eq!(config.get("meta.episodes").as_deref(), Some("5"));
+    /// assert!(config.edit(|recipe| recipe.train.group = 0).is_err());
+    /// # Ok::<(), mage_train::Error>(())
+    /// ```
+    pub fn edit(&self, change: impl FnOnce(&mut Recipe)) -> Result<Self> {
+        let (mut recipe, mut changed) = (self.recipe.clone(), Layer::default());
+        change(&mut recipe);
+        let all = Value::try_from(recipe).map_err(|error| Error::Input(error.to_string()))?;
+        for key in KEYS.iter() {
+            let value = key.name.split('.').fold(&all, |table, part| &table[part]);
+            let value = key.check(value).map_err(Error::Input)?;
+            if value != *self.value(key) {
+                changed.entries.insert(&key.name, Entry { value, origin: "an edit".into() });
+            }
+        }
+        changed.anchor(Path::new(""));
+        let mut layer = self.layer.clone();
+        layer.entries.extend(changed.entries);
+        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+    }
+
+    /// The same with your own kind of memory. A run records its `name`.
+    pub fn with_memory(&self, name: &str, memory: impl MemoryKind + 'static) -> Result<Self> {
+        let mut config = self.edit(|recipe| recipe.parts.memory = name.into())?;
+        config.parts.memory = Some(Arc::new(memory));
+        Ok(config)
+    }
+
+    /// The same with your own advantage estimator. A run records its `name`.
+    pub fn with_estimator(&self, name: &str, estimator: impl Estimator + 'static) -> Result<Self> {
+        let mut config = self.edit(|recipe| recipe.parts.estimator = name.into())?;
+        config.parts.estimator = Some(Arc::new(estimator));
+        Ok(config)
+    }
+
+    /// The table `env.options`, as your own environment's type.
+    pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_value(self.recipe.env.options.clone().into())
+            .map_err(|error| self.error("env.options", error))
     }
 
     /// The value of `key`, as `KEY=VALUE` would give it.
@@ -76,21 +151,18 @@ impl Config {
             if std::mem::replace(&mut open, section) != section {
                 let _ = writeln!(text, "\n[{section}]");
             }
-            let _ = writeln!(
-                text,
-                "# {}\n{name} = {}",
-                key.about,
-                self.layer.entries[key.name.as_str()].value
-            );
+            let _ = writeln!(text, "# {}\n{name} = {}", key.about.join("\n# "), self.value(key));
         }
         text
     }
 
+    pub(crate) fn value(&self, key: &Key) -> &Value {
+        &self.layer.entries[key.name.as_str()].value
+    }
+
     /// The keys whose values differ from `other`'s.
-    pub(crate) fn differences(&self, other: &Self) -> impl Iterator<Item = &'static str> {
-        let differs =
-            |name: &&str| self.layer.entries[name].value != other.layer.entries[name].value;
-        self.layer.entries.keys().copied().filter(differs)
+    pub(crate) fn differences(&self, other: &Self) -> impl Iterator<Item = &'static Key> {
+        KEYS.iter().filter(|key| self.value(key) != other.value(key))
     }
 
     /// An error in the value of `key`, which says where that was written.
@@ -99,15 +171,19 @@ impl Config {
     }
 
     fn build(mut top: Layer, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        top.entries.extend(Layer::overrides(overrides)?.entries);
+        top.extend(Layer::overrides(overrides)?.entries);
         if top.bases.is_empty() {
             let named = top.entries.get("env.name").and_then(|entry| entry.value.as_str());
             top.bases.push(named.unwrap_or("kuhn").into());
         }
-        let default = |key: &'static keys::Key| (key.name.as_str(), Entry::default_of(key));
+        let default = |key: &'static Key| (key.name.as_str(), Entry::default_of(key));
         let mut layer = Layer { bases: Vec::new(), entries: KEYS.iter().map(default).collect() };
         apply(&mut layer, top)?;
+        Self::checked(layer)
+    }
 
+    /// From a layer that has every key.
+    fn checked(layer: Layer) -> Result<Self> {
         let mut table = Value::Table(Table::new());
         for (name, entry) in &layer.entries {
             let place = name.split('.').fold(&mut table, |table, part| match table {
@@ -116,10 +192,10 @@ impl Config {
             });
             *place = entry.value.clone();
         }
-        let values = table
+        let recipe = table
             .try_into()
             .map_err(|error: toml::de::Error| Error::Input(error.message().into()))?;
-        let config = Self { layer, values };
+        let config = Self { layer, recipe, parts: Parts::default() };
         config.check()?;
         Ok(config)
     }
@@ -129,6 +205,6 @@ fn apply(all: &mut Layer, layer: Layer) -> Result<()> {
     for base in &layer.bases {
         apply(all, Layer::preset(base)?)?;
     }
-    all.entries.extend(layer.entries);
+    all.extend(layer.entries);
     Ok(())
 }

@@ -1,8 +1,5 @@
 //! The TOML files compiled into the binary.
 
-/// Every key, with its default and the comment that explains it.
-pub(super) const DEFAULTS: &str = include_str!("../../presets/defaults.toml");
-
 macro_rules! presets {
     ($($name:literal),* $(,)?) => {
         &[$(($name, include_str!(concat!("../../presets/", $name, ".toml")))),*]

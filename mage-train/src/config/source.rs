@@ -30,7 +30,7 @@ impl Source {
         if read.map_err(|error| Error::read(path, error))? as u64 > MAX_BYTES {
             return Err(Error::read(path, "a configuration may have at most 1 MiB"));
         }
-        let text = decode(&bytes).ok_or_else(|| Error::read(path, "it is not UTF-8 text"))?;
+        let text = decode(path, &bytes)?;
         let dir = path.parent().unwrap_or(Path::new("")).into();
         Ok(Self { name: path.display().to_string(), text, dir: Some(dir) })
     }
@@ -55,6 +55,10 @@ impl Source {
         Ok(layer)
     }
 
+    pub fn text_at(&self, span: std::ops::Range<usize>) -> &str {
+        self.text.get(span).unwrap_or_default()
+    }
+
     /// `NAME:LINE` of the byte at `offset`.
     pub fn origin(&self, offset: usize) -> String {
         format!("{}:{}", self.name, 1 + self.lines_before(offset))
@@ -65,14 +69,15 @@ impl Source {
     }
 }
 
-/// UTF-8 with or without a byte-order mark, or the UTF-16 that Windows PowerShell writes.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().map(|&b| unit(b)).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.into()).ok(),
+/// UTF-8, or the UTF-16 that a byte-order mark announces, as Windows PowerShell writes it.
+fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into()),
+        (.., true) => Err(Error::read(path, "it is not UTF-8 text")),
     }
+}
+
+/// The text of a file that a key names.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    decode(path, &std::fs::read(path).map_err(|error| Error::read(path, error))?)
 }

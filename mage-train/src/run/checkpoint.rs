@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use mage_policy::Policy;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use super::files::{checksum, sync_folder};
 use crate::error::Result;
-use crate::priorities::Priorities;
+use crate::tasks::Priorities;
+use crate::{Error, Metrics};
 
 const FORMAT: u64 = 1;
 const MANIFEST: &str = "manifest.json";
 const STATE: &str = "state.json";
-/// A folder being written or removed. Nothing reads it.
+/// A folder being written, and one being removed. Nothing reads them.
 const SCRATCH: &str = ".partial";
+const REMOVED: &str = ".removed";
 
 /// How far a run has come. `Update(0)` is the policy as RL began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +58,9 @@ pub(crate) struct State {
     pub stage: Stage,
     pub best: Option<Best>,
     pub priorities: Priorities,
+    /// This update's figures, if its validation is still owed. They are not yet in the metrics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unvalidated: Option<Metrics>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,9 +91,12 @@ impl Checkpoints {
     pub fn save(&self, state: &State, policy: &dyn Policy) -> Result<()> {
         let (scratch, path) = (self.0.join(SCRATCH), self.path(state.stage));
         let fail = |error| Error::write(&path, error);
-        self.remove(state.stage).and_then(|()| fs::create_dir_all(&scratch)).map_err(fail)?;
-        let written = policy.save(&scratch).map_err(Error::from).and_then(|()| {
+        unless_absent(fs::remove_dir_all(&scratch))
+            .and_then(|()| fs::create_dir_all(&scratch))
+            .map_err(fail)?;
+        let written = policy.save(&scratch).map_err(Error::caused).and_then(|()| {
             seal(&scratch, state)
+                .and_then(|()| self.remove(state.stage))
                 .and_then(|()| fs::rename(&scratch, &path))
                 .and_then(|()| sync_folder(&self.0))
                 .map_err(fail)
@@ -99,8 +107,15 @@ impl Checkpoints {
 
     /// Keeps the `keep` newest up to `now`, the best that each of them names, and the start. Any
     /// past `now` is a damaged one that the run fell back from, and must not take a sound one's
-    /// place.
+    /// place. While another process [holds](Self::hold) them, all stay until the next time.
     pub fn prune(&self, now: Stage, keep: usize) -> Result<()> {
+        let folder = File::open(&self.0);
+        if folder
+            .as_ref()
+            .is_ok_and(|folder| matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)))
+        {
+            return Ok(());
+        }
         let stages: Vec<Stage> = self.stages().into_iter().filter(|&stage| stage <= now).collect();
         let (recent, older) = stages.split_at(keep.min(stages.len()));
         let best = |stage: &Stage| {
@@ -115,12 +130,14 @@ impl Checkpoints {
         })
     }
 
+    /// Keeps any from being pruned until the file is dropped, on systems that lock folders.
+    pub fn hold(&self) -> Option<File> {
+        File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
+    }
+
     /// Renames first, so that a checkpoint is never seen half removed.
     fn remove(&self, stage: Stage) -> io::Result<()> {
-        let scratch = self.0.join(SCRATCH);
-        let unless_absent = |result: io::Result<()>| {
-            result.or_else(|e| if e.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(e) })
-        };
+        let scratch = self.0.join(REMOVED);
         unless_absent(fs::remove_dir_all(&scratch))?;
         unless_absent(
             fs::rename(self.path(stage), &scratch).and_then(|()| fs::remove_dir_all(&scratch)),
@@ -178,34 +195,40 @@ fn seal(dir: &Path, state: &State) -> io::Result<()> {
         dir.join(MANIFEST),
         serde_json::to_vec_pretty(&Manifest { format: FORMAT, files: checksums(dir)? })?,
     )?;
-    for entry in fs::read_dir(dir)? {
-        File::options().append(true).open(entry?.path())?.sync_all()?;
+    for name in file_names(dir)? {
+        File::options().append(true).open(dir.join(name))?.sync_all()?;
     }
     sync_folder(dir)
 }
 
-fn checksums(dir: &Path) -> io::Result<BTreeMap<String, u32>> {
-    let (mut all, mut buffer) = (BTreeMap::new(), vec![0; 1 << 16]);
+fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// Those in `dir` and the folders within it, which a user's own policy may make.
+fn file_names(dir: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        if entry.path().is_file() {
-            let (mut file, mut hasher) = (File::open(entry.path())?, crc32fast::Hasher::new());
-            while let length @ 1.. = file.read(&mut buffer)? {
-                hasher.update(&buffer[..length]);
-            }
-            all.insert(entry.file_name().to_string_lossy().into(), hasher.finalize());
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if entry.file_type()?.is_dir() {
+            names.extend(file_names(&entry.path())?.iter().map(|inner| format!("{name}/{inner}")));
+        } else if entry.path().is_file() {
+            names.push(name);
         }
     }
-    Ok(all)
+    Ok(names)
+}
+
+fn checksums(dir: &Path) -> io::Result<BTreeMap<String, u32>> {
+    file_names(dir)?
+        .into_iter()
+        .map(|name| Ok((name.clone(), checksum(&dir.join(name))?)))
+        .collect()
 }
 
 fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> std::result::Result<T, String> {
     let read = || Ok::<T, io::Error>(serde_json::from_slice(&fs::read(path)?)?);
     read().map_err(|error| format!("{}: {error}", path.file_name().unwrap_or_default().display()))
-}
-
-/// Makes a rename within `dir` last through a power cut. Windows cannot open a folder, and need
-/// not.
-pub(super) fn sync_folder(dir: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(dir)?.sync_all() } else { Ok(()) }
 }

@@ -1,15 +1,17 @@
 //! What a run writes as it goes: its metrics, for people and TensorBoard, and sample transcripts.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
+use super::files;
 use super::tensorboard::Events;
 use crate::error::Result;
-use crate::{Error, Group, Metrics};
+use crate::transcript::json_lines;
+use crate::{Error, Group, Metrics, Run, Transcript};
 
+const METRICS: &str = "metrics.jsonl";
+const TRANSCRIPTS: &str = "transcripts";
 /// Groups that give a meta-episode to a sample transcript.
 const SAMPLES: usize = 8;
 
@@ -24,32 +26,17 @@ impl Journal {
     /// Opens the journal of the run in `dir`, less any line past update `kept`: a resumed run makes
     /// those updates again.
     pub fn open(dir: &Path, kept: u32) -> Result<Self> {
-        let path = dir.join("metrics.jsonl");
-        let open = || {
-            let metrics = File::options().create(true).append(true).open(&path)?;
-            let (mut length, mut lines) = (0, Vec::new());
-            for line in BufReader::new(File::open(&path)?).split(b'\n') {
-                let line = line?;
-                let figures = serde_json::from_slice::<Value>(&line).unwrap_or_default();
-                let end = length + line.len() as u64 + 1;
-                if end > metrics.metadata()?.len() || figures["update"].as_u64() > Some(kept.into())
-                {
-                    break;
-                }
-                length = end;
-                lines.push(figures);
-            }
-            metrics.set_len(length)?;
-            Ok::<_, io::Error>((metrics, lines))
-        };
-        let (metrics, lines) = open().map_err(|error| Error::write(&path, error))?;
+        let (path, (lines, length)) = (dir.join(METRICS), first_updates(dir, kept)?);
+        let metrics = File::options().create(true).append(true).open(&path);
+        let metrics = metrics.and_then(|metrics| metrics.set_len(length).map(|()| metrics));
+        let metrics = metrics.map_err(|error| Error::write(&path, error))?;
         Ok(Self { metrics, events: Events::create(dir, &lines)?, dir: dir.into(), path })
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
         let line = json_line(metrics).and_then(|line| self.metrics.write_all(&line));
         line.map_err(|error| Error::write(&self.path, error))?;
-        self.events.record(&serde_json::json!(metrics))
+        self.events.record(metrics)
     }
 
     /// Called before a checkpoint, so that none is ever ahead of the metrics.
@@ -58,13 +45,67 @@ impl Journal {
     }
 
     pub fn transcribe(&self, update: u32, groups: &[Group]) -> Result<()> {
-        let path = self.dir.join(format!("transcripts/update-{update:06}.jsonl"));
-        let write = || {
-            let samples = groups.iter().take(SAMPLES).filter_map(|group| group.members.first());
-            fs::create_dir_all(self.dir.join("transcripts"))?;
-            fs::write(&path, samples.map(json_line).collect::<io::Result<Vec<_>>>()?.concat())
+        let (dir, name) = (self.dir.join(TRANSCRIPTS), format!("update-{update:06}.jsonl"));
+        let samples = groups.iter().filter_map(|group| group.members.first()).take(SAMPLES);
+        let lines = fs::create_dir_all(&dir)
+            .and_then(|()| samples.map(json_line).collect::<io::Result<Vec<_>>>());
+        files::replace(&dir, &name, &lines.map_err(|error| Error::write(&dir, error))?.concat())
+    }
+}
+
+/// The whole lines of a run's metrics: one under way, or killed, may be part-way through its last.
+fn whole_lines(dir: &Path) -> Result<Vec<u8>> {
+    let mut bytes = files::read(&dir.join(METRICS))?.unwrap_or_default();
+    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    Ok(bytes)
+}
+
+/// How many updates the metrics in `dir` have.
+pub(super) fn recorded_updates(dir: &Path) -> Result<usize> {
+    Ok(whole_lines(dir)?.iter().filter(|&&byte| byte == b'\n').count())
+}
+
+/// The metrics of updates 1 to `count`, and the bytes that they take. Any that lack are an error.
+pub(super) fn first_updates(dir: &Path, count: u32) -> Result<(Vec<Metrics>, u64)> {
+    let (bytes, mut all, mut length) = (whole_lines(dir)?, Vec::new(), 0);
+    let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+    for update in 1..=count {
+        let line = lines.next().unwrap_or_default();
+        let metrics =
+            serde_json::from_slice::<Metrics>(line).ok().filter(|metrics| metrics.update == update);
+        let lacks = || format!("it is damaged: it lacks update {update}, which the run has made");
+        all.push(metrics.ok_or_else(|| Error::read(&dir.join(METRICS), lacks()))?);
+        length += line.len() as u64;
+    }
+    Ok((all, length))
+}
+
+impl Run {
+    /// The figures of every update so far.
+    pub fn metrics(&self) -> Result<Vec<Metrics>> {
+        json_lines(&self.dir.join(METRICS), &String::from_utf8_lossy(&whole_lines(&self.dir)?))
+    }
+
+    /// The updates that have sample transcripts, in order.
+    pub fn transcribed(&self) -> Vec<u32> {
+        let number = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix("update-")?
+                .strip_suffix(".jsonl")?
+                .parse()
+                .ok()
         };
-        write().map_err(|error| Error::write(&path, error))
+        let files = fs::read_dir(self.dir.join(TRANSCRIPTS)).into_iter().flatten().flatten();
+        let mut updates: Vec<u32> = files.filter_map(number).collect();
+        updates.sort_unstable();
+        updates
+    }
+
+    /// The samples of one of the [`transcribed`](Self::transcribed) updates.
+    pub fn transcripts(&self, update: u32) -> Result<Vec<Transcript>> {
+        Transcript::read(&self.dir.join(format!("{TRANSCRIPTS}/update-{update:06}.jsonl")))
     }
 }
 

@@ -1,26 +1,32 @@
 //! A run folder: its configuration, its checkpoints, and the loop that fills it.
 
 mod checkpoint;
+mod comparison;
+mod files;
+mod inputs;
 mod journal;
 mod loading;
+mod results;
+mod session;
+mod start;
 mod tensorboard;
 mod training;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use mage_env::seed;
-use mage_policy::{Blueprint, Memory, OnDownload};
-
-use self::checkpoint::{Checkpoints, Stage, sync_folder};
+use self::checkpoint::{Checkpoints, Stage};
+pub use self::comparison::{Row, Tested};
+pub use self::results::Results;
+pub use self::session::{Event, Observer, Session};
 use crate::error::Result;
-use crate::{Config, Error, Metrics, Trainer};
+use crate::recipe::{Change, KEYS, Key};
+use crate::{Config, Error};
 
 const CONFIG: &str = "config.toml";
 const LOCK: &str = ".lock";
-const NEW_CONFIG: &str = ".config.partial";
 
 /// Which of a run's checkpoints. Parse one from `last`, `best`, `start` or an update's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,47 +55,6 @@ impl FromStr for Checkpoint {
     }
 }
 
-/// What a run tells whoever watches it.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event<'a> {
-    /// The model is about to be loaded, and will take this much memory.
-    Memory(Memory),
-    /// A step of the warm start was taken.
-    WarmStep {
-        /// Counted from 1.
-        step: u32,
-        /// How many there will be.
-        steps: u32,
-        /// Its loss.
-        loss: f64,
-    },
-    /// An update was made.
-    Update {
-        /// Its figures.
-        metrics: &'a Metrics,
-        /// How many updates there will be.
-        updates: u32,
-    },
-    /// Something is wrong, but the run goes on.
-    Warning(String),
-}
-
-/// Follows a run's progress. The unit type ignores it.
-pub trait Observer {
-    /// Called at each event.
-    fn observe(&mut self, event: Event<'_>);
-
-    /// What to tell of a download.
-    fn on_download(&self) -> OnDownload {
-        std::sync::Arc::new(|_, _, _| {})
-    }
-}
-
-impl Observer for () {
-    fn observe(&mut self, _: Event<'_>) {}
-}
-
 /// A run folder.
 pub struct Run {
     dir: PathBuf,
@@ -103,9 +68,7 @@ impl Run {
     /// A run that will go in `dir`, which must be empty or absent. Nothing is written until
     /// [`Run::train`] has loaded the model.
     pub fn new(dir: &Path, config: &Config) -> Result<Self> {
-        // Pinned now, so that a run that is later extended keeps its schedules.
-        let config =
-            config.with(&[format!("train.schedule_updates={}", config.schedule_updates())])?;
+        let config = Self::settled(config)?;
         let run = Self {
             dir: dir.into(),
             config,
@@ -114,6 +77,41 @@ impl Run {
         };
         run.check_vacant()?;
         Ok(run)
+    }
+
+    /// The run in `dir` if there is one, which must be of `config`, and otherwise a new one. It
+    /// has `config`'s parts.
+    pub fn at(dir: &Path, config: &Config) -> Result<Self> {
+        if !Self::is_in(dir) {
+            return Self::new(dir, config);
+        }
+        let mut run = Self::open(dir)?;
+        let pinned = run.config.recipe.train.schedule_updates;
+        let keep_schedules = |recipe: &mut crate::recipe::Recipe| {
+            let span = &mut recipe.train.schedule_updates;
+            *span = if *span == 0 { pinned } else { *span };
+        };
+        run.adopt(Self::settled(&config.edit(keep_schedules)?)?)?;
+        Ok(run)
+    }
+
+    /// `config` as a run records it.
+    fn settled(config: &Config) -> Result<Config> {
+        config.refuse_served()?;
+        // Pinned now, so that a run that is later extended keeps its schedules.
+        let config =
+            config.with(&[format!("train.schedule_updates={}", config.schedule_updates())])?;
+        Self::source_of(&config)?
+            .map_or_else(|| Ok(config.clone()), |run| config.inherit(&run.config))
+    }
+
+    /// A folder in `parent` that is not yet taken: `NAME`, or else `NAME-2` and so on.
+    pub fn vacant_folder(parent: &Path, name: &str) -> PathBuf {
+        let plain = |c: char| if c.is_alphanumeric() || c == '_' { c } else { '-' };
+        let name: String = name.to_lowercase().chars().map(plain).take(60).collect();
+        let numbered =
+            |n: u64| parent.join(if n == 1 { name.clone() } else { format!("{name}-{n}") });
+        (1..).map(numbered).find(|dir| !dir.exists()).expect("some number is free")
     }
 
     /// The run in `dir`.
@@ -141,35 +139,39 @@ impl Run {
     /// Changes settings for the rest of the run. Those that would make it another experiment are
     /// refused: start a new run with `train.init_from` instead.
     pub fn amend(&mut self, overrides: &[impl AsRef<str>]) -> Result<()> {
-        const FREE: &[&str] = &[
-            "train.updates",
-            "train.checkpoint_every",
-            "train.keep",
-            "eval.every",
-            "eval.tasks",
-            "eval.batch",
-            "env.workers",
-            "env.timeout",
-            "env.data",
-            "env.python",
-            "env.command",
-            "policy.micro_batch",
-            "policy.cache_tokens",
-            "policy.recompute",
-            "policy.portable",
-            "policy.precision",
-            "policy.moments",
-        ];
-        let amended = self.config.with(overrides)?;
-        if let Some(key) = amended.differences(&self.config).find(|key| !FREE.contains(key)) {
-            return Err(amended.error(
-                key,
-                format!("it cannot change within a run (these can: {})", FREE.join(", ")),
-            ));
+        self.adopt(self.config.with(overrides)?)
+    }
+
+    fn adopt(&mut self, amended: Config) -> Result<()> {
+        let is_raised =
+            |key: &Key| amended.value(key).as_integer() > self.config.value(key).as_integer();
+        let refused = |key: &&Key| match key.change {
+            Change::Fixed => true,
+            Change::Raisable => !is_raised(key),
+            Change::Free | Change::Local => false,
+        };
+        if let Some(key) = amended.differences(&self.config).find(refused) {
+            let names = |kinds: &[Change]| {
+                let keys = KEYS.iter().filter(|key| kinds.contains(&key.change));
+                keys.map(|key| key.name.as_str()).collect::<Vec<_>>().join(", ")
+            };
+            let (free, raisable) =
+                (names(&[Change::Free, Change::Local]), names(&[Change::Raisable]));
+            let cause = format!(
+                "it cannot change within a run (these can: {free}; and these can rise: {raisable})"
+            );
+            return Err(amended.error(&key.name, cause));
         }
         self.config =
             amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
         Ok(())
+    }
+
+    /// The run's configuration with `overrides`, for playing its model. Those that describe another
+    /// model are refused.
+    pub fn config_with(&self, overrides: &[impl AsRef<str>]) -> Result<Config> {
+        let config = self.config.with(overrides)?;
+        if config.recipe.policy.url.is_empty() { config.inherit(&self.config) } else { Ok(config) }
     }
 
     /// The run's folder.
@@ -182,12 +184,13 @@ impl Run {
         &self.config
     }
 
-    /// The weights of one checkpoint, once it has been verified.
-    pub fn blueprint(
+    /// The folder of one checkpoint, once it has been verified. It holds what
+    /// [`Policy::save`](mage_policy::Policy::save) wrote.
+    pub fn checkpoint(
         &self,
         checkpoint: Checkpoint,
         observer: &mut dyn Observer,
-    ) -> Result<Blueprint> {
+    ) -> Result<PathBuf> {
         let mut latest = || {
             let state =
                 self.checkpoints.latest(&mut |damage| observer.observe(Event::Warning(damage)))?;
@@ -196,7 +199,7 @@ impl Run {
             })
         };
         let update = match checkpoint {
-            Checkpoint::Last => return Ok(self.saved(latest()?.stage, observer)?.weights_only()),
+            Checkpoint::Last => return Ok(self.checkpoints.path(latest()?.stage)),
             Checkpoint::Update(update) => update,
             Checkpoint::Best => {
                 let never = || {
@@ -218,32 +221,22 @@ impl Run {
             )));
         }
         self.checkpoints.verify(stage)?.map_err(Error::Input)?;
-        Ok(self.saved(stage, observer)?.weights_only())
-    }
-
-    fn saved(&self, stage: Stage, observer: &dyn Observer) -> Result<Blueprint> {
-        // The configuration's model, unless the weights came from another run, which knows its own.
-        let base = self
-            .config
-            .values
-            .train
-            .init_from
-            .is_empty()
-            .then_some(self.config.values.policy.model.as_str());
-        Ok(Blueprint::saved(&self.checkpoints.path(stage), base, &observer.on_download())?)
+        Ok(self.checkpoints.path(stage))
     }
 
     fn check_vacant(&self) -> Result<()> {
         let dir = self.dir.display();
         if Self::is_in(&self.dir) {
             return Err(Error::Input(format!(
-                "{dir} already holds a run: choose another folder, or continue it with --resume"
+                "{dir} already holds a run: choose another folder, or resume that run"
             )));
         }
+        // What a run that was killed before it had its configuration may have left.
+        let is_ours = |name: &str| {
+            name == LOCK || name.starts_with(".config") && name.ends_with(files::PARTIAL)
+        };
         match fs::read_dir(&self.dir).map(|entries| {
-            entries
-                .flatten()
-                .any(|entry| ![LOCK, NEW_CONFIG].map(Some).contains(&entry.file_name().to_str()))
+            entries.flatten().any(|entry| !entry.file_name().to_str().is_some_and(is_ours))
         }) {
             Ok(true) => Err(Error::Input(format!("{dir} is not empty: choose another folder"))),
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -266,38 +259,5 @@ impl Run {
             }
             Err(TryLockError::Error(error)) => Err(Error::write(&self.dir.join(LOCK), error)),
         }
-    }
-
-    fn write_config(&self) -> Result<()> {
-        let (scratch, path) = (self.dir.join(NEW_CONFIG), self.dir.join(CONFIG));
-        let write = || {
-            let mut file = File::create(&scratch)?;
-            file.write_all(self.config.to_toml().as_bytes())?;
-            file.sync_all()?;
-            fs::rename(&scratch, &path)?;
-            sync_folder(&self.dir)
-        };
-        write().map_err(|error| Error::write(&path, error))
-    }
-}
-
-impl Trainer<'_> {
-    /// The weights that the configuration starts from.
-    pub fn blueprint(&self, observer: &mut dyn Observer) -> Result<Blueprint> {
-        let values = &self.config.values;
-        if !values.train.init_from.is_empty() {
-            let from = Run::open(values.train.init_from.as_ref())
-                .and_then(|run| run.blueprint(Checkpoint::Last, observer));
-            return from.map_err(|error| self.config.error("train.init_from", error));
-        }
-        if values.policy.model != "tiny" {
-            return Ok(Blueprint::pretrained(&values.policy.model, &observer.on_download())?);
-        }
-        let corpus = self.corpus()?;
-        Ok(Blueprint::tiny(
-            &values.policy.tiny,
-            corpus.iter().map(String::as_str),
-            seed::derive("weights", &[values.seed]),
-        )?)
     }
 }

@@ -8,10 +8,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::Value;
-
-use crate::Error;
 use crate::error::Result;
+use crate::{Error, Metrics};
 
 pub(super) struct Events {
     path: PathBuf,
@@ -21,9 +19,9 @@ pub(super) struct Events {
 impl Events {
     /// Starts the file afresh from the `kept` lines of `metrics.jsonl`, so that the two agree
     /// whenever the run was last killed.
-    pub fn create(run: &Path, kept: &[Value]) -> Result<Self> {
+    pub fn create(run: &Path, kept: &[Metrics]) -> Result<Self> {
         let (dir, name) = (run.join("tensorboard"), "events.out.tfevents.mage");
-        let seconds = |metrics: &Value| metrics["seconds"].as_f64().unwrap_or(0.0);
+        let seconds = |metrics: &Metrics| metrics.seconds;
         let mut time = now() - kept.iter().map(seconds).sum::<f64>();
         let mut bytes = record(&event(time, 0, 3, b"brain.Event:2"));
         for metrics in kept {
@@ -39,7 +37,7 @@ impl Events {
         Ok(Self { file: create().map_err(|error| Error::write(&path, error))?, path })
     }
 
-    pub fn record(&mut self, metrics: &Value) -> Result<()> {
+    pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
         self.file.write_all(&scalars(now(), metrics)).map_err(|e| Error::write(&self.path, e))
     }
 }
@@ -48,28 +46,35 @@ fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-fn scalars(time: f64, metrics: &Value) -> Vec<u8> {
+fn scalars(time: f64, metrics: &Metrics) -> Vec<u8> {
     let mut summary = Vec::new();
-    let mut add = |tag: String, value: &Value| {
-        if let Some(value) = value.as_f64() {
-            let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
-            summary.extend(field(1, &[field(1, tag.as_bytes()), simple_value].concat()));
-        }
+    let mut add = |tag: String, value: f64| {
+        let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
+        summary.extend(field(1, &[field(1, tag.as_bytes()), simple_value].concat()));
     };
-    for (name, value) in metrics.as_object().into_iter().flatten() {
-        if name != "update" {
-            add(format!("train/{name}"), value);
+    // Every plain number, so that a new one needs no line here.
+    for (name, value) in serde_json::json!(metrics).as_object().into_iter().flatten() {
+        value
+            .as_f64()
+            .filter(|_| name != "update")
+            .into_iter()
+            .for_each(|value| add(format!("train/{name}"), value));
+    }
+    (1..)
+        .zip(&metrics.rewards)
+        .for_each(|(episode, &reward)| add(format!("train/reward_{episode}"), reward));
+    metrics.metrics.iter().for_each(|(name, &value)| add(format!("env/{name}"), value));
+    if let Some(report) = &metrics.validation {
+        for figures in &report.all.episodes {
+            add(format!("validation/reward_{}", figures.episode), figures.reward);
+            add(format!("validation/pass_{}", figures.episode), figures.pass);
+        }
+        for (name, means) in &report.metrics {
+            let known = (1..).zip(means).filter_map(|(episode, mean)| Some((episode, (*mean)?)));
+            known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
         }
     }
-    let numbered = |list| (1..).zip(Value::as_array(list).into_iter().flatten());
-    for (episode, reward) in numbered(&metrics["rewards"]) {
-        add(format!("train/reward_{episode}"), reward);
-    }
-    for (episode, figures) in numbered(&metrics["validation"]["episodes"]) {
-        add(format!("validation/reward_{episode}"), &figures["reward"]);
-        add(format!("validation/pass_{episode}"), &figures["pass"]);
-    }
-    record(&event(time, metrics["update"].as_u64().unwrap_or(0), 5, &summary))
+    record(&event(time, metrics.update.into(), 5, &summary))
 }
 
 /// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.

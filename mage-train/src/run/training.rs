@@ -1,185 +1,181 @@
 //! The training loop.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
-use mage_policy::{Device, Model, Policy};
+use mage_policy::Policy;
 
 use super::checkpoint::{Best, Stage, State};
 use super::journal::Journal;
-use super::loading::load;
-use super::{Event, Observer, Run};
+use super::{Event, Run, Session};
+use crate::agent::Borrowed;
 use crate::error::Result;
-use crate::team::ALONE;
-use crate::{Config, Error, Evaluation, Metrics, Report, Team, Trainer, World};
+use crate::{Config, Error, Evaluation, Group, Metrics, Report, Trainer};
 
-/// Updates in a row without any advantage before a warning is given.
+/// Updates in a row without any signal before a warning is given.
 const SILENT_UPDATES: u32 = 5;
+/// Updates in a row without a step before the run is given up.
+const STUCK_UPDATES: u32 = 20;
 
-impl Run {
-    /// Trains to the end, from the last checkpoint if there is one, and returns the trained model.
-    ///
-    /// Once `stop` is raised, it finishes the step under way, saves a checkpoint and returns
-    /// [`Error::Interrupted`].
-    pub fn train(
-        &mut self,
-        world: &World,
-        device: Device,
-        stop: &AtomicBool,
-        observer: &mut dyn Observer,
-    ) -> Result<Model> {
-        self.train_in(&ALONE, world, device, stop, observer)
-    }
-
-    /// [`Run::train`] as one rank of `team`. Every rank must see the folder; only rank 0 writes.
-    pub fn train_in(
-        &mut self,
-        team: &Team,
-        world: &World,
-        device: Device,
-        stop: &AtomicBool,
-        observer: &mut dyn Observer,
-    ) -> Result<Model> {
-        let writes = team.rank() == 0;
-        let held = (writes && self.exists).then(|| self.lock()).transpose()?;
-        let saved =
-            self.checkpoints.latest(&mut |damage| observer.observe(Event::Warning(damage)))?;
-        let fresh = State { stage: Stage::WarmStep(0), best: None, priorities: Default::default() };
-        let mut state = saved.clone().unwrap_or(fresh);
-        let done = if let Stage::Update(done) = state.stage { done } else { 0 };
-        if done > self.config.values.train.updates {
-            return Err(self
-                .config
-                .error("train.updates", format!("the run has already made {done} updates")));
-        }
-        let blueprint = match saved {
-            Some(state) => self.saved(state.stage, observer)?,
-            None => Trainer::new(&self.config, world).blueprint(observer)?,
-        };
-        let mut model = load(blueprint, &self.config, device, observer)?;
-        Trainer::new(&self.config, world).rehearse(&model)?;
-
-        // This also holds rank 0 back from writing until every rank has read the folder.
-        if team.gather(state.stage)?.iter().any(|&stage| stage != state.stage) {
-            let dir = self.dir.display();
-            return Err(Error::Input(format!("the ranks see different checkpoints in {dir}")));
-        }
-        let _held = match held {
-            None if writes => {
-                Some(self.lock().and_then(|held| self.check_vacant().map(|()| held))?)
-            }
-            held => held,
-        };
-        if writes {
-            self.write_config()?;
-        }
-        self.exists = true;
-        let priorities = state.priorities.clone();
-        let mut session = Session {
-            run: self,
-            trainer: Trainer { config: &self.config, world, team, priorities },
-            journal: writes.then(|| Journal::open(&self.dir, done)).transpose()?,
-            stop,
-            observer,
-        };
-        if let Stage::WarmStep(taken) = state.stage {
-            session.warm_start(&mut model, &mut state, taken)?;
-        }
-        session.reinforce(&mut model, &mut state, done)?;
-        // No rank goes on to read a checkpoint that rank 0 is still writing.
-        team.gather(())?;
-        Ok(model)
-    }
-}
-
-struct Session<'a> {
+pub(super) struct Training<'a, 's> {
     run: &'a Run,
+    session: &'a mut Session<'s>,
     trainer: Trainer<'a>,
     /// Only the rank that writes has one.
     journal: Option<Journal>,
-    stop: &'a AtomicBool,
-    observer: &'a mut dyn Observer,
+    state: State,
+    /// Whether a checkpoint holds `state`.
+    is_saved: bool,
+    /// The latest updates in a row that had no signal, and that took no step.
+    silent: u32,
+    stuck: u32,
 }
 
-impl Session<'_> {
-    fn warm_start(&mut self, model: &mut Model, state: &mut State, taken: u32) -> Result<()> {
-        let (steps, every) =
-            (self.run.config.warm_steps(), self.run.config.values.train.checkpoint_every);
-        for step in taken + 1..=steps {
-            let loss = self.trainer.warm_step(model, step)?;
-            self.observer.observe(Event::WarmStep { step, steps, loss });
-            state.stage = Stage::WarmStep(step);
-            self.checkpoint(model, state, step < steps && step.is_multiple_of(every))?;
-        }
-        model.freeze_reference();
-        state.stage = Stage::Update(0);
-        self.checkpoint(model, state, true)
+impl<'a, 's> Training<'a, 's> {
+    pub fn new(
+        run: &'a Run,
+        session: &'a mut Session<'s>,
+        journal: Option<Journal>,
+        state: State,
+    ) -> Self {
+        let mut trainer = session.trainer(&run.config);
+        trainer.priorities = state.priorities.clone();
+        Self { run, session, trainer, journal, state, is_saved: true, silent: 0, stuck: 0 }
     }
 
-    fn reinforce(&mut self, model: &mut Model, state: &mut State, done: u32) -> Result<()> {
-        let config = &self.run.config;
-        let (train, mut silent) = (&config.values.train, 0);
-        for update in done + 1..=train.updates {
-            let (mut metrics, groups) = self.trainer.update(model, update)?;
-            (state.stage, state.priorities) =
-                (Stage::Update(update), self.trainer.priorities.clone());
-            let mut due = update == train.updates || update.is_multiple_of(train.checkpoint_every);
-            if update.is_multiple_of(config.values.eval.every) {
-                let report =
-                    self.trainer
-                        .evaluate(model, &Evaluation::validation(config), &mut |_| Ok(()))?;
-                let score = score(config, &report);
-                if state.best.is_none_or(|best| score > best.score) {
-                    (state.best, due) = (Some(Best { update, score }), true);
-                }
-                metrics.validation = Some(report);
-            }
-            if let Some(journal) = &mut self.journal {
-                if due || update == 1 {
-                    journal.transcribe(update, &groups)?;
-                }
-                journal.record(&metrics)?;
-            }
-            self.observer.observe(Event::Update { metrics: &metrics, updates: train.updates });
-            silent = if metrics.no_signal == 1.0 { silent + 1 } else { 0 };
-            self.warn(&metrics, silent);
-            self.checkpoint(model, state, due)?;
+    pub fn run(mut self, policy: &mut dyn Policy) -> Result<()> {
+        if let Stage::WarmStep(taken) = self.state.stage {
+            self.warm_start(policy, taken)?;
+        }
+        if let Some(metrics) = self.state.unvalidated.take() {
+            self.conclude(policy, metrics, &[], true)?;
+        }
+        let (config, Stage::Update(done)) = (&self.run.config, self.state.stage) else {
+            return Ok(());
+        };
+        for update in done + 1..=config.recipe.train.updates {
+            let batch = self.trainer.collect(&mut Borrowed(policy), update);
+            let batch = self.or_save(policy, batch)?;
+            let credits = self.or_save(policy, self.trainer.credits(&batch))?;
+            let metrics = self.trainer.learn(policy, update, &batch, &credits)?;
+            (self.state.stage, self.is_saved) = (Stage::Update(update), false);
+            self.state.priorities = self.trainer.priorities.clone();
+            let due = update == config.recipe.train.updates
+                || update.is_multiple_of(config.recipe.train.checkpoint_every);
+            self.conclude(policy, metrics, &batch.groups, due)?;
         }
         Ok(())
     }
 
+    fn warm_start(&mut self, policy: &mut dyn Policy, taken: u32) -> Result<()> {
+        let (steps, every) =
+            (self.run.config.warm_steps(), self.run.config.recipe.train.checkpoint_every);
+        for step in taken + 1..=steps {
+            let lesson = self.or_save(policy, self.trainer.lesson(policy, step))?;
+            let loss = self.trainer.imitate(policy, step, lesson)?;
+            self.session.warn(self.trainer.fault_warning());
+            self.session.observer.observe(Event::WarmStep { step, steps, loss });
+            (self.state.stage, self.is_saved) = (Stage::WarmStep(step), false);
+            self.checkpoint(policy, step < steps && step.is_multiple_of(every))?;
+        }
+        policy.freeze_reference();
+        self.state.stage = Stage::Update(0);
+        self.checkpoint(policy, true)
+    }
+
+    /// Validates an update if it is time to, records it, and saves it if that is `due`.
+    fn conclude(
+        &mut self,
+        policy: &mut dyn Policy,
+        mut metrics: Metrics,
+        groups: &[Group],
+        mut due: bool,
+    ) -> Result<()> {
+        let (config, update) = (&self.run.config, metrics.update);
+        if update.is_multiple_of(config.recipe.eval.every) {
+            let evaluation =
+                Evaluation { stop: Some(self.session.stop), ..Evaluation::validation(config) };
+            self.state.unvalidated = Some(metrics.clone());
+            let report =
+                self.trainer.evaluate_agent(&mut Borrowed(policy), &evaluation, &mut |_| Ok(()));
+            let report = self.or_save(policy, report)?;
+            let score = score(config, &report);
+            if self.state.best.is_none_or(|best| score > best.score) {
+                (self.state.best, due) = (Some(Best { update, score }), true);
+            }
+            (metrics.validation, self.state.unvalidated) = (Some(report), None);
+        }
+        if let Some(journal) = &mut self.journal {
+            if (due || update == 1) && !groups.is_empty() {
+                journal.transcribe(update, groups)?;
+            }
+            journal.record(&metrics)?;
+        }
+        let updates = config.recipe.train.updates;
+        self.session.observer.observe(Event::Update { metrics: &metrics, updates });
+        self.warn(&metrics);
+        self.checkpoint(policy, due)?;
+        if self.stuck >= STUCK_UPDATES.min(updates) {
+            return Err(Error::Failed(format!(
+                "the last {} updates took no step: each had a gradient that was not finite, or lost every group to faults",
+                self.stuck
+            )));
+        }
+        Ok(())
+    }
+
+    /// For work that leaves the weights alone: if it has failed, what came before it is saved.
+    fn or_save<T>(&mut self, policy: &dyn Policy, result: Result<T>) -> Result<T> {
+        if result.is_err()
+            && !self.is_saved
+            && let Err(error) = self.save(policy)
+        {
+            self.session.warn(format!("the last step could not be saved: {error}"));
+        }
+        result
+    }
+
     /// Saves if one is `due`, or if any rank has been told to stop.
-    fn checkpoint(&self, model: &Model, state: &State, due: bool) -> Result<()> {
-        let stopping = self.trainer.team.gather(self.stop.load(Ordering::Relaxed))?.contains(&true);
-        if let Some(journal) = self.journal.as_ref().filter(|_| due || stopping) {
-            journal.sync()?;
-            self.run.checkpoints.save(state, model)?;
-            self.run.checkpoints.prune(state.stage, self.run.config.values.train.keep)?;
+    fn checkpoint(&mut self, policy: &dyn Policy, due: bool) -> Result<()> {
+        let stopping =
+            self.session.team.gather(self.session.stop.load(Ordering::Relaxed))?.contains(&true);
+        if due || stopping {
+            self.save(policy)?;
         }
         if stopping { Err(Error::Interrupted) } else { Ok(()) }
     }
 
-    fn warn(&mut self, metrics: &Metrics, silent: u32) {
-        if silent == SILENT_UPDATES {
-            self.observer.observe(Event::Warning(format!(
-                "for {silent} updates every member of every group has had the same rewards, so \
+    fn save(&mut self, policy: &dyn Policy) -> Result<()> {
+        if let Some(journal) = &self.journal {
+            journal.sync()?;
+            self.run.checkpoints.save(&self.state, policy)?;
+            self.run.checkpoints.prune(self.state.stage, self.run.config.recipe.train.keep)?;
+        }
+        self.is_saved = true;
+        Ok(())
+    }
+
+    fn warn(&mut self, metrics: &Metrics) {
+        self.session.warn(self.trainer.fault_warning());
+        self.silent = if metrics.no_signal == 1.0 { self.silent + 1 } else { 0 };
+        self.stuck = if metrics.steps == 0 { self.stuck + 1 } else { 0 };
+        if self.silent == SILENT_UPDATES {
+            self.session.warn(format!(
+                "for {SILENT_UPDATES} updates every member of every group has had the same rewards, so \
                  there is nothing to learn from. The task may be too hard or too easy, or the \
                  temperature or the group too small"
-            )));
+            ));
         }
         if metrics.skipped_steps > 0 {
             let (steps, update) = (metrics.skipped_steps, metrics.update);
-            self.observer.observe(Event::Warning(format!(
+            self.session.warn(format!(
                 "update {update} skipped {steps} steps whose gradient was not finite"
-            )));
+            ));
         }
     }
 }
 
 /// What `best` maximises: the last episode's reward, or where a win ends play, the share ever won.
 fn score(config: &Config, report: &Report) -> f64 {
-    report
-        .all
-        .episodes
-        .last()
-        .map_or(0.0, |last| if config.values.meta.stop_on_win { last.pass } else { last.reward })
+    let last = report.all.episodes.last();
+    last.map_or(0.0, |last| if config.recipe.meta.stop_on_win { last.pass } else { last.reward })
 }

@@ -1,5 +1,22 @@
 //! The method, through the crate's public items.
 
+mod common;
 mod config;
 mod credit;
+mod faults;
+mod prompts;
+#[cfg(feature = "served")]
+mod served;
+mod statistics;
 mod trainer;
+
+/// Each example ends with its own test.
+#[path = "../../examples"]
+#[expect(dead_code, reason = "an example's `main` runs for longer than its test")]
+mod examples {
+    mod agent;
+    mod environment;
+    mod estimator;
+    mod memory;
+    mod policy;
+}

@@ -33,7 +33,15 @@ fn a_format_1_run_opens_whole() {
     let (results, metrics) = (desk.lines("run/results.json"), desk.lines("run/metrics.jsonl"));
     for (checkpoint, row) in [("last", "trained"), ("start", "start")] {
         let report = desk.json(&format!("eval run --backend cpu --json --checkpoint {checkpoint}"));
-        assert_eq!(report["episodes"], results[0][row]["episodes"]);
+        let mut then = results[0][row]["episodes"].clone();
+        for episode in 0..3 {
+            // That release took 1.96 for Student's t, which with 20 tasks is 2.093.
+            let margin = &report["episodes"][episode]["reward_ci95"];
+            let ratio = margin.as_f64().unwrap() / then[episode]["reward_ci95"].as_f64().unwrap();
+            assert!((ratio - 2.093 / 1.96).abs() < 1e-4);
+            then[episode]["reward_ci95"] = margin.clone();
+        }
+        assert_eq!(report["episodes"], then);
     }
     assert_ne!(results[0]["trained"], results[0]["start"]);
     desk.ok("export run --checkpoint best --out model");

@@ -1,12 +1,15 @@
 //! The `mage` command, end to end.
 
+mod agents;
 mod bad_input;
 mod commands;
 mod compare;
 mod cuda;
+mod faults;
 mod format;
 mod learning;
 mod play;
 mod ranks;
+mod records;
 mod report;
 mod resume;

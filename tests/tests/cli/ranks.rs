@@ -68,13 +68,23 @@ fn mpi_ranks_make_the_updates_that_one_does_and_resume_with_another_number() {
 #[ignore = "needs MPI"]
 fn mpi_rank_that_fails_ends_the_job() {
     let line = format!("train {QUICK} --out run");
-    let broken = format!("{line} --set meta.max_turns=1");
+    let broken = format!("{line} --set prompt.max_tokens=20");
     for (rank, lines) in [[&broken[..], &line], [&line, &broken]].iter().enumerate() {
         let output = mpirun(&Desk::default(), lines);
         let err = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(1), "{err}");
-        assert!(err.contains(&format!("error in rank {rank}: an episode")), "{err}");
+        assert!(err.contains(&format!("error in rank {rank}: the rules")), "{err}");
     }
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_that_differ_are_refused() {
+    let (desk, line) = (Desk::default(), format!("train {QUICK} {UNEVEN} --out run"));
+    let output = mpirun(&desk, &[&line, &format!("{line} --set train.group=3")]);
+    let err = String::from_utf8_lossy(&output.stderr);
+    assert!(err.contains("ranks 0 and 1 differ in `train.group`: 8 and 3"), "{err}");
+    assert!(!output.status.success() && !desk.path("run").exists());
 }
 
 #[test]
@@ -86,6 +96,8 @@ fn one_of_several_ranks_never_trains_by_itself() {
         assert!(output.status.code() == Some(2) && err.contains("2 ranks"), "{err}");
         assert!(!desk.path("runs").exists());
     }
+    let ran = desk.finish(desk.command(&format!("train {QUICK}")).env("PMIX_RANK", "1"));
+    assert!(ran.code == Some(2) && ran.err.contains("several ranks"), "{}", ran.err);
 }
 
 #[test]

@@ -281,8 +281,8 @@ mod tests {
     #[test]
     fn the_processors_own_tile_and_the_narrow_one_give_the_same_bits() {
         let bf16 = |x: f32| (x.to_bits() >> 16) as u16;
-        check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], |x| x);
-        check(|out, a, b, size| product(out, a, b, size), &[1, 16, 17, 32, 53], bf16);
+        check(product, &[1, 16, 17, 32, 53], |x| x);
+        check(product, &[1, 16, 17, 32, 53], bf16);
         // SAFETY: every processor has these.
         check(|out, a, b, size| unsafe { narrow::<Baseline>(out, a, b, size) }, &[16, 48], |x| x);
         #[cfg(target_arch = "x86_64")]

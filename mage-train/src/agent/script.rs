@@ -43,14 +43,13 @@ fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> String {
     listed.map_or_else(|| word.into(), |action| action.replacen(SLOT, word, 1))
 }
 
-/// The episode's facts: the environment's own account, or else its reward and actions.
-pub(crate) fn note(episode: &EpisodeRecord) -> String {
+/// The episode's facts: the environment's own account, or else `wording` with its reward and
+/// actions.
+pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
     episode.summary().map(str::to_owned).unwrap_or_else(|| {
         let actions: Vec<&str> = episode.steps.iter().map(|step| step.action.as_str()).collect();
-        format!(
-            "I got {} with {}.",
-            (episode.reward() * 1e3).round() / 1e3 + 0.0,
-            actions.join(", ")
-        )
+        wording
+            .replace("{reward}", &episode.reward_text())
+            .replace("{actions}", &actions.join(", "))
     })
 }

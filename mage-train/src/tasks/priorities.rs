@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use mage_population::{GameKind, Pool, kuhn_best_reply};
+use mage_env::Outcome;
+use mage_population::Pool;
 use serde::{Deserialize, Serialize};
 
-use crate::Config;
+use crate::data::outcome;
 use crate::error::Result;
+use crate::{Config, Group};
 
 /// The share of draws that keep the configured weights, so that no opponent is forgotten.
 const UNIFORM: f64 = 0.25;
@@ -17,7 +19,7 @@ const SPAN: u32 = 500;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Priorities(BTreeMap<String, Record>);
 
-/// Of the last episode's reward.
+/// Of what a [`Meeting`] holds.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Record {
     groups: u32,
@@ -29,8 +31,21 @@ struct Record {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Meeting {
     pub opponent: String,
-    /// Each member's reward in its last episode.
+    /// Each member's reward in its last episode. Where a win ends play, 1 if it won and else 0.
     pub rewards: Vec<f64>,
+}
+
+impl Meeting {
+    /// None for a group that was dropped.
+    pub fn of(config: &Config, group: &Group) -> Option<Self> {
+        let last = group.members.iter().filter_map(|member| member.episodes.last());
+        let result = |episode| match config.recipe.meta.stop_on_win {
+            true => f64::from(outcome(episode) == Outcome::Win),
+            false => episode.reward(),
+        };
+        let opponent = group.members.first()?.opponent.clone().unwrap_or_default();
+        Some(Self { opponent, rewards: last.map(result).collect() })
+    }
 }
 
 impl Priorities {
@@ -68,11 +83,11 @@ impl Priorities {
 
 /// The most that the last episode can bring against `name` on average, where that is known exactly.
 fn best_reply(config: &Config, pool: &Pool, name: &str) -> Result<Option<f64>> {
-    if !matches!(config.game(), Some(GameKind::Kuhn { .. })) {
+    let Some(game) = config.game().filter(|_| !config.recipe.meta.stop_on_win) else {
         return Ok(None);
-    }
+    };
     let alone = Pool::new([(name, 1.0)], pool.seats())?;
-    Ok(Some(kuhn_best_reply(&alone, config.training_episodes())?))
+    Ok(game.best_reply(&alone, config.training_episodes())?)
 }
 
 #[cfg(test)]
@@ -96,6 +111,12 @@ mod tests {
         // The best replies win 1 from the folder, and 1/3 from the station.
         let results: [(&str, &[f64]); 2] = [("folder", &[0.5]), ("station", &[0.4])];
         assert_eq!(weights("kuhn", "['folder', 'station']", &results), [1.75, 0.25]);
+    }
+
+    #[test]
+    fn where_a_win_ends_play_it_is_the_share_never_won() {
+        let results: [(&str, &[f64]); 2] = [("folder", &[1.0, 1.0]), ("station", &[1.0, 0.0])];
+        assert_eq!(weights("kuhn-paper", "['folder', 'station']", &results), [0.25, 1.75]);
     }
 
     #[test]

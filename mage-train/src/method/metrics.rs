@@ -1,11 +1,14 @@
 //! What one update reports: a line of `metrics.jsonl`.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Kind, Report};
+use crate::{Group, Kind, MetaEpisode, Report, data};
 
 /// One update's figures.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Metrics {
     /// Counted from 1.
@@ -36,7 +39,7 @@ pub struct Metrics {
     pub invalid: f64,
     /// The share of prompts that were trimmed.
     pub trimmed: f64,
-    /// The share of groups in which every advantage was 0.
+    /// The share of groups whose members all fared alike, or in which every advantage was 0.
     pub no_signal: f64,
     /// The mean norm of the gradient, before clipping.
     pub grad_norm: f64,
@@ -44,6 +47,17 @@ pub struct Metrics {
     pub learning_rate: f64,
     /// Steps left out because their gradient was not finite.
     pub skipped_steps: u32,
+    /// Steps that were taken.
+    pub steps: u32,
+    /// How often a meta-episode failed, whether or not playing it again mended that.
+    pub faults: u32,
+    /// Groups left out because a member failed twice.
+    pub dropped: u32,
+    /// The share of episodes that a limit cut short.
+    pub truncated: f64,
+    /// The mean of each of the environment's own metrics, over the episodes that gave it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
     /// The validation that followed it, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<Report>,
@@ -61,6 +75,10 @@ pub(crate) struct Tally {
     pub clipped: Mean,
     pub first_gap: Option<f64>,
     pub skipped: u32,
+    pub faults: u32,
+    dropped: u32,
+    truncated: Mean,
+    metrics: Named,
     pub distinct_tokens: usize,
     tokens: usize,
     rewards: Vec<Mean>,
@@ -70,12 +88,21 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub fn add_group(&mut self, group: &Group, no_signal: bool) {
-        self.no_signal.add(no_signal);
+    pub fn add_group(&mut self, group: &Group, no_advantage: bool) {
+        let Some((first, rest)) = group.members.split_first() else { return self.dropped += 1 };
+        // Each episode's reward, and how many responses were invalid.
+        let fate = |member: &MetaEpisode| {
+            let rewards: Vec<f64> =
+                member.episodes.iter().map(|episode| episode.reward()).collect();
+            (rewards, member.turns.iter().filter(|turn| !turn.valid).count())
+        };
+        self.no_signal.add(no_advantage || rest.iter().all(|member| fate(member) == fate(first)));
         for member in &group.members {
             self.rewards.resize(self.rewards.len().max(member.episodes.len()), Mean::default());
             for (mean, episode) in self.rewards.iter_mut().zip(&member.episodes) {
                 mean.add(episode.reward());
+                self.truncated.add(data::is_truncated(episode));
+                self.metrics.add(data::metrics(episode));
             }
             for turn in &member.turns {
                 self.tokens += turn.prompt_ids.len() + turn.response.tokens.len();
@@ -104,8 +131,35 @@ impl Tally {
             no_signal: mean(&|rank| rank.no_signal),
             grad_norm: mean(&|rank| rank.norm),
             skipped_steps: ranks.iter().map(|rank| rank.skipped).max().unwrap_or(0),
+            steps: ranks.iter().map(|rank| rank.norm.count as u32).max().unwrap_or(0),
+            faults: ranks.iter().map(|rank| rank.faults).sum(),
+            dropped: ranks.iter().map(|rank| rank.dropped).sum(),
+            truncated: mean(&|rank| rank.truncated),
+            metrics: Named::means(ranks.iter().map(|rank| &rank.metrics)),
             ..Metrics::default()
         }
+    }
+}
+
+/// A running mean for each name.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Named(BTreeMap<String, Mean>);
+
+impl Named {
+    pub fn add(&mut self, values: impl IntoIterator<Item = (String, f64)>) {
+        values.into_iter().for_each(|(name, value)| self.0.entry(name).or_default().add(value));
+    }
+
+    /// Over all of `parts`.
+    pub fn means<'a>(parts: impl IntoIterator<Item = &'a Self>) -> BTreeMap<String, f64> {
+        let mut all: BTreeMap<&String, Vec<Mean>> = BTreeMap::new();
+        parts
+            .into_iter()
+            .flat_map(|part| &part.0)
+            .for_each(|(name, &mean)| all.entry(name).or_default().push(mean));
+        all.into_iter()
+            .map(|(name, means)| (name.clone(), means.into_iter().sum::<Mean>().get()))
+            .collect()
     }
 }
 

@@ -5,10 +5,10 @@ use mage_policy::{AdamW, Policy, Sample, Score, distinct_tokens};
 use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
+use super::loss::{Objective, Token};
+use super::metrics::Tally;
 use crate::error::Result;
-use crate::loss::{Objective, Token};
-use crate::metrics::Tally;
-use crate::{Config, Group, Metrics, Team, Turn, credit};
+use crate::{Batch, Config, Credit, Error, Metrics, Team, Turn};
 
 /// A turn, with what its loss needs.
 struct Row<'a> {
@@ -48,7 +48,7 @@ impl Size {
 pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
     let mut optimiser = AdamW::new(learning_rate as f32);
     (optimiser.weight_decay, optimiser.max_norm) =
-        (config.values.train.weight_decay, config.values.train.max_grad_norm);
+        (config.recipe.train.weight_decay as f32, config.recipe.train.max_grad_norm as f32);
     optimiser
 }
 
@@ -59,16 +59,17 @@ pub(crate) fn token_shares(turns: impl Iterator<Item = Size>, pooled: bool) -> [
     counts.map(|count| 1.0 / if pooled { counts[0] + counts[1] } else { count }.max(1) as f64)
 }
 
-/// Learns from `groups`, which are this rank's share of the update's.
+/// Learns from `batch`, which is this rank's share of the update. `credits` has a list for each group.
 pub(crate) fn learn(
     config: &Config,
     team: &Team,
     policy: &mut dyn Policy,
     update: u32,
-    groups: &[Group],
+    batch: &Batch,
+    credits: &[Vec<Credit>],
 ) -> Result<Metrics> {
     let (train, loss, span) =
-        (&config.values.train, &config.values.loss, config.schedule_updates());
+        (&config.recipe.train, &config.recipe.loss, config.schedule_updates());
     let objectives = [&loss.action, &loss.note].map(|part| Objective {
         clip: loss.clip,
         dual_clip: loss.dual_clip,
@@ -76,10 +77,20 @@ pub(crate) fn learn(
         kl: part.kl.at(update, span),
     });
     let mut rows: Vec<Vec<Row<'_>>> = Vec::new();
-    for group in groups {
-        let turns =
-            group.members.iter().flat_map(|member| &member.turns).zip(credit(config, group)?);
-        let row = |(turn, credit): (_, crate::Credit)| {
+    for (index, group) in batch.groups.iter().enumerate() {
+        let turns = group.members.iter().flat_map(|member| &member.turns);
+        let credits = credits.get(index).filter(|credits| credits.len() == turns.clone().count());
+        let credits =
+            credits.ok_or_else(|| Error::Input("every turn of a batch needs one credit".into()))?;
+        if turns.clone().any(|turn| {
+            turn.prompt_ids.is_empty() || turn.response.logprobs.len() != turn.response.tokens.len()
+        }) {
+            return Err(Error::Input(
+                "only a policy's own play, with its tokens, can be learned from".into(),
+            ));
+        }
+        let turns = turns.zip(credits);
+        let row = |(turn, credit): (_, &Credit)| {
             let turn: &Turn = turn;
             Row {
                 turn,
@@ -95,7 +106,9 @@ pub(crate) fn learn(
         rows.iter_mut().flatten().filter(|row| row.objective.kl != 0.0).collect();
     if !anchored.is_empty() {
         let samples: Vec<Sample<'_>> = anchored.iter().map(|row| row.turn.sample()).collect();
-        let scores = policy.reference(&samples, config.values.policy.temperature)?;
+        let scores = policy
+            .reference(&samples, config.recipe.policy.temperature as f32)
+            .map_err(Error::caused)?;
         anchored.into_iter().zip(scores).for_each(|(row, scores)| row.reference = scores);
     }
 
@@ -106,16 +119,16 @@ pub(crate) fn learn(
     for epoch in 0..train.epochs {
         // Whole groups are shuffled, since a group's turns share the most tokens.
         if epoch > 0 {
-            let path = [config.values.seed, update.into(), epoch.into()];
+            let path = [config.recipe.seed, update.into(), epoch.into()];
             order.shuffle(&mut seed::rng("minibatches", &path));
         }
-        // Steps are cut over every rank's turns, so that each rank joins each step.
+        // All ranks divide the same list of everyone's turns, so that they take the same steps.
         let mut turns: Vec<(usize, usize)> =
             order.iter().flat_map(|&g| (0..sizes[g].len()).map(move |t| (g, t))).collect();
         if train.spread {
             turns.sort_by_key(|&(_, turn)| turn);
         }
-        for cut in turns.chunks(if train.minibatch == 0 { usize::MAX } else { train.minibatch }) {
+        for cut in minibatches(&turns, train.minibatch) {
             let shares = token_shares(cut.iter().map(|&(g, t)| sizes[g][t]), loss.pooled);
             let own: Vec<&Row<'_>> =
                 cut.iter().filter_map(|&(g, t)| Some(&rows[team.place(g)?][t])).collect();
@@ -125,10 +138,18 @@ pub(crate) fn learn(
 
     let samples: Vec<Sample<'_>> = rows.iter().flatten().map(|row| row.turn.sample()).collect();
     tally.distinct_tokens = distinct_tokens(&samples);
-    for (group, rows) in groups.iter().zip(&rows) {
+    tally.faults = batch.faults;
+    for (group, rows) in batch.groups.iter().zip(&rows) {
         tally.add_group(group, rows.iter().all(|row| row.advantage == 0.0));
     }
     Ok(Metrics { update, learning_rate, ..Tally::metrics(&team.gather(tally)?) })
+}
+
+/// As few parts as hold at most `most` each, and as equal as can be. 0 is no limit.
+fn minibatches<T>(turns: &[T], most: usize) -> impl Iterator<Item = &[T]> {
+    let (total, most) = (turns.len(), if most == 0 { usize::MAX } else { most });
+    let count = total.div_ceil(most);
+    (0..count).map(move |part| &turns[part * total / count..(part + 1) * total / count])
 }
 
 fn step(
@@ -140,7 +161,7 @@ fn step(
     learning_rate: f64,
     tally: &mut Tally,
 ) -> Result<()> {
-    let settings = &config.values.loss;
+    let settings = &config.recipe.loss;
     let weights = [settings.action.weight * shares[0], settings.note.weight * shares[1]];
     let weight = |row: &Row<'_>| weights[row.turn.kind as usize];
 
@@ -148,17 +169,18 @@ fn step(
     let rows: Vec<&Row<'_>> =
         rows.iter().copied().filter(|row| row.teaches() && weight(row) != 0.0).collect();
     let samples: Vec<Sample<'_>> = rows.iter().map(|row| row.turn.sample()).collect();
-    let scores =
-        policy.backward(&samples, config.values.policy.temperature, &|sample, index, score| {
+    let scores = policy
+        .backward(&samples, config.recipe.policy.temperature as f32, &|sample, index, score| {
             let row = rows[sample];
             let terms = row.objective.terms(row.token(index, score));
             Score {
                 logprob: (weight(row) * terms.d_logprob) as f32,
                 entropy: (weight(row) * terms.d_entropy) as f32,
             }
-        })?;
+        })
+        .map_err(Error::caused)?;
     team.sum_gradients(policy)?;
-    let norm = policy.step(&optimiser(config, learning_rate))?;
+    let norm = policy.step(&optimiser(config, learning_rate)).map_err(Error::caused)?;
     if !norm.is_finite() {
         tally.skipped += 1;
         return Ok(());
@@ -181,4 +203,19 @@ fn step(
     tally.norm.add(norm);
     tally.first_gap.get_or_insert(gap);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::minibatches;
+
+    #[test]
+    fn no_minibatch_is_a_runt() {
+        let sizes =
+            |turns, most| Vec::from_iter(minibatches(&vec![(); turns], most).map(<[_]>::len));
+        assert_eq!(sizes(129, 64), [43, 43, 43]);
+        assert_eq!(sizes(128, 64), [64, 64]);
+        assert_eq!(sizes(5, 0), [5]);
+        assert!(sizes(0, 0).is_empty());
+    }
 }

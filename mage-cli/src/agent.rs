@@ -1,0 +1,75 @@
+//! The agent that a command's arguments name, and `mage serve-agent`.
+
+use std::io;
+
+use mage_policy::{Device, Model};
+use mage_train::{Agent, Checkpoint, Config, Error, Run, Served, Trainer, World};
+
+use crate::progress::Progress;
+use crate::{Result, args, input, output};
+
+/// A run's agent, a configuration's untrained model, or a served model.
+pub struct Chosen {
+    pub config: Config,
+    run: Option<Run>,
+    checkpoint: Checkpoint,
+}
+
+impl Chosen {
+    pub fn new(source: &str, overrides: &[String], checkpoint: Option<Checkpoint>) -> Result<Self> {
+        let run = input::run(source)?;
+        let config = match &run {
+            Some(run) => run.config_with(overrides)?,
+            None => input::config(Some(source), overrides)?,
+        };
+        let is_served = !config.recipe().policy.url.is_empty();
+        match (&run, is_served, checkpoint) {
+            (None, _, Some(_)) => {
+                return Err(Error::Input(format!(
+                    "--checkpoint needs a run, and {source} is not one"
+                )));
+            }
+            (_, true, Some(_)) => {
+                return Err(Error::Input("a served model has no --checkpoint".into()));
+            }
+            (None, false, _) => {
+                output::note(&format!("{source} is not a run, so its model is untrained."))
+            }
+            _ => {}
+        }
+        Ok(Self { config, run, checkpoint: checkpoint.unwrap_or(Checkpoint::Last) })
+    }
+
+    /// An untrained tiny model takes its words from `world`, or from a new one.
+    pub fn load(
+        &self,
+        backend: &str,
+        world: Option<&World>,
+        progress: &mut Progress,
+    ) -> Result<Box<dyn Agent>> {
+        let config = &self.config;
+        if !config.recipe().policy.url.is_empty() {
+            return Ok(Box::new(Served::new(config)?));
+        }
+        let device: Device = backend.parse()?;
+        output::note(&format!("Playing on {device}."));
+        let settings = config.playing_settings(device);
+        let mut untrained = |world: &World| {
+            Ok::<_, Error>(Model::load(
+                Trainer::new(config, world).blueprint(progress)?,
+                &settings,
+            )?)
+        };
+        Ok(Box::new(match (&self.run, world) {
+            (None, Some(world)) => untrained(world)?,
+            (None, None) => untrained(&World::of(config)?)?,
+            (Some(run), _) => run.load(self.checkpoint, &settings, progress)?,
+        }))
+    }
+}
+
+pub fn serve(args: &args::ServeAgent) -> Result<()> {
+    let chosen = Chosen::new(&args.source, &args.overrides.set, args.checkpoint)?;
+    let mut agent = chosen.load(&args.backend.name, None, &mut Progress::default())?;
+    mage_train::serve_agent(&chosen.config, &mut *agent, io::stdin().lock(), io::stdout().lock())
+}

@@ -1,0 +1,122 @@
+//! A PEFT folder: a LoRA adapter, which is merged into its base as that is read.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::documents::read_json;
+use super::tensors::Archive;
+use crate::error::{Error, Result};
+use crate::model::layout::{Kind, Spec};
+
+pub(crate) const CONFIG: &str = "adapter_config.json";
+pub(crate) const WEIGHTS: &str = "adapter_model.safetensors";
+/// What PEFT puts before a tensor's name.
+pub(crate) const PREFIX: &str = "base_model.model.";
+
+/// Settings that change what an adapter computes without adding a tensor.
+const UNSUPPORTED: [&str; 8] = [
+    "alora_invocation_tokens",
+    "alpha_pattern",
+    "fan_in_fan_out",
+    "layer_replication",
+    "modules_to_save",
+    "rank_pattern",
+    "use_dora",
+    "use_qalora",
+];
+
+#[derive(Deserialize)]
+struct Settings {
+    peft_type: String,
+    base_model_name_or_path: String,
+    revision: Option<String>,
+    r: usize,
+    lora_alpha: f32,
+    use_rslora: Option<bool>,
+    #[serde(flatten)]
+    others: serde_json::Map<String, Value>,
+}
+
+pub(crate) struct Adapter {
+    /// A folder or a hub id.
+    pub base: String,
+    pub revision: Option<String>,
+    rank: usize,
+    scale: f32,
+    archive: Archive,
+}
+
+impl Adapter {
+    /// The adapter in `dir`, if there is one.
+    pub fn find(dir: &Path) -> Result<Option<Self>> {
+        let path = dir.join(CONFIG);
+        if !path.exists() {
+            return Ok(None);
+        }
+        let settings: Settings = read_json(&path)?;
+        let refuse =
+            |what: &str| Error::file(&path, format!("an adapter with {what} is not supported"));
+        if settings.peft_type != "LORA" || !(1..=4096).contains(&settings.r) {
+            return Err(refuse(&format!(
+                "`peft_type` {} and `r` {}",
+                settings.peft_type, settings.r
+            )));
+        }
+        let is_set =
+            |value: &Value| !["null", "false", "{}", "[]"].contains(&value.to_string().as_str());
+        if let Some(key) =
+            UNSUPPORTED.iter().find(|&&key| settings.others.get(key).is_some_and(is_set))
+        {
+            return Err(refuse(&format!("`{key}`")));
+        }
+        // These starts change the base too, and an adapter that is not converted needs that base.
+        let start = settings.others.get("init_lora_weights").and_then(Value::as_str);
+        if let Some(start) =
+            start.filter(|start| !["gaussian", "eva", "orthogonal"].contains(start))
+        {
+            return Err(refuse(&format!("`init_lora_weights` {start}")));
+        }
+        let rank = settings.r as f32;
+        Ok(Some(Self {
+            base: settings.base_model_name_or_path,
+            revision: settings.revision,
+            rank: settings.r,
+            scale: settings.lora_alpha
+                / if settings.use_rslora == Some(true) { rank.sqrt() } else { rank },
+            archive: Archive::file(&dir.join(WEIGHTS))?,
+        }))
+    }
+
+    /// A and B of `weight`, if it is one that an adapter can change.
+    fn parts(&self, weight: &Spec) -> Option<[Spec; 2]> {
+        let module = weight.name.strip_suffix(".weight").filter(|_| weight.kind == Kind::Matrix)?;
+        let [outputs, inputs] = weight.shape;
+        Some([("A", [self.rank, inputs], Kind::Down), ("B", [outputs, self.rank], Kind::Up)].map(
+            |(part, shape, kind)| {
+                let name = format!("{PREFIX}{module}.lora_{part}.weight");
+                Spec { name, shape, kind, trains: false }
+            },
+        ))
+    }
+
+    pub fn check_all_used(&self, weights: &[Spec]) -> Result<()> {
+        let parts = weights.iter().filter_map(|weight| self.parts(weight)).flatten();
+        self.archive.check_names(&parts.map(|part| part.name).collect::<BTreeSet<_>>())
+    }
+
+    /// Adds `scale · B · A` to the `values` of `weight`.
+    pub fn merge(&self, weight: &Spec, values: &mut [f32]) -> Result<()> {
+        let held = |parts: &[Spec; 2]| parts.iter().any(|part| self.archive.has(&part.name));
+        let Some([a, b]) = self.parts(weight).filter(held) else { return Ok(()) };
+        let (a, b, inputs) = (self.archive.read(&a)?, self.archive.read(&b)?, weight.shape[1]);
+        for (row, b) in values.chunks_mut(inputs).zip(b.chunks(self.rank)) {
+            for (a, b) in a.chunks(inputs).zip(b) {
+                row.iter_mut().zip(a).for_each(|(value, a)| *value += self.scale * b * a);
+            }
+        }
+        Ok(())
+    }
+}

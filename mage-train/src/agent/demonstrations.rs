@@ -1,0 +1,99 @@
+//! Transcripts to imitate. Their prompts are written afresh, so the demonstrator may have had
+//! other wording, another memory or another kind of decoding.
+
+use mage_context::{EpisodeRecord, match_action};
+use mage_env::{Observation, Opening, Step};
+use mage_policy::Policy;
+
+use super::prompter::Tokens;
+use super::{Prompter, tokens};
+use crate::error::Result;
+use crate::{Config, Kind, Transcript, TranscriptEpisode, Turn};
+
+/// A demonstrated meta-episode. A step is valid if its action is to be imitated.
+pub(crate) struct Demonstration(Vec<EpisodeRecord>);
+
+/// Those that `warm_start.demonstrations` names, if it names any.
+pub(crate) fn read(config: &Config) -> Result<Vec<Demonstration>> {
+    const KEY: &str = "warm_start.demonstrations";
+    let path = &config.recipe.warm_start.demonstrations;
+    if path.as_os_str().is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut all = Vec::new();
+    for (number, transcript) in (1..).zip(Transcript::read(path).map_err(|e| config.error(KEY, e))?)
+    {
+        let episodes =
+            (1..).zip(&transcript.episodes).map(|(n, seen)| episode(&transcript, n, seen));
+        let episodes = episodes.collect::<std::result::Result<Vec<_>, _>>();
+        let episodes =
+            episodes.map_err(|cause| config.error(KEY, format!("transcript {number}: {cause}")))?;
+        if episodes.iter().flat_map(|episode| &episode.steps).any(|step| step.result.valid) {
+            all.push(Demonstration(episodes));
+        }
+    }
+    if all.is_empty() {
+        return Err(config.error(KEY, format!("{} holds no valid action", path.display())));
+    }
+    Ok(all)
+}
+
+fn episode(
+    transcript: &Transcript,
+    number: u32,
+    seen: &TranscriptEpisode,
+) -> std::result::Result<EpisodeRecord, &'static str> {
+    let observation = |index: usize| {
+        let text = seen.observations.get(index).ok_or("an action has no observation after it")?;
+        let mut observation = Observation::new(text);
+        observation.actions = seen.actions.get(index).cloned().flatten();
+        Ok::<_, &str>(observation)
+    };
+    let rules = seen.instructions.as_ref().ok_or("an episode has no `instructions`")?;
+    let mut episode = EpisodeRecord::new(Opening::new(rules, observation(0)?));
+    for turn in transcript.turns.iter().filter(|turn| turn.episode == number) {
+        if turn.kind == Kind::Reflect {
+            episode.note = turn.note.clone().filter(|_| turn.valid);
+            continue;
+        }
+        let action = turn.action.as_ref().ok_or("a turn has no `action`")?;
+        let legal = match &episode.observation().actions {
+            Some(legal) if !legal.is_empty() => match_action(action, legal),
+            _ => Some(action.clone()),
+        };
+        let mut step = Step::new(observation(episode.steps.len() + 1)?, turn.reward.unwrap_or(0.0));
+        step.valid = turn.valid && legal.is_some();
+        step.done = episode.steps.len() + 2 == seen.observations.len();
+        episode.push(legal.unwrap_or_else(|| action.clone()), step);
+    }
+    Ok(episode)
+}
+
+impl Demonstration {
+    /// Its valid actions and notes, in `policy`'s tokens if there is one yet.
+    pub fn turns(&self, prompter: &Prompter<'_>, policy: Option<&dyn Policy>) -> Result<Vec<Turn>> {
+        let count = policy.map(|policy| move |text: &str| tokens(policy, text));
+        let mut turns = Vec::new();
+        for (index, whole) in self.0.iter().enumerate() {
+            let mut add = |kind, episode: &EpisodeRecord, content: &str| {
+                let count = count.as_ref().map(|count| count as &Tokens<'_>);
+                let mut turn =
+                    prompter.open(kind, &self.0[..index], (index + 1, episode), count)?;
+                prompter.spell(&mut turn, episode.observation(), content, policy)?;
+                turns.push(turn);
+                Ok::<_, crate::Error>(())
+            };
+            let mut so_far = EpisodeRecord::new(whole.opening.clone());
+            for step in &whole.steps {
+                if step.result.valid {
+                    add(Kind::Act, &so_far, &step.action)?;
+                }
+                so_far.steps.push(step.clone());
+            }
+            if let Some(note) = whole.note.as_ref().filter(|_| prompter.memory.takes_notes()) {
+                add(Kind::Reflect, &so_far, note)?;
+            }
+        }
+        Ok(turns)
+    }
+}

@@ -1,0 +1,112 @@
+//! An agent behind JSON lines: the mirror of the bridge.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io::{self, BufRead, Write};
+
+use mage_env::{Observation, Opening, Step};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Agent, Player};
+use crate::error::Result;
+use crate::{Config, Error, Kind};
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Request {
+    Start {
+        #[serde(default)]
+        task: u32,
+        instructions: String,
+        observation: String,
+        actions: Option<Vec<String>>,
+    },
+    Step {
+        observation: String,
+        actions: Option<Vec<String>>,
+        #[serde(default)]
+        reward: Value,
+        #[serde(default)]
+        done: bool,
+        #[serde(default)]
+        truncated: bool,
+    },
+    Close,
+}
+
+/// Answers observations with actions and notes, a JSON object a line, until `requests` ends or
+/// `replies` is closed. Each `id` is one [`Player`]. A request that fails is answered with an
+/// `error`, and serving goes on.
+pub fn serve_agent(
+    config: &Config,
+    agent: &mut dyn Agent,
+    requests: impl BufRead,
+    mut replies: impl Write,
+) -> Result<()> {
+    config.memory()?;
+    let mut players = HashMap::new();
+    for line in requests.split(b'\n') {
+        let line = line.map_err(Error::failed)?;
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let request = serde_json::from_slice::<Value>(&line);
+        let id = request.as_ref().map_or(Value::Null, |request| request["id"].clone());
+        let mut reply = request
+            .and_then(serde_json::from_value)
+            .map_err(|error| Error::Input(format!("not a request: {error}")))
+            .and_then(|request| answer(config, agent, players.entry(id.to_string()), request))
+            .unwrap_or_else(|error| json!({"error": error.to_string()}));
+        reply["id"] = id;
+        match writeln!(replies, "{reply}").and_then(|()| replies.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
+            written => written.map_err(Error::failed)?,
+        }
+    }
+    Ok(())
+}
+
+fn answer<'a>(
+    config: &'a Config,
+    agent: &mut dyn Agent,
+    player: Entry<'_, String, Player<'a>>,
+    request: Request,
+) -> Result<Value> {
+    let seen = |text: String, actions| {
+        let mut seen = Observation::new(text);
+        seen.actions = actions;
+        seen
+    };
+    let turn = match (request, player) {
+        (Request::Start { task, instructions, observation, actions }, player) => {
+            let player = player.or_insert(Player::new(config, task)?);
+            Some(player.start(agent, Opening::new(instructions, seen(observation, actions)))?)
+        }
+        (
+            Request::Step { observation, actions, reward, done, truncated },
+            Entry::Occupied(mut player),
+        ) => {
+            let reward = match reward {
+                Value::Null => Some(0.0),
+                reward => reward.as_f64().or(reward.as_bool().map(f64::from)),
+            };
+            let reward = reward.ok_or_else(|| Error::Input("`reward` is no number".into()))?;
+            let mut step = Step::new(seen(observation, actions), reward);
+            (step.done, step.truncated) = (done || truncated, truncated);
+            player.get_mut().step(agent, step)?
+        }
+        (Request::Step { .. }, Entry::Vacant(_)) => {
+            return Err(Error::Input("no episode is under way: start one first".into()));
+        }
+        (Request::Close, Entry::Occupied(player)) => {
+            player.remove();
+            None
+        }
+        (Request::Close, Entry::Vacant(_)) => None,
+    };
+    Ok(turn.map_or(json!({}), |turn| {
+        let name = if turn.kind == Kind::Act { "action" } else { "note" };
+        json!({name: turn.content, "response": turn.response.text, "valid": turn.valid})
+    }))
+}

@@ -1,0 +1,30 @@
+//! The keys that describe a model, which a run's weights have already settled.
+
+use super::Config;
+use crate::error::Result;
+use crate::recipe::Key;
+
+impl Config {
+    /// This configuration for the weights of a run that had `theirs`. Keys of the model that were
+    /// left to a preset become that run's. One that was set otherwise would be ignored, so it is
+    /// refused.
+    pub(crate) fn inherit(&self, theirs: &Self) -> Result<Self> {
+        let (mut layer, is_tiny) = (self.layer.clone(), theirs.recipe.policy.model == "tiny");
+        let matters = |key: &Key| {
+            let unused = (key.name.starts_with("policy.tiny.") && !is_tiny)
+                || (key.name == "policy.lora_alpha" && theirs.recipe.policy.lora_rank == 0);
+            key.of_model && !unused
+        };
+        for key in self.differences(theirs).filter(|key| matters(key)) {
+            let name = key.name.as_str();
+            if layer.entries[name].is_chosen() {
+                let value = theirs.value(key);
+                return Err(
+                    self.error(name, format!("a run keeps its own model, which has {value}"))
+                );
+            }
+            layer.entries.entry(name).and_modify(|entry| entry.value = theirs.value(key).clone());
+        }
+        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+    }
+}

@@ -1,0 +1,215 @@
+//! Playing a fixed set of tasks, with the agent's memory as it is, blanked or swapped.
+
+mod report;
+mod statistics;
+
+use std::sync::atomic::AtomicBool;
+
+use mage_env::{Split, seed};
+use mage_policy::Policy;
+use mage_population::Pool;
+use serde::{Deserialize, Serialize};
+
+pub use self::report::{Benchmarks, EpisodeFigures, Figures, Reference, Report};
+use self::report::{Scorecard, Tallies};
+pub use self::statistics::Estimate;
+use crate::agent::{Borrowed, Prompter};
+use crate::error::Result;
+use crate::rollout::{Actor, Assignment, Played, Recall, Rollout, Watch};
+use crate::tasks::matchup;
+use crate::{Agent, Config, Error, MetaEpisode, Trainer, Usage};
+
+/// Tasks tried before an environment that has opened none is taken to be broken.
+const PROBES: u32 = 3;
+
+/// A way to take the agent's own memory from it. Adaptation that is real does not survive either.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Control {
+    /// Every episode starts with an empty memory.
+    Blank,
+    /// The memory comes from another task, against an opponent drawn from the whole training pool.
+    Shuffled,
+}
+
+/// What to evaluate. The opponents, the seat and the sampling are the configuration's `eval` keys.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Evaluation<'a> {
+    /// The stream of tasks.
+    pub split: Split,
+    /// How many of its tasks, from the first. A split with fewer is played once.
+    pub tasks: u32,
+    /// What is done to the agent's memory.
+    pub control: Option<Control>,
+    /// Ends the evaluation with [`Error::Interrupted`] once raised.
+    pub stop: Option<&'a AtomicBool>,
+}
+
+impl Evaluation<'_> {
+    /// `eval.tasks` test tasks.
+    pub fn test(config: &Config) -> Self {
+        Self { split: Split::Test, tasks: config.recipe.eval.tasks, control: None, stop: None }
+    }
+
+    /// `eval.validation_tasks` validation tasks.
+    pub fn validation(config: &Config) -> Self {
+        Self {
+            split: Split::Validation,
+            tasks: config.recipe.eval.validation_tasks,
+            ..Self::test(config)
+        }
+    }
+}
+
+/// What one rank made of its share of a batch of tasks.
+#[derive(Default, Serialize, Deserialize)]
+struct Share {
+    interrupted: bool,
+    faults: u32,
+    dropped: u32,
+}
+
+impl Trainer<'_> {
+    /// Evaluates `policy`, and shows `each` meta-episode that this rank has played.
+    pub fn evaluate(
+        &self,
+        policy: &mut dyn Policy,
+        evaluation: &Evaluation<'_>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Report> {
+        self.evaluate_agent(&mut Borrowed(policy), evaluation, each).map_err(Error::flat)
+    }
+
+    /// [`evaluate`](Self::evaluate) for any agent.
+    pub fn evaluate_agent(
+        &self,
+        agent: &mut dyn Agent,
+        evaluation: &Evaluation<'_>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Report> {
+        let (config, used) = (self.config, agent.usage().unwrap_or_default());
+        if evaluation.tasks == 0 {
+            return Err(config.error("eval.tasks", "an evaluation needs at least one task"));
+        }
+        let pool = config.eval_pool()?;
+        let available = self.available_tasks(evaluation.split, pool.as_ref())?;
+        let tasks = evaluation.tasks.min(available.unwrap_or(u32::MAX));
+        // Where task numbers wrap around, the one past the end would be the task itself.
+        let donor_offset = available.map_or(tasks, |available| (available / 2).max(1));
+
+        let (mut tallies, mut faults, mut dropped) =
+            (Tallies::new(config.recipe.meta.episodes), 0, 0);
+        let at_once = config.recipe.eval.batch * self.team.size();
+        for first in (0..tasks).step_by(at_once) {
+            let own = self.team.share(at_once.min((tasks - first) as usize));
+            let own: Vec<u32> = own.map(|task| first + task as u32).collect();
+            let (played, share) = match self.play_tasks(agent, evaluation, &own, donor_offset) {
+                Err(Error::Interrupted) => {
+                    (Vec::new(), Share { interrupted: true, ..Share::default() })
+                }
+                played => {
+                    let Played { all, faults, cause } = played?;
+                    self.ledger().note(cause);
+                    let dropped = all.iter().filter(|played| played.is_none()).count() as u32;
+                    (all, Share { interrupted: false, faults, dropped })
+                }
+            };
+            for share in self.team.gather(share)? {
+                if share.interrupted {
+                    return Err(Error::Interrupted);
+                }
+                (faults, dropped) = (faults + share.faults, dropped + share.dropped);
+            }
+            let of = format!("of an evaluation's {tasks} tasks");
+            self.ledger().check(config, dropped as usize, tasks as usize, &of)?;
+            played.iter().flatten().try_for_each(&mut *each)?;
+            let scorecards = played.iter().map(|played| played.as_ref().map(Scorecard::of));
+            self.team
+                .collect(scorecards.collect())?
+                .into_iter()
+                .flatten()
+                .for_each(|card| tallies.add(card));
+        }
+        let usage = agent.usage().map(|now| now.zip(used, u64::saturating_sub));
+        let usage = self.team.gather(usage)?.into_iter().flatten();
+        let usage = usage.reduce(|all: Usage, more| all.zip(more, u64::saturating_add));
+        let report = tallies.report(self.world.exact(config, pool.as_ref())?);
+        Ok(Report { faults, dropped, available_tasks: available, usage, ..report })
+    }
+
+    /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
+    /// shown each episode as soon as it has its note.
+    pub fn exhibit(&self, policy: &mut dyn Policy, task: u32, watch: &Watch<'_>) -> Result<()> {
+        let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
+        let seed = seed::derive("exhibition", &[self.config.recipe.seed, task.into()]);
+        let rollout = Rollout { watch: Some(watch), ..Rollout::new(self.config, self.world) };
+        let assignment = Assignment { split: Split::Test, task, matchup, seed };
+        let actor = &mut Actor::Agent(&mut Borrowed(policy), self.config.eval_sampling());
+        let played = rollout.play(&[assignment], actor).map_err(Error::flat)?;
+        played.cause.map_or(Ok(()), |cause| Err(cause.flat()))
+    }
+
+    /// How many different tasks `split` has, if its first opening says.
+    fn available_tasks(&self, split: Split, pool: Option<&Pool>) -> Result<Option<u32>> {
+        let open = |task| self.assign(split, task, pool).open(self.world);
+        let mut opening = open(0);
+        for task in 1..PROBES {
+            if opening.as_ref().is_err_and(|error| !error.is_input()) {
+                opening = open(task);
+            }
+        }
+        Ok(self.team.gather(opening?.tasks)?.into_iter().flatten().min())
+    }
+
+    fn assign(&self, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
+        let matchup = pool.map(|pool| matchup(pool, split, task));
+        Assignment {
+            split,
+            task,
+            matchup,
+            seed: Prompter::evaluation_seed(self.config, split, task),
+        }
+    }
+
+    fn play_tasks(
+        &self,
+        agent: &mut dyn Agent,
+        evaluation: &Evaluation<'_>,
+        tasks: &[u32],
+        donor_offset: u32,
+    ) -> Result<Played> {
+        let (config, Evaluation { split, control, stop, .. }) = (self.config, *evaluation);
+        let assign = |tasks: &[u32], pool: Option<Pool>, offset: u32| -> Vec<_> {
+            tasks.iter().map(|task| self.assign(split, task + offset, pool.as_ref())).collect()
+        };
+        let (own, actor) = (
+            assign(tasks, config.eval_pool()?, 0),
+            &mut Actor::Agent(agent, config.eval_sampling()),
+        );
+        let rollout = Rollout { stop, ..Rollout::new(config, self.world) };
+        match control {
+            None => rollout.play(&own, actor),
+            Some(Control::Blank) => {
+                Rollout { recall: Recall::Nothing, ..rollout }.play(&own, actor)
+            }
+            Some(Control::Shuffled) => {
+                // Donors play on past a win, so that each has a memory for every episode.
+                let donors = assign(tasks, config.pool()?, donor_offset);
+                let donors = Rollout { stop_on_win: false, ..rollout }.play(&donors, actor)?;
+                // A donor that was dropped gives its place to the next, so that no task is lost.
+                let sound = |index| donors.all[index..].iter().chain(&donors.all).flatten().next();
+                let Some(memories) = (0..tasks.len()).map(sound).collect::<Option<Vec<_>>>() else {
+                    return Ok(donors);
+                };
+                let played =
+                    Rollout { recall: Recall::Borrowed(&memories), ..rollout }.play(&own, actor)?;
+                Ok(Played {
+                    faults: played.faults + donors.faults,
+                    cause: played.cause.or(donors.cause),
+                    ..played
+                })
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! From scores and returns to advantages.
+
+use std::collections::BTreeMap;
+
+use crate::recipe::Advantage;
+use crate::{Credit, Group, Kind};
+
+/// Decides how much better than expected each turn was. Give one to
+/// [`Config::with_estimator`](crate::Config::with_estimator).
+pub trait Estimator: Send + Sync {
+    /// The advantage of each turn of `group`, member after member. `credits` has their scores and
+    /// returns in the same order.
+    fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64>;
+}
+
+/// GiGPO's estimator: a turn's score against its group's, plus its return against those of the
+/// turns in the same state. Without the second it is GRPO's.
+pub(super) struct GroupRelative<'a> {
+    pub settings: &'a Advantage,
+    pub by_step: bool,
+}
+
+impl Estimator for GroupRelative<'_> {
+    fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
+        let settings = self.settings;
+        let scores: Vec<f64> = credits.iter().map(|credit| credit.score).collect();
+        let mut advantages: Vec<f64> =
+            centre(&scores, settings.normalise).map(|centred| settings.episode * centred).collect();
+        if !self.by_step {
+            return advantages;
+        }
+
+        let mut anchors: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        let turns = group
+            .members
+            .iter()
+            .flat_map(|member| member.turns.iter().map(move |turn| (member, turn)));
+        for (index, (member, turn)) in turns.enumerate() {
+            let opponent = member.opponent.as_deref().filter(|_| settings.anchor_by_opponent);
+            let state = (turn.kind == Kind::Act).then_some(turn.anchor.as_str());
+            let episode = settings.anchor_by_episode.then_some(turn.episode);
+            anchors.entry((opponent, state, episode)).or_default().push(index);
+        }
+        for indices in anchors.values() {
+            let returns: Vec<f64> = indices.iter().map(|&index| credits[index].returns).collect();
+            for (&index, centred) in indices.iter().zip(centre(&returns, settings.normalise)) {
+                advantages[index] += settings.step * centred;
+            }
+        }
+        advantages
+    }
+}
+
+/// `values` less their mean. Equal values give exactly 0, where subtraction would leave rounding.
+fn centre(values: &[f64], normalise: bool) -> impl Iterator<Item = f64> {
+    let (count, equal) = (values.len() as f64, values.iter().all(|&value| value == values[0]));
+    let mean = values.iter().sum::<f64>() / count;
+    let deviation =
+        || (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
+    let scale = if normalise { deviation() + 1e-6 } else { 1.0 };
+    values.iter().map(move |value| if equal { 0.0 } else { (value - mean) / scale })
+}

@@ -1,0 +1,138 @@
+//! The keys of the agent: its prompts and its model.
+
+use std::path::PathBuf;
+
+use mage_context::Wording;
+use mage_policy::{Moments, Precision, Tiny};
+use serde::{Deserialize, Serialize};
+
+use super::key::{Form, Key, Section};
+
+const MAX_TOKENS: f64 = 131_072.0;
+
+section! {
+    /// What the agent reads.
+    Prompt {
+        /// The budget. A longer prompt loses its oldest parts.
+        max_tokens: usize = 512_usize => within(1.0, MAX_TOKENS).raisable(),
+        /// Earlier steps of this episode that an action's prompt shows.
+        recent_steps: usize = 1000_usize,
+        /// Show those steps' observations, and not only their actions.
+        earlier_observations: bool = true,
+        /// List the legal actions.
+        list_actions: bool = true,
+        /// End a finished episode with its reward.
+        show_reward: bool = false,
+        /// The system message. Empty sends none, and leaves that to the chat template.
+        system: String = "" => since(2),
+        ;
+        /// The fixed sentences.
+        wording: Wording,
+    }
+}
+
+impl Section for Wording {
+    fn keys(prefix: &str) -> Vec<Key> {
+        let about = [
+            ("reading", "Follows the rules, and says how to read the rest."),
+            ("answer_bare", "Says how to answer under constrained decoding."),
+            ("answer_tagged", "Says how to answer under free decoding."),
+            ("episode", "Heads an earlier episode's history. {n} is its number."),
+            ("note", "Starts an earlier episode's note. {n} is its number."),
+            ("now", "Parts the histories from this episode."),
+            ("action", "Starts the line of an action that was played."),
+            ("reward", "Ends a finished episode under show_reward. {reward} is the total."),
+            ("options", "Starts the list of legal actions."),
+            ("ask_action", "Asks for an action where none are listed."),
+            ("ask_note", "Asks for a note."),
+        ];
+        about.map(|(name, about)| Key::field::<Self>(prefix, name, about).since(2)).into()
+    }
+}
+
+section! {
+    /// The model.
+    Policy {
+        /// "tiny", a folder, or a Hugging Face id, which @revision may follow. With a url, the
+        /// server's name for it.
+        model: String = "tiny" => of_model(),
+        /// A file with a Jinja chat template, in place of the model's own or for a base model.
+        chat_template: PathBuf = "" => form(Form::Path).of_model().since(2),
+        /// An OpenAI-compatible endpoint to evaluate, such as `http://127.0.0.1:8080/v1`.
+        url: String = "" => since(2),
+        /// With a url, the most requests under way at once.
+        concurrency: usize = 8_usize => within(1.0, 1024.0).local().since(2),
+        /// With a url, the seconds that a request may take.
+        timeout: f64 = 300.0 => within(0.001, 86_400.0).local().since(2),
+        /// With a url, how often a request that failed is made again.
+        retries: u32 = 5_u32 => within(0.0, 100.0).local().since(2),
+        /// constrained: only legal actions can be spelled. free: the action is read from tags.
+        decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]),
+        /// The temperature of training, in both the rollout and the loss.
+        temperature: f64 = 1.0 => within(0.001, 1000.0),
+        /// The most tokens of a free action, or of the free slot in a constrained one.
+        action_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
+        /// The most tokens of a note.
+        note_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
+        /// The chat template's thinking switch.
+        thinking: bool = false,
+        /// Under constrained decoding, the most tokens of thinking before each answer.
+        thinking_budget: usize = 0_usize => within(0.0, MAX_TOKENS),
+        /// The rank of LoRA on every projection. 0 trains every weight.
+        lora_rank: usize = 0_usize => within(0.0, 1024.0).of_model(),
+        /// How many layers have adapters, counted from the last. 0 is all. The backward pass stops
+        /// below them.
+        lora_layers: usize = 0_usize => within(0.0, 256.0).of_model().since(2),
+        /// An adapter's output is scaled by lora_alpha / lora_rank.
+        lora_alpha: f64 = 16.0 => within(1e-6, 1e6).of_model(),
+        /// Frozen weights, the cache and the inputs of products: auto | f32 | bf16 | f16. auto is
+        /// 16 bits on a GPU that has them.
+        precision: Precision = Precision::Auto => one_of(&["auto", "f32", "bf16", "f16"]).free(),
+        /// AdamW's moments: f32 | bf16. bf16 halves them on a GPU. The portable kernels keep f32.
+        moments: Moments = Moments::F32 => one_of(&["f32", "bf16"]).free().since(2),
+        /// The most tokens in one forward pass on one thread. 0 suits it to the device.
+        micro_batch: usize = 0_usize => within(0.0, MAX_TOKENS).local(),
+        /// The most tokens whose keys and values are kept while sampling. 0 suits it to the device.
+        cache_tokens: usize = 0_usize => within(0.0, 16_777_216.0).local(),
+        /// Save memory by computing each layer again for its backward pass.
+        recompute: bool = false => local(),
+        /// Use Burn's stock operations instead of the tuned kernels, which are tested against them.
+        portable: bool = false => free(),
+        ;
+        /// The dimensions of the model `tiny`.
+        tiny: Tiny,
+    }
+}
+
+impl Section for Tiny {
+    fn keys(prefix: &str) -> Vec<Key> {
+        let key = |name, about| Key::field::<Self>(prefix, name, about).of_model();
+        vec![
+            key("layers", "Transformer layers.").within(1.0, 256.0),
+            key("width", "The width of the residual stream.").within(2.0, 32_768.0),
+            key("heads", "Query heads.").within(1.0, 512.0),
+            key("kv_heads", "Key-value heads, a divisor of heads.").within(1.0, 512.0),
+            key("head_dim", "The width of a head. 0 is width / heads.").within(0.0, 1024.0),
+            key("ffn", "The width of the feed-forward block.").within(0.0, MAX_TOKENS),
+            key("vocabulary", "Rows of the embedding, if more than the tokenizer has tokens.")
+                .within(0.0, 1_048_576.0),
+            key("qk_norm", "Normalise queries and keys, as Qwen3 does."),
+            key(
+                "rope_theta",
+                "The base of the rotary frequencies. A low one tells near positions apart.",
+            )
+            .within(2.0, 1e8),
+        ]
+    }
+}
+
+/// How the agent gives its action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Answering {
+    /// Only a legal action can be spelled.
+    Constrained,
+    /// It writes freely, and the action is read from tags.
+    Free,
+}

@@ -1,0 +1,123 @@
+//! The keys of what is played: the environment, its opponents, a meta-episode, and evaluation.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use mage_context::Memory;
+use mage_population::{Member, Seats};
+use serde::{Deserialize, Serialize};
+
+use super::key::Form;
+
+section! {
+    /// The environment.
+    Env {
+        /// kuhn | tictactoe | sokoban | minesweeper | webshop | alfworld | textarena | process
+        name: String = "kuhn" => one_of(&crate::tasks::names()),
+        /// kuhn: replay one deal in every episode.
+        same_deal: bool = false,
+        /// sokoban: boxes in a level.
+        boxes: usize = 2_usize => within(1.0, 3.0),
+        /// webshop, alfworld: the folder of the data set.
+        data: PathBuf = "" => form(Form::Path).local(),
+        /// alfworld: the games to train on.
+        train_split: String = "train",
+        /// alfworld: the games to test on.
+        test_split: String = "valid_seen",
+        /// textarena: the game's id.
+        game: String = "",
+        /// alfworld, textarena: the turns in an episode. 0 is 10 in alfworld and 50 in textarena.
+        turns: u32 = 0_u32 => within(0.0, 65_536.0).since(2),
+        /// alfworld, textarena: the interpreter that has the package.
+        python: PathBuf = "python3" => local(),
+        /// process: the program and its arguments. No shell sees them.
+        command: Vec<String> = [] => form(Form::Words).local(),
+        /// alfworld, textarena, process: child processes.
+        workers: usize = 1_usize => within(1.0, 256.0).local(),
+        /// alfworld, textarena, process: seconds that a child may take over a reply.
+        timeout: f64 = 60.0 => within(0.001, 86_400.0).local(),
+        /// The run stops once faults have cost more than this share of its last 200 groups, or of a test.
+        max_faults: f64 = 0.1 => within(0.0, 1.0).free().since(2),
+        /// The keys of an environment written in Rust.
+        options: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()
+            => form(Form::Table).since(2),
+    }
+}
+
+section! {
+    /// Whom training meets.
+    Population {
+        /// The agent's seat: first | second | both
+        seat: Seats = Seats::First => one_of(&["first", "second", "both"]),
+        /// Names and weights. Empty outside two-player games.
+        opponents: Vec<Member> = [] => form(Form::Opponents),
+        /// fixed: by weight. prioritised: toward those against whom the agent falls furthest short.
+        sampling: OpponentSampling = OpponentSampling::Fixed => one_of(&["fixed", "prioritised"]),
+    }
+}
+
+/// How training draws its opponents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OpponentSampling {
+    /// By weight.
+    Fixed,
+    /// Toward those against whom the agent falls furthest short.
+    Prioritised,
+}
+
+section! {
+    /// The shape of a meta-episode.
+    Meta {
+        /// Episodes in a meta-episode.
+        episodes: u32 = 3_u32 => within(1.0, 256.0),
+        /// What earlier episodes leave in the prompt: reflection | history | both | none
+        memory: Memory = Memory::Reflection => one_of(&["reflection", "history", "both", "none"]),
+        /// End a meta-episode at its first win.
+        stop_on_win: bool = false,
+        /// Cut an episode short after this many turns: a number, or [first, last]. 0 is never.
+        /// Evaluation takes the last.
+        turn_limit: super::Schedule = 0.0 => form(Form::Schedule).within(0.0, 65_536.0).since(2),
+        /// An episode that is not over after this many turns is a fault of the environment's.
+        max_turns: usize = 1000_usize => within(1.0, 65_536.0).raisable(),
+    }
+}
+
+section! {
+    /// Validation and the test.
+    Eval {
+        /// Updates between validations, which give the curves and the best checkpoint. 0 is never.
+        every: u32 = 100_u32 => free(),
+        /// Tasks in a validation.
+        validation_tasks: u32 = 2000_u32 => within(1.0, 1e8),
+        /// Test tasks at the end of a run, and in `mage eval`. 0 ends a run without a test.
+        tasks: u32 = 2000_u32 => free(),
+        /// Meta-episodes played at once.
+        batch: usize = 2048_usize => within(1.0, 65_536.0).free(),
+        /// The temperature of evaluation.
+        temperature: f64 = 0.1 => within(0.001, 1000.0),
+        /// Keep the likeliest tokens that hold this share of the probability.
+        top_p: f64 = 1.0 => within(1e-6, 1.0),
+        /// Keep this many of the likeliest tokens. 0 keeps all.
+        top_k: usize = 0_usize,
+        /// Known values of the last episode's reward, to show beside it: { "best possible" = 0.75 }
+        reference: BTreeMap<String, f64> = [] => form(Form::Numbers).free().since(2),
+        /// The agent's seat: first | second | both. Empty is the population's.
+        seat: EvalSeat = EvalSeat::AsInTraining => one_of(&["first", "second", "both", ""]),
+        /// Names and weights. Empty is the population's.
+        opponents: Vec<Member> = [] => form(Form::Opponents),
+    }
+}
+
+/// The agent's seat in evaluation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum EvalSeat {
+    /// The population's.
+    #[serde(rename = "")]
+    AsInTraining,
+    /// These.
+    #[serde(untagged)]
+    Own(Seats),
+}

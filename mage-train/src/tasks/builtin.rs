@@ -1,0 +1,94 @@
+//! The environments that `env.name` can name.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use mage_env::python::{AlfWorld, TextArena};
+use mage_env::{Bridge, Minesweeper, Sokoban};
+use mage_population::GameKind;
+
+use crate::error::Result;
+use crate::{Config, World};
+
+type Open = fn(&Config) -> Result<World>;
+
+/// Those for one player. `mage-population` has the games.
+const REGISTRY: &[(&str, Open)] = &[
+    ("sokoban", sokoban),
+    ("minesweeper", |_| Ok(World::new(|| Ok(Box::new(Minesweeper::new()))))),
+    ("webshop", webshop),
+    ("alfworld", alfworld),
+    ("textarena", textarena),
+    ("process", process),
+];
+
+pub(crate) fn names() -> Vec<&'static str> {
+    GameKind::NAMES.iter().copied().chain(REGISTRY.iter().map(|(name, _)| *name)).collect()
+}
+
+pub(super) fn world(config: &Config) -> Result<World> {
+    if let Some(game) = config.game() {
+        return Ok(World::new(move || Ok(mage_population::arena(game))));
+    }
+    let found = REGISTRY.iter().find(|(name, _)| *name == config.recipe.env.name);
+    found.expect("env.name was checked against the registry").1(config)
+}
+
+fn sokoban(config: &Config) -> Result<World> {
+    let boxes = config.recipe.env.boxes;
+    Ok(World::new(move || Ok(Box::new(Sokoban::new(boxes)?))))
+}
+
+#[cfg(feature = "webshop")]
+fn webshop(config: &Config) -> Result<World> {
+    require(config, "env.data")?;
+    let shop = mage_env::WebShop::load(&config.recipe.env.data)?;
+    Ok(World::new(move || Ok(Box::new(shop.clone()))))
+}
+
+#[cfg(not(feature = "webshop"))]
+fn webshop(config: &Config) -> Result<World> {
+    Err(config.error("env.name", "it is not compiled in: turn on the Cargo feature `webshop`"))
+}
+
+fn alfworld(config: &Config) -> Result<World> {
+    require(config, "env.data")?;
+    let env = &config.recipe.env;
+    let mut alfworld = AlfWorld::new(&env.data);
+    alfworld.python = env.python.clone();
+    alfworld.train_split = env.train_split.clone();
+    alfworld.test_split = env.test_split.clone();
+    alfworld.expert = config.recipe.warm_start.teacher;
+    alfworld.turns = if env.turns == 0 { alfworld.turns } else { env.turns };
+    bridged(config, &alfworld.command())
+}
+
+fn textarena(config: &Config) -> Result<World> {
+    require(config, "env.game")?;
+    let env = &config.recipe.env;
+    let mut arena = TextArena::new(&env.game);
+    arena.python = env.python.clone();
+    arena.turns = if env.turns == 0 { arena.turns } else { env.turns };
+    bridged(config, &arena.command())
+}
+
+fn process(config: &Config) -> Result<World> {
+    require(config, "env.command")?;
+    bridged(config, &config.recipe.env.command.iter().map(OsString::from).collect::<Vec<_>>())
+}
+
+fn bridged(config: &Config, command: &[OsString]) -> Result<World> {
+    let env = &config.recipe.env;
+    let bridge =
+        Bridge::start(command, env.workers, Duration::from_secs_f64(env.timeout))?.restarting();
+    Ok(World::new(move || Ok(bridge.env())))
+}
+
+fn require(config: &Config, key: &str) -> Result<()> {
+    match config.get(key).as_deref() {
+        Some("" | "[]") => {
+            Err(config.error(key, format!("{} needs it set", config.recipe.env.name)))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,131 @@
+//! A served model's failures, against a mock on the loopback address.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use mage_train::{Control, Error, MetaEpisode, Report, Served};
+use serde_json::{Value, json};
+
+use crate::common::*;
+
+/// A status with any further headers, and a body.
+type Reply = (&'static str, String);
+
+fn completion(request: &Value) -> Reply {
+    let first =
+        &request["response_format"]["json_schema"]["schema"]["properties"]["action"]["enum"][0];
+    let content =
+        if first.is_null() { "A note.".into() } else { json!({"action": first}).to_string() };
+    let usage = json!({"prompt_tokens": 10, "completion_tokens": 2});
+    ("200 OK", json!({"choices": [{"message": {"content": content}}], "usage": usage}).to_string())
+}
+
+/// Evaluates against a server that gives `reply` each request and its number.
+fn against(
+    overrides: &[&str],
+    control: Option<Control>,
+    reply: impl Fn(usize, &Value) -> Reply + Send + Sync + 'static,
+) -> Result<(Report, Vec<MetaEpisode>), Error> {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("policy.url=http://{}/v1/", listener.local_addr().unwrap());
+    let reply = Arc::new(reply);
+    std::thread::spawn(move || {
+        for (number, stream) in listener.incoming().enumerate() {
+            let reply = reply.clone();
+            std::thread::spawn(move || serve(&stream.unwrap(), |request| reply(number, request)));
+        }
+    });
+    let config =
+        config("process", &[&[&url, "policy.model=mock", "eval.tasks=4"], overrides].concat());
+    evaluate(&config, &doors(None, |_, step| Ok(step)), &mut Served::new(&config)?, control)
+}
+
+fn serve(mut stream: &TcpStream, reply: impl Fn(&Value) -> Reply) {
+    let mut reader = BufReader::new(stream);
+    let head: Vec<_> =
+        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    assert!(head[0].starts_with("POST /v1/chat/completions "));
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    let (status, body) = reply(&serde_json::from_reader(reader.take(length.unwrap())).unwrap());
+    let length = body.len();
+    let _ = write!(
+        stream,
+        "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+    );
+}
+
+#[test]
+fn it_plays_with_every_memory_and_control_and_counts_its_tokens() {
+    for (memory, control, requests) in [
+        ("reflection", None, 20),
+        ("both", Some(Control::Blank), 12),
+        ("history", Some(Control::Shuffled), 24),
+        ("none", None, 12),
+    ] {
+        let overrides = [&format!("meta.memory={memory}"), "prompt.system=Be brief."];
+        let (report, _) = against(&overrides, control, |_, request| {
+            assert_eq!(
+                (&request["model"], &request["messages"][0]["content"]),
+                (&json!("mock"), &json!("Be brief."))
+            );
+            completion(request)
+        })
+        .unwrap();
+        let usage = report.usage.unwrap();
+        assert_eq!((usage.requests, usage.prompt_tokens), (requests, 10 * requests));
+        assert_eq!((report.invalid, report.all.episodes[2].reward), (0.0, 0.5));
+    }
+}
+
+#[test]
+fn no_more_requests_are_under_way_than_it_is_allowed() {
+    let now = AtomicUsize::new(0);
+    let result = against(&["policy.concurrency=2", "policy.retries=0"], None, move |_, request| {
+        let busy = now.fetch_add(1, SeqCst) >= 2;
+        std::thread::sleep(Duration::from_millis(5));
+        now.fetch_sub(1, SeqCst);
+        if busy { ("503 Busy", String::new()) } else { completion(request) }
+    });
+    assert_eq!(result.unwrap().0.usage.unwrap().retries, 0);
+}
+
+#[test]
+fn passing_failures_are_retried_no_sooner_than_the_server_asks() {
+    let start = Instant::now();
+    let (report, _) =
+        against(&["policy.concurrency=1"], None, move |number, request| match number {
+            0 => ("429 Slow down\r\nRetry-After: 1", String::new()),
+            _ if start.elapsed() < Duration::from_secs(1) => ("400 Too soon", String::new()),
+            3 => ("502 Bad gateway\r\nRetry-After: Wed, 21 Oct 2015 07:28:00 GMT", String::new()),
+            5 => ("200 OK", "<html>".into()),
+            _ if request["max_tokens"].is_number() => {
+                ("400 No", "Use max_completion_tokens.".into())
+            }
+            _ => completion(request),
+        })
+        .unwrap();
+    assert_eq!(report.usage.unwrap().retries, 3);
+}
+
+#[test]
+fn lasting_failures_are_named() {
+    for (status, is_input, cause) in [
+        ("401 Unauthorized", true, "OPENAI_API_KEY"),
+        ("404 Not found", true, "404 Not Found: its words"),
+        ("307 Moved\r\nLocation: /elsewhere", true, "307"),
+        ("500 Broken", false, "its words (2 tries)"),
+        ("429 Later\r\nRetry-After: 86400", false, "a wait of 86400 s"),
+    ] {
+        let error = against(&["policy.retries=1"], None, move |_, _| (status, "its words".into()))
+            .unwrap_err();
+        assert!(error.is_input() == is_input && error.to_string().contains(cause), "{error}");
+    }
+    let error = against(&["policy.retries=0", "policy.timeout=0.05"], None, |_, request| {
+        std::thread::sleep(Duration::from_secs(60));
+        completion(request)
+    });
+    assert!(error.unwrap_err().to_string().contains("within policy.timeout"));
+}
