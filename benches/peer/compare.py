@@ -16,8 +16,18 @@ THREADS = 2
 TOLERANCE = 2e-3
 #: A few updates after the warm start, so that the policy and its reference differ. One step each.
 COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
-#: Three episodes, as the tiny cases have, and the learning rate behind the published table.
-SMOLLM2 = ("meta.episodes=3", "train.learning_rate=[0.0002,0.00003]")
+#: Three episodes, as the tiny cases have, and an adapter on every layer, whatever the preset says.
+SMOLLM2 = (
+    "meta.episodes=3",
+    "policy.lora_layers=0",
+    "warm_start.learning_rate=[0.001,0.0002]",
+    "train.group=8",
+    "train.learning_rate=[0.0002,0.00003]",
+    "advantage.episode=1",
+    "advantage.anchor_by_episode=false",
+    "credit.gamma_traj=0.6",
+    "loss.action.entropy=[0.3,0]",
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,8 @@ class Case:
     name: str
     preset: str
     overrides: tuple[str, ...]
+    #: How often the sides take turns, and the updates that each times in a turn.
+    rounds: int
     repeats: int
     #: The baseline's micro-batch in tokens.
     budget: int
@@ -41,18 +53,25 @@ class Case:
 
 
 CASES = [
-    Case("tiny-kuhn", "kuhn", (), 3, 4096, unshared_rows=128),
-    Case("tiny-tictactoe", "tictactoe", (), 3, 4096),
+    Case("tiny-kuhn", "kuhn", (), 7, 3, 4096, unshared_rows=128),
+    Case("tiny-tictactoe", "tictactoe", (), 7, 3, 4096),
     Case(
         "smollm2-constrained",
         "kuhn-llm",
         (*SMOLLM2, "train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
+        3,
         1,
         1024,
         unshared_rows=8,
     ),
     Case(
-        "smollm2-free", "kuhn-llm", (*SMOLLM2, "train.tasks=1", "warm_start.steps=0"), 1, 1024, 32
+        "smollm2-free",
+        "kuhn-llm",
+        (*SMOLLM2, "train.tasks=1", "warm_start.steps=0"),
+        3,
+        1,
+        1024,
+        32,
     ),
 ]
 
@@ -69,6 +88,22 @@ def measure(command: list[Any], threads: int = THREADS) -> dict[str, Any]:
     report: dict[str, Any] = json.loads(output.splitlines()[-1])
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return report | {"time": statistics.median(report["seconds"]), "memory": megabytes}
+
+
+def typical(turns: list[dict[str, Any]]) -> dict[str, Any]:
+    """One side's report, with the median time of its turns."""
+    return turns[0] | {"time": statistics.median(turn["time"] for turn in turns)}
+
+
+def ratio(slow: list[dict[str, Any]], fast: list[dict[str, Any]]) -> tuple[float, str]:
+    """The median over rounds of one side's time over the other's, and that with its range."""
+    return spread([a["time"] / b["time"] for a, b in zip(slow, fast, strict=True)])
+
+
+def spread(values: list[float]) -> tuple[float, str]:
+    """The median, and that with the range."""
+    median = statistics.median(values)
+    return median, f"{median:.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
 def prepare(mage: Path, case: Case, work: Path) -> None:
@@ -102,16 +137,19 @@ def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, 
         return measure([*script, "--repeats", repeats, "--budget", case.budget, *more])
 
     passes = 9 if case.is_tiny else 3
-    mage = ours("update", ".", case.free_tokens)
-    plain, merged = theirs("update"), theirs("update", "--merge")
-    single = ours("update", "other", case.free_tokens, threads=1)
+    mages, plains, singles = [], [], []
+    for _ in range(case.rounds):
+        mages.append(ours("update", ".", case.free_tokens))
+        singles.append(ours("update", "other", case.free_tokens, threads=1))
+        plains.append(theirs("update"))
+    mage, plain, merged = typical(mages), typical(plains), theirs("update", "--merge")
     metrics = mage["metrics"]
     losses = [abs(other["loss"] - metrics["loss"]) for other in (plain, merged)]
     gradients = [other["gradient_error"] for other in (plain, merged)]
     for loss, gradient in zip(losses, gradients, strict=True):
         agree(f"{case.name}: the loss", loss)
         agree(f"{case.name}: the gradient", gradient)
-    ratios = {case.name: plain["time"] / mage["time"]}
+    ratios = {case.name: ratio(plains, mages)[0]}
     column = {
         "Tokens": f"{metrics['tokens']:,}",
         "Distinct tokens": f"{metrics['distinct_tokens']:,}",
@@ -119,9 +157,9 @@ def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, 
         "mage, s": f"{mage['time']:.3g}",
         "Plain baseline, s": f"{plain['time']:.3g}",
         "Merging baseline, s": f"{merged['time']:.3g}",
-        "Speed-up over plain": f"{ratios[case.name]:.1f}",
+        "Speed-up over plain": ratio(plains, mages)[1],
         "Speed-up over merging": f"{merged['time'] / mage['time']:.1f}",
-        "Two threads against one": f"{single['time'] / mage['time']:.2f}",
+        "Two threads against one": ratio(singles, mages)[1],
         "Peak memory, mage / plain, MB": f"{mage['memory']:.0f} / {plain['memory']:.0f}",
         "Difference in loss / gradient": f"{max(losses):.0e} / {max(gradients):.0e}",
     }
@@ -131,15 +169,19 @@ def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, 
         column["Ten times the groups: time ratio"] = f"{large['time'] / mage['time']:.1f}"
         column["Ten times the groups: peak memory, MB"] = f"{large['memory']:.0f}"
     if case.unshared_rows:
-        mage, plain = ours("unshared", ".", case.unshared_rows), theirs("unshared")
+        mages, plains = [], []
+        for _ in range(case.rounds):
+            mages.append(ours("unshared", ".", case.unshared_rows))
+            plains.append(theirs("unshared"))
+        mage, plain = typical(mages), typical(plains)
         agree(f"{case.name}: the unshared loss", mage["loss"] / plain["loss"] - 1)
-        ratios["no-sharing"] = plain["time"] / mage["time"]
+        ratios["no-sharing"] = ratio(plains, mages)[0]
         tokens, (weights, trained) = 128 * case.unshared_rows, mage["parameters"]
         # Two operations a weight forward, two backward, and two more if it trains.
         rate = tokens * (4 * weights + 2 * trained) / mage["time"]
         speeds = [f"{tokens / side['time']:,.0f}" for side in (mage, plain)]
         column["Nothing shared: tokens/s, mage / PyTorch"] = " / ".join(speeds)
-        column["Nothing shared: ratio"] = f"{ratios['no-sharing']:.2f}"
+        column["Nothing shared: ratio"] = ratio(plains, mages)[1]
         column["Nothing shared: GFLOP/s, mage / a large `torch.mm`"] = (
             f"{rate / 1e9:.0f} / {plain['product_rate'] / 1e9:.0f}"
         )
@@ -158,8 +200,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as work:
             columns[case.name], ratios = run(args.build, case, Path(work))
         print(case.name, columns[case.name], file=sys.stderr)
-        for name, ratio in ratios.items():
-            headline[name] = min(round(ratio, 2), headline.get(name, float("inf")))
+        for name, value in ratios.items():
+            headline[name] = min(round(value, 2), headline.get(name, float("inf")))
     print("| |", " | ".join(f"`{name}`" for name in columns), "|")
     print("|---" * (len(columns) + 1) + "|")
     for row in dict.fromkeys(row for column in columns.values() for row in column):

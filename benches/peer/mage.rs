@@ -3,6 +3,7 @@
 //! `peer update RUN OUT REPEATS FREE_TOKENS [KEY=VALUE]...` times one update of the run's last
 //! weights, and writes its batch and gradient to `OUT` for the baseline to replay and match.
 //! `peer unshared RUN OUT REPEATS ROWS` times a forward and backward pass on random tokens.
+//! `peer decode MODEL PRECISION STREAMS PROMPT TOKENS` times free decoding.
 
 use std::error::Error;
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::time::Instant;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Device, Loss, Model, Policy, Request, Response};
 use mage_policy::{Sample, Sampling, Score, Scores, Support};
-use mage_train::{Config, Run, Trainer, World, credit};
+use mage_train::{Config, Observer, Run, Trainer, World, credit};
 use serde_json::{Value, json};
 
 #[global_allocator]
@@ -78,6 +79,15 @@ impl Policy for Probe {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();
+    if let [mode, model, precision, streams, prompt, tokens] = &args[..]
+        && mode == "decode"
+    {
+        println!(
+            "{}",
+            decode(model, precision, [streams.parse()?, prompt.parse()?, tokens.parse()?])?
+        );
+        return Ok(());
+    }
     let [mode, run, out, repeats, size, overrides @ ..] = &args[..] else {
         return Err("usage: peer update|unshared RUN OUT REPEATS SIZE [KEY=VALUE]...".into());
     };
@@ -86,35 +96,44 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = Run::open(run)?.config().with(overrides)?.with(&["train.learning_rate=0"])?;
     let last =
         format!("checkpoints/update-{:0>6}", config.get("train.updates").unwrap_or_default());
-    let blueprint =
-        Blueprint::saved(&run.join(last), None, &(std::sync::Arc::new(|_: &str, _, _| {}) as _))?;
-    let model = Model::load(blueprint, &config.settings(Device::cpu()))?;
+    let load = || {
+        Model::load(
+            Blueprint::saved(&run.join(&last), None, &().on_download())?,
+            &config.settings(Device::cpu()),
+        )
+    };
     std::fs::create_dir_all(out)?;
     let result = match mode.as_str() {
-        "update" => update(
-            &config,
-            Probe { model, free_tokens: size.parse()?, gradient: None },
-            out,
-            repeats,
-        )?,
-        _ => unshared(model, size.parse()?, out, repeats)?,
+        "update" => {
+            let free_tokens = size.parse()?;
+            update(
+                &config,
+                &|| Ok(Probe { model: load()?, free_tokens, gradient: None }),
+                out,
+                repeats,
+            )?
+        }
+        _ => unshared(load()?, size.parse()?, out, repeats)?,
     };
     println!("{result}");
     Ok(())
 }
 
+/// Each repeat has a model of its own, which has kept nothing from the one before.
 fn update(
     config: &Config,
-    mut probe: Probe,
+    load: &dyn Fn() -> Answer<Probe>,
     out: &Path,
     repeats: usize,
 ) -> Result<Value, Box<dyn Error>> {
     let world = World::of(config)?;
     let mut trainer = Trainer::new(config, &world);
+    let mut probe = load()?;
     let (metrics, groups) = trainer.update(&mut probe, 1)?;
-    let mut seconds = vec![metrics.seconds];
+    let (gradient, mut seconds) = (probe.gradient.take(), vec![metrics.seconds]);
+    drop(probe);
     for _ in 1..repeats {
-        seconds.push(trainer.update(&mut probe, 1)?.0.seconds);
+        seconds.push(trainer.update(&mut load()?, 1)?.0.seconds);
     }
 
     let mut advantages = Vec::new();
@@ -123,8 +142,7 @@ fn update(
     }
     let batch = json!({"groups": groups, "advantages": advantages, "config": config.to_toml()});
     std::fs::write(out.join("batch.json"), batch.to_string())?;
-    let gradient: Vec<u8> =
-        probe.gradient.into_iter().flatten().flat_map(f32::to_le_bytes).collect();
+    let gradient: Vec<u8> = gradient.into_iter().flatten().flat_map(f32::to_le_bytes).collect();
     std::fs::write(out.join("gradient.f32"), gradient)?;
     Ok(json!({"seconds": seconds, "metrics": metrics}))
 }
@@ -168,4 +186,32 @@ fn unshared(
     }
     std::fs::write(out.join("sequences.json"), json!(sequences).to_string())?;
     Ok(json!({"seconds": seconds, "loss": loss, "parameters": model.parameters()}))
+}
+
+/// Tokens a second after the prompts, which share nothing. A run to one token times the prompts.
+fn decode(
+    model: &str,
+    precision: &str,
+    [streams, prompt, tokens]: [u32; 3],
+) -> Result<Value, Box<dyn Error>> {
+    let config = Config::preset("kuhn-llm", &[format!("policy.precision={precision}")])?;
+    let mut settings = config.playing_settings(Device::cpu());
+    (settings.lora_rank, settings.lora_layers) = (0, 0);
+    let mut model = Model::load(Blueprint::pretrained(model, &().on_download())?, &settings)?;
+    let mut run = |round: u32, tokens: u32| {
+        let first = |stream| 1000 + (round * streams + stream) * prompt;
+        let prompts: Vec<Vec<u32>> =
+            (0..streams).map(|stream| (first(stream)..).take(prompt as usize).collect()).collect();
+        let request = |(seed, prompt)| {
+            Request::new(Vec::as_slice(prompt), Decoding::free(tokens as usize), seed)
+        };
+        let (requests, start): (Vec<_>, _) =
+            ((0..).zip(&prompts).map(request).collect(), Instant::now());
+        // So hot that a stop token is as rare as any other.
+        let responses = model.sample(&requests, &Sampling::new(1000.0))?;
+        let drawn: usize = responses.iter().map(|response| response.drawn().count()).sum();
+        Ok::<_, Box<dyn Error>>((drawn as f64, start.elapsed().as_secs_f64()))
+    };
+    let [_, short, long] = [run(0, 1)?, run(1, 1)?, run(2, tokens + 1)?];
+    Ok(json!({"rate": (long.0 - short.0) / (long.1 - short.1)}))
 }
