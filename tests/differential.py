@@ -36,7 +36,7 @@ TEMPLATES = {
     "unused": "{{ tools is none }}{{ documents }}{% if tools %}No{% endif %}" + each(TURN) + OPEN,
     "generation": each("{%- generation -%}" + TURN + "{% endgeneration %}") + OPEN,
     "json": "{{ {'b': 0.5, 'a': [1, none, 'é<']} | tojson }}{{ [[], {}] | tojson(indent=2) }}"
-    + each(TURN) + OPEN,
+    + each("{{ m | list | tojson }}" + TURN) + OPEN,
     "methods": each("{{ m.content.replace('door', 'gate').split('|')[0].rstrip('.') }}\n") + OPEN,
     "loops": "{% set ns = namespace(n=0) %}{% for m in messages[::-1] %}{% set ns.n = ns.n + 1 %}"
     + "{% if loop.first %}{% break %}{% endif %}{% endfor %}{{ ns.n }}" + each(TURN) + OPEN,

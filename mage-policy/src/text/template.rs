@@ -4,7 +4,6 @@ use std::fmt::Write;
 
 use chrono::NaiveDate;
 use minijinja::{Environment, ErrorKind, Value};
-use serde_json::json;
 
 use crate::settings::Settings;
 
@@ -60,11 +59,14 @@ impl Template {
 
     /// The user's message, through the opening of the assistant's turn.
     pub fn render(&self, message: &str) -> Result<String, String> {
-        let system =
-            (!self.system.is_empty()).then(|| json!({"role": "system", "content": self.system}));
-        let messages: Vec<_> =
-            system.into_iter().chain([json!({"role": "user", "content": message})]).collect();
-        let context = Value::from(minijinja::value::Serde(&json!({ "messages": messages })));
+        self.render_after(&self.system, message)
+    }
+
+    fn render_after(&self, system: &str, message: &str) -> Result<String, String> {
+        let entry = |role, content| minijinja::context! { role, content };
+        let system = (!system.is_empty()).then(|| entry("system", system));
+        let messages: Vec<_> = system.into_iter().chain([entry("user", message)]).collect();
+        let context = minijinja::context! { messages };
         self.environment
             .get_template(NAME)
             .and_then(|template| template.render(context))
@@ -74,7 +76,7 @@ impl Template {
     /// The text before and after a message.
     pub fn frame(&self) -> Result<(String, String), String> {
         let text = self.render(MARK)?;
-        if !text.contains(self.system.trim()) {
+        if !self.system.is_empty() && !self.render_after(MARK, "-")?.contains(MARK) {
             return Err("the chat template does not show the system message".into());
         }
         match text.split(MARK).collect::<Vec<_>>()[..] {
