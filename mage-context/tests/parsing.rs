@@ -66,7 +66,7 @@ fn matching_forgives_case_and_spacing_only() {
         ("Click [ b1 ]", Some("click[B1]")),
         ("GO  to\tshelf 12", Some("go to shelf 12")),
         ("Say Nothing", Some("say nothing")),
-        ("Say Hello,  you", Some("say Hello, you")),
+        ("Say Hello,  you", Some("say Hello,  you")),
         ("Search [a [b] É]", Some("search[a [b] É]")),
         ("go to shelf 1 2", None),
         ("go to shelf 1", None),

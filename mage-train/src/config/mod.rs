@@ -68,7 +68,8 @@ impl Config {
         let present = KEYS.iter().filter(|key| layer.entries.contains_key(key.name.as_str()));
         let edition = present.map(|key| key.since).max().unwrap_or(1);
         for key in KEYS.iter() {
-            if key.since <= edition && !layer.entries.contains_key(key.name.as_str()) {
+            if (1..=edition).contains(&key.since) && !layer.entries.contains_key(key.name.as_str())
+            {
                 return Err(Error::read(path, format!("it is damaged: it lacks `{}`", key.name)));
             }
             layer.entries.entry(&key.name).or_insert_with(|| Entry::default_of(key));

@@ -23,6 +23,7 @@ pub(crate) struct Key {
     pub default: Value,
     pub change: Change,
     /// The first edition of the keys that has it. Its default gives the behaviour of earlier ones.
+    /// 0 marks a key that only some runs of the first have.
     pub since: u32,
     /// Whether it describes the weights, and so is settled once there are any.
     pub of_model: bool,

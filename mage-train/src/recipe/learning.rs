@@ -56,7 +56,7 @@ section! {
         /// The most turns in an optimiser step. An update's steps are of one size. 0 is all turns.
         minibatch: usize = 0_usize,
         /// Fill each step from all groups in turn. Every rank then has work, but fewer tokens are shared.
-        spread: bool = false,
+        spread: bool = false => since(0),
         /// Updates, or steps of the warm start, between checkpoints.
         checkpoint_every: u32 = 100_u32 => within(1.0, 1e8).free(),
         /// Recent checkpoints kept, beside the start and the best.

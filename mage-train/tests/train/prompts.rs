@@ -17,7 +17,7 @@ fn every_fixed_sentence_has_a_key() {
         prompts += &Trainer::new(&config, &world).corpus().unwrap()[..10]
             .iter()
             .step_by(2)
-            .cloned()
+            .map(|prompt| format!("{prompt}\n"))
             .collect::<String>();
     }
     for name in &names {
