@@ -17,6 +17,6 @@ mod examples {
     mod agent;
     mod environment;
     mod estimator;
-    mod memory;
+    mod memory_kind;
     mod policy;
 }
