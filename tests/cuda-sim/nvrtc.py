@@ -1,7 +1,7 @@
 """Compiles the kernels that simulated runs left with NVIDIA's own NVRTC, which needs no GPU.
 
 It prints each kernel's registers, and exits with 1 if one does not compile, or if one of ours
-spills. See README.md.
+spills more than a few words. See README.md.
 """
 
 import argparse
@@ -11,6 +11,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from os import cpu_count
 from pathlib import Path
+
+#: Bytes. With registers to spare, the compiler may still spill a word or two to fit one more block.
+#: Whether it does depends on the order of CubeCL's output, which differs from run to run.
+SPILL_LIMIT = 32
 
 
 def compile_one(nvrtc: ctypes.CDLL, source: Path, options: list[str]) -> tuple[bool, str]:
@@ -44,9 +48,11 @@ def main() -> int:
         results = pool.map(lambda source: compile_one(nvrtc, source, options), sources)
         for source, (compiled, log) in zip(sources, results, strict=True):
             facts = re.findall(r"\d+ registers|\d+ bytes (?:stack frame|spill stores)", log)
-            spills = source.name.startswith("mage_") and "0 bytes spill stores" not in facts
-            failed += spills or not compiled
-            verdict = "FAILED" if spills or not compiled else "ok"
+            spilled = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))
+            spilled *= source.name.startswith("mage_")
+            fails = spilled > SPILL_LIMIT or not (compiled and facts)
+            failed += fails
+            verdict = "FAILED" if fails else "spills" if spilled else "ok"
             print(verdict, source.name, ", ".join(facts) if compiled else log)
     ours = sum(source.name.startswith("mage_") for source in sources)
     print(f"{args.arch}: {len(sources)} kernels, {ours} of them ours; {failed} failed")

@@ -119,20 +119,39 @@ pub(super) fn fill<E: Float, N: Size>(
     #[comptime] rows: usize,
     #[comptime] t: Tiling,
 ) {
-    let (loads, pitch) = (comptime!(t.dim / t.load()), comptime!(t.head_pitch() / t.load()));
-    #[unroll(t.tensor_cores)]
-    for turn in 0..comptime!((rows * loads).div_ceil(THREADS)) {
-        let i = turn * THREADS + UNIT_POS as usize;
-        if i < comptime!(rows * loads) {
-            let (row, column) = (i / loads, i % loads);
-            let head = heads[row];
-            let mut value = Vector::<E, N>::new(E::new(0.0));
-            if head != NONE {
-                value = x[head as usize * loads + column];
+    let count = comptime!(rows * t.dim / t.load());
+    if comptime!(t.tensor_cores) {
+        #[unroll]
+        for turn in 0..comptime!(count.div_ceil(THREADS)) {
+            let i = turn * THREADS + UNIT_POS as usize;
+            if i < count {
+                fill_entry(tile, x, heads, i, t);
             }
-            tile[row * pitch + column] = value;
+        }
+    } else {
+        // NVRTC would unroll a constant step, and spill the many addresses that it then keeps.
+        for i in range_stepped(UNIT_POS as usize, count, CUBE_DIM as usize) {
+            fill_entry(tile, x, heads, i, t);
         }
     }
+}
+
+#[cube]
+fn fill_entry<E: Float, N: Size>(
+    tile: &mut SharedMemory<Vector<E, N>>,
+    x: &Array<Vector<E, N>>,
+    heads: &SharedMemory<u32>,
+    i: usize,
+    #[comptime] t: Tiling,
+) {
+    let (loads, pitch) = (comptime!(t.dim / t.load()), comptime!(t.head_pitch() / t.load()));
+    let (row, column) = (i / loads, i % loads);
+    let head = heads[row];
+    let mut value = Vector::<E, N>::new(E::new(0.0));
+    if head != NONE {
+        value = x[head as usize * loads + column];
+    }
+    tile[row * pitch + column] = value;
 }
 
 /// A vector's place among all heads of all queries.
