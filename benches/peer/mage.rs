@@ -196,7 +196,7 @@ fn decode(
 ) -> Result<Value, Box<dyn Error>> {
     let config = Config::preset("kuhn-llm", &[format!("policy.precision={precision}")])?;
     let mut settings = config.playing_settings(Device::cpu());
-    (settings.lora_rank, settings.lora_layers) = (0, 0);
+    settings.lora_rank = 0;
     let mut model = Model::load(Blueprint::pretrained(model, &().on_download())?, &settings)?;
     let mut run = |round: u32, tokens: u32| {
         let first = |stream| 1000 + (round * streams + stream) * prompt;

@@ -58,7 +58,7 @@ pub struct Settings {
     pub moments: Moments,
     /// The rank of the LoRA adapters on every projection; 0 trains every weight.
     pub lora_rank: usize,
-    /// How many layers have adapters, counted from the last; 0 is all of them.
+    /// How many layers have adapters, counted from the last; 0, or more than there are, is all.
     pub lora_layers: usize,
     /// An adapter's output is scaled by `lora_alpha / lora_rank`.
     pub lora_alpha: f32,
@@ -114,8 +114,8 @@ impl Settings {
     /// As `micro_batch` or `cache_tokens`, lets the device's memory decide.
     pub const PLANNED: usize = usize::MAX - 1;
 
-    /// For a model of `layers` that allows a context of `positions`.
-    pub(crate) fn check(&self, layers: usize, positions: usize) -> Result<()> {
+    /// For a model that allows a context of `positions`.
+    pub(crate) fn check(&self, positions: usize) -> Result<()> {
         let within = |name: &str, value: usize, least: usize, most: usize| match (least..=most)
             .contains(&value)
         {
@@ -129,10 +129,6 @@ impl Settings {
         within("micro_batch", given(self.micro_batch), 1, MAX_CONTEXT)?;
         within("cache_tokens", given(self.cache_tokens), 1, 1 << 24)?;
         within("lora_rank", self.lora_rank, 0, 1024)?;
-        within("lora_layers", self.lora_layers, 0, layers)?;
-        if self.lora_layers > 0 && self.lora_rank == 0 {
-            return Err(Error::Input("lora_layers needs a lora_rank above 0".into()));
-        }
         if !(self.lora_alpha > 0.0 && self.lora_alpha.is_finite()) {
             return Err(Error::Input(format!(
                 "lora_alpha is {}, but must be positive",

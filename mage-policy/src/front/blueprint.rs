@@ -153,7 +153,7 @@ impl Blueprint {
     }
 
     pub(crate) fn design(&self, settings: &Settings) -> Result<(Design, Footprint)> {
-        settings.check(self.shape.layers, self.shape.positions)?;
+        settings.check(self.shape.positions)?;
         if let Some(Saved { dir, record, .. }) = &self.saved {
             let (rank, alpha) = (record.lora_rank, record.lora_alpha);
             if rank != settings.lora_rank || (rank > 0 && alpha != settings.lora_alpha) {
@@ -165,7 +165,9 @@ impl Blueprint {
                     ),
                 ));
             }
-            let adapted = |layers| if layers == 0 { self.shape.layers } else { layers };
+            let all = self.shape.layers;
+            let adapted =
+                |last: usize| if last == 0 || record.lora_rank == 0 { all } else { last.min(all) };
             if adapted(record.lora_layers) != adapted(settings.lora_layers) {
                 let layers = record.lora_layers;
                 let cause = format!("it was trained with lora_layers = {layers}: use the same");

@@ -169,7 +169,8 @@ impl Tensors {
     /// With a LoRA `rank` above 0, only the adapters train: those of the `last` layers, or with 0 of all.
     pub fn new(shape: &Shape, rank: usize, last: usize) -> Self {
         let mut builder = Builder { tensors: Vec::new(), rank, adapts: false };
-        let frozen_layers = if last == 0 { 0 } else { shape.layers - last };
+        let frozen_layers =
+            if last == 0 || rank == 0 { 0 } else { shape.layers.saturating_sub(last) };
         let table = [shape.vocabulary, shape.width];
         let embedding = builder.add("model.embed_tokens.weight".into(), table, Kind::Embedding);
         let layer = |index| {

@@ -111,10 +111,15 @@ fn an_export_names_its_layers_and_other_layers_are_refused() {
     assert_close(&batch.logprobs(&mut whole), &batch.logprobs(&mut model), 1e-4, ());
 
     assert_refused(resume(save(&model).path(), &last(0, false)), &["lora_layers = 1"]);
-    assert_refused(open(&fixture("qwen3"), &last(3, false)), &["lora_layers is 3"]);
+}
+
+#[test]
+fn a_presets_count_of_layers_suits_a_shallower_model_and_one_with_no_adapters() {
+    let parameters = |settings| load("qwen3", &settings).parameters();
+    assert_eq!(parameters(last(3, false)), parameters(last(0, false)));
     let mut no_adapters = last(1, false);
     no_adapters.lora_rank = 0;
-    assert_refused(open(&fixture("qwen3"), &no_adapters), &["needs a lora_rank"]);
+    assert_eq!(parameters(no_adapters), parameters(settings(false, 0)));
 }
 
 /// The small cache has room to keep only part of the rollout.

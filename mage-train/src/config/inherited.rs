@@ -12,7 +12,8 @@ impl Config {
         let (mut layer, is_tiny) = (self.layer.clone(), theirs.recipe.policy.model == "tiny");
         let matters = |key: &Key| {
             let unused = (key.name.starts_with("policy.tiny.") && !is_tiny)
-                || (key.name == "policy.lora_alpha" && theirs.recipe.policy.lora_rank == 0);
+                || (["policy.lora_alpha", "policy.lora_layers"].contains(&key.name.as_str())
+                    && theirs.recipe.policy.lora_rank == 0);
             key.of_model && !unused
         };
         for key in self.differences(theirs).filter(|key| matters(key)) {

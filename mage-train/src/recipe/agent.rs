@@ -80,8 +80,8 @@ section! {
         thinking_budget: usize = 0_usize => within(0.0, MAX_TOKENS),
         /// The rank of LoRA on every projection. 0 trains every weight.
         lora_rank: usize = 0_usize => within(0.0, 1024.0).of_model(),
-        /// How many layers have adapters, counted from the last. 0 is all. The backward pass stops
-        /// below them.
+        /// How many layers have adapters, counted from the last. 0, or more than there are, is all.
+        /// The backward pass stops below them.
         lora_layers: usize = 0_usize => within(0.0, 256.0).of_model().since(2),
         /// An adapter's output is scaled by lora_alpha / lora_rank.
         lora_alpha: f64 = 16.0 => within(1e-6, 1e6).of_model(),
