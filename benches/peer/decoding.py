@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 from compare import THREADS, spread
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, TOKENS, ROUNDS = 32, 64, 5
+PROMPT, TOKENS, ROUNDS = 32, 64, 3
 #: The weights' type, and mage's name for it. Both sides keep keys and values in f32.
 PRECISIONS = {"f32": "f32", "bf16": "auto"}
 
