@@ -135,8 +135,9 @@ impl Sizes {
 
     #[inline(always)]
     fn set_column(self, buffer: &mut [f32], depth: usize, vector: &[f32]) {
-        for (i, &value) in vector.iter().enumerate() {
-            buffer[i * self.span + depth] = value;
+        assert!(depth < self.span);
+        for (row, &value) in buffer.chunks_exact_mut(self.span).zip(vector) {
+            row[depth] = value;
         }
     }
 
@@ -266,7 +267,7 @@ fn attend(
     out: &mut [f32],
 ) {
     let s = Sizes::new(walk, heads);
-    let (mut key_columns, mut values) = (s.path_buffer(), s.path_buffer());
+    let [mut keys, mut key_columns, mut values] = [(); 3].map(|()| s.path_buffer());
     let [mut q, mut mixed, mut weights, mut factors] =
         [s.padded_dim, s.padded_dim, s.span, 1].map(|width| s.block_buffer(width));
     for kv in 0..heads.key_values {
@@ -276,8 +277,12 @@ fn attend(
                     Key::Cached(row) => (cache, row),
                     Key::Row(row) => (own, row),
                 };
-                s.set_column(&mut key_columns, depth, s.head(&source.keys, row, kv));
+                s.set_row(&mut keys, depth, s.head(&source.keys, row, kv));
                 s.set_row(&mut values, depth, s.head(&source.values, row, kv));
+            }
+            // Apart from the loop above, whose reads miss the processor's caches and should overlap.
+            for depth in block.keep..block.keep + block.pushes.len() {
+                s.set_column(&mut key_columns, depth, &keys[depth * s.padded_dim..][..s.dim]);
             }
             let Range { start, end } = block.queries;
             let (vectors, length) = ((end - start) * s.group, walk.lengths[end - 1]);

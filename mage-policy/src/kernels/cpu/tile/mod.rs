@@ -197,10 +197,13 @@ unsafe fn column<V: Lanes, const R: usize, const P: usize>(
     assert!(m > 0 && k > 0 && (m - 1) * a.row + (k - 1) * a.column < a.data.len());
     assert!(last * b.panel + (k - 1) * b.row + WIDE <= b.data.len());
     assert!((m - 1) * out.stride + (last + 1) * WIDE <= out.data.len());
-    for i in (0..m).step_by(R) {
+    let mut i = 0;
+    while i < m {
+        // The last two tiles share their rows evenly: one of a row or two waits on its own sums.
+        let rows = if m - i <= R { m - i } else { R.min((m - i).div_ceil(2)) };
         // SAFETY: each tile lies within the bounds that were asserted above.
         unsafe {
-            match R.min(m - i) {
+            match R.min(rows) {
                 1 => tile::<V, _, 1, P>(out, a, b, [i, panel], k),
                 2 => tile::<V, _, 2, P>(out, a, b, [i, panel], k),
                 3 => tile::<V, _, 3, P>(out, a, b, [i, panel], k),
@@ -211,6 +214,7 @@ unsafe fn column<V: Lanes, const R: usize, const P: usize>(
                 _ => tile::<V, _, R, P>(out, a, b, [i, panel], k),
             }
         }
+        i += rows;
     }
 }
 
