@@ -54,6 +54,27 @@ pub trait Policy: Send + Sync {
 
     /// Writes all that a later process needs to carry on into the existing folder `dir`.
     fn save(&self, dir: &Path) -> Result<(), Error>;
+
+    /// [`save`](Self::save), less what only training needs.
+    fn save_weights(&self, dir: &Path) -> Result<(), Error> {
+        self.save(dir)
+    }
+
+    /// Whether it can answer for the policy saved in `dir`, as a model can for other adapters of
+    /// its own base.
+    fn hosts(&self, _dir: &Path) -> bool {
+        false
+    }
+
+    /// [`sample`](Self::sample), as the policy in `dir` would. Its own weights stay as they were.
+    fn sample_as(
+        &mut self,
+        _dir: &Path,
+        _requests: &[Request<'_>],
+        _sampling: &Sampling,
+    ) -> Result<Vec<Response>, Error> {
+        Err(Error::Input("this policy cannot answer for another".into()))
+    }
 }
 
 /// Given a sample's index, a token's index in its response and that token's score, the loss's
@@ -227,6 +248,8 @@ pub struct AdamW {
     pub weight_decay: f32,
     /// The most that the norm of the whole gradient may be.
     pub max_norm: f32,
+    /// Move the layers' own matrices by Muon, which orthogonalises their momentum on the host.
+    pub muon: bool,
     pub(crate) betas: [f32; 2],
     pub(crate) eps: f32,
 }
@@ -234,6 +257,13 @@ pub struct AdamW {
 impl AdamW {
     /// β = (0.9, 0.999), ε = 1e-8, decay 0.01, and the gradient clipped at norm 1.
     pub fn new(learning_rate: f32) -> Self {
-        Self { learning_rate, weight_decay: 0.01, max_norm: 1.0, betas: [0.9, 0.999], eps: 1e-8 }
+        Self {
+            learning_rate,
+            weight_decay: 0.01,
+            max_norm: 1.0,
+            muon: false,
+            betas: [0.9, 0.999],
+            eps: 1e-8,
+        }
     }
 }

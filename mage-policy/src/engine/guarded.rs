@@ -69,6 +69,10 @@ impl Engine for Guarded {
         self.fault.guard(|| self.engine.restore(kept, values))
     }
 
+    fn set_weights(&mut self, values: Values<'_>) -> Result<()> {
+        self.fault.guard(|| self.engine.set_weights(values))
+    }
+
     fn set_gradient(&mut self, values: Values<'_>) -> Result<()> {
         self.fault.guard(|| self.engine.set_gradient(values))
     }

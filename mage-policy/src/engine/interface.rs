@@ -32,5 +32,7 @@ pub(crate) trait Engine: Send + Sync {
     fn has(&self, kept: Kept) -> bool;
     fn read(&self, set: Set, id: Id) -> Result<Vec<f32>>;
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()>;
+    /// Replaces the tensors that train.
+    fn set_weights(&mut self, values: Values<'_>) -> Result<()>;
     fn set_gradient(&mut self, values: Values<'_>) -> Result<()>;
 }

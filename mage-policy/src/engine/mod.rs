@@ -6,6 +6,7 @@ mod guarded;
 mod head;
 mod interface;
 mod memory;
+mod muon;
 mod open;
 mod plan;
 mod rollout;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::frozen::Frozen;
 use super::interface::{Engine, Pass, Set};
+use super::muon;
 use super::rollout::{Cache, Rollout};
 use super::scheduler::Stream;
 use super::scoring::Scoring;
@@ -80,7 +81,11 @@ impl<K: Kernels> Engine for State<K> {
         let norm = self.weights.squared_norm(&gradient)?.sqrt() as f32;
         if norm.is_finite() {
             let rounds = self.design.settings.moments == Moments::Bf16;
-            self.weights.step(&gradient, &AdamStep::new(optimiser, count, norm, rounds));
+            let step = AdamStep::new(optimiser, count, norm, rounds);
+            match optimiser.muon {
+                true => muon::step(&mut self.weights, &self.design.layout, &gradient, &step)?,
+                false => self.weights.step(&gradient, &step),
+            }
         }
         Ok(norm)
     }
@@ -105,6 +110,11 @@ impl<K: Kernels> Engine for State<K> {
 
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
         self.weights.restore(kept, values)
+    }
+
+    fn set_weights(&mut self, values: Values<'_>) -> Result<()> {
+        (self.cache, self.trace) = (None, None);
+        self.weights.replace(values)
     }
 
     fn set_gradient(&mut self, values: Values<'_>) -> Result<()> {

@@ -50,6 +50,10 @@ impl Documents {
         Ok(self)
     }
 
+    pub fn has_texts_of(&self, other: &Self) -> bool {
+        self.texts == other.texts
+    }
+
     pub fn write(&self, dir: &Path) -> Result<()> {
         self.texts.iter().try_for_each(|(name, text)| write(&dir.join(name), text))
     }

@@ -24,6 +24,8 @@ pub(crate) const RECORD: &str = "policy.json";
 pub(crate) enum Origin {
     Random {
         seed: u64,
+        #[serde(default)]
+        induction: bool,
     },
     /// A hub id or a folder.
     Pretrained {
@@ -84,11 +86,12 @@ impl Blueprint {
         let shape = Shape::parse(&config).map_err(|cause| {
             Error::Input(format!("the tiny model's dimensions are wrong: {cause}"))
         })?;
-        let mut documents = Documents::default();
+        let (origin, mut documents) =
+            (Origin::Random { seed, induction: tiny.induction }, Documents::default());
         documents.set(documents::CONFIG, &config);
         documents.set(documents::TOKENIZER, &tokenizer);
         documents.set(documents::TOKENIZER_CONFIG, &words::config());
-        Ok(Self { documents, shape, origin: Origin::Random { seed }, base: None, saved: None })
+        Ok(Self { documents, shape, origin, base: None, saved: None })
     }
 
     /// A Hugging Face chat model or a PEFT adapter of one, from a folder or else by its hub id, which

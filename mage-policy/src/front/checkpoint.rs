@@ -12,10 +12,11 @@ use crate::front::blueprint::{Blueprint, Origin, RECORD, Record};
 use crate::front::model::{Model, Speller};
 use crate::front::references::References;
 use crate::kernels::Kept;
+use crate::model::start;
 use crate::settings::Settings;
 use crate::text::tokenizer::Tokenizer;
 
-const WEIGHTS: &str = "weights.safetensors";
+pub(super) const WEIGHTS: &str = "weights.safetensors";
 
 /// The sets that a saved model holds beside its weights.
 fn extras(record: &Record) -> impl Iterator<Item = (Kept, &'static str)> {
@@ -54,7 +55,9 @@ impl Model {
                     merged.iter().try_for_each(|adapter| adapter.merge(spec, &mut values))?;
                     values
                 }
-                (.., Origin::Random { seed }) if !spec.is_adapter() => spec.initial(*seed),
+                (.., &Origin::Random { seed, induction }) if !spec.is_adapter() => {
+                    start::random(&design.shape, &design.layout, id, seed, induction)
+                }
                 _ => spec.initial(settings.seed),
             };
             for run in values.chunks(4096) {
@@ -99,7 +102,8 @@ impl Model {
         Ok(model)
     }
 
-    pub(crate) fn save_state(&self, dir: &Path) -> Result<()> {
+    /// Unless it is `whole`, the reference and the optimiser are left out.
+    pub(crate) fn save_state(&self, dir: &Path, whole: bool) -> Result<()> {
         self.check_training()?;
         let settings = &self.design.settings;
         let record = Record {
@@ -109,8 +113,8 @@ impl Model {
             lora_layers: settings.lora_layers,
             base_checksum: self.base_checksum,
             steps: self.steps,
-            has_reference: self.engine.has(Kept::Reference),
-            has_moments: self.engine.has(Kept::Moment(0)),
+            has_reference: whole && self.engine.has(Kept::Reference),
+            has_moments: whole && self.engine.has(Kept::Moment(0)),
         };
         let extras = extras(&record).map(|(kept, name)| (Set::Kept(kept), name));
         for (set, name) in extras.chain([(Set::Weights, WEIGHTS)]) {

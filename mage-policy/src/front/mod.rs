@@ -4,5 +4,6 @@ pub(crate) mod blueprint;
 mod checkpoint;
 pub(crate) mod diagnosis;
 mod export;
+mod guest;
 pub(crate) mod model;
 mod references;

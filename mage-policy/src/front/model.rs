@@ -247,6 +247,23 @@ impl Policy for Model {
     }
 
     fn save(&self, dir: &Path) -> Result<()> {
-        self.save_state(dir)
+        self.save_state(dir, true)
+    }
+
+    fn save_weights(&self, dir: &Path) -> Result<()> {
+        self.save_state(dir, false)
+    }
+
+    fn hosts(&self, dir: &Path) -> bool {
+        self.shares_base(dir).unwrap_or(false)
+    }
+
+    fn sample_as(
+        &mut self,
+        dir: &Path,
+        requests: &[Request<'_>],
+        sampling: &Sampling,
+    ) -> Result<Vec<Response>> {
+        self.sample_guest(dir, requests, sampling)
     }
 }

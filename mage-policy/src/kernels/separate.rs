@@ -138,6 +138,15 @@ impl<O: Ops> Weights for Separate<O> {
         self.ops.download(&[matrix.expect("only what is held is read")])
     }
 
+    fn replace(&mut self, values: Values<'_>) -> Result<()> {
+        for (id, new) in self.upload(values)?.into_iter().enumerate() {
+            if let Some(new) = new {
+                self.present[id] = new;
+            }
+        }
+        Ok(())
+    }
+
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
         let set = Some(self.upload(values)?);
         match kept {

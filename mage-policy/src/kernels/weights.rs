@@ -62,5 +62,7 @@ pub(crate) trait Weights: Send + Sync {
     fn has(&self, kept: Kept) -> bool;
     /// What is kept of a tensor, or with `None` its weights.
     fn read(&self, kept: Option<Kept>, id: Id) -> Result<Vec<f32>>;
+    /// Writes the present weights of the tensors that train.
+    fn replace(&mut self, values: Values<'_>) -> Result<()>;
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()>;
 }

@@ -4,6 +4,7 @@ pub(crate) mod layout;
 pub(crate) mod paged;
 pub(crate) mod shape;
 pub(crate) mod slice;
+pub(crate) mod start;
 pub(crate) mod tree;
 
 use self::layout::Tensors;

@@ -28,6 +28,9 @@ pub struct Tiny {
     pub qk_norm: bool,
     /// The base of the rotary frequencies. A low one tells near positions apart more sharply.
     pub rope_theta: f64,
+    /// Start with heads that find where the latest tokens came before, and copy what followed.
+    /// A model of one layer or one key-value head has no room for them, and starts without.
+    pub induction: bool,
 }
 
 impl Default for Tiny {
@@ -42,6 +45,7 @@ impl Default for Tiny {
             vocabulary: 0,
             qk_norm: false,
             rope_theta: 10_000.0,
+            induction: false,
         }
     }
 }

@@ -237,3 +237,32 @@ fn adapters_on_the_last_layers_give_the_cpus_gradient() {
         });
     assert_all_close(&found, &expected, 1e-4, ());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn muon_moves_the_weights_as_on_the_cpu() {
+    let moved = |settings: &Settings| {
+        let mut model = Model::load(blueprint([32, 2, 2, 16, 32, 300], false), settings).unwrap();
+        let (mut rng, mut optimiser) = (ChaCha8Rng::seed_from_u64(0), AdamW::new(0.05));
+        optimiser.muon = true;
+        for _ in 0..2 {
+            let mut draw = |all: &mut [f32]| all.fill_with(|| rng.random::<f32>() - 0.5);
+            model.edit_gradient(&mut draw).unwrap();
+            model.step(&optimiser).unwrap();
+        }
+        trained(&model)
+    };
+    let settings = settings(false, 0);
+    assert_all_close(
+        &moved(&on_gpu(settings.clone(), Precision::F32)),
+        &moved(&settings),
+        1e-4,
+        (),
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_guest_adapter_answers_as_it_would_alone() {
+    crate::guests::assert_hosts(&on_gpu(settings(false, 2), Precision::Auto));
+}

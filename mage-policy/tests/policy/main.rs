@@ -5,8 +5,10 @@ mod decoding;
 mod files;
 mod gpu;
 mod gradients;
+mod guests;
 #[cfg(feature = "hub")]
 mod hub;
+mod induction;
 mod inputs;
 mod last_layers;
 mod optimiser;

@@ -1,6 +1,6 @@
-//! AdamW and the frozen reference.
+//! AdamW, Muon and the frozen reference.
 
-use mage_policy::{AdamW, Moments, Policy, Score};
+use mage_policy::{AdamW, Blueprint, Model, Moments, Policy, Score, Tiny};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -130,5 +130,52 @@ fn no_reference_is_kept_unless_it_is_wanted() {
     fresh.freeze_reference();
     for model in [fresh, resume(saved.path(), &settings).unwrap()] {
         assert!(!save(&model).path().join("reference.safetensors").exists());
+    }
+}
+
+/// `x` times its transpose.
+fn gram(x: &[f32], columns: usize) -> Vec<f32> {
+    let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+    x.chunks(columns).flat_map(|a| x.chunks(columns).map(move |b| dot(a, b))).collect()
+}
+
+#[test]
+fn muon_moves_a_matrix_about_equally_in_every_direction_and_the_rest_as_adamw_does() {
+    for portable in KERNELS {
+        let moved = |muon: bool| {
+            let blueprint = Blueprint::tiny(&Tiny::default(), [], 0).unwrap();
+            let mut model = Model::load(blueprint, &settings(portable, 0)).unwrap();
+            let (before, mut rng) = (trained(&model), ChaCha8Rng::seed_from_u64(0));
+            // Rows of 64 whose sizes differ eightfold.
+            let mut draw = |(i, slope): (usize, &mut f32)| {
+                *slope = (rng.random::<f32>() - 0.5) * (1 + i / 64 % 8) as f32;
+            };
+            model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(&mut draw)).unwrap();
+            let (gradient, mut optimiser) = (model.gradient().unwrap(), AdamW::new(0.1));
+            (optimiser.weight_decay, optimiser.muon) = (0.0, muon);
+            model.step(&optimiser).unwrap();
+            let mut moves = trained(&model);
+            for (name, after) in &mut moves {
+                after.iter_mut().zip(&before[name]).for_each(|(after, before)| *after -= before);
+            }
+            let dir = save(&model);
+            let files = std::fs::read_dir(dir.path()).unwrap().flatten().map(|file| file.path());
+            let mut moments: Vec<_> =
+                files.filter(|path| path.to_str().unwrap().contains("adam_")).collect();
+            moments.sort();
+            (gradient, moves, Vec::from_iter(moments.iter().map(|path| read_tensors(path))))
+        };
+        let [(gradient, muon, its_moments), (_, adamw, moments)] = [true, false].map(moved);
+        (0..2).for_each(|n| assert_all_close(&its_moments[n], &moments[n], 1e-8, portable));
+        for name in ["model.embed_tokens.weight", "model.norm.weight"] {
+            assert_close(&muon[name], &adamw[name], 1e-5, name);
+        }
+        // 32 × 64. In units of 0.1 × 0.2 × √64, its rows are near orthonormal.
+        let name = "model.layers.0.self_attn.k_proj.weight";
+        let unit: Vec<f32> = muon[name].iter().map(|x| x / 0.16).collect();
+        for (index, entry) in gram(&unit, 64).into_iter().enumerate() {
+            assert_close(&[entry], &[f32::from(index % 33 == 0)], 0.55, (portable, index));
+        }
+        assert!(unit.iter().zip(&gradient[name]).map(|(a, b)| a * b).sum::<f32>() < 0.0);
     }
 }

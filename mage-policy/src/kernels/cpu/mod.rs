@@ -4,6 +4,7 @@ mod attention;
 mod frozen;
 mod head;
 mod matrix;
+mod orthogonal;
 mod rows;
 mod simd;
 mod tile;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use self::matrix::Matrix;
+pub(crate) use self::orthogonal::orthogonalise;
 use super::ops::{Ops, Role};
 use super::{AdamStep, Draw, KeyValue, Matrices, Pick, Side};
 use crate::error::Result;

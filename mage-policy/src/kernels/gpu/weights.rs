@@ -219,6 +219,18 @@ impl<R: Runtime> Weights for Slabs<R> {
         self.gpu.read(&tensor(slab, place))
     }
 
+    fn replace(&mut self, values: Values<'_>) -> Result<()> {
+        self.uses_reference = false;
+        let working = self.per_trained(Mat::clone);
+        for slabs in [&working, &self.masters] {
+            self.fill(slabs, values, |slab, place, values| {
+                self.gpu.write(&tensor(slab, place), values)
+            })?;
+        }
+        self.copy_adapters();
+        self.gpu.wait()
+    }
+
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
         let gpu = &self.gpu;
         if let Kept::Moment(which) = kept {

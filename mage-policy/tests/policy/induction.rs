@@ -1,0 +1,39 @@
+//! A tiny model that starts with an induction circuit.
+
+use mage_policy::{Blueprint, Decoding, Model, Policy, Sample, Settings, Tiny};
+
+const WORDS: &str = "ant bee cat dog eel fox gnu hen ibis jay kiwi lark mole newt owl pig";
+
+/// The mean log-prob of a list's later words, when the list comes for a second time.
+fn recital(tiny: &Tiny, seed: u64) -> f32 {
+    let words: Vec<&str> = WORDS.split(' ').collect();
+    let blueprint = Blueprint::tiny(tiny, [format!(" {WORDS}").as_str()], seed).unwrap();
+    let mut model = Model::load(blueprint, &Settings::default()).unwrap();
+    let mut prompt = model.encode(&format!(" {WORDS} ant bee")).unwrap();
+    prompt.pop();
+    let mut response = model.spell(&words[0][..1], &Decoding::free(1)).unwrap();
+    let recited = prompt[2..words.len()].to_vec();
+    response.supports = vec![response.supports[0].clone(); recited.len()];
+    response.tokens = recited;
+    let scores = model.score(&[Sample { prompt: &prompt, response: &response }], 1.0).unwrap();
+    scores[0].iter().map(|score| score.logprob).sum::<f32>() / scores[0].len() as f32
+}
+
+fn tiny(layers: usize, induction: bool) -> Tiny {
+    let mut tiny = Tiny::default();
+    (tiny.layers, tiny.induction) = (layers, induction);
+    tiny
+}
+
+#[test]
+fn untrained_it_expects_what_followed_before() {
+    for seed in 0..3 {
+        let [without, with] = [false, true].map(|induction| recital(&tiny(2, induction), seed));
+        assert!(with > without + 0.5, "seed {seed}: {with} against {without}");
+    }
+}
+
+#[test]
+fn a_model_with_no_room_starts_without() {
+    assert_eq!(recital(&tiny(1, true), 0), recital(&tiny(1, false), 0));
+}
