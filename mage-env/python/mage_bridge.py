@@ -1,8 +1,8 @@
 """Makes a Python class into an environment for mage, and a run into an `Agent`. Needs Python 3.9.
 
-Write a class with `reset` and `step`, and pass it to `serve`. Import this module before any
-package that prints as it loads: from then on all output goes to standard error, even from C code
-or a subprocess, and cannot corrupt the replies.
+Write a class with `reset` and `step`, and pass it to `serve`. A game for two returns `Position`s.
+Import this module before any package that prints as it loads: from then on all output goes to
+standard error, even from C code or a subprocess, and cannot corrupt the replies.
 """
 
 from __future__ import annotations
@@ -16,11 +16,13 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO, Literal, Protocol
 
 SLOT = "…"
 """Marks the free-text part of a legal action, as in `search[…]`."""
+
+SEATS: tuple[Literal["first"], Literal["second"]] = ("first", "second")
 
 
 class InputError(Exception):
@@ -40,6 +42,8 @@ class Reset:
     seed: int = 0
     opponent: str | None = None
     seat: Literal["first", "second"] | None = None
+    player: str | None = None
+    both_seats: bool = False
 
     def task_rng(self) -> random.Random:
         """A generator for what stays hidden through a task. It is the same in every episode."""
@@ -85,6 +89,49 @@ class Step:
     metrics: Mapping[str, float] | None = None
 
 
+@dataclass
+class View:
+    """One seat's side of a `Position`. `reward` is what the last move won it, whoever moved.
+
+    The rest is read only on its turn and at the end, and `instructions` only after a reset.
+    """
+
+    observation: str = ""
+    actions: Sequence[str] | None = None
+    reward: float = 0.0
+    outcome: Literal["win", "draw", "loss"] | None = None
+    anchor: str | None = None
+    summary: str | None = None
+    instructions: str | None = None
+
+
+@dataclass
+class Position:
+    """A two-player game after a reset or a move. `turn` is None once it is over.
+
+    `seats` has the first seat's view, then the second's. `instructions` are for both.
+    """
+
+    turn: Literal["first", "second"] | None
+    seats: Sequence[View]
+    instructions: str | None = None
+    valid: bool = True
+    truncated: bool = False
+    metrics: Mapping[str, float] | None = None
+
+
+class Game(Protocol):
+    """A game for two, whose seats mage fills. `step` plays for whoever's turn it is.
+
+    For scripted opponents of its own, it may have `choose(name) -> str | None`: the move that
+    `name` makes now, or None if it has no such opponent.
+    """
+
+    def reset(self, request: Reset, /) -> Position: ...
+
+    def step(self, action: str, /) -> Position: ...
+
+
 class Env(Protocol):
     """Plays one episode at a time. If it has a `close` method, that is called at the end."""
 
@@ -93,10 +140,10 @@ class Env(Protocol):
     def step(self, action: str, /) -> Step: ...
 
 
-def serve(make_env: Callable[[], Env]) -> None:
+def serve(make_env: Callable[[], Env | Game]) -> None:
     """Answers requests until standard input ends, calling `make_env` once for each instance."""
     requests, replies = _claim_streams()
-    instances: dict[int, Env] = {}
+    instances: dict[int, _Instance] = {}
     for line in requests:
         if line.isspace():
             continue
@@ -112,8 +159,8 @@ def serve(make_env: Callable[[], Env]) -> None:
             reply = _encode({"id": ident, "error": f"{type(error).__name__}: {error}"})
         replies.write(reply.encode(errors="replace") + b"\n")
         replies.flush()
-    for env in instances.values():
-        _close(env)
+    for instance in instances.values():
+        instance.close()
 
 
 class Agent:
@@ -162,19 +209,68 @@ class Agent:
         return reply
 
 
+class _Instance:
+    def __init__(self, env: Env | Game) -> None:
+        self.env = env
+
+    def reset(self, request: Reset) -> dict[str, Any]:
+        self.request, result = request, self.env.reset(request)
+        return self.advance(result) if isinstance(result, Position) else _fields(result, Opening)
+
+    def step(self, action: str) -> dict[str, Any]:
+        result = self.env.step(action)
+        return self.advance(result) if isinstance(result, Position) else _fields(result, Step)
+
+    def close(self) -> None:
+        if close := getattr(self.env, "close", None):
+            close()
+
+    def advance(self, position: Position) -> dict[str, Any]:
+        """Plays the game's own opponent for as long as it is to move."""
+        request = self.request
+        own, choose = request.seat or "first", getattr(self.env, "choose", None)
+        if request.both_seats or not choose:
+            return _position(position)
+        while position.turn not in (own, None) and request.opponent is not None:
+            if (move := choose(request.opponent)) is None:
+                break
+            after = self.env.step(move)
+            assert isinstance(after, Position), "a game's `step` must return a Position"
+            position = _joined(position, after)
+        has_player = position.turn == own and request.player is not None
+        return {**_position(position), "scripted": choose(request.player) if has_player else None}
+
+
+def _joined(before: Position, after: Position) -> Position:
+    """Two moves as one."""
+    seats = [
+        replace(new, reward=old.reward + new.reward, instructions=old.instructions)
+        if old.reward or old.instructions
+        else new
+        for old, new in zip(before.seats, after.seats)
+    ]
+    metrics = {**(before.metrics or {}), **(after.metrics or {})} or None
+    return Position(after.turn, seats, before.instructions, before.valid, after.truncated, metrics)
+
+
+def _position(position: Position) -> dict[str, Any]:
+    return {**_fields(position, Position), "seats": [_fields(v, View) for v in position.seats]}
+
+
 def _answer(
-    request: dict[str, Any], instances: dict[int, Env], make_env: Callable[[], Env]
+    request: dict[str, Any], instances: dict[int, _Instance], make_env: Callable[[], Env | Game]
 ) -> dict[str, Any]:
     kind, ident = request["type"], request["id"]
     if kind == "step":
-        return _fields(instances[ident].step(request["action"]), Step)
+        return instances[ident].step(request["action"])
     if kind == "reset":
         if ident not in instances:
-            instances[ident] = make_env()
+            instances[ident] = _Instance(make_env())
         known = {key: request[key] for key in Reset.__dataclass_fields__ if key in request}
-        return _fields(instances[ident].reset(Reset(**known)), Opening)
+        return instances[ident].reset(Reset(**known))
     if kind == "close":
-        _close(instances.pop(ident, None))
+        if ident in instances:
+            instances.pop(ident).close()
         return {}
     raise ValueError(f"unknown type of request {kind!r}")
 
@@ -183,11 +279,6 @@ def _fields(result: object, expected: type) -> dict[str, Any]:
     if not isinstance(result, expected):
         raise TypeError(f"expected {expected.__name__} but got {type(result).__name__}")
     return {key: value for key, value in vars(result).items() if value is not None}
-
-
-def _close(env: Env | None) -> None:
-    if close := getattr(env, "close", None):
-        close()
 
 
 def _plain(value: Any) -> Any:

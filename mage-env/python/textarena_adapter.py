@@ -1,20 +1,26 @@
-"""TextArena's single-player games as mage environments."""
+"""TextArena's games for one or two players as mage environments."""
 
 from __future__ import annotations
 
 import argparse
+import copy
 import difflib
 import enum
 import numbers
 import random
+import re
 import sys
 from typing import Any
 
-from mage_bridge import InputError, Opening, Reset, Step, serve
+from mage_bridge import SEATS, InputError, Opening, Position, Reset, Step, View, serve
 
 SPLITS = ("train", "validation", "test")
 #: Minesweeper reports a mine as an invalid move, and counts on those to end the game.
 FATAL = "You hit a mine"
+#: Invalid moves in a row that lose a game for two.
+FORFEIT = 3
+#: Moves that `random` tries on a copy of the game, to find a legal one.
+TRIES = 200
 
 
 def make_game(name: str) -> Any:
@@ -40,21 +46,35 @@ def make_game(name: str) -> Any:
     return game
 
 
-class TextArena:
+def start(name: str, players: int, seed: int) -> Any:
+    # Some games draw as they are built, before they take the seed.
+    random.seed(seed)
+    game = make_game(name)
+    refusal = f"`{name}` cannot be played by " + (
+        "one player, and a game for two needs population.opponents"
+        if players == 1
+        else "two players, so it takes no opponents"
+    )
+    try:
+        game.reset(num_players=players, seed=seed)
+    except (AssertionError, ValueError) as error:
+        raise InputError(f"{refusal}: {error}") from error
+    if game.state.num_players != players:
+        raise InputError(refusal)
+    return game
+
+
+def bracketed(action: str) -> str:
+    """Every game reads its move from between square brackets."""
+    return action if "[" in action else f"[{action}]"
+
+
+class Solo:
     def __init__(self, name: str, turns: int) -> None:
         self.name, self.turns = name, turns
 
     def reset(self, request: Reset) -> Opening:
-        seed = SPLITS.index(request.split) << 31 | request.task
-        # Some games draw as they are built, before they take the seed.
-        random.seed(seed)
-        self.game = make_game(self.name)
-        try:
-            self.game.reset(num_players=1, seed=seed)
-        except (AssertionError, ValueError) as error:
-            raise InputError(f"`{self.name}` cannot be played by one player: {error}") from error
-        if self.game.state.num_players != 1:
-            raise InputError(f"`{self.name}` cannot be played by one player")
+        self.game = start(self.name, 1, SPLITS.index(request.split) << 31 | request.task)
         # The games draw from the global generator, so each instance keeps its own state of it.
         self.random = random.getstate()
         # An invalid move uses up a turn here, where TextArena would end the game at the second.
@@ -69,8 +89,7 @@ class TextArena:
 
     def step(self, action: str) -> Step:
         self.turn += 1
-        # Every game reads its move from between square brackets.
-        done = self.play(action if "[" in action else f"[{action}]")
+        done = self.play(bracketed(action))
         valid = self.credit is None
         text = "\n".join(text for _, text in self.news())
         if not done and self.turn < self.turns:
@@ -120,12 +139,97 @@ class TextArena:
         return [(kind, text) for kind, text in known if kind != "PLAYER_ACTION"]
 
 
+class Duel:
+    def __init__(self, name: str, turns: int) -> None:
+        self.name, self.turns = name, turns
+
+    def reset(self, request: Reset) -> Position:
+        # Each episode is dealt afresh, and a group shares its deals.
+        seed = (request.episode << 2 | SPLITS.index(request.split)) << 31 | request.task
+        self.game = start(self.name, 2, seed)
+        self.random, self.rng = random.getstate(), request.episode_rng()
+        state = self.game.state
+        state.error_allowance, self.refuse = FORFEIT - 1, state.set_invalid_move
+        state.set_invalid_move = self.on_invalid_move
+        self.valid, self.left, self.offers = True, 2 * self.turns, [""] * 2
+        self.rules = [self.read(player, prompts=True) for player in (0, 1)]
+        position = self.position()
+        for view, rules in zip(position.seats, self.rules):
+            view.instructions = rules
+        return position
+
+    def step(self, action: str) -> Position:
+        self.valid, self.left = True, self.left - 1
+        inbox, other = self.game.state.observations, 1 - self.game.state.current_player_id
+        unread = len(inbox[other])
+        random.setstate(self.random)
+        done, _ = self.game.step(bracketed(action))
+        self.random = random.getstate()
+        if not self.valid:
+            # The other player is not shown a move that was never made.
+            del inbox[other][unread:]
+        if not done and self.left > 0:
+            return self.position()
+        rewards, info = self.game.close()
+        won, views = [float((rewards or {}).get(player, 0)) for player in (0, 1)], []
+        for player in (0, 1):
+            reason = info[player].get("reason") or (
+                "The game is over." if done else "Out of turns."
+            )
+            lead = won[player] - won[1 - player]
+            view = View(f"{self.read(player)}\n{reason}".strip(), None, won[player], summary=reason)
+            view.outcome = "win" if lead > 0 else "loss" if lead < 0 else "draw"
+            views.append(view)
+        return Position(None, views, valid=self.valid, truncated=not done)
+
+    def choose(self, name: str) -> str:
+        """`random` tries what it has been shown in brackets, as it is or with other digits."""
+        if name.lower() != "random":
+            raise InputError(f"TextArena has no bot `{name}`, but only `random`")
+        player, move = self.game.state.current_player_id, ""
+        shown = re.findall(r"\[[^\[\]\n]+\]", f"{self.rules[player]}\n{self.offers[player]}")
+        for attempt in range(TRIES):
+            move = self.rng.choice(shown or ["[0]"])
+            if attempt % 2:
+                move = re.sub(r"\d", lambda _: str(self.rng.randrange(10)), move)
+            trial = copy.deepcopy(self)
+            if trial.step(move).valid:
+                break
+        return move
+
+    def position(self) -> Position:
+        player, views = self.game.state.current_player_id, [View(), View()]
+        views[player].observation = self.read(player) or "Your move."
+        if self.valid:
+            self.offers[player] = views[player].observation
+        # A refusal leaves the state as it was.
+        views[player].anchor = self.offers[player]
+        return Position(SEATS[player], views, valid=self.valid)
+
+    def on_invalid_move(self, *ordered: Any, **named: Any) -> Any:
+        self.valid = False
+        return self.refuse(*ordered, **named)
+
+    def read(self, player: int, prompts: bool = False) -> str:
+        """Takes `player`'s unread rules or its other messages, less the echo of its own moves."""
+        inbox, lines = self.game.state.observations, []
+        messages, inbox[player] = inbox[player], []
+        for sender, text, kind in messages:
+            name = getattr(kind, "name", "")
+            if prompts and name != "PROMPT":
+                inbox[player].append((sender, text, kind))
+            elif name and not (name == "PLAYER_ACTION" and sender == player):
+                lines.append(f"Player {sender}: {text}" if name == "PLAYER_ACTION" else text)
+        return "\n".join(lines)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--game", required=True)
     parser.add_argument("--turns", type=int, required=True)
+    parser.add_argument("--two-players", action="store_true")
     settings = parser.parse_args()
-    serve(lambda: TextArena(settings.game, settings.turns))
+    serve(lambda: (Duel if settings.two_players else Solo)(settings.game, settings.turns))
 
 
 if __name__ == "__main__":

@@ -12,13 +12,15 @@
 //!
 //! After nonsense, states are compared by [`Observation::anchor`], so an environment that shows a
 //! turn counter should set an anchor without it. An environment that lists no actions may call
-//! nonsense valid.
+//! nonsense valid. It is tried with words, and with what it has shown in square brackets.
+//!
+//! [`check_both`] holds a two-player game to the same rules, with random moves for both seats.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
-use crate::{Call, Env, Error, Observation, Opening, Reset, SLOT, Step, seed};
+use crate::{Call, Env, Error, Observation, Opening, Position, Reset, SLOT, Step, seed};
 
 /// An episode that lasts longer than this is taken never to end.
 pub const MAX_TURNS: usize = 1000;
@@ -60,6 +62,65 @@ pub fn check(
     Ok(())
 }
 
+/// [`check`] for [`Env::reset_both`] and [`Env::step_both`].
+pub fn check_both(
+    mut make: impl FnMut() -> Box<dyn Env>,
+    requests: impl IntoIterator<Item = Reset>,
+) -> Result<(), Violation> {
+    check(|| Box::new(Solitaire(make())), requests)
+}
+
+/// Both seats as one player, who sees all that either does.
+struct Solitaire(Box<dyn Env>);
+
+impl Solitaire {
+    fn read(position: Position) -> Step {
+        let Position { turn, views, valid, .. } = position;
+        let won = views.each_ref().map(|view| view.reward);
+        let observation = match turn {
+            Some(seat) => {
+                let seen = views[seat as usize].observation.clone();
+                let anchor = format!("{seat} {}", seen.anchor());
+                seen.with_anchor(anchor)
+            }
+            None => Observation::new(format!("{views:?}")),
+        };
+        // Weighted unevenly, so that a zero-sum game's rewards do not cancel.
+        let mut step = Step::new(observation, won[0] + 0.375 * won[1]);
+        (step.done, step.valid) = (turn.is_none(), valid);
+        step.outcome = views[0].outcome.or(views[1].outcome);
+        step
+    }
+}
+
+impl Env for Solitaire {
+    fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
+        let one_seat = || Error::Input("it does not hand over both seats".into());
+        let position = self.0.reset_both(request)?.ok_or_else(one_seat)?;
+        let rules = position.views.each_ref().map(|view| view.instructions.as_str()).join("\n");
+        Ok(Opening::new(rules, Self::read(position).observation))
+    }
+
+    fn step(&mut self, action: &str) -> Result<Step, Error> {
+        self.0.step_both(action).map(Self::read)
+    }
+
+    fn announce(&mut self, next: Call<'_>) -> Result<(), Error> {
+        self.0.announce(if let Call::Reset(request) = next {
+            Call::ResetBoth(request)
+        } else {
+            next
+        })
+    }
+}
+
+/// The phrases of `text` that stand in square brackets, with them.
+fn bracketed(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(']')
+        .filter(|part| part.ends_with(']'))
+        .filter_map(|part| Some(&part[part.rfind('[')?..]))
+}
+
 /// A finished episode, which has at least one turn.
 struct Record {
     opening: Opening,
@@ -78,7 +139,7 @@ impl Trial<'_> {
         let mut turns: Vec<(String, Step)> = Vec::new();
         while turns.len() < MAX_TURNS {
             let seen = turns.last().map_or(&opening.observation, |(_, step)| &step.observation);
-            let action = self.choose(seen, rng)?;
+            let action = self.choose(&opening.instructions, seen, rng)?;
             let step = self.step(env, &action)?;
             self.require(step.valid || seen.actions.is_none(), "a listed action is invalid")?;
             let done = step.done;
@@ -93,9 +154,17 @@ impl Trial<'_> {
         Err(self.violation(format!("the episode does not end within {MAX_TURNS} turns")))
     }
 
-    fn choose(&self, seen: &Observation, rng: &mut ChaCha8Rng) -> Result<String, Violation> {
+    fn choose(
+        &self,
+        rules: &str,
+        seen: &Observation,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<String, Violation> {
         let word = WORDS[rng.random_range(0..WORDS.len())];
-        let Some(actions) = &seen.actions else { return Ok(word.into()) };
+        let Some(actions) = &seen.actions else {
+            let shown: Vec<&str> = bracketed(&seen.text).chain(bracketed(rules)).collect();
+            return Ok((*shown.choose(rng).unwrap_or(&word)).into());
+        };
         let one_slot = actions.iter().all(|action| action.matches(SLOT).count() <= 1);
         self.require(one_slot, "a listed action has more than one slot")?;
         match actions.choose(rng) {

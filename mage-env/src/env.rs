@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, seed};
+use crate::{Error, Position, seed};
 
 /// Marks the free-text part of a legal action, as in `search[…]`.
 pub const SLOT: char = '…';
@@ -19,6 +19,19 @@ pub trait Env: Send {
     /// nothing else, and comes back with [`Step::valid`] false.
     fn step(&mut self, action: &str) -> Result<Step, Error>;
 
+    /// Starts an episode of a two-player game in which the caller moves for both seats. `None`
+    /// means that there is no seat to hand over, or that the environment plays
+    /// [`Reset::opponent`] itself: call [`reset`](Self::reset) instead.
+    fn reset_both(&mut self, _request: &Reset) -> Result<Option<Position>, Error> {
+        Ok(None)
+    }
+
+    /// After [`reset_both`](Self::reset_both), plays for the seat whose turn it is. An action that
+    /// is not legal is treated as in [`step`](Self::step).
+    fn step_both(&mut self, _action: &str) -> Result<Position, Error> {
+        Err(Error::NoEpisode)
+    }
+
     /// Gives notice of the very next call, so that an environment in another process can start on
     /// it while its siblings are given theirs.
     fn announce(&mut self, _next: Call<'_>) -> Result<(), Error> {
@@ -26,7 +39,8 @@ pub trait Env: Send {
     }
 
     /// A solver's action for the warm start to imitate, judged only from what a player has seen.
-    /// Games have none: their strategy is for reinforcement learning to find.
+    /// Games have none: their strategy is for reinforcement learning to find. Asked for a
+    /// [`Reset::player`], they give that one's move.
     fn teacher(&mut self) -> Option<String> {
         None
     }
@@ -38,8 +52,10 @@ pub trait Env: Send {
 pub enum Call<'a> {
     /// [`Env::reset`] with this request.
     Reset(&'a Reset),
-    /// [`Env::step`] with this action.
+    /// [`Env::step`] or [`Env::step_both`] with this action.
     Step(&'a str),
+    /// [`Env::reset_both`] with this request.
+    ResetBoth(&'a Reset),
 }
 
 /// One of the three streams of tasks.
@@ -115,12 +131,16 @@ pub struct Reset {
     /// In a game, the agent's seat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seat: Option<Seat>,
+    /// In a game, a scripted opponent whose moves [`Env::teacher`] is to give for the agent's own
+    /// seat, so that two scripts can meet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub player: Option<String>,
 }
 
 impl Reset {
     /// The first episode of a task, with seed 0 and no opponent.
     pub fn new(split: Split, task: u32) -> Self {
-        Self { split, task, episode: 1, seed: 0, opponent: None, seat: None }
+        Self { split, task, episode: 1, seed: 0, opponent: None, seat: None, player: None }
     }
 
     /// A generator for what stays hidden through a task. It is the same in every episode.

@@ -3,10 +3,12 @@
 //! An [`Env`] is a world that takes text in and gives text out, one episode at a time, and
 //! [`conformance::check`] tests any implementation of it. A [`Game`] is the rules of a game for two
 //! with each seat's view in words, and no players: [`kuhn`] and [`tictactoe`] are built in, and the
-//! `mage-population` crate adds the opponents that make them environments.
+//! `mage-population` crate adds the opponents that make them environments. Any such
+//! environment can hand over both its seats, and then answers with [`Position`]s.
 //!
 //! [`Sokoban`], [`Minesweeper`] and `WebShop` (with the default feature `webshop`) are environments
-//! for one player. A [`Bridge`] runs one that is written in any language, such as those in
+//! for one player, as are [`Bandit`], [`Darkroom`], [`Oracle`] and [`Witness`], whose best values are
+//! known exactly. A [`Bridge`] runs one that is written in any language, such as those in
 //! [`python`], and [`serve`] offers any [`Env`] to another process.
 //!
 //! ```
@@ -31,8 +33,10 @@ mod game;
 mod grid;
 pub mod kuhn;
 mod minesweeper;
+mod position;
 pub mod python;
 pub mod seed;
+mod small;
 mod sokoban;
 mod split;
 pub mod tictactoe;
@@ -44,8 +48,10 @@ pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split
 pub use error::Error;
 pub use game::Game;
 pub use minesweeper::Minesweeper;
+pub use position::{Perspective, Position, View};
 /// The generator that the traits of these crates take.
 pub use rand_chacha::ChaCha8Rng;
+pub use small::{Bandit, Darkroom, Oracle, Witness};
 pub use sokoban::Sokoban;
 #[cfg(feature = "webshop")]
 pub use webshop::WebShop;

@@ -67,7 +67,7 @@ impl AlfWorld {
     }
 }
 
-/// One of the single-player games in the `textarena` package.
+/// One of the games in the `textarena` package.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TextArena {
@@ -78,17 +78,46 @@ pub struct TextArena {
     /// The turns after which an episode is cut short, with the credit that the game gives for its
     /// progress. By default 50.
     pub turns: u32,
+    /// Whether it is played by two, each of whom has `turns`. By default it is for one.
+    pub two_players: bool,
 }
 
 impl TextArena {
     /// The default settings for `game`.
     pub fn new(game: impl Into<String>) -> Self {
-        Self { python: INTERPRETER.into(), game: game.into(), turns: 50 }
+        Self { python: INTERPRETER.into(), game: game.into(), turns: 50, two_players: false }
     }
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
         let mut command = launch(&self.python, include_str!("../python/textarena_adapter.py"));
+        command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
+        command.extend(self.two_players.then(|| "--two-players".into()));
+        command
+    }
+}
+
+/// One of the two-player games in the `open_spiel` package, with its bots as opponents.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenSpiel {
+    /// The interpreter. By default `python3`.
+    pub python: PathBuf,
+    /// The game's name with any parameters, such as `nim(pile_sizes=3;4)`; or `roshambo`.
+    pub game: String,
+    /// The throws in an episode of `roshambo`. By default 10.
+    pub turns: u32,
+}
+
+impl OpenSpiel {
+    /// The default settings for `game`.
+    pub fn new(game: impl Into<String>) -> Self {
+        Self { python: INTERPRETER.into(), game: game.into(), turns: 10 }
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self) -> Vec<OsString> {
+        let mut command = launch(&self.python, include_str!("../python/openspiel_adapter.py"));
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
         command
     }

@@ -322,3 +322,34 @@ proptest! {
         prop_assert_eq!(served(&line).len(), lines.count());
     }
 }
+
+#[test]
+fn a_position_is_read_or_its_flaw_is_named() {
+    let start = |reply: Value| {
+        let bridge = sh("read -r _; echo \"$1\"; read -r _", &[&reply.to_string()], PATIENT);
+        bridge.env().reset_both(&request()).map_err(|error| error.to_string())
+    };
+    let seats =
+        json!([{"observation": "Hidden.", "instructions": "Yours."}, {"observation": "Go."}]);
+    let sound = json!({"id": 0, "instructions": "Rules.", "turn": "second", "seats": seats});
+    let [first, second] = start(sound.clone()).unwrap().unwrap().views;
+    assert_eq!([first.instructions, first.observation.text], ["Yours.", ""]);
+    assert_eq!([second.instructions, second.observation.text], ["Rules.", "Go."]);
+
+    for (field, value, cause) in [
+        ("turn", json!(1), "`turn` that is not"),
+        ("turn", json!(null), "gave no `turn`"),
+        ("seats", json!([{}]), "each of two `seats`"),
+        ("seats", json!([{}, {}]), "without an `observation`"),
+        ("seats", json!([{"outcome": "win"}, {}]), "gave an `outcome`"),
+        ("instructions", json!(null), "`instructions` for both"),
+    ] {
+        let mut reply = sound.clone();
+        reply[field] = value;
+        assert!(start(reply).unwrap_err().contains(cause), "{cause}");
+    }
+    // A child for one player may have used these names for ends of its own.
+    let own =
+        json!({"id": 0, "instructions": "Rules.", "observation": "Go.", "turn": 1, "seats": 4});
+    assert_eq!(start(own), Ok(None));
+}

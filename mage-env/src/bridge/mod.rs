@@ -1,5 +1,6 @@
 //! Environments in other processes, spoken to in JSON lines.
 
+mod instance;
 mod process;
 mod protocol;
 mod serve;
@@ -10,12 +11,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use instance::Instance;
 use process::Launch;
-use protocol::{Reply, Request};
 pub use serve::serve;
-use worker::{Ticket, Worker};
+use worker::Worker;
 
-use crate::{Call, Env, Error, Opening, Reset, Step};
+use crate::{Env, Error};
 
 const MAX_WORKERS: usize = 256;
 
@@ -91,106 +92,8 @@ impl Bridge {
         {
             *place = Arc::new(successor);
         }
-        let (worker, restarts) = (Arc::clone(&place), self.restarts);
-        Box::new(Instance {
-            worker,
-            id,
-            restarts,
-            announced: None,
-            used: false,
-            live: false,
-            teacher: None,
-        })
+        Box::new(Instance::new(Arc::clone(&place), id, self.restarts))
     }
-}
-
-struct Instance {
-    worker: Arc<Worker>,
-    id: u64,
-    restarts: bool,
-    announced: Option<Ticket>,
-    /// Whether the child has heard of this instance.
-    used: bool,
-    /// Whether an episode is in progress.
-    live: bool,
-    teacher: Option<String>,
-}
-
-impl Instance {
-    /// Sends `call`, unless it was announced and so is on its way.
-    fn send(&mut self, call: Call<'_>) -> Result<Ticket, Error> {
-        let id = self.id;
-        let request = encode(&match call {
-            Call::Reset(reset) => Request::Reset { id, reset: reset.clone() },
-            Call::Step(_) if !self.live => return Err(Error::NoEpisode),
-            Call::Step(action) => Request::Step { id, action: action.into() },
-        })?;
-        match (self.announced.take(), call) {
-            (Some(ticket), _) if ticket.request == request => Ok(ticket),
-            (Some(ticket), Call::Step(_)) => {
-                self.live = false;
-                let problem = format!("{} was announced, but {request} came next", ticket.request);
-                Err(Error::Failed(problem))
-            }
-            _ => {
-                self.used = true;
-                Ok(self.worker.send(id, request))
-            }
-        }
-    }
-
-    fn call<T>(
-        &mut self,
-        call: Call<'_>,
-        read: fn(Reply) -> Result<T, String>,
-    ) -> Result<T, Error> {
-        let ticket = self.send(call)?;
-        self.live = false;
-        let mut reply = self.worker.receive(&ticket).map_err(|error| {
-            let lost = self.restarts && self.worker.broke_elsewhere(self.id);
-            if lost { Error::Lost(error.to_string()) } else { error }
-        })?;
-        self.teacher = reply.teacher.take();
-        match reply.error.take() {
-            Some(error) if reply.bad_input == Some(true) => return Err(Error::Input(error)),
-            Some(error) => Err(format!("reported an error: {}", protocol::excerpt(&error))),
-            None => read(reply),
-        }
-        .map_err(|problem| Error::Failed(self.worker.describe(&problem, &ticket.request)))
-    }
-}
-
-impl Env for Instance {
-    fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
-        self.call(Call::Reset(request), Reply::into_opening).inspect(|_| self.live = true)
-    }
-
-    fn step(&mut self, action: &str) -> Result<Step, Error> {
-        self.call(Call::Step(action), Reply::into_step).inspect(|step| self.live = !step.done)
-    }
-
-    fn announce(&mut self, next: Call<'_>) -> Result<(), Error> {
-        self.announced = Some(self.send(next)?);
-        Ok(())
-    }
-
-    fn teacher(&mut self) -> Option<String> {
-        self.teacher.clone().filter(|_| self.live)
-    }
-}
-
-impl Drop for Instance {
-    fn drop(&mut self) {
-        if self.used
-            && let Ok(close) = encode(&Request::Close { id: self.id })
-        {
-            self.worker.send(self.id, close);
-        }
-    }
-}
-
-fn encode(request: &Request) -> Result<Arc<str>, Error> {
-    serde_json::to_string(request).map(Arc::from).map_err(|error| Error::Failed(error.to_string()))
 }
 
 /// Nothing under these locks is ever left half changed, so a panic elsewhere need not spread.

@@ -7,7 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Error, Observation, Opening, Outcome, Reset, SLOT, Step};
+use crate::{Error, Observation, Opening, Outcome, Position, Reset, SLOT, Seat, Step, View};
 
 /// The longest line that either side reads.
 pub(super) const MAX_LINE_MIB: usize = 4;
@@ -19,6 +19,8 @@ pub(super) enum Request {
         id: u64,
         #[serde(flatten)]
         reset: Reset,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        both_seats: bool,
     },
     Step {
         id: u64,
@@ -52,13 +54,20 @@ pub(super) struct Reply {
     anchor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
-    // These three take any JSON, since a child may have used the names before they had a meaning.
+    // These six take any JSON, since a child may have used the names before they had a meaning.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     truncated: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     metrics: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     tasks: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    turn: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    seats: Value,
+    /// The move of the request's `player`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub scripted: Value,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub teacher: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,11 +110,62 @@ impl Reply {
             return Err("gave an `outcome` although `done` is false".into());
         }
         let observation = self.take_observation(done)?;
-        let named = self.metrics.as_object().into_iter().flatten();
-        let metrics: BTreeMap<_, _> =
-            named.filter_map(|(name, value)| Some((name.clone(), as_number(value)?))).collect();
+        let metrics = self.metrics();
         let (valid, Self { outcome, summary, .. }) = (self.valid.unwrap_or(true), self);
         Ok(Step { observation, reward, done, valid, outcome, summary, truncated, metrics })
+    }
+
+    /// Whether it speaks of both seats of a game.
+    pub fn is_position(&self) -> bool {
+        self.observation.is_none() && !self.seats.is_null()
+    }
+
+    /// The position after a reset.
+    pub fn into_start(self) -> Result<Position, String> {
+        let position = self.into_position()?;
+        if position.turn.is_none() {
+            return Err("gave no `turn` after a reset: an episode has at least one".into());
+        }
+        if position.views.iter().any(|view| view.instructions.is_empty()) {
+            return Err("replied without `instructions` for both seats".into());
+        }
+        Ok(position)
+    }
+
+    pub fn into_position(mut self) -> Result<Position, String> {
+        let turn: Option<Seat> = serde_json::from_value(self.turn.take())
+            .map_err(|_| "gave a `turn` that is not \"first\", \"second\" or null")?;
+        let truncated = self.truncated == true;
+        let turn = turn.filter(|_| !truncated);
+        let [first, second]: [Self; 2] = serde_json::from_value(self.seats.take())
+            .map_err(|error| format!("replied without a view for each of two `seats` ({error})"))?;
+        let view = |mut own: Self, seat: Seat| {
+            if turn.is_some() && own.outcome.is_some() {
+                return Err("gave an `outcome` although the game has a `turn`".to_owned());
+            }
+            Ok(View {
+                observation: match turn {
+                    Some(mover) if mover != seat => Observation::new(""),
+                    _ => own.take_observation(turn.is_none())?,
+                },
+                instructions: own.instructions.or(self.instructions.clone()).unwrap_or_default(),
+                reward: own.reward.unwrap_or(0.0),
+                outcome: own.outcome,
+                summary: own.summary,
+            })
+        };
+        let views = [view(first, Seat::First)?, view(second, Seat::Second)?];
+        let (valid, metrics) = (self.valid.unwrap_or(true), self.metrics());
+        Ok(Position { turn, views, valid, truncated, metrics })
+    }
+
+    pub fn take_scripted(&mut self) -> Option<String> {
+        serde_json::from_value(self.scripted.take()).ok()
+    }
+
+    fn metrics(&self) -> BTreeMap<String, f64> {
+        let named = self.metrics.as_object().into_iter().flatten();
+        named.filter_map(|(name, value)| Some((name.clone(), as_number(value)?))).collect()
     }
 
     fn take_observation(&mut self, done: bool) -> Result<Observation, String> {
@@ -153,6 +213,27 @@ impl From<Step> for Reply {
         let metrics = json!(Some(metrics).filter(|metrics| !metrics.is_empty()));
         let (reward, done, valid) = (Some(reward), Some(done), Some(valid));
         Self { reward, done, valid, outcome, summary, truncated, metrics, ..observation.into() }
+    }
+}
+
+impl From<Position> for Reply {
+    fn from(Position { turn, views, valid, truncated, metrics }: Position) -> Self {
+        let seats = views.map(|View { instructions, observation, reward, outcome, summary }| {
+            let instructions = Some(instructions).filter(|text| !text.is_empty());
+            let own =
+                Self { instructions, reward: Some(reward), outcome, summary, ..observation.into() };
+            let mut own = json!(own);
+            own.as_object_mut().map(|fields| fields.remove("id"));
+            own
+        });
+        Self {
+            turn: json!(turn),
+            seats: json!(seats),
+            valid: Some(valid),
+            truncated: json!(truncated.then_some(true)),
+            metrics: json!(Some(metrics).filter(|metrics| !metrics.is_empty())),
+            ..Self::default()
+        }
     }
 }
 

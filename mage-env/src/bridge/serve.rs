@@ -38,7 +38,14 @@ pub fn serve(
 
 struct Server<F> {
     make_env: F,
-    instances: HashMap<u64, Box<dyn Env>>,
+    instances: HashMap<u64, Served>,
+}
+
+struct Served {
+    env: Box<dyn Env>,
+    /// Of the episode in progress.
+    both_seats: bool,
+    has_player: bool,
 }
 
 impl<F: FnMut() -> Result<Box<dyn Env>, Error>> Server<F> {
@@ -73,30 +80,46 @@ impl<F: FnMut() -> Result<Box<dyn Env>, Error>> Server<F> {
 
     fn carry_out(&mut self, request: Request) -> Result<Reply, Error> {
         let full = self.instances.len() >= MAX_INSTANCES;
-        let (mut reply, env) = match request {
+        let (mut reply, served) = match request {
             Request::Reset { reset, .. } if reset.task >= 1 << 31 || reset.episode == 0 => {
                 return Err(Error::Input("`task` must be below 2³¹ and `episode` above 0".into()));
             }
-            Request::Reset { id, reset } => {
-                let env = match self.instances.entry(id) {
+            Request::Reset { id, reset, both_seats } => {
+                let served = match self.instances.entry(id) {
                     Entry::Occupied(entry) => entry.into_mut(),
                     Entry::Vacant(_) if full => {
                         return Err(Error::Input(format!("{MAX_INSTANCES} instances are open")));
                     }
-                    Entry::Vacant(entry) => entry.insert((self.make_env)()?),
+                    Entry::Vacant(entry) => entry.insert(Served {
+                        env: (self.make_env)()?,
+                        both_seats,
+                        has_player: false,
+                    }),
                 };
-                (Reply::from(env.reset(&reset)?), env)
+                let position = if both_seats { served.env.reset_both(&reset)? } else { None };
+                (served.both_seats, served.has_player) =
+                    (position.is_some(), reset.player.is_some());
+                match position {
+                    Some(position) => (Reply::from(position), served),
+                    None => (served.env.reset(&reset)?.into(), served),
+                }
             }
             Request::Step { id, action } => {
-                let env = self.instances.get_mut(&id).ok_or(Error::NoEpisode)?;
-                (Reply::from(env.step(&action)?), env)
+                let served = self.instances.get_mut(&id).ok_or(Error::NoEpisode)?;
+                match served.both_seats {
+                    true => (served.env.step_both(&action)?.into(), served),
+                    false => (served.env.step(&action)?.into(), served),
+                }
             }
             Request::Close { id } => {
                 self.instances.remove(&id);
                 return Ok(Reply::default());
             }
         };
-        reply.teacher = env.teacher();
+        match served.has_player {
+            true => reply.scripted = served.env.teacher().into(),
+            false => reply.teacher = served.env.teacher(),
+        }
         Ok(reply)
     }
 }

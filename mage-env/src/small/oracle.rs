@@ -1,0 +1,54 @@
+//! Boxes, and advice that has a price.
+
+use rand::RngExt;
+
+use super::{COLOURS, choice, ending, wasted};
+use crate::{Env, Error, Observation, Opening, Reset, Step};
+
+const ASK: &str = "ask";
+const BOXES: f64 = COLOURS.len() as f64;
+
+/// One of six boxes pays 1. An episode opens a box, or pays a price to be told which.
+#[derive(Clone, Debug)]
+pub struct Oracle {
+    price: f64,
+    prize: Option<usize>,
+}
+
+impl Oracle {
+    /// With this price for asking, which is at least 0.
+    pub fn new(price: f64) -> Self {
+        Self { price, prize: None }
+    }
+
+    /// The last episode's `no_memory` and `best_adaptive`, and `never_asking`, the most that it
+    /// wins by trying boxes alone.
+    pub fn exact_values(episodes: u32) -> Vec<(&'static str, f64)> {
+        vec![
+            ("no_memory", 1.0 / BOXES),
+            ("best_adaptive", if episodes > 1 { 1.0 } else { 1.0 / BOXES }),
+            ("never_asking", (f64::from(episodes) / BOXES).min(1.0)),
+        ]
+    }
+}
+
+impl Env for Oracle {
+    fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
+        self.prize = Some(request.task_rng().random_range(0..COLOURS.len()));
+        let rules = format!("One box pays 1. Open a box, or pay {} to ask which.", self.price);
+        let actions = COLOURS.into_iter().chain([ASK]);
+        Ok(Opening::new(rules, Observation::new("Choose.").with_actions(actions)))
+    }
+
+    fn step(&mut self, action: &str) -> Result<Step, Error> {
+        let prize = self.prize.take().ok_or(Error::NoEpisode)?;
+        let (pays, asked) = (format!("{} pays", COLOURS[prize]), choice(action, &[ASK]).is_some());
+        let step = match choice(action, &COLOURS) {
+            Some(opened) if opened == prize => ending("It pays.", 1.0, pays),
+            Some(opened) => ending("It is empty.", 0.0, format!("{} is empty", COLOURS[opened])),
+            None if asked => ending(&format!("Only {pays}."), 0.0 - self.price, pays),
+            None => wasted(),
+        };
+        Ok(step.with_metric("asked", asked.into()))
+    }
+}
