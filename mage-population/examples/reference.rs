@@ -9,7 +9,9 @@ const TASKS: u32 = 20_000;
 fn main() -> Result<(), Error> {
     let paper = [("conservative", 0.3), ("aggressive", 0.3), ("intermediate", 0.4)];
     println!("pool    seat    always bets  no memory  2 hands  3 hands  known opponent  winnable");
-    for (name, opponents) in [("paper", &paper[..]), ("family", &[("family", 1.0)])] {
+    for (name, opponents) in
+        [("paper", &paper[..]), ("family", &[("family", 1.0)]), ("wide", &[("wide", 1.0)])]
+    {
         for seats in [Seats::First, Seats::Second] {
             let pool = Pool::new(opponents.iter().copied(), seats)?;
             let [one, two, three] = [1, 2, 3].map(|hands| kuhn_reference(&pool, hands));

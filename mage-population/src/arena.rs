@@ -1,10 +1,11 @@
 //! A game and an opponent, as an environment.
 
-use mage_env::{Env, Error, Game, Observation, Opening, Outcome, Reset, Seat, Split, Step, seed};
+use mage_env::{Env, Error, Game, Opening, Position, Reset, Seat, Split, Step, seed};
 use rand_chacha::ChaCha8Rng;
 
 use crate::opponent::{Opponent, Random, Roster, Seated};
 use crate::switch;
+use crate::table::Table;
 
 type Factory<G> = Box<dyn Fn(&Reset) -> Seated<G> + Send>;
 
@@ -13,6 +14,7 @@ type Factory<G> = Box<dyn Fn(&Reset) -> Seated<G> + Send>;
 /// The agent takes [`Reset::seat`], or else the first. The deal depends only on the split, the task
 /// and the episode, so that a group shares it. The opponent's draws depend only on [`Reset::seed`]
 /// and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from the third episode on.
+/// With [`Env::reset_both`], the caller plays the opponent too.
 ///
 /// ```
 /// use mage_env::tictactoe::TicTacToe;
@@ -41,6 +43,8 @@ pub struct Arena<G: Game> {
     roster: Roster<G>,
     registered: Vec<(String, Factory<G>)>,
     table: Option<Table<G>>,
+    /// `None` where the caller has both seats.
+    seated: Option<Match<G>>,
 }
 
 impl<G: Game> Arena<G> {
@@ -54,7 +58,7 @@ impl<G: Game> Arena<G> {
     }
 
     pub(crate) fn with_roster(game: G, roster: Roster<G>) -> Self {
-        Self { game, same_deal: false, roster, registered: Vec::new(), table: None }
+        Self { game, same_deal: false, roster, registered: Vec::new(), table: None, seated: None }
     }
 
     /// Sets whether every episode of a task replays one deal. By default each has its own.
@@ -82,6 +86,26 @@ impl<G: Game> Arena<G> {
         switch::phases(&name)?.into_iter().try_for_each(check)
     }
 
+    /// Starts an episode of `game`, with both seats the caller's.
+    pub(crate) fn hand_over(&mut self, game: G) -> Position {
+        let table = Table::new(game);
+        let mut position = table.position(true);
+        position.views.iter_mut().for_each(|view| view.instructions = self.instructions());
+        (self.table, self.seated) = (Some(table), None);
+        position
+    }
+
+    fn deal(&self, request: &Reset) -> G {
+        let deal = if self.same_deal { 1 } else { request.episode };
+        let path = [request.split as u64, request.task.into(), deal.into()];
+        self.game.deal(&mut seed::rng("deal", &path))
+    }
+
+    fn instructions(&self) -> String {
+        let repeats = if self.same_deal { "opponent and deal" } else { "opponent" };
+        [self.game.rules(), " Every episode has the same ", repeats, "."].concat()
+    }
+
     fn opponent(&self, name: &str, request: &Reset) -> Result<Seated<G>, Error> {
         self.strategy(switch::playing(&name.to_ascii_lowercase(), request.episode)?, request)
     }
@@ -102,94 +126,89 @@ impl<G: Game> Arena<G> {
 
 impl<G: Game> Env for Arena<G> {
     fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
-        self.table = None;
+        (self.table, self.seated) = (None, None);
         let Some(name) = &request.opponent else {
             let known = self.names().join(", ");
             return Err(Error::Input(format!("a game needs an opponent (known: {known})")));
         };
-        let deal = if self.same_deal { 1 } else { request.episode };
-        let deal = [request.split as u64, request.task.into(), deal.into()];
-        let mut table = Table {
-            game: self.game.deal(&mut seed::rng("deal", &deal)),
-            seat: request.seat.unwrap_or(Seat::First),
+        let (seat, path) =
+            (request.seat.unwrap_or(Seat::First), [request.seed, request.episode.into()]);
+        // An opponent takes the seat that its request leaves free.
+        let player = request.player.as_ref().map(|name| {
+            let mut mirrored = request.clone();
+            mirrored.seat = Some(seat.other());
+            Ok::<_, Error>((self.opponent(name, &mirrored)?, seed::rng("player", &path)))
+        });
+        let mut seated = Match {
+            seat,
             opponent: self.opponent(name, request)?,
-            rng: seed::rng("opponent", &[request.seed, request.episode.into()]),
-            turns: 0,
+            rng: seed::rng("opponent", &path),
+            player: player.transpose()?,
         };
-        table.let_opponent_move()?;
+        let mut table = Table::new(self.deal(request));
+        seated.let_opponent_move(&mut table.game)?;
         if table.game.to_move().is_none() {
             return Err(Error::Failed("the game ended before the agent's first turn".into()));
         }
-        let repeats = if self.same_deal { "opponent and deal" } else { "opponent" };
-        let instructions = [table.game.rules(), " Every episode has the same ", repeats, "."];
-        let opening = Opening::new(instructions.concat(), table.observation());
-        self.table = Some(table);
+        let opening = Opening::new(self.instructions(), table.observation(seat));
+        (self.table, self.seated) = (Some(table), Some(seated));
         Ok(opening)
     }
 
     fn step(&mut self, action: &str) -> Result<Step, Error> {
-        let step = self.table.as_mut().ok_or(Error::NoEpisode)?.turn(action);
-        if !step.as_ref().is_ok_and(|step| !step.done) {
-            self.table = None;
-        }
-        step
+        let (mut table, seated) =
+            self.table.take().zip(self.seated.as_mut()).ok_or(Error::NoEpisode)?;
+        let valid = table.play(action, |game| seated.let_opponent_move(game))?;
+        let view = table.view(seated.seat, valid);
+        let mut step = Step::new(view.observation, view.reward);
+        (step.valid, step.summary) = (valid, view.summary);
+        let Some(outcome) = view.outcome else {
+            self.table = Some(table);
+            return Ok(step);
+        };
+        seated.opponent.finish(&table.game);
+        Ok(step.finish(outcome))
+    }
+
+    fn reset_both(&mut self, request: &Reset) -> Result<Option<Position>, Error> {
+        let is_named =
+            |name: &String| self.registered.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+        let plays_it = request.opponent.as_ref().is_some_and(is_named);
+        Ok((!plays_it).then(|| self.hand_over(self.deal(request))))
+    }
+
+    fn step_both(&mut self, action: &str) -> Result<Position, Error> {
+        let mut table =
+            self.table.take().filter(|_| self.seated.is_none()).ok_or(Error::NoEpisode)?;
+        let valid = table.play(action, |_| Ok(()))?;
+        let position = table.position(valid);
+        self.table = position.turn.map(|_| table);
+        Ok(position)
+    }
+
+    fn teacher(&mut self) -> Option<String> {
+        let (game, (player, rng)) =
+            (&self.table.as_ref()?.game, self.seated.as_mut()?.player.as_mut()?);
+        player.choose(game, rng).ok().map(|choice| game.spell(choice))
     }
 }
 
-/// An episode in progress. Between calls it is always the agent's turn.
-struct Table<G: Game> {
-    game: G,
+/// Who sits at a table. Between calls it is always the agent's turn.
+struct Match<G: Game> {
     seat: Seat,
     opponent: Seated<G>,
     rng: ChaCha8Rng,
-    turns: usize,
+    /// The script that [`Reset::player`] names, and its draws.
+    player: Option<(Seated<G>, ChaCha8Rng)>,
 }
 
-impl<G: Game> Table<G> {
-    fn turn(&mut self, action: &str) -> Result<Step, Error> {
-        let named = |&choice: &G::Move| self.game.spell(choice).eq_ignore_ascii_case(action.trim());
-        let choice = self.game.moves().find(named);
-        if let Some(choice) = choice {
-            self.game.play(choice)?;
-            self.let_opponent_move()?;
-        }
-        self.turns += 1;
-        if self.turns >= self.game.max_turns() {
-            self.game.resign();
-        }
-
-        let mut step = Step::new(self.observation(), 0.0);
-        if choice.is_none() {
-            step.observation.text.insert_str(0, "Invalid action. ");
-            step = step.invalid();
-        }
-        if self.game.to_move().is_none() {
-            self.opponent.finish(&self.game);
-            step.reward = self.game.payoff(self.seat);
-            step.summary = self.game.summary(self.seat);
-            let outcome = match step.reward {
-                won if won > 0.0 => Outcome::Win,
-                lost if lost < 0.0 => Outcome::Loss,
-                _ => Outcome::Draw,
-            };
-            step = step.finish(outcome);
-        }
-        Ok(step)
-    }
-
-    fn let_opponent_move(&mut self) -> Result<(), Error> {
-        while self.game.to_move() == Some(self.seat.other()) {
-            let choice = self.opponent.choose(&self.game, &mut self.rng)?;
-            self.game
-                .play(choice)
+impl<G: Game> Match<G> {
+    fn let_opponent_move(&mut self, game: &mut G) -> Result<(), Error> {
+        while game.to_move() == Some(self.seat.other()) {
+            let choice = self.opponent.choose(game, &mut self.rng)?;
+            game.play(choice)
                 .map_err(|error| Error::Failed(format!("the opponent broke a rule: {error}")))?;
         }
         Ok(())
-    }
-
-    fn observation(&self) -> Observation {
-        Observation::new(self.game.view(self.seat))
-            .with_actions(self.game.moves().map(|choice| self.game.spell(choice)))
-            .with_anchor(self.game.anchor(self.seat))
     }
 }

@@ -2,7 +2,7 @@
 
 use mage_env::kuhn::Kuhn;
 use mage_env::tictactoe::TicTacToe;
-use mage_env::{Env, Error, Game};
+use mage_env::{Env, Error, Game, Opening, Step};
 
 use crate::{Arena, Pool, kuhn, kuhn_best_reply, kuhn_reference, tictactoe};
 
@@ -17,6 +17,18 @@ pub enum GameKind {
     },
     /// Tic-tac-toe.
     TicTacToe,
+}
+
+/// A point of a first episode at which a player has two actions: see [`GameKind::decisions`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Decision {
+    /// How the episode began for it.
+    pub opening: Opening,
+    /// Its actions since, with their results.
+    pub steps: Vec<(String, Step)>,
+    /// The action whose probability is wanted.
+    pub action: String,
 }
 
 /// Work on the arena of a game that is chosen at run time: see [`GameKind::visit`].
@@ -68,6 +80,22 @@ impl GameKind {
         })
     }
 
+    /// Every decision of a first episode, from both seats, in a game whose
+    /// [`exploitability`](Self::exploitability) is known. Any other has none.
+    pub fn decisions(self) -> Result<Vec<Decision>, Error> {
+        match self {
+            Self::Kuhn { same_deal } => kuhn::decisions(same_deal),
+            Self::TicTacToe => Ok(Vec::new()),
+        }
+    }
+
+    /// What a best reply wins in an episode, as a mean over its two seats, from a player who takes
+    /// the action of each of the [`decisions`](Self::decisions) with these `chances`. It is 0 at an
+    /// equilibrium.
+    pub fn exploitability(self, chances: &[f64]) -> Option<f64> {
+        kuhn::exploitability(chances).filter(|_| matches!(self, Self::Kuhn { .. }))
+    }
+
     /// The most that the last of `episodes` can bring against `pool`, where that is known exactly.
     pub fn best_reply(self, pool: &Pool, episodes: u32) -> Result<Option<f64>, Error> {
         matches!(self, Self::Kuhn { .. }).then(|| kuhn_best_reply(pool, episodes)).transpose()
@@ -92,7 +120,7 @@ pub fn check_opponent(kind: GameKind, name: &str) -> Result<(), Error> {
 
 impl Arena<Kuhn> {
     /// Kuhn poker against `conservative`, `aggressive`, `intermediate`, `maniac`, `station`,
-    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `traits-A,C` or
+    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `wide`, `traits-A,C` or
     /// `odds-J,Q,K,J,Q,K` (the probabilities of betting, then of calling, with each card).
     pub fn kuhn() -> Self {
         Self::with_roster(Kuhn::default(), kuhn::ROSTER)

@@ -31,10 +31,11 @@ mod mcts;
 mod opponent;
 mod pool;
 mod switch;
+mod table;
 mod tictactoe;
 
 pub use arena::Arena;
-pub use builtin::{ArenaVisitor, GameKind, arena, check_opponent};
+pub use builtin::{ArenaVisitor, Decision, GameKind, arena, check_opponent};
 pub use kuhn::{KuhnReference, kuhn_best_reply, kuhn_reference};
 pub use mage_env::ChaCha8Rng;
 pub use mcts::Mcts;

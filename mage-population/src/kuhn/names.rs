@@ -3,15 +3,12 @@
 use std::ops::RangeInclusive;
 
 use mage_env::kuhn::Kuhn;
-use mage_env::{Error, Reset, Seat, Split, seed};
-use rand::RngExt;
+use mage_env::{Error, Reset, Seat};
 
 use super::cfr;
+use super::families::{Family, TRAITS};
 use super::strategy::Strategy;
 use crate::opponent::{Roster, Seated, malformed};
-
-pub(super) const FAMILY: &str = "family";
-const TRAITS: RangeInclusive<f64> = -0.5..=1.5;
 
 pub(crate) const ROSTER: Roster<Kuhn> = Roster {
     names: &[
@@ -25,7 +22,8 @@ pub(crate) const ROSTER: Roster<Kuhn> = Roster {
         "random",
         "cfr",
         "cfr-greedy",
-        FAMILY,
+        "family",
+        "wide",
         "traits-0.5,0.5",
         "odds-0,0,1,0,0,1",
     ],
@@ -33,9 +31,9 @@ pub(crate) const ROSTER: Roster<Kuhn> = Roster {
 };
 
 fn build(name: &str, request: &Reset) -> Result<Option<Seated<Kuhn>>, Error> {
-    let strategy = match name {
-        FAMILY => Some(of_family(request.split, request.task)),
-        _ => fixed(name, request.seat.unwrap_or(Seat::First).other())?,
+    let strategy = match Family::named(name) {
+        Some(family) => Some(family.member(request.split, request.task)),
+        None => fixed(name, request.seat.unwrap_or(Seat::First).other())?,
     };
     Ok(strategy.map(|strategy| Box::new(strategy) as Seated<Kuhn>))
 }
@@ -74,37 +72,4 @@ fn with_parameters(name: &str) -> Result<Option<Strategy>, Error> {
 
 fn numbers(list: &str, range: RangeInclusive<f64>) -> Option<Vec<f64>> {
     list.split(',').map(|item| item.trim().parse().ok().filter(|x| range.contains(x))).collect()
-}
-
-/// The midpoint of one of `cells` equal parts of the range of a trait.
-pub(super) fn trait_level(cell: u32, cells: u32) -> f64 {
-    TRAITS.start() + (TRAITS.end() - TRAITS.start()) * (f64::from(cell) + 0.5) / f64::from(cells)
-}
-
-/// Each split owns every third point of a fine grid, so no two splits share an opponent.
-fn of_family(split: Split, task: u32) -> Strategy {
-    const POINTS: u32 = 1 << 24;
-    let mut rng = seed::rng("kuhn family", &[split as u64, task.into()]);
-    let mut level = || trait_level(3 * rng.random_range(0..POINTS) + split as u32, 3 * POINTS);
-    Strategy::from_traits(level(), level())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashSet;
-
-    use super::*;
-
-    #[test]
-    fn splits_draw_other_members_of_the_same_family() {
-        let mut owners = HashSet::new();
-        for split in [Split::Train, Split::Validation, Split::Test] {
-            let members: Vec<_> = (0..10_000).map(|task| of_family(split, task)).collect();
-            let bluffs = members.iter().map(|member| member.bet[0]).sum::<f64>() / 10_000.0;
-            assert!((bluffs - 0.25).abs() < 0.01, "{split:?} bets a jack {bluffs} of the time");
-            let own: HashSet<_> = members.iter().map(|m| m.bet.map(f64::to_bits)).collect();
-            assert!(own.is_disjoint(&owners));
-            owners.extend(own);
-        }
-    }
 }

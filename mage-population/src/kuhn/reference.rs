@@ -4,15 +4,17 @@
 //! of what has been seen, so the values of a decision's outcomes simply add up.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
 
-use mage_env::{Error, Seat};
+use mage_env::{Error, Seat, Split};
 
-use super::names::{FAMILY, ROSTER, fixed, trait_level};
+use super::families::Family;
+use super::names::{ROSTER, fixed};
 use super::strategy::Strategy;
 use crate::{Pool, switch};
 
-/// The family stands in as the midpoints of this many cells of each trait.
-const FAMILY_CELLS: u32 = 16;
+/// The members of `wide` whose best replies are averaged, which leaves an error of about 0.001.
+const WIDE_SAMPLE: u32 = 100_000;
 /// The search gives up past this much work. A belief costs its opponents plus [`BELIEF_COST`].
 const WORK_LIMIT: usize = 2_000_000;
 const BELIEF_COST: usize = 32;
@@ -37,7 +39,8 @@ pub struct KuhnReference {
 }
 
 /// The exact values of meta-episodes of `hands` hands against `pool`, averaged over its seats.
-/// `family` counts as a 16 × 16 grid of its two traits.
+/// `family` counts as a 16 × 16 grid of its two traits. For `wide`, `known_opponent` is a mean
+/// over a fixed sample.
 pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
     let mut sum = KuhnReference {
         no_memory: 0.0,
@@ -72,8 +75,14 @@ pub fn kuhn_best_reply(pool: &Pool, hands: u32) -> Result<f64, Error> {
     }
     let mut sum = 0.0;
     for &seat in pool.seats().as_slice() {
-        for (opponent, weight) in conduct(pool, seat, hands)?.iter().zip(prior(pool)?) {
-            sum += weight * best_reply(opponent, seat);
+        let mut each = conduct(pool, seat, hands)?.into_iter().zip(prior(pool)?);
+        for member in pool.opponents() {
+            let name = member.name.to_ascii_lowercase();
+            let is_wide = Family::named(switch::playing(&name, hands)?) == Some(Family::Wide);
+            for (opponent, weight) in each.by_ref().take(cases(&name)?.len()) {
+                sum += weight
+                    * if is_wide { reply_to_wide(seat) } else { best_reply(&opponent, seat) };
+            }
         }
     }
     Ok(sum)
@@ -113,20 +122,28 @@ fn phase_starts(pool: &Pool, hands: u32) -> Result<Vec<u32>, Error> {
     Ok(starts.range(..=hands).copied().collect())
 }
 
-/// How many cases the opponent `name` stands for: one, or every cell of the family.
-fn cases(name: &str) -> Result<u32, Error> {
+/// The family that the opponent `name` plays from, in any of its phases.
+fn family(name: &str) -> Result<Option<Family>, Error> {
     let name = name.to_ascii_lowercase();
-    let generated = switch::phases(&name)?.iter().any(|&(strategy, _)| strategy == FAMILY);
-    Ok(if generated { FAMILY_CELLS.pow(2) } else { 1 })
+    let mut all = switch::phases(&name)?.into_iter().filter_map(|(name, _)| Family::named(name));
+    let first = all.next();
+    if all.any(|other| Some(other) != first) {
+        return Err(Error::Input(format!("opponent `{name}` may play from only one family")));
+    }
+    Ok(first)
+}
+
+/// The cases that the opponent `name` stands for, with their probabilities: one, or its family's.
+fn cases(name: &str) -> Result<Vec<(Strategy, f64)>, Error> {
+    Ok(family(name)?.map_or(vec![(Strategy::default(), 1.0)], Family::cases))
 }
 
 /// The probability of meeting each case from any one seat.
 fn prior(pool: &Pool) -> Result<Vec<f64>, Error> {
     let (mut prior, seats) = (Vec::new(), pool.seats().as_slice().len());
     for member in pool.opponents() {
-        let cases = cases(&member.name)? as usize;
-        let weight = member.weight / pool.total_weight() / (cases * seats) as f64;
-        prior.extend(std::iter::repeat_n(weight, cases));
+        let weight = member.weight / pool.total_weight() / seats as f64;
+        prior.extend(cases(&member.name)?.into_iter().map(|(_, share)| weight * share));
     }
     Ok(prior)
 }
@@ -137,18 +154,30 @@ fn conduct(pool: &Pool, seat: Seat, hand: u32) -> Result<Vec<Conduct>, Error> {
     for member in pool.opponents() {
         let name = member.name.to_ascii_lowercase();
         let playing = switch::playing(&name, hand)?;
-        for case in 0..cases(&name)? {
-            let strategy = if playing == FAMILY {
-                let level = |cell| trait_level(cell, FAMILY_CELLS);
-                Strategy::from_traits(level(case / FAMILY_CELLS), level(case % FAMILY_CELLS))
-            } else {
-                let unknown = || Error::unknown("opponent", playing, ROSTER.names);
-                fixed(playing, seat.other())?.ok_or_else(unknown)?
-            };
-            all.push(Conduct::new(strategy, seat));
+        let same = fixed(playing, seat.other())?;
+        if same.is_none() && Family::named(playing).is_none() {
+            return Err(Error::unknown("opponent", playing, ROSTER.names));
         }
+        let each = cases(&name)?.into_iter();
+        all.extend(each.map(|(generated, _)| Conduct::new(same.unwrap_or(generated), seat)));
     }
     Ok(all)
+}
+
+/// The most that `seat` can win from `opponent`.
+pub(super) fn reply_to(opponent: Strategy, seat: Seat) -> f64 {
+    best_reply(&Conduct::new(opponent, seat), seat)
+}
+
+/// The mean of [`reply_to`] over `wide`. A best reply is no polynomial, so its cases will not do.
+fn reply_to_wide(seat: Seat) -> f64 {
+    static MEANS: LazyLock<[f64; 2]> = LazyLock::new(|| {
+        let members = || (0..WIDE_SAMPLE).map(|task| Family::Wide.member(Split::Train, task));
+        [Seat::First, Seat::Second].map(|seat| {
+            members().map(|member| reply_to(member, seat)).sum::<f64>() / f64::from(WIDE_SAMPLE)
+        })
+    });
+    MEANS[seat as usize]
 }
 
 /// Within one hand, a belief is as good as one opponent with the weighted sum of their conduct.
