@@ -16,6 +16,7 @@ from pathlib import Path
 
 KILLS = 50
 SMALL = ["train.tasks=2", "warm_start.tasks=4", "eval.validation_tasks=20", "eval.tasks=0"]
+SMALL += ["train.group=8", "train.muon=false"]
 
 
 def train(mage: str, run: Path, *settings: str) -> list[str]:

@@ -65,7 +65,7 @@ train() {
 
 # qwen3 NAME LAYERS WIDTH HEADS FFN
 qwen3() {
-  step "$1-mage" 420 "$device" "$backend" "$scratch/$1" "$tokens" train.tasks=16 policy.lora_rank=16 \
+  step "$1-mage" 420 "$device" "$backend" "$scratch/$1" "$tokens" train.{tasks=16,group=8} policy.lora_rank=16 \
     policy.tiny.{layers="$2",width="$3",heads="$4",ffn="$5",kv_heads=8,head_dim=128,vocabulary=151936,qk_norm=true} \
     "${smaller[@]}" || return
   cp "$scratch/$1/mage.json" "$out/$1.json"

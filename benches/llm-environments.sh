@@ -5,6 +5,7 @@
 #   benches/llm-environments.sh OUT webshop env.data=DIR
 #   benches/llm-environments.sh OUT alfworld env.data=DIR env.python=PYTHON
 #   benches/llm-environments.sh OUT textarena env.game=GuessTheNumber-v0 env.python=PYTHON
+#   benches/llm-environments.sh OUT openspiel env.game=kuhn_poker 'population.opponents=["self"]'
 set -euo pipefail
 out=${1:?name a folder for the output} preset=${2:?name a preset}
 mage=${MAGE:-target/release/mage}

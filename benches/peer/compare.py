@@ -16,6 +16,17 @@ THREADS = 2
 TOLERANCE = 2e-3
 #: A few updates after the warm start, so that the policy and its reference differ. One step each.
 COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
+#: Small batches and AdamW, which is all that the baseline has.
+KUHN = (
+    "policy.tiny.rope_theta=10000",
+    "warm_start.steps=300",
+    "warm_start.tasks=32",
+    "warm_start.learning_rate=[0.005,0.0005]",
+    "train.muon=false",
+    "train.tasks=32",
+    "train.group=8",
+    "train.learning_rate=[0.001,0.00005]",
+)
 #: Three episodes, as the tiny cases have, and an adapter on every layer, whatever the preset says.
 SMOLLM2 = (
     "meta.episodes=3",
@@ -53,7 +64,7 @@ class Case:
 
 
 CASES = [
-    Case("tiny-kuhn", "kuhn", (), 7, 3, 4096, unshared_rows=128),
+    Case("tiny-kuhn", "kuhn-quick", KUHN, 7, 3, 4096, unshared_rows=128),
     Case("tiny-tictactoe", "tictactoe", (), 7, 3, 4096),
     Case(
         "smollm2-constrained",

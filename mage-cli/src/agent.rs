@@ -11,6 +11,7 @@ use crate::{Result, args, input, output};
 /// A run's agent, a configuration's untrained model, or a served model.
 pub struct Chosen {
     pub config: Config,
+    source: String,
     run: Option<Run>,
     checkpoint: Checkpoint,
 }
@@ -32,18 +33,20 @@ impl Chosen {
             (_, true, Some(_)) => {
                 return Err(Error::Input("a served model has no --checkpoint".into()));
             }
-            (None, false, _) => {
-                output::note(&format!("{source} is not a run, so its model is untrained."))
-            }
             _ => {}
         }
-        Ok(Self { config, run, checkpoint: checkpoint.unwrap_or(Checkpoint::Last) })
+        Ok(Self {
+            config,
+            source: source.into(),
+            run,
+            checkpoint: checkpoint.unwrap_or(Checkpoint::Last),
+        })
     }
 
     /// An untrained tiny model takes its words from `world`, or from a new one.
     pub fn load(
         &self,
-        backend: &str,
+        device: Device,
         world: Option<&World>,
         progress: &mut Progress,
     ) -> Result<Box<dyn Agent>> {
@@ -51,7 +54,9 @@ impl Chosen {
         if !config.recipe().policy.url.is_empty() {
             return Ok(Box::new(Served::new(config)?));
         }
-        let device: Device = backend.parse()?;
+        if self.run.is_none() {
+            output::note(&format!("{} is not a run, so its model is untrained.", self.source));
+        }
         output::note(&format!("Playing on {device}."));
         let settings = config.playing_settings(device);
         let mut untrained = |world: &World| {
@@ -70,6 +75,6 @@ impl Chosen {
 
 pub fn serve(args: &args::ServeAgent) -> Result<()> {
     let chosen = Chosen::new(&args.source, &args.overrides.set, args.checkpoint)?;
-    let mut agent = chosen.load(&args.backend.name, None, &mut Progress::default())?;
+    let mut agent = chosen.load(args.backend.name.parse()?, None, &mut Progress::default())?;
     mage_train::serve_agent(&chosen.config, &mut *agent, io::stdin().lock(), io::stdout().lock())
 }

@@ -32,6 +32,7 @@ pub enum Command {
     /// Test a run's agent, a preset's untrained model, or a served model
     #[command(after_help = "Examples:
   mage eval runs/kuhn --opponent bluffer --seat second --json
+  mage eval runs/kuhn --opponent run:runs/kuhn@start --exploitability
   mage eval kuhn --set policy.model=HuggingFaceTB/SmolLM2-135M-Instruct --tasks 100
   mage eval kuhn --set policy.url=http://127.0.0.1:8080/v1 --set policy.model=NAME")]
     Eval(Eval),
@@ -40,6 +41,11 @@ pub enum Command {
   mage compare experiments/methods.toml
   mage compare experiments/memory.toml --set train.updates=1200 --out runs/longer")]
     Compare(Compare),
+    /// Play runs, checkpoints, models and scripts against each other, and rate them
+    #[command(after_help = "Examples:
+  mage tournament runs/kuhn runs/kuhn@start cfr bluffer --out table.html
+  mage tournament random mcts-100 minimax --game tictactoe --json")]
+    Tournament(Tournament),
     /// Write curves, tables and transcripts as one HTML file
     #[command(after_help = "Examples:
   mage report runs/kuhn
@@ -138,9 +144,16 @@ pub struct Eval {
     /// A run's folder; or a preset or a TOML file, whose model is tested untrained
     #[arg(value_name = "RUN")]
     pub source: String,
-    /// Play this opponent instead of the configured ones; repeat for several
+    /// Play this opponent instead of the configured ones; repeat for several. It is a script's
+    /// name, self, run:FOLDER, run:FOLDER@CHECKPOINT, model:ID or served:MODEL@URL
     #[arg(long, value_name = "NAME")]
     pub opponent: Vec<String>,
+    /// Test this scripted opponent in the agent's place
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["checkpoint", "memory_control", "exploitability"])]
+    pub player: Option<String>,
+    /// In Kuhn poker, also give what a best reply would win from the agent's first hand
+    #[arg(long)]
+    pub exploitability: bool,
     /// The agent's seat
     #[arg(long, ignore_case = true, value_parser = ["first", "second", "both"])]
     pub seat: Option<String>,
@@ -200,6 +213,29 @@ pub struct Compare {
     /// The folder for the tables and the runs. Experiments in one folder share equal runs
     #[arg(long, value_name = "DIR", default_value = "runs/compare")]
     pub out: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub backend: Backend,
+}
+
+#[derive(Args)]
+pub struct Tournament {
+    /// Each is a run's FOLDER or FOLDER@CHECKPOINT, a script's name, model:ID or served:MODEL@URL
+    #[arg(value_name = "ENTRANT", required = true, num_args = 2..)]
+    pub entrants: Vec<String>,
+    /// The game: a preset, a TOML file or a run [default: that of the first run among the entrants]
+    #[arg(long, value_name = "PRESET|FILE|RUN")]
+    pub game: Option<String>,
+    /// How many tasks each pair plays, once from each seat
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(2..))]
+    pub tasks: u32,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// Also write a report, with a heat map, to this HTML file
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,

@@ -1,6 +1,7 @@
 //! `mage eval`.
 
-use mage_train::{Control, Error, Evaluation, Trainer, World};
+use mage_policy::Device;
+use mage_train::{Control, Error, Evaluation, MetaEpisode, Trainer, World};
 
 use crate::agent::Chosen;
 use crate::output::Whole;
@@ -12,6 +13,7 @@ pub fn run(args: args::Eval) -> Result<()> {
     let mut overrides = args.overrides.set;
     overrides.extend(args.tasks.map(|tasks| format!("eval.tasks={tasks}")));
     overrides.extend(args.seat.map(|seat| format!("eval.seat={seat}")));
+    overrides.extend(args.exploitability.then(|| "eval.exploitability=true".into()));
     if !args.opponent.is_empty() {
         // A JSON list of strings is TOML too.
         overrides.push(format!("eval.opponents={}", serde_json::json!(args.opponent)));
@@ -24,8 +26,18 @@ pub fn run(args: args::Eval) -> Result<()> {
         )));
     }
     let (config, mut progress) = (&chosen.config, Progress::default());
-    let world = World::of(config)?;
-    let mut agent = chosen.load(&args.backend.name, Some(&world), &mut progress)?;
+    let device: Device = args.backend.name.parse()?;
+    let world = World::of(config)?.with_device(device.clone());
+    // Training's opponents are met only by the shuffled control's donors.
+    let met = config.edit(|recipe| {
+        recipe.population.early_opponents.clear();
+        if !recipe.eval.opponents.is_empty() && args.memory_control.is_none() {
+            recipe.population.opponents = recipe.eval.opponents.clone();
+        }
+    })?;
+    output::warn(world.check_opponents(&met)?);
+    let load = || chosen.load(device, Some(&world), &mut progress);
+    let mut agent = args.player.is_none().then(load).transpose()?;
 
     let mut evaluation = Evaluation::test(config);
     evaluation.stop = Some(input::stop_flag()?);
@@ -38,7 +50,7 @@ pub fn run(args: args::Eval) -> Result<()> {
     }
     let mut transcripts = args.transcripts.as_deref().map(Whole::create).transpose()?;
     let trainer = Trainer::new(config, &world);
-    let report = trainer.evaluate_agent(&mut *agent, &evaluation, &mut |played| {
+    let mut each = |played: &MetaEpisode| {
         progress.advance(
             "testing",
             u64::from(played.task) + 1,
@@ -47,12 +59,14 @@ pub fn run(args: args::Eval) -> Result<()> {
         );
         let line = || serde_json::to_string(played).map_err(Error::failed);
         transcripts.as_mut().map_or(Ok(()), |file| file.write(&(line()? + "\n")))
-    })?;
+    };
+    let report = match (&mut agent, args.player.unwrap_or_default()) {
+        (Some(agent), _) => trainer.evaluate_agent(&mut **agent, &evaluation, &mut each)?,
+        (None, name) => trainer.evaluate_script(&name, &evaluation, &mut each)?,
+    };
     transcripts.map(Whole::finish).transpose()?;
     progress.finish();
-    if let Some(warning) = trainer.fault_warning() {
-        output::note(&format!("warning: {warning}"));
-    }
+    output::warn(trainer.fault_warning());
     output::show(&if args.json {
         serde_json::json!(report).to_string()
     } else {

@@ -15,6 +15,7 @@ mod play;
 mod progress;
 mod report;
 mod tables;
+mod tournament;
 mod train;
 
 use std::process::ExitCode;
@@ -45,6 +46,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Train(args) => train::run(args),
         Command::Eval(args) => eval::run(args),
         Command::Compare(args) => compare::run(&args),
+        Command::Tournament(args) => tournament::run(args),
         Command::Report(args) => report::run(args),
         Command::Play(args) => play::run(args),
         Command::Export(args) => export::run(&args),
@@ -62,7 +64,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::ServeAgent(args) => agent::serve(&args),
         Command::Check { source, tasks, overrides } => {
             let config = input::config(Some(&source), &overrides.set)?;
-            World::of(&config)?.check(&config, tasks)?;
+            let world = World::of(&config)?;
+            output::warn(world.check_opponents(&config)?);
+            world.check(&config, tasks)?;
             output::show(&format!("It conforms, on {tasks} tasks from each split."))
         }
         Command::PythonModule => output::show(mage_env::python::MODULE),

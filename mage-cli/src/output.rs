@@ -97,6 +97,10 @@ pub fn note(text: &str) {
     }
 }
 
+pub fn warn(warnings: impl IntoIterator<Item = String>) {
+    warnings.into_iter().for_each(|warning| note(&format!("warning: {warning}")));
+}
+
 /// Writes to standard error, muted or not. There is nowhere to report that this failed.
 pub fn alarm(text: &str) {
     let _ = writeln!(io::stderr(), "{}", inert(text));

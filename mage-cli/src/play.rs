@@ -5,8 +5,7 @@ use std::io::{self, BufRead, Write};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mage_context::{EpisodeRecord, match_action};
-use mage_env::{Env, Game, Reset, Seat, Split};
-use mage_population::{Arena, ArenaVisitor, ChaCha8Rng, GameKind, Opponent};
+use mage_env::{Env, Opening, Perspective, Position, Reset, Seat, Split, Step};
 use mage_train::{Checkpoint, Config, Error, Run, Trainer, World};
 
 use crate::output::inert;
@@ -42,78 +41,83 @@ fn against_agent(
     backend: &str,
 ) -> Result<()> {
     overrides.extend(seat.map(|seat| format!("eval.seat={}", seat.other())));
-    let env = &run.config().recipe().env;
-    let game = GameKind::named(&env.name, env.same_deal);
-    if game.is_some() {
-        // The person takes this opponent's name. A win of the agent's does not end their fun.
+    let mut config = run.config_with(&overrides)?;
+    let mut world = World::of(&config)?;
+    let is_game = !config.recipe().population.opponents.is_empty()
+        && world.seated(&config)?.reset_both(&Reset::new(Split::Test, task))?.is_some();
+    if is_game {
+        // The person takes this opponent's place. A win of the agent's does not end their fun.
         overrides
             .splice(..0, ["eval.opponents=['random']".into(), "meta.stop_on_win=false".into()]);
+        config = run.config_with(&overrides)?;
+        let game = world;
+        world = World::new(move || Ok(Box::new(WithPerson { game: game.env()?, seats: None })));
     }
-    let config = run.config_with(&overrides)?;
-    let world = match game {
-        Some(game) => World::new(move || Ok(game.visit(WithPerson))),
-        None => World::of(&config)?,
-    };
     let settings = config.playing_settings(backend.parse()?);
     let mut model = run.load(Checkpoint::Last, &settings, &mut Progress::default())?;
 
     let number = AtomicU32::new(1);
-    say(&match game {
-        Some(_) => format!("Task {task}. Type a move, or `quit`."),
-        None => format!("Task {task}. This is no two-player game, so the agent plays alone."),
+    say(&match is_game {
+        true => format!("Task {task}. Type a move, or `quit`."),
+        false => format!("Task {task}. This is no two-player game, so the agent plays alone."),
     });
     Trainer::new(&config, &world).exhibit(&mut model, task, &|episode: &EpisodeRecord| {
         let number = number.fetch_add(1, Ordering::Relaxed);
-        match (&game, &episode.note) {
-            (None, _) => say(&tables::episode(number, episode)),
-            (Some(_), Some(note)) => say(&format!("The agent's note: \"{note}\"")),
-            (Some(_), None) => {}
+        match (is_game, &episode.note) {
+            (false, _) => say(&tables::episode(number, episode)),
+            (true, Some(note)) => say(&format!("The agent's note: \"{note}\"")),
+            (true, None) => {}
         }
     })
 }
 
-struct WithPerson;
-
-impl ArenaVisitor<Box<dyn Env>> for WithPerson {
-    fn visit<G: Game>(self, arena: Arena<G>) -> Box<dyn Env> {
-        Box::new(arena.register("random", |request: &Reset| Person {
-            seat: request.seat.unwrap_or(Seat::First).other(),
-            unannounced: Some(request.episode),
-        }))
-    }
+/// A game with the person in the seat across from the agent's.
+struct WithPerson {
+    game: Box<dyn Env>,
+    /// The agent's perspective, and the person's.
+    seats: Option<[Perspective; 2]>,
 }
 
-struct Person {
-    seat: Seat,
-    /// The episode's number, until its heading has been shown.
-    unannounced: Option<u32>,
-}
+type Played<T> = std::result::Result<T, mage_env::Error>;
 
-impl Person {
-    fn look(&mut self, game: &impl Game) {
-        match self.unannounced.take() {
-            Some(1) => say(&format!("{}\n\nEpisode 1", game.rules())),
-            Some(episode) => say(&format!("\nEpisode {episode}")),
-            None => {}
+impl WithPerson {
+    /// Lets the person move until the agent has something to see.
+    fn advance(&mut self, mut position: Position) -> Played<(Option<Opening>, Option<Step>)> {
+        let [agent, person] = self.seats.as_mut().ok_or(mage_env::Error::NoEpisode)?;
+        loop {
+            let (opening, step) = person.see(&position);
+            let seen = step.map(|step| step.observation).or(opening.map(|first| first.observation));
+            seen.iter().for_each(|seen| say(&seen.text));
+            match (agent.see(&position), seen) {
+                ((None, None), Some(seen)) => {
+                    position = self.game.step_both(&ask(&seen.actions.unwrap_or_default())?)?
+                }
+                (news, _) => return Ok(news),
+            }
         }
-        say(&game.view(self.seat));
     }
 }
 
-impl<G: Game> Opponent<G> for Person {
-    fn choose(
-        &mut self,
-        game: &G,
-        _: &mut ChaCha8Rng,
-    ) -> std::result::Result<G::Move, mage_env::Error> {
-        self.look(game);
-        let legal: Vec<String> = game.moves().map(|choice| game.spell(choice)).collect();
-        let typed = ask(&legal)?;
-        game.moves().find(|&choice| game.spell(choice) == typed).ok_or(mage_env::Error::NoEpisode)
+impl Env for WithPerson {
+    fn reset(&mut self, request: &Reset) -> Played<Opening> {
+        let position = self.game.reset_both(request)?.ok_or(mage_env::Error::NoEpisode)?;
+        let own = request.seat.unwrap_or(Seat::First);
+        if request.episode == 1 {
+            say(&position.views[own.other() as usize].instructions);
+        }
+        say(&format!("\nEpisode {}", request.episode));
+        self.seats = Some([own, own.other()].map(Perspective::new));
+        match self.advance(position)? {
+            (Some(opening), None) => Ok(opening),
+            _ => {
+                Err(mage_env::Error::Failed("the game ended before the agent's first turn".into()))
+            }
+        }
     }
 
-    fn finish(&mut self, game: &G) {
-        self.look(game);
+    fn step(&mut self, action: &str) -> Played<Step> {
+        let position = self.game.step_both(action)?;
+        self.advance(position)?.1.ok_or(mage_env::Error::NoEpisode)
     }
 }
 
@@ -141,7 +145,7 @@ fn alone(config: &Config, task: u32) -> Result<()> {
 }
 
 /// Reads lines until one is among `legal`. With none listed, any text will do.
-fn ask(legal: &[String]) -> std::result::Result<String, mage_env::Error> {
+fn ask(legal: &[String]) -> Played<String> {
     let options = if legal.is_empty() { "".into() } else { format!(" ({})", legal.join(", ")) };
     loop {
         let _ = write!(io::stdout(), "Your move{}: ", inert(&options)).and(io::stdout().flush());

@@ -1,17 +1,40 @@
 //! Progress on standard error: a bar on a terminal, and otherwise a line at each tenth.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::OnDownload;
-use mage_train::{Event, Observer};
+use mage_train::{Event, Observer, Report};
 
 use crate::output::{is_muted, note};
+
+/// The updates that a line of progress averages.
+const SMOOTHING: usize = 20;
+/// Of more episodes than this, a line shows only the first two and the last two.
+const LISTED: usize = 5;
 
 /// One phase of work at a time.
 #[derive(Default)]
 pub struct Progress {
     phase: Option<(String, ProgressBar)>,
+    /// The latest updates' rewards by episode, and their entropy.
+    recent: VecDeque<(Vec<f64>, f64)>,
+}
+
+fn by_episode(rewards: impl Iterator<Item = f64>) -> String {
+    let mut cells: Vec<String> = rewards.map(|reward| format!("{reward:+.3}")).collect();
+    if cells.len() > LISTED {
+        cells.splice(2..cells.len() - 2, ["…".into()]);
+    }
+    format!("reward by episode {}", cells.join(" "))
+}
+
+fn validation(update: u32, report: &Report) -> String {
+    let episodes = &report.all.episodes;
+    let (rewards, pass) =
+        (episodes.iter().map(|e| e.reward), episodes.last().map_or(0.0, |e| e.pass));
+    format!("update {update:>5}: validation {}, pass {pass:.3}", by_episode(rewards))
 }
 
 impl Progress {
@@ -49,8 +72,19 @@ impl Progress {
         }
     }
 
+    fn smoothed(&self) -> String {
+        let mean = |values: Vec<f64>| values.iter().sum::<f64>() / values.len() as f64;
+        let episodes = self.recent.iter().map(|(rewards, _)| rewards.len()).max().unwrap_or(0);
+        let reward = |n: usize| {
+            mean(self.recent.iter().filter_map(|(rewards, _)| rewards.get(n).copied()).collect())
+        };
+        let entropy = mean(self.recent.iter().map(|&(_, entropy)| entropy).collect());
+        format!("{}, entropy {entropy:.2}", by_episode((0..episodes).map(reward)))
+    }
+
     pub fn finish(&mut self) {
         self.phase = None;
+        self.recent.clear();
     }
 
     pub fn say(&self, text: &str) {
@@ -88,23 +122,24 @@ impl Observer for Progress {
             Event::WarmStep { step, steps, loss } => {
                 self.advance("warm start", step.into(), steps.into(), || format!("loss {loss:.3}"))
             }
-            Event::Update { metrics, updates } => {
-                let rewards = |rewards: &mut dyn Iterator<Item = f64>| {
-                    rewards.map(|reward| format!(" {reward:+.3}")).collect::<String>()
-                };
-                let detail = || {
-                    format!("reward by episode{}", rewards(&mut metrics.rewards.iter().copied()))
-                };
-                self.advance("training", metrics.update.into(), updates.into(), detail);
-                if let Some(report) = &metrics.validation {
-                    let (episodes, update) = (&report.all.episodes, metrics.update);
-                    let (rewards, pass) = (
-                        rewards(&mut episodes.iter().map(|e| e.reward)),
-                        episodes.last().map_or(0.0, |e| e.pass),
-                    );
+            Event::Start(report) => {
+                if let Some(share) = report.right_notes {
                     self.say(&format!(
-                        "update {update:>5}: validation reward by episode{rewards}, pass {pass:.3}"
+                        "After the warm start, {:.1}% of the notes are right.",
+                        100.0 * share
                     ));
+                }
+                self.say(&validation(0, report));
+            }
+            Event::Update { metrics, updates } => {
+                if self.recent.len() == SMOOTHING {
+                    self.recent.pop_front();
+                }
+                self.recent.push_back((metrics.rewards.clone(), metrics.action_entropy));
+                let detail = self.smoothed();
+                self.advance("training", metrics.update.into(), updates.into(), || detail);
+                if let Some(report) = &metrics.validation {
+                    self.say(&validation(metrics.update, report));
                 }
             }
             Event::Warning(warning) => self.say(&format!("warning: {warning}")),

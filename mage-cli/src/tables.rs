@@ -1,7 +1,7 @@
 //! Results as text.
 
 use mage_context::EpisodeRecord;
-use mage_train::{EpisodeFigures, Figures, MetaEpisode, Report, Results};
+use mage_train::{EpisodeFigures, Figures, Interval, MetaEpisode, Report, Results, Tournament};
 
 use crate::output::inert;
 
@@ -41,30 +41,29 @@ fn pass(figures: &EpisodeFigures) -> String {
     format!("{:.3} ± {:.3}", figures.pass, figures.pass_ci95)
 }
 
-/// Reward by episode, a row for each set of figures.
+/// Of more episodes than this, a table lists them downward.
+const ACROSS: usize = 4;
+
+/// Reward by episode and in total, for each set of figures.
 pub fn by_episode<'a>(
     title: &str,
     rows: impl IntoIterator<Item = (&'a str, &'a Figures)>,
 ) -> String {
-    let mut lines = Vec::new();
-    for (name, Figures { episodes, .. }) in rows {
+    let (mut lines, mut count): (Vec<Vec<String>>, _) = (Vec::new(), 0);
+    for (name, Figures { episodes, total, .. }) in rows {
+        count = episodes.len();
         if lines.is_empty() {
             let numbers = episodes.iter().map(|figures| format!("episode {}", figures.episode));
-            lines.push(
-                [title.into()]
-                    .into_iter()
-                    .chain(numbers)
-                    .chain([format!("Pass@{}", episodes.len())])
-                    .collect(),
-            );
+            let last = ["total".into(), format!("Pass@{count}")];
+            lines.push([title.into()].into_iter().chain(numbers).chain(last).collect());
         }
-        lines.push(
-            [inert(name)]
-                .into_iter()
-                .chain(episodes.iter().map(reward))
-                .chain(episodes.last().map(pass))
-                .collect(),
-        );
+        let total = total.map_or("-".into(), |total| total.to_string());
+        let cells = episodes.iter().map(reward).chain([total]).chain(episodes.last().map(pass));
+        lines.push([inert(name)].into_iter().chain(cells).collect());
+    }
+    if count > ACROSS && lines.len() <= count {
+        let column = |n: usize| lines.iter().map(|line| line[n].trim().to_owned()).collect();
+        lines = (0..lines[0].len()).map(column).collect();
     }
     table(&lines)
 }
@@ -72,11 +71,14 @@ pub fn by_episode<'a>(
 /// What a report has beside its rewards: exact values, the environment's metrics, and what was left
 /// out or used.
 fn remarks(report: &Report) -> String {
-    const STANDARD: [(&str, &str); 4] = [
+    const STANDARD: [(&str, &str); 7] = [
         ("no_memory", "the most without memory"),
         ("best_adaptive", "the most with a perfect memory"),
         ("known_opponent", "the most if the opponent were known"),
         ("winnable", "the share of tasks that can be won"),
+        ("never_asking", "the most without asking"),
+        ("no_memory_total", "in total, the most without memory"),
+        ("best_total", "in total, the most with a perfect memory"),
     ];
     let row = |name: &str, value: &f64| vec![format!("  {}", inert(name)), format!("{value:.3}")];
     let standard =
@@ -93,6 +95,10 @@ fn remarks(report: &Report) -> String {
     let played = report.all.tasks + dropped;
     let lines = [
         (!exact.is_empty()).then(|| format!("Exact values for the last episode:\n{}", table(&exact))),
+        report.exploitability.as_ref().map(|found| {
+            let how = found.draws.map_or("exactly".into(), |n| format!("from {n} responses at each decision"));
+            format!("Exploitability: a best reply wins {:.4} in the first episode, {how}.\n", found.value)
+        }),
         (!metrics.is_empty()).then(|| format!("The environment's metrics, by episode:\n{}", table(&metrics))),
         (report.available_tasks == Some(played)).then(|| format!("The split has {played} tasks, and each was played once.\n")),
         (*truncated > 0.0).then(|| format!("A limit cut {:.1}% of episodes short.\n", 100.0 * truncated)),
@@ -119,9 +125,19 @@ pub fn tests(results: &Results) -> impl Iterator<Item = (&'static str, &Report)>
 }
 
 pub fn results(results: &Results) -> String {
-    let Some((_, first)) = tests(results).next() else { return String::new() };
+    let Some((_, first)) = tests(results).next() else {
+        return "No verdict: the run has no test, since eval.tasks is 0.\n".into();
+    };
+    let right =
+        |share: f64| format!("\nAs RL began, {:.1}% of the notes were right.\n", 100.0 * share);
+    let notes =
+        results.start.as_ref().and_then(|start| start.right_notes).map(right).unwrap_or_default();
+    let verdict = results
+        .verdict
+        .as_ref()
+        .map_or("No verdict: the run made no update.".into(), ToString::to_string);
     format!(
-        "Reward on {} test tasks, with 95% intervals:\n\n{}{}\n{}\n\n",
+        "Reward on {} test tasks, with 95% intervals:\n\n{}{}{notes}\n{}\n\n{verdict}\n\n",
         first.all.tasks,
         by_episode("", tests(results).map(|(name, report)| (name, &report.all))),
         remarks(first),
@@ -142,6 +158,8 @@ pub fn report(report: &Report) -> String {
             pass(e),
         ]
     }));
+    let total = |total: Interval| vec!["total".into(), String::new(), total.to_string()];
+    rows.extend(report.all.total.map(total));
     let opponents = by_episode(
         "opponent/seat",
         report.by_opponent.iter().map(|(name, figures)| (name.as_str(), figures)),
@@ -152,6 +170,31 @@ pub fn report(report: &Report) -> String {
          invalid.\n\n{}\n{opponents}{}",
         table(&rows),
         remarks(report)
+    )
+}
+
+/// The cross-table, the highest rated first.
+pub fn tournament(results: &Tournament) -> String {
+    let Tournament { environment, episodes, tasks, dropped, entrants, .. } = results;
+    let mut order = Vec::from_iter(0..entrants.len());
+    order.sort_by(|&a, &b| entrants[b].rating.mean.total_cmp(&entrants[a].rating.mean));
+    let places = (1..=order.len()).map(|place| format!("against {place}"));
+    let mut rows = vec![["entrant".into(), "rating".into()].into_iter().chain(places).collect()];
+    for (place, entrant) in (1..).zip(order.iter().map(|&own| &entrants[own])) {
+        let Interval { mean, ci95, .. } = entrant.rating;
+        let own = [inert(&format!("{place}. {}", entrant.name)), format!("{mean:+.0} ± {ci95:.0}")];
+        let cells =
+            order.iter().map(|&n| entrant.against[n].map_or("-".into(), |won| won.to_string()));
+        rows.push(own.into_iter().chain(cells).collect());
+    }
+    let faults =
+        (*dropped > 0).then(|| format!("\nFaults left {dropped} tasks out of these figures."));
+    format!(
+        "{}: each row's reward in episode {episodes}, on {tasks} test tasks from both seats, with \
+         95% intervals.\n\n{}{}",
+        inert(environment),
+        table(&rows),
+        faults.unwrap_or_default()
     )
 }
 

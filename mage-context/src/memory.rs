@@ -36,6 +36,11 @@ impl Piece {
     pub fn block(text: &str) -> Self {
         Self { text: text.trim_end().into(), is_block: true }
     }
+
+    /// What a prompt shows of it.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
 }
 
 /// What earlier episodes leave in the prompt.

@@ -65,6 +65,8 @@ pub struct MetaEpisode {
     pub turns: Vec<Turn>,
     /// The episodes as the agent met them, with its notes.
     pub episodes: Vec<EpisodeRecord>,
+    /// The same for an agent in the other seat. No prompt of the learner's shows them.
+    pub opponent_episodes: Vec<EpisodeRecord>,
 }
 
 /// Meta-episodes that share a task, an opponent and a seat, and so a baseline.

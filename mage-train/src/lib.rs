@@ -41,6 +41,7 @@ mod data;
 mod error;
 mod eval;
 mod method;
+mod opponents;
 pub mod recipe;
 mod rollout;
 mod run;
@@ -56,9 +57,11 @@ pub use config::{Config, Experiment, presets};
 pub use data::{Batch, Group, Kind, MetaEpisode, Turn};
 pub use error::Error;
 pub use eval::{
-    Benchmarks, Control, EpisodeFigures, Estimate, Evaluation, Figures, Reference, Report,
+    Benchmarks, Control, Entrant, EpisodeFigures, Estimate, Evaluation, Exploitability, Figures,
+    Finding, Interval, Reference, Report, Tournament, Verdict,
 };
 pub use method::{Credit, Estimator, Metrics, credit};
+pub use opponents::{Rating, Snapshot, Standings};
 pub use run::{Checkpoint, Event, Observer, Results, Row, Run, Session, Tested};
 pub use tasks::World;
 pub use team::Team;

@@ -3,27 +3,30 @@
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
-use mage_env::{Split, seed};
+use mage_env::{ChaCha8Rng, Split, seed};
 use mage_policy::{Policy, Sampling};
-use mage_population::Pool;
+use mage_population::{Matchup, Pool};
 use rand::RngExt;
 
 use crate::agent::Borrowed;
 use crate::agent::demonstrations::Demonstration;
 use crate::error::Result;
 use crate::method::learn::learn;
+use crate::opponents::{Bout, LEAGUE};
 use crate::rollout::{Actor, Assignment, Ledger, Rollout};
 use crate::tasks::{Meeting, Priorities};
 use crate::team::ALONE;
-use crate::{Agent, Batch, Config, Credit, Error, Group, Metrics, Team, World, credit};
+use crate::{Agent, Batch, Config, Credit, Error, Group, Metrics, Standings, Team, World, credit};
 
 /// Trains a policy. Every draw follows from the seed and a step's number, so the only state that
-/// bears on results is what prioritised sampling has seen.
+/// bears on results is what prioritised sampling has seen, and the league. Only a
+/// [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
 pub struct Trainer<'a> {
     pub(crate) config: &'a Config,
     pub(crate) world: &'a World,
     pub(crate) team: &'a Team,
     pub(crate) priorities: Priorities,
+    pub(crate) league: Standings,
     /// Read when first needed.
     pub(crate) demonstrations: OnceLock<Result<Vec<Demonstration>>>,
     ledger: Mutex<Ledger>,
@@ -32,8 +35,8 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     /// A trainer for `world`, set up as `config` says.
     pub fn new(config: &'a Config, world: &'a World) -> Self {
-        let (priorities, demonstrations, ledger) = Default::default();
-        Self { config, world, team: &ALONE, priorities, demonstrations, ledger }
+        let (priorities, league, demonstrations, ledger) = Default::default();
+        Self { config, world, team: &ALONE, priorities, league, demonstrations, ledger }
     }
 
     /// Shares each step's and each evaluation's tasks out among `team`.
@@ -60,7 +63,7 @@ impl<'a> Trainer<'a> {
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let (config, start) = (self.config, Instant::now());
         let (size, own) = (config.group_size(), self.team.share(config.recipe.train.tasks));
-        let mut pool = config.pool()?;
+        let mut pool = config.pool_at(update)?;
         if let Some(pool) = pool.as_mut().filter(|_| config.is_prioritised()) {
             *pool = self.priorities.reweigh(config, pool)?;
         }
@@ -102,8 +105,14 @@ impl<'a> Trainer<'a> {
                 .flatten()
                 .for_each(|meeting| self.priorities.record(meeting));
         }
+        let mut league = None;
+        if !self.league.snapshots.is_empty() {
+            let bouts = self.team.collect(batch.groups.iter().map(Bout::of).collect())?;
+            self.league.record(&Vec::from_iter(bouts.into_iter().flatten()));
+            league = Some(self.league.clone());
+        }
         let seconds = batch.seconds + start.elapsed().as_secs_f64();
-        Ok(Metrics { rollout_seconds: batch.seconds, seconds, ..metrics })
+        Ok(Metrics { rollout_seconds: batch.seconds, seconds, league, ..metrics })
     }
 
     /// A warning in the environment's own words, the first time that it is asked for after a fault.
@@ -126,6 +135,16 @@ impl<'a> Trainer<'a> {
         self.ledger().judge(self.config, dropped)
     }
 
+    /// A matchup from `pool`, with one of its snapshots in the league's place.
+    fn draw(&self, pool: &Pool, rng: &mut ChaCha8Rng) -> Matchup {
+        let mut matchup = pool.draw(rng);
+        if matchup.opponent.eq_ignore_ascii_case(LEAGUE) {
+            let snapshot = self.league.draw(self.config.recipe.league.sampling, rng);
+            matchup.opponent = snapshot.unwrap_or(matchup.opponent);
+        }
+        matchup
+    }
+
     /// A group of `size` training meta-episodes for each of `numbers`.
     pub(crate) fn groups(
         &self,
@@ -139,13 +158,13 @@ impl<'a> Trainer<'a> {
         for group in numbers.map(|number| number as u64) {
             let mut rng = seed::rng(purpose, &[values.seed, step.into(), group]);
             let task = rng.random_range(0..1 << 31);
-            let shared = pool.map(|pool| pool.draw(&mut rng));
+            let shared = pool.map(|pool| self.draw(pool, &mut rng));
             for member in 0..size as u64 {
                 let mut matchup = shared.clone();
                 if let (Some(matchup), Some(pool), true) =
                     (&mut matchup, pool, values.advantage.mixed_groups)
                 {
-                    matchup.opponent = pool.draw(&mut rng).opponent;
+                    matchup.opponent = self.draw(pool, &mut rng).opponent;
                 }
                 let seed = seed::derive(purpose, &[values.seed, step.into(), group, member]);
                 assignments.push(Assignment { split: Split::Train, task, matchup, seed });

@@ -14,6 +14,8 @@ pub const MARKS: [(&str, &str); 4] = [
     ("json", r#"{"rows":[{"#),
 ];
 const CONTROLS: [Option<Control>; 2] = [Some(Control::Shuffled), Some(Control::Blank)];
+/// Of more episodes than this, a table for reading has only the first two and the last.
+const LISTED: usize = 5;
 
 pub struct Table(pub Vec<Row>);
 
@@ -30,6 +32,12 @@ fn episodes(row: &Row) -> usize {
 }
 
 impl Table {
+    /// A row's lead over the first variant under the same test, unless it is that one.
+    fn lead(&self, row: &Row) -> Option<Estimate> {
+        let first = self.0.iter().find(|first| first.test == row.test)?;
+        row.lead_over(first).filter(|_| first.variant != row.variant)
+    }
+
     /// A heading, then a line for each row.
     pub fn cells(&self) -> Vec<Vec<String>> {
         let column = |title: String, value: &dyn Fn(&Row) -> String| -> Vec<String> {
@@ -42,16 +50,20 @@ impl Table {
             column("test".into(), &|row| row.test.clone()),
             column("seeds".into(), &|row| row.runs.len().to_string()),
         ];
-        for index in 0..self.0.iter().map(episodes).max().unwrap_or(0) {
+        let most = self.0.iter().map(episodes).max().unwrap_or(0);
+        let is_last = |index: usize| self.0.iter().any(|row| episodes(row) == index + 1);
+        for index in (0..most).filter(|&index| most <= LISTED || index < 2 || is_last(index)) {
             columns.push(column(format!("episode {}", index + 1), &|row| {
                 cell(row.reward(index, None))
             }));
         }
+        let known =
+            |estimate: Option<Estimate>| estimate.map(|_| cell(estimate)).unwrap_or_default();
+        columns.push(column("last, less the first row's".into(), &|row| known(self.lead(row))));
+        columns.push(column("total".into(), &|row| known(row.total())));
         let last = |row: &Row| episodes(row) - 1;
         for (title, control) in ["last, shuffled", "last, blank"].into_iter().zip(CONTROLS) {
-            let controlled =
-                |row: &Row| row.reward(last(row), control).map(|reward| cell(Some(reward)));
-            columns.push(column(title.into(), &|row| controlled(row).unwrap_or_default()));
+            columns.push(column(title.into(), &|row| known(row.reward(last(row), control))));
         }
         columns.push(column("ever won".into(), &|row| cell(row.pass(last(row), None))));
         let names = self.0.iter().flat_map(|row| row.runs[0].report.metrics.keys());
@@ -126,7 +138,7 @@ impl Table {
             };
             let episodes: Vec<_> = (0..episodes(row)).map(episode).collect();
             let Row { variant, test, runs, .. } = row;
-            json!({"variant": variant, "test": test, "episodes": episodes, "runs": runs})
+            json!({"variant": variant, "test": test, "episodes": episodes, "runs": runs, "total": row.total(), "lead": self.lead(row)})
         };
         json!({ "rows": self.0.iter().map(row).collect::<Vec<_>>() }).to_string()
     }

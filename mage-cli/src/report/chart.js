@@ -2,8 +2,16 @@
 "use strict";
 
 /** @typedef {{x: number, y: number | null, margin?: number}} Point */
-/** @typedef {{name: string, colour: number, points: Point[]}} Series */
+/** @typedef {{name: string, colour: string, points: Point[]}} Series */
 /** @typedef {[name: string, value: number]} Exact */
+/**
+ * @typedef {object} Frame
+ * @property {number} height
+ * @property {Exact[]} [exact] Drawn as dashes.
+ * @property {number[]} [includes] Values that the vertical axis must reach.
+ * @property {boolean} [isShare] Whether the vertical axis runs from 0 to 1.
+ * @property {"update" | "episode"} [across] Updates count from 0, and episodes from 1.
+ */
 
 /**
  * An element. A string among its children becomes a text node, and never markup.
@@ -24,11 +32,19 @@ function make(tag, attributes, ...children) {
 /** @param {number} index @returns {string} */
 const colour = (index) => `var(--c${index % 8})`;
 
-/** @param {{name: string, colour: number}[]} series @returns {Element} */
+/** Episode `n` of `count`. A few have a colour each, and many shade from first to last.
+ * @param {number} n @param {number} count @returns {string} */
+const shade = (n, count) =>
+  count <= 4 ? colour(n) : `color-mix(in oklch, var(--last) ${(100 * n) / (count - 1)}%, var(--first))`;
+
+/** @param {Series} line @returns {{x: number, y: number, margin: number}[]} */
+const drawn = (line) => line.points.flatMap(({ x, y, margin = 0 }) => (typeof y === "number" ? [{ x, y, margin }] : []));
+
+/** @param {{name: string, colour: string}[]} series @returns {Element} */
 function legend(series) {
   const distinct = new Map(series.map((line) => [line.colour, line.name]));
-  const keys = [...distinct].map(([index, name]) =>
-    make("span", {}, make("i", { style: `background: ${colour(index)}` }), name));
+  const keys = [...distinct].map(([paint, name]) =>
+    make("span", {}, make("i", { style: `background: ${paint}` }), name));
   return make("div", { class: "legend" }, ...keys);
 }
 
@@ -52,23 +68,24 @@ function short(value) {
 }
 
 /**
- * Lines against the update's number, with bands for their margins and dashes for exact values.
- * @param {Series[]} series @param {Exact[]} exact @param {number} width @param {number} height
+ * Lines, with bands for their margins.
+ * @param {Series[]} series @param {Frame} frame @param {number} width
  * @returns {Element[]}
  */
-function draw(series, exact, width, height) {
-  const known = (/** @type {Series} */ line) =>
-    line.points.flatMap(({ x, y, margin = 0 }) => (typeof y === "number" ? [{ x, y, margin }] : []));
-  const all = series.flatMap(known);
-  if (all.length === 0) return [make("svg:text", { x: 0, y: 20 }, "Nothing yet")];
-  const end = all.reduce((most, point) => Math.max(most, point.x), 1);
-  const xs = ticks([0, end]).filter((value) => value <= end && Number.isInteger(value));
-  const ys = ticks([
+function draw(series, { height, exact = [], includes = [], isShare = false, across: unit = "update" }, width) {
+  const all = series.flatMap(drawn);
+  const start = unit === "episode" ? 1 : 0;
+  const end = all.reduce((most, point) => Math.max(most, point.x), start + 1);
+  const xs = end <= 12
+    ? Array.from({ length: end - start + 1 }, (_, n) => start + n)
+    : ticks([0, end]).filter((value) => value >= start && value <= end && Number.isInteger(value));
+  const ys = isShare ? [0, 0.25, 0.5, 0.75, 1] : ticks([
     ...all.flatMap(({ y, margin }) => [y - margin, y + margin]),
     ...exact.map(([, value]) => value),
+    ...includes,
   ]);
   const [left, right, top, bottom] = [48, width - 14, 12, height - 20];
-  const x = (/** @type {number} */ value) => left + ((right - left) * value) / end;
+  const x = (/** @type {number} */ value) => left + ((right - left) * (value - start)) / (end - start);
   const y = (/** @type {number} */ value) =>
     bottom - ((bottom - top) * (value - ys[0])) / (ys[ys.length - 1] - ys[0]);
   const across = (/** @type {number} */ value, /** @type {string} */ kind) =>
@@ -82,17 +99,17 @@ function draw(series, exact, width, height) {
       make("svg:text", { x: x(value), y: height - 4, "text-anchor": "middle" }, short(value))),
   ];
   const lines = series.flatMap((line) => {
-    const [points, paint] = [known(line), colour(line.colour)];
+    const [points, paint] = [drawn(line), line.colour];
     const edge = (/** @type {number} */ side) =>
       points.map((point) => `${x(point.x)},${y(point.y + side * point.margin)}`);
     const band = [...edge(1), ...edge(-1).reverse()].join(" ");
     const dots = points.length > 30 ? [] : points;
     return [
-      make("svg:polygon", { points: band, fill: paint, opacity: 0.13 }),
-      make("svg:polyline", { points: edge(0).join(" "), fill: "none", stroke: paint, "stroke-width": 1.8 },
+      make("svg:polygon", { points: band, style: `fill: ${paint}`, opacity: 0.13 }),
+      make("svg:polyline", { points: edge(0).join(" "), fill: "none", style: `stroke: ${paint}`, "stroke-width": 1.8 },
         make("svg:title", {}, line.name)),
-      ...dots.map((point) => make("svg:circle", { cx: x(point.x), cy: y(point.y), r: 2.5, fill: paint },
-        make("svg:title", {}, `${line.name}, update ${short(point.x)}: ${short(point.y)}`))),
+      ...dots.map((point) => make("svg:circle", { cx: x(point.x), cy: y(point.y), r: 2.5, style: `fill: ${paint}` },
+        make("svg:title", {}, `${line.name}, ${unit} ${short(point.x)}: ${short(point.y)}`))),
     ];
   });
   // Labels take turns at the two ends, since their values may lie close together.
@@ -105,14 +122,23 @@ function draw(series, exact, width, height) {
 }
 
 /**
- * A chart that is drawn again at each new width, so that its text keeps its size.
- * @param {string} title @param {Series[]} series @param {Exact[]} exact @param {number} height
- * @returns {Element}
+ * A chart that is drawn again at each new width, so that its text keeps its size. One that would
+ * show nothing but zeros is left out.
+ * @param {string} title @param {Series[]} series @param {Frame} frame @returns {Element[]}
  */
-function chart(title, series, exact, height) {
-  const svg = make("svg:svg", { height, role: "img", "aria-label": title });
-  const redraw = () => svg.replaceChildren(...draw(series, exact, svg.clientWidth || 300, height));
+function chart(title, series, frame) {
+  if (series.flatMap(drawn).every(({ y }) => y === 0) && !(frame.exact?.length && series.flatMap(drawn).length)) return [];
+  const svg = make("svg:svg", { height: frame.height, role: "img", "aria-label": title });
+  const redraw = () => svg.replaceChildren(...draw(series, frame, svg.clientWidth || 300));
   addEventListener("resize", redraw);
   addEventListener("DOMContentLoaded", redraw);
-  return make("figure", {}, make("figcaption", {}, title), svg);
+  return [make("figure", {}, make("figcaption", {}, title), svg)];
 }
+
+/**
+ * Charts under a heading, if there are any.
+ * @param {string} heading @param {Element} key @param {Element[]} charts @param {string} layout
+ * @returns {Element[]}
+ */
+const section = (heading, key, charts, layout) =>
+  charts.length ? [make("h2", {}, heading), key, make("div", { class: layout }, ...charts)] : [];

@@ -21,8 +21,12 @@ pub fn of(entry: &Entry) -> Result<Value> {
     let last = metrics.last().map_or(0, |metrics| metrics.update);
     let results = run.results()?.filter(|results| results.update == last);
     let test = |(name, report): (&str, _)| json!({"name": name.trim(), "report": report});
-    let validation =
-        |line: &Metrics| Some(json!({"update": line.update, "report": line.validation.as_ref()?}));
+    let first = run.first_validation()?;
+    let later = metrics.iter().map(|line| (line.update, &line.validation));
+    let validations = [(0, &first)].into_iter().chain(later).filter(|(_, report)| report.is_some());
+    let validations =
+        validations.map(|(update, report)| json!({"update": update, "report": report}));
+    let verdict = results.as_ref().and_then(|results| results.verdict.as_ref());
     let bins = metrics.chunks(metrics.len().div_ceil(POINTS).max(1));
     let total =
         |of: fn(&Metrics) -> u32| metrics.iter().map(|line| u64::from(of(line))).sum::<u64>();
@@ -33,8 +37,10 @@ pub fn of(entry: &Entry) -> Result<Value> {
         "faults": total(|line| line.faults),
         "dropped": total(|line| line.dropped),
         "settings": SETTINGS.map(|key| (key, run.config().get(key))),
+        "league": metrics.last().map(|line| &line.league),
         "training": bins.map(point).collect::<Vec<_>>(),
-        "validations": metrics.iter().filter_map(validation).collect::<Vec<_>>(),
+        "validations": validations.collect::<Vec<_>>(),
+        "verdict": verdict.map(ToString::to_string),
         "tests": results.iter().flat_map(tables::tests).map(test).collect::<Vec<_>>(),
         "transcripts": transcripts(&run, last)?,
     }))
@@ -61,6 +67,7 @@ fn point(lines: &[Metrics]) -> Value {
         "trimmed": mean(|line| line.trimmed),
         "truncated": mean(|line| line.truncated),
         "faults": mean(|line| line.faults.into()),
+        "rating": known(&|line| Some(line.league.as_ref()?.rating.rating)),
         "speed": mean(|line| line.tokens as f64) / mean(|line| line.seconds),
         "rewards": Vec::from_iter((0..episodes).map(|n| known(&|line| line.rewards.get(n).copied()))),
         "metrics": BTreeMap::<&String, f64>::from_iter(names.into_iter().map(metric)),

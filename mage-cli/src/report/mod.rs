@@ -6,7 +6,8 @@ mod data;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
+use mage_train::Tournament;
+use serde_json::{Value, json};
 
 use crate::{Result, args, output};
 
@@ -55,14 +56,21 @@ pub fn write(
     table: Option<Vec<Vec<String>>>,
 ) -> Result<()> {
     let runs = entries.iter().map(data::of).collect::<Result<Vec<_>>>()?;
-    // With no `<` in it, no text can end its script element.
-    let data = json!({"title": title, "table": table, "runs": runs}).to_string();
+    publish(path, &json!({"title": title, "table": table, "runs": runs}))
+}
+
+pub fn of_tournament(path: &Path, results: &Tournament) -> Result<()> {
+    publish(path, &json!({"title": "Tournament", "runs": [], "tournament": results}))
+}
+
+fn publish(path: &Path, data: &Value) -> Result<()> {
     let page = format!(
         include_str!("page.html"),
         mark = MARK,
         style = include_str!("page.css"),
-        data = data.replace('<', "\\u003c"),
-        chart = include_str!("chart.js"),
+        // With no `<` in it, no text can end its script element.
+        data = data.to_string().replace('<', "\\u003c"),
+        chart = concat!(include_str!("chart.js"), include_str!("tournament.js")),
         page = include_str!("page.js"),
     );
     output::replace(path, &page)

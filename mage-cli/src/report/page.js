@@ -2,13 +2,14 @@
 "use strict";
 
 /** @typedef {{played: number, reward: number, reward_ci95: number, pass: number, pass_ci95: number}} Episode */
-/** @typedef {{tasks: number, episodes: Episode[]}} Figures */
+/** @typedef {{tasks: number, episodes: Episode[], total?: {mean: number, ci95: number}}} Figures */
 /**
  * @typedef {object} Extras
  * @property {Record<string, Figures>} by_opponent
  * @property {Record<string, number> | null} reference
  * @property {Record<string, number>} [exact]
  * @property {Record<string, (number | null)[]>} [metrics]
+ * @property {{value: number}} [exploitability]
  * @property {number} faults
  * @property {number} dropped
  */
@@ -28,6 +29,7 @@
  * @typedef {object} Run
  * @property {string} name
  * @property {string} group
+ * @property {string | null} verdict
  * @property {number} updates
  * @property {number} faults
  * @property {number} dropped
@@ -35,18 +37,25 @@
  * @property {(Record<string, number> & {rewards: number[], metrics: Record<string, number>})[]} training
  * @property {{update: number, report: Evaluation}[]} validations
  * @property {{name: string, report: Evaluation}[]} tests
+ * @property {{snapshots: {update: number, rating: Record<string, number>, shortfall: number}[]} | null} league
  * @property {Sample[]} transcripts
  */
 
-/** @type {{title: string, table: string[][] | null, runs: Run[]}} */
+/** @type {{title: string, table?: string[][] | null, runs: Run[], tournament?: Tournament}} */
 const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
 const { runs } = data;
 const groups = runs.map((run, index) => (run.group ? `group ${run.group}` : `run ${index}`));
-const colourOf = (/** @type {Run} */ run) => [...new Set(groups)].indexOf(groups[runs.indexOf(run)]);
+const colourOf = (/** @type {Run} */ run) => colour([...new Set(groups)].indexOf(groups[runs.indexOf(run)]));
 const runLegend = () =>
   legend(runs.length > 1 ? runs.map((run) => ({ name: run.group || run.name, colour: colourOf(run) })) : []);
 
-const EXACT = { no_memory: "without memory", best_adaptive: "best possible", known_opponent: "opponent known" };
+const EXACT = {
+  no_memory: "without memory",
+  best_adaptive: "best possible",
+  known_opponent: "opponent known",
+  never_asking: "without asking",
+};
+const TOTALS = { no_memory_total: "without memory", best_total: "best possible" };
 const HEALTH = {
   action_entropy: "Entropy of actions",
   note_entropy: "Entropy of notes",
@@ -56,18 +65,17 @@ const HEALTH = {
   no_signal: "Share of groups with no signal",
   trimmed: "Share of prompts trimmed",
   speed: "Tokens a second",
+  truncated: "Share of episodes cut short",
+  faults: "Faults in an update",
 };
-
-/** Drawn only for runs that have any. */
-const MISHAPS = { truncated: "Share of episodes cut short", faults: "Faults in an update" };
 
 /** Each run's latest exact values. */
 const known = runs.flatMap((run) => [...run.tests.slice(0, 1), ...run.validations.slice(-1)].slice(0, 1))
   .map(({ report }) => new Map(Object.entries({ ...report.reference, ...report.exact })));
 /** Those of a reward, with the user's own names. */
 const REWARDS = {
-  ...Object.fromEntries(known.flatMap((values) => [...values.keys()]).filter((name) => name !== "winnable")
-    .map((name) => [name, name])),
+  ...Object.fromEntries(known.flatMap((values) => [...values.keys()])
+    .filter((name) => name !== "winnable" && !Object.hasOwn(TOTALS, name)).map((name) => [name, name])),
   ...EXACT,
 };
 
@@ -93,48 +101,81 @@ const trained = (run, n) => run.training.map((point) => ({ x: point.update, y: p
 /** @param {(run: Run) => Point[]} points @returns {Series[]} */
 const byRun = (points) => runs.map((run) => ({ name: run.name, colour: colourOf(run), points: points(run) }));
 
-/** One run has a line for each episode. Several have a chart for each. @returns {Element[]} */
+/** @param {Run} run @returns {number} */
+const count = (run) => Number(new Map(run.settings).get("meta.episodes"));
+
+/** A run's test or, without one, its last validation. @param {Run} run @returns {Run["tests"]} */
+const evaluated = (run) =>
+  run.tests.length ? run.tests : run.validations.slice(-1).map(({ report }) => ({ name: "all", report }));
+
+/** Reward against episode: one run beside its controls, or several runs. @returns {Element[]} */
+function adaptation() {
+  const points = (/** @type {Figures | undefined} */ figures) =>
+    (figures?.episodes ?? []).map((episode, n) =>
+      ({ x: n + 1, y: episode.played ? episode.reward : null, margin: runs.length > 1 ? 0 : episode.reward_ci95 }));
+  const series = runs.length === 1
+    ? evaluated(runs[0]).map(({ name, report }, n) => ({ name, colour: colour(n), points: points(report) }))
+    : byRun((run) => points(evaluated(run)[0]?.report));
+  const title = `Reward on ${runs.every((run) => run.tests.length) ? "test" : "validation"} tasks. ` +
+    "Dashes are exact values for the last episode";
+  const charts = chart(title, series, { height: 300, exact: exact(REWARDS), across: "episode" });
+  return section("Adaptation, by episode", runs.length === 1 ? legend(series) : runLegend(), charts, "grid wide");
+}
+
+/** One run has a line for each episode. Several have a chart for the first and the last. @returns {Element[]} */
 function learning() {
-  const count = (/** @type {Run} */ run) => Number(new Map(run.settings).get("meta.episodes"));
-  const episodes = Array.from({ length: Math.max(...runs.map(count)) }, (_, n) => n);
-  const winnable = exact({ winnable: "winnable" });
+  const [only] = runs;
   const byEpisode = (/** @type {(n: number) => Point[]} */ points) =>
-    episodes.map((n) => ({ name: `episode ${n + 1}`, colour: n, points: points(n) }));
+    Array.from({ length: count(only) }, (_, n) => {
+      const isLast = n === count(only) - 1;
+      const line = points(n).map((point) => (isLast ? point : { ...point, margin: 0 }));
+      return { name: `episode ${n + 1}`, colour: shade(n, count(only)), points: line };
+    });
+  const rewards = { height: 280, exact: exact(REWARDS) };
+  const shares = { height: 280, exact: exact({ winnable: "winnable" }), isShare: true };
   const charts = runs.length === 1
     ? [
-      chart("Reward in validation", byEpisode((n) => validated(runs[0], n, "reward")), exact(REWARDS), 280),
-      chart("Reward in training", byEpisode((n) => trained(runs[0], n)), [], 280),
-      chart("Tasks won so far, in validation", byEpisode((n) => validated(runs[0], n, "pass")), winnable, 280),
+      chart("Reward in validation", byEpisode((n) => validated(only, n, "reward")), rewards),
+      chart("Reward in training", byEpisode((n) => trained(only, n)), rewards),
+      chart("Tasks won so far, in validation", byEpisode((n) => validated(only, n, "pass")), shares),
     ]
     : [
-      ...episodes.map((n) =>
-        chart(`Episode ${n + 1}: reward in validation`, byRun((run) => validated(run, n, "reward")), exact(REWARDS), 260)),
+      chart("First episode: reward in validation", byRun((run) => validated(run, 0, "reward")), rewards),
+      chart("Last episode: reward in validation", byRun((run) => validated(run, count(run) - 1, "reward")), rewards),
       chart("Last episode: reward in training",
-        byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), [], 260),
-      chart("Tasks ever won, in validation", byRun((run) => validated(run, count(run) - 1, "pass")), winnable, 260),
+        byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), rewards),
+      chart("Tasks ever won, in validation", byRun((run) => validated(run, count(run) - 1, "pass")), shares),
     ];
-  return [
-    make("h2", {}, "Learning, by update"),
-    runs.length === 1 ? legend(byEpisode(() => [])) : runLegend(),
-    make("div", { class: "grid wide" }, ...charts),
-  ];
+  const exploitability = byRun((run) =>
+    run.validations.map(({ update, report }) => ({ x: update, y: report.exploitability?.value ?? null })));
+  const rating = byRun((run) => run.training.map((point) => ({ x: point.update, y: point.rating })));
+  charts.push(
+    chart("Exploitability of the first episode", exploitability, { height: 280, includes: [0] }),
+    chart("Rating in its league", rating, { height: 280 }),
+  );
+  const key = runs.length === 1 ? legend(byEpisode(() => [])) : runLegend();
+  return section("Learning, by update", key, charts.flat(), "grid wide");
 }
 
 /** @returns {Element[]} */
 function health() {
-  const points = runs.flatMap((run) => run.training);
-  const mishaps = Object.entries(MISHAPS).filter(([key]) => points.some((point) => point[key] > 0));
-  const names = [...new Set(points.flatMap((point) => Object.keys(point.metrics)))].sort();
-  const own = names.map((name) =>
-    chart(name, byRun((run) => run.training.map((point) => ({ x: point.update, y: point.metrics[name] }))), [], 150));
-  const charts = [...Object.entries(HEALTH), ...mishaps].map(([key, title]) =>
-    chart(title, byRun((run) => run.training.map((point) => ({ x: point.update, y: point[key] }))), [], 150));
+  const names = new Set(runs.flatMap((run) => run.training).flatMap((point) => Object.keys(point.metrics)));
+  const small = (/** @type {string} */ title, /** @type {(point: Run["training"][0]) => number} */ of) =>
+    chart(title, byRun((run) => run.training.map((point) => ({ x: point.update, y: of(point) }))),
+      { height: 150, includes: [0] });
+  const own = [...names].sort().flatMap((name) => small(name, (point) => point.metrics[name]));
+  const charts = Object.entries(HEALTH).flatMap(([key, title]) => small(title, (point) => point[key]));
   return [
-    ...(own.length ? [make("h2", {}, "The environment's metrics, by update"), make("div", { class: "grid" }, ...own)] : []),
-    make("h2", {}, "Health, by update"),
-    runLegend(),
-    make("div", { class: "grid" }, ...charts),
+    ...section("The environment's metrics, by update", runLegend(), own, "grid"),
+    ...section("Health, by update", runLegend(), charts, "grid"),
   ];
+}
+
+/** @param {Run} run @returns {Element[]} */
+function verdict(run) {
+  if (!run.verdict) return [];
+  const [finding, ...reasons] = run.verdict.split("\n");
+  return [make("article", { class: "verdict" }, make("h2", {}, finding), ...reasons.map((line) => make("p", {}, line)))];
 }
 
 /** @param {string[][]} lines the heading first @returns {Element} */
@@ -149,30 +190,40 @@ function figures(corner, rows) {
   if (rows.length === 0) return [];
   const within = (/** @type {number} */ mean, /** @type {number} */ margin) =>
     `${mean.toFixed(3)} ± ${margin.toFixed(3)}`;
-  const heading = [corner, "tasks", ...rows[0][1].episodes.map((_, n) => `episode ${n + 1}`), "ever won"];
-  const lines = rows.map(([name, { tasks, episodes }]) => [
+  const heading = [corner, "tasks", ...rows[0][1].episodes.map((_, n) => `episode ${n + 1}`), "total", "ever won"];
+  const lines = rows.map(([name, { tasks, episodes, total }]) => [
     name,
     String(tasks),
     ...episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95) : "-")),
+    total ? within(total.mean, total.ci95) : "-",
     ...episodes.slice(-1).map((episode) => within(episode.pass, episode.pass_ci95)),
   ]);
-  return [table([heading, ...lines])];
+  const all = [heading, ...lines];
+  // Many episodes go down the page.
+  const isLong = rows[0][1].episodes.length > Math.max(4, rows.length);
+  return [table(isLong ? heading.map((_, n) => all.map((line) => line[n])) : all)];
 }
 
 /** @param {Run} run @returns {Element[]} */
 function results(run) {
-  const validation = run.validations.at(-1);
-  const report = run.tests[0]?.report ?? validation?.report;
+  const rows = evaluated(run);
+  const report = rows[0]?.report;
   if (!report) return [make("p", {}, "This run has not been evaluated yet.")];
-  const source = run.tests.length ? "test tasks" : `validation tasks at update ${validation?.update}`;
-  const rows = run.tests.length ? run.tests : [{ name: "all", report }];
+  const source = run.tests.length ? "test tasks" : `validation tasks at update ${run.validations.at(-1)?.update}`;
+  const totals = exact(TOTALS).map(([name, value]) => ` In total, ${name}: ${value.toFixed(3)}.`).join("");
   const metrics = Object.entries(report.metrics ?? {})
     .map(([name, means]) => [name, ...means.map((mean) => mean?.toFixed(3) ?? "-")]);
   return [
-    make("p", {}, `Reward on ${source}, with 95% intervals.`),
+    make("p", {}, `Reward on ${source}, with 95% intervals.${totals}`),
     ...figures("agent", rows.map(({ name, report }) => [name, report])),
     ...figures("opponent/seat", Object.entries(report.by_opponent)),
     ...(metrics.length ? [table([["metric", ...report.episodes.map((_, n) => `episode ${n + 1}`)], ...metrics])] : []),
+    ...(report.exploitability
+      ? [make("p", {}, `A best reply wins ${report.exploitability.value.toFixed(4)} in the first episode.`)]
+      : []),
+    ...(run.league ? [table([["league", "rating", "groups that the agent lost"], ...run.league.snapshots.map(
+      ({ update, rating, shortfall }) => [`update ${update}`,
+        `${rating.rating.toFixed(0)} ± ${(1.96 * rating.deviation).toFixed(0)}`, `${(100 * shortfall).toFixed(0)}%`])])] : []),
     ...(report.faults + report.dropped > 0
       ? [make("p", {}, `Faults: ${report.faults}. Tasks that they left out of these figures: ${report.dropped}.`)]
       : []),
@@ -248,7 +299,7 @@ function details() {
   const body = make("div", {});
   const show = () => {
     const run = runs[chosen.selectedIndex];
-    body.replaceChildren(about(run), ...results(run), ...transcripts(run));
+    body.replaceChildren(...verdict(run), about(run), ...results(run), ...transcripts(run));
   };
   const [runMenu, chosen] = menu("Run", runs.map((run) => run.name), show);
   show();
@@ -261,7 +312,8 @@ document.querySelector("main")?.append(
   ...(data.table
     ? [make("p", {}, "Reward on test tasks: means over seeds, with 95% intervals."), table(data.table)]
     : []),
-  ...(runs.length === 1
-    ? [about(runs[0]), ...learning(), make("h2", {}, "Results"), ...results(runs[0]), ...health(), ...transcripts(runs[0])]
-    : [...learning(), ...health(), ...details()]),
+  ...(data.tournament ? heatMap(data.tournament) : runs.length === 1
+    ? [about(runs[0]), ...verdict(runs[0]), ...adaptation(), ...learning(), make("h2", {}, "Results"),
+      ...results(runs[0]), ...health(), ...transcripts(runs[0])]
+    : [...adaptation(), ...learning(), ...health(), ...details()]),
 );

@@ -35,6 +35,11 @@ pub trait Agent: Sync {
     fn usage(&self) -> Option<Usage> {
         None
     }
+
+    /// Itself as a policy, if it is one. Opponents that are adapters of its base then share that.
+    fn policy(&mut self) -> Option<&mut dyn Policy> {
+        None
+    }
 }
 
 /// One prompt to answer.
@@ -89,6 +94,10 @@ impl<P: Policy> Agent for P {
     fn tokens(&self, prompt: &str) -> Result<Option<Vec<u32>>> {
         tokens(self, prompt)
     }
+
+    fn policy(&mut self) -> Option<&mut dyn Policy> {
+        Some(self)
+    }
 }
 
 /// Any policy as an agent.
@@ -96,17 +105,25 @@ pub(crate) struct Borrowed<'a>(pub &'a mut dyn Policy);
 
 impl Agent for Borrowed<'_> {
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>> {
-        let requests = questions.iter().map(|question| {
-            let mut request = Request::new(question.prompt_ids, question.decoding, question.seed);
-            request.stop = question.stop;
-            request
-        });
-        self.0.sample(&requests.collect::<Vec<_>>(), sampling).map_err(Error::caused)
+        self.0.sample(&requests(questions), sampling).map_err(Error::caused)
     }
 
     fn tokens(&self, prompt: &str) -> Result<Option<Vec<u32>>> {
         tokens(self.0, prompt)
     }
+
+    fn policy(&mut self) -> Option<&mut dyn Policy> {
+        Some(self.0)
+    }
+}
+
+pub(crate) fn requests<'a>(questions: &[Question<'a>]) -> Vec<Request<'a>> {
+    let request = |question: &Question<'a>| {
+        let mut request = Request::new(question.prompt_ids, question.decoding, question.seed);
+        request.stop = question.stop;
+        request
+    };
+    questions.iter().map(request).collect()
 }
 
 pub(crate) fn tokens(policy: &dyn Policy, prompt: &str) -> Result<Option<Vec<u32>>> {

@@ -1,20 +1,28 @@
 //! What the warm start imitates. It stands in for pretraining, and holds no strategy of its own.
 
-use mage_context::{EpisodeRecord, match_action};
+use mage_context::{EpisodeRecord, Piece, match_action};
 use mage_env::SLOT;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
+
+use crate::Turn;
+use crate::recipe::WarmStart;
 
 /// The action to imitate, and the one to play. They differ on a `noise` share of a teacher's turns,
 /// so that the agent also sees the states that mistakes lead to.
 pub(crate) fn action(
     episode: &EpisodeRecord,
     advice: Option<String>,
-    noise: f64,
+    memory: &[Piece],
+    settings: &WarmStart,
     rng: &mut ChaCha8Rng,
 ) -> (String, String) {
-    let random = random_action(episode, rng);
+    let noise = settings.noise;
+    let mut random = random_action(episode, rng);
+    if settings.recall > 0.0 && rng.random_bool(settings.recall) {
+        random = mentioned_action(episode, memory, rng).unwrap_or(random);
+    }
     let advice = match &episode.observation().actions {
         Some(legal) if !legal.is_empty() => advice.and_then(|advice| match_action(&advice, legal)),
         _ => advice,
@@ -27,29 +35,107 @@ pub(crate) fn action(
 }
 
 /// A uniformly random legal action. Free text is a word that the agent has just read.
-fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> String {
+pub(crate) fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> String {
     let observation = episode.observation();
     let listed = observation.actions.as_deref().and_then(|legal| legal.choose(rng));
     if let Some(action) = listed.filter(|action| !action.contains(SLOT)) {
         return action.clone();
     }
     let read = [&episode.opening.instructions, &observation.text];
-    let words: Vec<&str> = read
-        .iter()
-        .flat_map(|text| text.split(|c: char| !c.is_alphanumeric()))
-        .filter(|word| !word.is_empty())
-        .collect();
+    let words: Vec<&str> = read.into_iter().flat_map(|text| words(text)).collect();
     let word = words.choose(rng).copied().unwrap_or("wait");
     listed.map_or_else(|| word.into(), |action| action.replacen(SLOT, word, 1))
 }
 
-/// The episode's facts: the environment's own account, or else `wording` with its reward and
-/// actions.
+/// A legal action, drawn by how often it is mentioned in those pieces of `memory` that share the
+/// most words with the observation.
+fn mentioned_action(
+    episode: &EpisodeRecord,
+    memory: &[Piece],
+    rng: &mut ChaCha8Rng,
+) -> Option<String> {
+    let shared = |piece: &Piece| {
+        let is_there = |word: &&str| words(piece.text()).any(|own| own == *word);
+        words(&episode.observation().text).filter(is_there).count()
+    };
+    let most = memory.iter().map(shared).max()?;
+    let nearest = memory.iter().filter(|piece| shared(piece) == most);
+    let read: Vec<&str> = nearest.flat_map(|piece| words(piece.text())).collect();
+    let mentions = |action: &String| {
+        let action: Vec<&str> = words(action).collect();
+        let same = |run: &&[&str]| run.iter().zip(&action).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        if action.is_empty() { 0 } else { read.windows(action.len()).filter(same).count() }
+    };
+    let legal = episode.observation().actions.iter().flatten().filter(|a| !a.contains(SLOT));
+    let pool: Vec<&String> = legal.flat_map(|a| std::iter::repeat_n(a, mentions(a))).collect();
+    pool.choose(rng).copied().cloned()
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// The episode's facts: the environment's own account, or else `wording` with its reward,
+/// actions and last observation.
 pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
     episode.summary().map(str::to_owned).unwrap_or_else(|| {
         let actions: Vec<&str> = episode.steps.iter().map(|step| step.action.as_str()).collect();
-        wording
-            .replace("{reward}", &episode.reward_text())
-            .replace("{actions}", &actions.join(", "))
+        let fill = |part: &str| {
+            part.replace("{reward}", &episode.reward_text())
+                .replace("{actions}", &actions.join(", "))
+        };
+        let parts: Vec<String> = wording.split("{observation}").map(fill).collect();
+        parts.join(episode.observation().text.trim())
     })
+}
+
+/// Whether the note that `turn` wrote has the words of the script's, or of a sentence that the
+/// episode showed. One that ran out of tokens need only start the same.
+pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> bool {
+    let steps = episode.steps.iter().map(|step| &step.result.observation);
+    let seen = steps.chain([&episode.opening.observation]);
+    let sentences = seen.flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
+    let (own, written) = (note(episode, wording), turn.content.split_whitespace());
+    let written: String = written.collect();
+    let agrees = |fact: &str| {
+        let fact: String = fact.split_whitespace().collect();
+        fact == written || (turn.response.truncated && fact.starts_with(&written))
+    };
+    !written.is_empty() && sentences.chain([own.as_str()]).any(agrees)
+}
+
+#[cfg(test)]
+mod tests {
+    use mage_env::{Observation, Opening, Outcome, Step, seed};
+
+    use super::*;
+
+    fn episode(seen: &str) -> EpisodeRecord {
+        let seen = Observation::new(seen).with_actions(["fish", "red meat", "cake"]);
+        EpisodeRecord::new(Opening::new("Feed them.", seen))
+    }
+
+    #[test]
+    fn recall_draws_from_the_memory_that_is_most_like_the_present() {
+        let memory =
+            ["The cat hates Fish, not fishing.", "The dog likes red meat."].map(Piece::line);
+        let drawn = |seen: &str, memory: &[Piece]| {
+            let mut rng = seed::rng("test", &[]);
+            let draws = (0..30).filter_map(|_| mentioned_action(&episode(seen), memory, &mut rng));
+            Vec::from_iter(std::collections::BTreeSet::from_iter(draws))
+        };
+        assert_eq!(drawn("The cat comes.", &memory), ["fish"]);
+        assert_eq!(drawn("The hen comes.", &memory), ["fish", "red meat"]);
+        assert!(drawn("The cat comes.", &[]).is_empty());
+    }
+
+    #[test]
+    fn what_fills_a_note_stays_text() {
+        let mut played = episode("Go.");
+        played.push(
+            "{observation}",
+            Step::new(Observation::new("{reward}"), 2.0).finish(Outcome::Win),
+        );
+        assert_eq!(note(&played, "{reward} {actions} {observation}"), "2 {observation} {reward}");
+    }
 }

@@ -7,6 +7,7 @@ use mage_population::{GameKind, Member, Pool, Seats, check_opponent};
 
 use super::Config;
 use crate::error::Result;
+use crate::opponents::{FORMS, LEAGUE, Name};
 use crate::recipe::{Answering, CreditKind, EvalSeat, OpponentSampling, Recipe, Schedule};
 use crate::{Checkpoint, Error};
 
@@ -100,12 +101,31 @@ impl Config {
         if warm_start.teacher && !warm_start.demonstrations.as_os_str().is_empty() {
             return Err(self.error("warm_start.teacher", "demonstrations take a teacher's place"));
         }
+        let has_decisions = |game: GameKind| game.decisions().is_ok_and(|all| !all.is_empty());
+        if values.eval.exploitability && !self.game().is_some_and(has_decisions) {
+            let cause = format!("it is not known for {}", self.environment());
+            return Err(self.error("eval.exploitability", cause));
+        }
         self.init_checkpoint()?;
+        self.pool_at(0)?;
         self.eval_pool().map(drop)
     }
 
     pub(crate) fn game(&self) -> Option<GameKind> {
         GameKind::named(&self.recipe.env.name, self.recipe.env.same_deal)
+    }
+
+    /// The environment's name, with its game's if it has several.
+    pub(crate) fn environment(&self) -> String {
+        let env = &self.recipe.env;
+        match env.name.as_str() {
+            name @ ("openspiel" | "textarena") => format!("{name} {}", env.game),
+            name => name.into(),
+        }
+    }
+
+    pub(crate) fn has_league(&self) -> bool {
+        self.training_opponents().any(|member| member.name.eq_ignore_ascii_case(LEAGUE))
     }
 
     /// A served model has no weights here.
@@ -160,6 +180,21 @@ impl Config {
         self.pool_of("population.opponents", &population.opponents, population.seat)
     }
 
+    /// Whom update `update` meets.
+    pub(crate) fn pool_at(&self, update: u32) -> Result<Option<Pool>> {
+        let population = &self.recipe.population;
+        if update > population.early_updates || population.early_opponents.is_empty() {
+            return self.pool();
+        }
+        self.pool_of("population.early_opponents", &population.early_opponents, population.seat)
+    }
+
+    /// Whom any update meets.
+    pub(crate) fn training_opponents(&self) -> impl Iterator<Item = &Member> {
+        let population = &self.recipe.population;
+        population.opponents.iter().chain(&population.early_opponents)
+    }
+
     /// Whom evaluation meets.
     pub(crate) fn eval_pool(&self) -> Result<Option<Pool>> {
         let (own, training) = (&self.recipe.eval, &self.recipe.population);
@@ -174,13 +209,17 @@ impl Config {
         }
         let (name, mut members) = (&self.recipe.env.name, Vec::new());
         for member in opponents {
+            let agent = Name::parse(&member.name);
             members.push(match self.game() {
+                Some(_) if agent.is_some() => (member.name.clone(), member.weight),
                 Some(game) => {
                     check_opponent(game, &member.name)
-                        .map_err(|error| self.error(key, format!("in {name}, {error}")))?;
+                        .map_err(|error| self.error(key, format!("in {name}, {error}. {FORMS}")))?;
                     (member.name.to_lowercase(), member.weight)
                 }
-                None if name == "process" => (member.name.clone(), member.weight),
+                None if ["process", "openspiel", "textarena"].contains(&name.as_str()) => {
+                    (member.name.clone(), member.weight)
+                }
                 None => return Err(self.error(key, format!("{name} has no opponents"))),
             });
         }

@@ -10,6 +10,7 @@ use toml::{Table, Value};
 use super::source::Source;
 use crate::Error;
 use crate::error::Result;
+use crate::opponents::Name;
 use crate::recipe::{KEYS, Key};
 
 const DEFAULTS: &str = "the defaults";
@@ -157,6 +158,17 @@ impl Layer {
             match (name, &mut entry.value) {
                 ("env.command", Value::Array(words)) => {
                     words.iter_mut().for_each(|word| absolute(word, &|_, path| path.is_file()))
+                }
+                (
+                    "population.opponents" | "population.early_opponents" | "eval.opponents",
+                    Value::Array(members),
+                ) => {
+                    for name in members.iter_mut().filter_map(|member| member.get_mut("name")) {
+                        if let Some(whole) = name.as_str().and_then(|own| Name::anchored(own, dir))
+                        {
+                            *name = whole.into();
+                        }
+                    }
                 }
                 ("env.python", value) => absolute(value, &|_, path| path.is_file()),
                 ("policy.model", value) => {

@@ -11,13 +11,17 @@ const LAYERS: &[(&str, &str)] = presets!["paper", "paper-lora"];
 
 const PRESETS: &[(&str, &str)] = presets![
     "kuhn",
+    "kuhn-quick",
     "kuhn-family",
+    "kuhn-wide",
+    "kuhn-self",
     "kuhn-paper",
     "kuhn-llm",
     "kuhn-qwen3",
     "kuhn-qwen3-lora",
     "tictactoe",
     "tictactoe-family",
+    "tictactoe-self",
     "tictactoe-qwen3",
     "tictactoe-qwen3-lora",
     "sokoban",
@@ -32,7 +36,15 @@ const PRESETS: &[(&str, &str)] = presets![
     "alfworld-lora",
     "textarena",
     "textarena-lora",
+    "openspiel",
+    "roshambo",
+    "roshambo-unseen",
+    "leduc",
     "process",
+    "bandit",
+    "darkroom",
+    "oracle",
+    "witness",
 ];
 
 /// Each preset's name and what it is for.

@@ -1,7 +1,11 @@
 //! Playing a fixed set of tasks, with the agent's memory as it is, blanked or swapped.
 
+mod exploitability;
+mod ratings;
 mod report;
 mod statistics;
+mod tournament;
+mod verdict;
 
 use std::sync::atomic::AtomicBool;
 
@@ -10,11 +14,16 @@ use mage_policy::Policy;
 use mage_population::Pool;
 use serde::{Deserialize, Serialize};
 
+pub use self::exploitability::Exploitability;
 pub use self::report::{Benchmarks, EpisodeFigures, Figures, Reference, Report};
 use self::report::{Scorecard, Tallies};
-pub use self::statistics::Estimate;
+pub(crate) use self::statistics::Moments;
+pub use self::statistics::{Estimate, Interval};
+pub use self::tournament::{Entrant, Tournament};
+pub use self::verdict::{Finding, Verdict};
 use crate::agent::{Borrowed, Prompter};
 use crate::error::Result;
+use crate::opponents::is_scripted;
 use crate::rollout::{Actor, Assignment, Played, Recall, Rollout, Watch};
 use crate::tasks::matchup;
 use crate::{Agent, Config, Error, MetaEpisode, Trainer, Usage};
@@ -89,6 +98,40 @@ impl Trainer<'_> {
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
         let (config, used) = (self.config, agent.usage().unwrap_or_default());
+        let report =
+            self.tally(&mut Actor::Agent(agent, config.eval_sampling()), evaluation, each)?;
+        let exploitability = match evaluation.control {
+            None => Exploitability::of(config, agent)?,
+            Some(_) => None,
+        };
+        let usage = agent.usage().map(|now| now.zip(used, u64::saturating_sub));
+        let usage = self.team.gather(usage)?.into_iter().flatten();
+        let usage = usage.reduce(|all: Usage, more| all.zip(more, u64::saturating_add));
+        Ok(Report { usage, exploitability, ..report })
+    }
+
+    /// [`evaluate`](Self::evaluate) for the game's scripted opponent `name`, in the agent's seat.
+    pub fn evaluate_script(
+        &self,
+        name: &str,
+        evaluation: &Evaluation<'_>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Report> {
+        if !self.config.eval_pool()?.is_some_and(|pool| is_scripted(&pool)) {
+            return Err(Error::Input(format!(
+                "`{name}` is a script, so it needs scripted opponents"
+            )));
+        }
+        self.tally(&mut Actor::Named(name), evaluation, each)
+    }
+
+    fn tally(
+        &self,
+        actor: &mut Actor<'_>,
+        evaluation: &Evaluation<'_>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Report> {
+        let config = self.config;
         if evaluation.tasks == 0 {
             return Err(config.error("eval.tasks", "an evaluation needs at least one task"));
         }
@@ -98,13 +141,12 @@ impl Trainer<'_> {
         // Where task numbers wrap around, the one past the end would be the task itself.
         let donor_offset = available.map_or(tasks, |available| (available / 2).max(1));
 
-        let (mut tallies, mut faults, mut dropped) =
-            (Tallies::new(config.recipe.meta.episodes), 0, 0);
+        let (mut tallies, mut faults, mut dropped) = (Tallies::new(config), 0, 0);
         let at_once = config.recipe.eval.batch * self.team.size();
         for first in (0..tasks).step_by(at_once) {
             let own = self.team.share(at_once.min((tasks - first) as usize));
             let own: Vec<u32> = own.map(|task| first + task as u32).collect();
-            let (played, share) = match self.play_tasks(agent, evaluation, &own, donor_offset) {
+            let (played, share) = match self.play_tasks(actor, evaluation, &own, donor_offset) {
                 Err(Error::Interrupted) => {
                     (Vec::new(), Share { interrupted: true, ..Share::default() })
                 }
@@ -124,18 +166,13 @@ impl Trainer<'_> {
             let of = format!("of an evaluation's {tasks} tasks");
             self.ledger().check(config, dropped as usize, tasks as usize, &of)?;
             played.iter().flatten().try_for_each(&mut *each)?;
-            let scorecards = played.iter().map(|played| played.as_ref().map(Scorecard::of));
-            self.team
-                .collect(scorecards.collect())?
-                .into_iter()
-                .flatten()
-                .for_each(|card| tallies.add(card));
+            let scorecards = played
+                .iter()
+                .map(|played| played.as_ref().map(|played| Scorecard::of(config, played)));
+            self.team.collect(scorecards.collect())?.into_iter().for_each(|card| tallies.add(card));
         }
-        let usage = agent.usage().map(|now| now.zip(used, u64::saturating_sub));
-        let usage = self.team.gather(usage)?.into_iter().flatten();
-        let usage = usage.reduce(|all: Usage, more| all.zip(more, u64::saturating_add));
         let report = tallies.report(self.world.exact(config, pool.as_ref())?);
-        Ok(Report { faults, dropped, available_tasks: available, usage, ..report })
+        Ok(Report { faults, dropped, available_tasks: available, ..report })
     }
 
     /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
@@ -152,14 +189,14 @@ impl Trainer<'_> {
 
     /// How many different tasks `split` has, if its first opening says.
     fn available_tasks(&self, split: Split, pool: Option<&Pool>) -> Result<Option<u32>> {
-        let open = |task| self.assign(split, task, pool).open(self.world);
+        let open = |task| self.assign(split, task, pool).available_tasks(self.world);
         let mut opening = open(0);
         for task in 1..PROBES {
             if opening.as_ref().is_err_and(|error| !error.is_input()) {
                 opening = open(task);
             }
         }
-        Ok(self.team.gather(opening?.tasks)?.into_iter().flatten().min())
+        Ok(self.team.gather(opening?)?.into_iter().flatten().min())
     }
 
     fn assign(&self, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
@@ -174,7 +211,7 @@ impl Trainer<'_> {
 
     fn play_tasks(
         &self,
-        agent: &mut dyn Agent,
+        actor: &mut Actor<'_>,
         evaluation: &Evaluation<'_>,
         tasks: &[u32],
         donor_offset: u32,
@@ -183,10 +220,7 @@ impl Trainer<'_> {
         let assign = |tasks: &[u32], pool: Option<Pool>, offset: u32| -> Vec<_> {
             tasks.iter().map(|task| self.assign(split, task + offset, pool.as_ref())).collect()
         };
-        let (own, actor) = (
-            assign(tasks, config.eval_pool()?, 0),
-            &mut Actor::Agent(agent, config.eval_sampling()),
-        );
+        let own = assign(tasks, config.eval_pool()?, 0);
         let rollout = Rollout { stop, ..Rollout::new(config, self.world) };
         match control {
             None => rollout.play(&own, actor),

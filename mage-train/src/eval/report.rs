@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use mage_env::Outcome;
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{mean_margin, share_margin};
+use super::Exploitability;
+use super::statistics::{Interval, Moments, share_margin};
+use crate::agent::script;
 use crate::method::metrics::{Mean, Named};
-use crate::{MetaEpisode, Usage, data};
+use crate::{Config, MetaEpisode, Usage, data};
 
 /// What `mage eval --json` prints. Rewards are in the environment's own units.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,6 +45,27 @@ pub struct Report {
     /// What a served model used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
+    /// After a scripted warm start, the share of notes that are the script's account of their
+    /// episode, or quote a sentence of it. RL may find better ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub right_notes: Option<f64>,
+    /// With `eval.exploitability`, and no control, what a best reply wins in the first episode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exploitability: Option<Exploitability>,
+    /// What each task adds to [`score`](Self::score), unless it was dropped. No file keeps them.
+    #[serde(skip)]
+    pub(crate) scores: Vec<Option<f64>>,
+}
+
+impl Report {
+    /// What a run is judged by: the last episode's reward or, where a win ends play, the share of
+    /// tasks ever won.
+    pub(crate) fn score(&self, stop_on_win: bool) -> Interval {
+        let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
+            if stop_on_win { (last.pass, last.pass_ci95) } else { (last.reward, last.reward_ci95) }
+        });
+        Interval { mean, ci95 }
+    }
 }
 
 /// The figures of one set of tasks.
@@ -53,6 +76,9 @@ pub struct Figures {
     pub tasks: u32,
     /// One entry for each episode.
     pub episodes: Vec<EpisodeFigures>,
+    /// A task's reward in all its episodes together. Files of the first release lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<Interval>,
 }
 
 /// `pass` is over all tasks. The rest are over those that played this episode, and 0 if none did.
@@ -109,10 +135,18 @@ pub(crate) struct Scorecard {
     metrics: Vec<BTreeMap<String, f64>>,
     invalid: Mean,
     truncated: Mean,
+    right_notes: Mean,
 }
 
 impl Scorecard {
-    pub fn of(played: &MetaEpisode) -> Self {
+    pub fn of(config: &Config, played: &MetaEpisode) -> Self {
+        let (warm_start, mut right_notes) = (&config.recipe.warm_start, Mean::default());
+        if warm_start.steps > 0 && warm_start.demonstrations.as_os_str().is_empty() {
+            for turn in played.turns.iter().filter(|turn| turn.kind == crate::Kind::Reflect) {
+                let episode = &played.episodes[turn.episode as usize - 1];
+                right_notes.add(script::is_right(turn, episode, &warm_start.note));
+            }
+        }
         let (matchup, mut invalid) = (played.opponent.as_ref().zip(played.seat), Mean::default());
         played.turns.iter().for_each(|turn| invalid.add(!turn.valid));
         let mut truncated = Mean::default();
@@ -123,16 +157,14 @@ impl Scorecard {
             metrics: played.episodes.iter().map(data::metrics).collect(),
             invalid,
             truncated,
+            right_notes,
         }
     }
 }
 
 #[derive(Clone, Default)]
 struct Sums {
-    played: u32,
-    mean: f64,
-    /// The sum of squared deviations, by Welford's method.
-    spread: f64,
+    rewards: Moments,
     wins: u32,
     draws: u32,
     passed: u32,
@@ -140,20 +172,17 @@ struct Sums {
 
 #[derive(Clone)]
 struct Tally {
-    tasks: u32,
+    totals: Moments,
     episodes: Vec<Sums>,
 }
 
 impl Tally {
     fn add(&mut self, played: &Scorecard) {
-        self.tasks += 1;
+        self.totals.add(played.episodes.iter().map(|(reward, _)| reward).sum());
         let mut won = false;
         for (index, sums) in self.episodes.iter_mut().enumerate() {
             if let Some(&(reward, outcome)) = played.episodes.get(index) {
-                let before = sums.mean;
-                sums.played += 1;
-                sums.mean += (reward - before) / f64::from(sums.played);
-                sums.spread += (reward - before) * (reward - sums.mean);
+                sums.rewards.add(reward);
                 sums.wins += u32::from(outcome == Outcome::Win);
                 sums.draws += u32::from(outcome == Outcome::Draw);
                 won |= outcome == Outcome::Win;
@@ -164,21 +193,26 @@ impl Tally {
 
     /// `span` is how far apart rewards can be, for all that is known.
     fn figures(&self, span: f64) -> Figures {
-        let tasks = f64::from(self.tasks);
+        let tasks = self.totals.count;
         let episode = |(episode, sums): (u32, &Sums)| {
-            let (n, pass) = (f64::from(sums.played.max(1)), f64::from(sums.passed) / tasks);
+            let (played, reward) = (sums.rewards.count, sums.rewards.interval(span));
+            let (n, pass) = (f64::from(played.max(1)), f64::from(sums.passed) / f64::from(tasks));
             EpisodeFigures {
                 episode,
-                played: sums.played,
-                reward: sums.mean,
-                reward_ci95: mean_margin(sums.played, sums.spread, span),
+                played,
+                reward: reward.mean,
+                reward_ci95: reward.ci95,
                 win: f64::from(sums.wins) / n,
                 draw: f64::from(sums.draws) / n,
                 pass,
-                pass_ci95: share_margin(self.tasks, pass),
+                pass_ci95: share_margin(tasks, pass),
             }
         };
-        Figures { tasks: self.tasks, episodes: (1..).zip(&self.episodes).map(episode).collect() }
+        Figures {
+            tasks,
+            episodes: (1..).zip(&self.episodes).map(episode).collect(),
+            total: Some(self.totals.interval(span)),
+        }
     }
 }
 
@@ -192,11 +226,18 @@ pub(crate) struct Tallies {
     truncated: Mean,
     /// The lowest and the highest reward of any episode.
     extremes: (f64, f64),
+    right_notes: Mean,
+    stop_on_win: bool,
+    scores: Vec<Option<f64>>,
 }
 
 impl Tallies {
-    pub fn new(episodes: u32) -> Self {
-        let empty = Tally { tasks: 0, episodes: vec![Sums::default(); episodes as usize] };
+    pub fn new(config: &Config) -> Self {
+        let (episodes, stop_on_win) = (config.recipe.meta.episodes, config.recipe.meta.stop_on_win);
+        let empty = Tally {
+            totals: Moments::default(),
+            episodes: vec![Sums::default(); episodes as usize],
+        };
         Self {
             all: empty.clone(),
             empty,
@@ -205,10 +246,20 @@ impl Tallies {
             invalid: Mean::default(),
             truncated: Mean::default(),
             extremes: (f64::MAX, f64::MIN),
+            right_notes: Mean::default(),
+            stop_on_win,
+            scores: Vec::new(),
         }
     }
 
-    pub fn add(&mut self, played: Scorecard) {
+    /// Takes the next task, or `None` for one that was dropped.
+    pub fn add(&mut self, played: Option<Scorecard>) {
+        let score = |&(reward, outcome): &(f64, Outcome)| {
+            if self.stop_on_win { (outcome == Outcome::Win).into() } else { reward }
+        };
+        self.scores.push(played.as_ref().and_then(|played| played.episodes.last().map(score)));
+        let Some(played) = played else { return };
+        self.right_notes = [self.right_notes, played.right_notes].into_iter().sum();
         self.all.add(&played);
         if let Some(matchup) = played.matchup.clone() {
             self.by_opponent.entry(matchup).or_insert_with(|| self.empty.clone()).add(&played);
@@ -250,6 +301,9 @@ impl Tallies {
             dropped: 0,
             available_tasks: None,
             usage: None,
+            exploitability: None,
+            right_notes: self.right_notes.known(),
+            scores: self.scores,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! 95% intervals.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Standard errors in half of a 95% interval, for a large sample.
@@ -16,7 +16,7 @@ fn student(count: f64) -> Option<f64> {
 ///
 /// Equal values leave room for others that were not drawn: as large a share as would be missed one
 /// time in twenty, at a distance of `span`.
-pub(super) fn mean_margin(count: u32, spread: f64, span: f64) -> f64 {
+fn mean_margin(count: u32, spread: f64, span: f64) -> f64 {
     let n = f64::from(count);
     match count {
         0 => 0.0,
@@ -30,6 +30,65 @@ pub(super) fn share_margin(count: u32, share: f64) -> f64 {
     let pull = Z * Z / f64::from(count);
     let radius = (pull * share * (1.0 - share) + pull * pull / 4.0).sqrt();
     (radius + pull * (0.5 - share).abs()) / (1.0 + pull)
+}
+
+/// A running mean and spread, by Welford's method.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moments {
+    pub count: u32,
+    pub mean: f64,
+    /// The sum of squared deviations.
+    spread: f64,
+}
+
+impl Moments {
+    pub fn add(&mut self, value: f64) {
+        let before = self.mean;
+        self.count += 1;
+        self.mean += (value - before) / f64::from(self.count);
+        self.spread += (value - before) * (value - self.mean);
+    }
+
+    pub fn deviation(self) -> f64 {
+        (self.spread / f64::from(self.count.max(1))).sqrt()
+    }
+
+    /// `span` is as in [`mean_margin`].
+    pub fn interval(self, span: f64) -> Interval {
+        Interval { mean: self.mean, ci95: mean_margin(self.count, self.spread, span) }
+    }
+}
+
+/// A mean over tasks, with its interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Interval {
+    /// The mean.
+    pub mean: f64,
+    /// Half the width of its 95% interval.
+    pub ci95: f64,
+}
+
+impl Interval {
+    /// Of `ours` less `theirs`, over the tasks that both have. What is luck of the task cancels.
+    pub(super) fn paired(ours: &[Option<f64>], theirs: &[Option<f64>]) -> Option<Self> {
+        let (mut moments, mut span) = (Moments::default(), 1.0_f64);
+        for (ours, theirs) in ours.iter().zip(theirs).filter_map(|(a, b)| a.zip(*b)) {
+            moments.add(ours - theirs);
+            span = span.max((ours - theirs).abs());
+        }
+        (moments.count > 0).then(|| moments.interval(span))
+    }
+
+    pub(super) fn is_gain(self) -> bool {
+        self.mean > self.ci95
+    }
+}
+
+impl std::fmt::Display for Interval {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:+.3} ± {:.3}", self.mean, self.ci95)
+    }
 }
 
 /// A mean over seeds, with Student's interval.

@@ -13,6 +13,9 @@ pub struct Credit {
     pub score: f64,
     /// Its discounted return.
     pub returns: f64,
+    /// The part of that which it can change, less its own penalties. A differential return also
+    /// holds the previous episode's reward, which was settled before the turn.
+    pub causal: f64,
     /// What the estimator makes of those: by default, its episode and step advantages, weighted.
     pub advantage: f64,
 }
@@ -62,7 +65,7 @@ fn returns(config: &Config, member: &MetaEpisode) -> Vec<Credit> {
         .for_each(|turn| totals[turn.episode as usize] += settings.reward_scale * turn.reward);
 
     let mut credits = vec![Credit::default(); member.turns.len()];
-    let (mut next_return, mut next_episode) = (0.0, None);
+    let (mut next_return, mut settled, mut next_episode) = (0.0, 0.0, None);
     for (turn, credit) in member.turns.iter().zip(&mut credits).rev() {
         if turn.kind == Kind::Act {
             let (n, is_last) = (turn.episode as usize, next_episode != Some(turn.episode));
@@ -76,10 +79,15 @@ fn returns(config: &Config, member: &MetaEpisode) -> Vec<Credit> {
                 CreditKind::Single | CreditKind::Auto => (totals[n], own, 0.0),
             };
             next_return = reward + if is_last { across } else { settings.gamma_step } * next_return;
+            if kind == CreditKind::Differential {
+                let previous = totals[n.saturating_sub(1)];
+                settled = if is_last { -previous } else { settings.gamma_step * settled };
+            }
             (credit.score, next_episode) = (score, Some(turn.episode));
         }
-        credit.returns = next_return;
-        credit.score -= penalty(config, turn);
+        let penalty = penalty(config, turn);
+        (credit.returns, credit.causal) = (next_return, next_return - settled - penalty);
+        credit.score -= penalty;
     }
     credits
 }

@@ -24,13 +24,15 @@ impl Estimator for GroupRelative<'_> {
     fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
         let settings = self.settings;
         let scores: Vec<f64> = credits.iter().map(|credit| credit.score).collect();
+        let weight = if self.by_step || settings.episode != 0.0 { settings.episode } else { 1.0 };
         let mut advantages: Vec<f64> =
-            centre(&scores, settings.normalise).map(|centred| settings.episode * centred).collect();
+            centre(&scores, settings.normalise).map(|centred| weight * centred).collect();
         if !self.by_step {
             return advantages;
         }
 
         let mut anchors: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        let mut episodes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         let turns = group
             .members
             .iter()
@@ -40,13 +42,21 @@ impl Estimator for GroupRelative<'_> {
             let state = (turn.kind == Kind::Act).then_some(turn.anchor.as_str());
             let episode = settings.anchor_by_episode.then_some(turn.episode);
             anchors.entry((opponent, state, episode)).or_default().push(index);
-        }
-        for indices in anchors.values() {
-            let returns: Vec<f64> = indices.iter().map(|&index| credits[index].returns).collect();
-            for (&index, centred) in indices.iter().zip(centre(&returns, settings.normalise)) {
-                advantages[index] += settings.step * centred;
+            if settings.fallback && turn.kind == Kind::Act {
+                episodes.entry((opponent, turn.episode)).or_default().push(index);
             }
         }
+        let compared =
+            |credit: Credit| if settings.causal { credit.causal } else { credit.returns };
+        // An anchor of two or more comes later, and so overrides its turns' episode.
+        let mut steps = vec![0.0; credits.len()];
+        for indices in episodes.values().chain(anchors.values().filter(|set| set.len() > 1)) {
+            let returns: Vec<f64> = indices.iter().map(|&index| compared(credits[index])).collect();
+            for (&index, centred) in indices.iter().zip(centre(&returns, settings.normalise)) {
+                steps[index] = settings.step * centred;
+            }
+        }
+        advantages.iter_mut().zip(steps).for_each(|(advantage, step)| *advantage += step);
         advantages
     }
 }

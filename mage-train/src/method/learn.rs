@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::loss::{Objective, Token};
 use super::metrics::Tally;
 use crate::error::Result;
-use crate::{Batch, Config, Credit, Error, Metrics, Team, Turn};
+use crate::eval::Moments;
+use crate::{Batch, Config, Credit, Error, Group, Metrics, Team, Turn};
+
+/// Past this width, Muon's products on the host would take longer than the update.
+const MUON_WIDTH: usize = 256;
 
 /// A turn, with what its loss needs.
 struct Row<'a> {
@@ -49,6 +53,9 @@ pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
     let mut optimiser = AdamW::new(learning_rate as f32);
     (optimiser.weight_decay, optimiser.max_norm) =
         (config.recipe.train.weight_decay as f32, config.recipe.train.max_grad_norm as f32);
+    let policy = &config.recipe.policy;
+    let is_small = policy.model == "tiny" && policy.tiny.width <= MUON_WIDTH;
+    optimiser.muon = config.recipe.train.muon && is_small && policy.lora_rank == 0;
     optimiser
 }
 
@@ -70,12 +77,17 @@ pub(crate) fn learn(
 ) -> Result<Metrics> {
     let (train, loss, span) =
         (&config.recipe.train, &config.recipe.loss, config.schedule_updates());
-    let objectives = [&loss.action, &loss.note].map(|part| Objective {
-        clip: loss.clip,
-        dual_clip: loss.dual_clip,
-        entropy: part.entropy.at(update, span),
-        kl: part.kl.at(update, span),
+    let objectives = [&loss.action, &loss.note].map(|part| {
+        let shares = if part.divide_by_episodes { config.recipe.meta.episodes as f64 } else { 1.0 };
+        Objective {
+            clip: loss.clip,
+            dual_clip: loss.dual_clip,
+            entropy: part.entropy.at(update, span) / shares,
+            kl: part.kl.at(update, span) / shares,
+            soft_kl_cap: loss.soft_kl_cap,
+        }
     });
+    let unit = if loss.standardise { reward_deviation(config, team, batch)? } else { 1.0 };
     let mut rows: Vec<Vec<Row<'_>>> = Vec::new();
     for (index, group) in batch.groups.iter().enumerate() {
         let turns = group.members.iter().flat_map(|member| &member.turns);
@@ -94,7 +106,7 @@ pub(crate) fn learn(
             let turn: &Turn = turn;
             Row {
                 turn,
-                advantage: credit.advantage,
+                advantage: credit.advantage / unit,
                 objective: objectives[turn.kind as usize],
                 reference: Vec::new(),
             }
@@ -143,6 +155,21 @@ pub(crate) fn learn(
         tally.add_group(group, rows.iter().all(|row| row.advantage == 0.0));
     }
     Ok(Metrics { update, learning_rate, ..Tally::metrics(&team.gather(tally)?) })
+}
+
+/// Over the episodes of every rank, in scaled rewards. Equal rewards give 1, as do those that overflow.
+fn reward_deviation(config: &Config, team: &Team, batch: &Batch) -> Result<f64> {
+    let rewards = |group: &Group| -> Vec<f64> {
+        let episodes = group.members.iter().flat_map(|member| &member.episodes);
+        episodes.map(|episode| episode.reward()).collect()
+    };
+    let mut all = Moments::default();
+    team.collect(batch.groups.iter().map(rewards).collect())?
+        .into_iter()
+        .flatten()
+        .for_each(|reward| all.add(reward));
+    let deviation = config.recipe.credit.reward_scale * all.deviation();
+    Ok(if (1e-9..f64::INFINITY).contains(&deviation) { deviation } else { 1.0 })
 }
 
 /// As few parts as hold at most `most` each, and as equal as can be. 0 is no limit.

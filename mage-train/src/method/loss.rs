@@ -1,6 +1,8 @@
 //! One token's loss and its derivatives: clipped PPO, an entropy bonus and a KL term.
 
 const MAX_KL: f64 = 10.0;
+/// Under a soft cap, the steepest that the KL term gets.
+const MAX_KL_SLOPE: f64 = 50.0;
 
 /// The coefficients for one kind of token at one update.
 #[derive(Clone, Copy, Debug)]
@@ -9,6 +11,7 @@ pub(crate) struct Objective {
     pub dual_clip: f64,
     pub entropy: f64,
     pub kl: f64,
+    pub soft_kl_cap: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,15 +46,25 @@ impl Objective {
         let surrogate = -token.advantage * counted;
 
         let gap = token.reference.map_or(0.0, |reference| reference - token.logprob);
-        let kl = (gap.exp_m1() - gap).min(MAX_KL);
-        let d_kl = if kl < MAX_KL { -gap.exp_m1() } else { 0.0 };
+        let (kl, slope) = self.divergence(gap);
         Terms {
             loss: surrogate + self.kl * kl - self.entropy * token.entropy,
-            d_logprob: if clipped { 0.0 } else { surrogate } + self.kl * d_kl,
+            d_logprob: if clipped { 0.0 } else { surrogate } - self.kl * slope,
             d_entropy: -self.entropy,
             kl,
             clipped,
         }
+    }
+
+    /// The KL term, and its slope in `gap`, which is the reference's log-prob less the policy's.
+    fn divergence(&self, gap: f64) -> (f64, f64) {
+        if self.soft_kl_cap {
+            let curved = gap.min(MAX_KL_SLOPE.ln_1p());
+            let slope = curved.exp_m1();
+            return (slope - curved + slope * (gap - curved), slope);
+        }
+        let kl = gap.exp_m1() - gap;
+        if kl < MAX_KL { (kl, gap.exp_m1()) } else { (MAX_KL, 0.0) }
     }
 }
 
@@ -59,7 +72,8 @@ impl Objective {
 mod tests {
     use super::*;
 
-    const PLAIN: Objective = Objective { clip: 0.2, dual_clip: 3.0, entropy: 0.0, kl: 0.0 };
+    const PLAIN: Objective =
+        Objective { clip: 0.2, dual_clip: 3.0, entropy: 0.0, kl: 0.0, soft_kl_cap: false };
 
     fn token(advantage: f64, ratio: f64) -> Token {
         Token { advantage, old: -2.0, reference: None, logprob: ratio.ln() - 2.0, entropy: 0.7 }
@@ -89,6 +103,19 @@ mod tests {
         };
         assert!((kl(-1.0).loss - (1.0_f64.exp() - 2.0)).abs() < 1e-12);
         assert_eq!((kl(800.0).loss, kl(800.0).d_logprob), (10.0, 0.0));
+    }
+
+    #[test]
+    fn a_soft_cap_still_pulls_a_rare_token_back_and_pushes_a_wrong_one_away() {
+        let soft = Objective { kl: 1.0, soft_kl_cap: true, ..PLAIN };
+        assert_eq!(soft.divergence(1.0), PLAIN.divergence(1.0));
+        for (gap, pull) in [(3.0, 3.0_f64.exp_m1()), (5.0, 50.0), (800.0, 50.0), (-30.0, -1.0)] {
+            let at = Token { reference: Some(gap - 2.0), ..token(0.0, 1.0) };
+            let (terms, moved) = (soft.terms(at), Token { logprob: at.logprob + 1e-6, ..at });
+            assert!((terms.d_logprob + pull).abs() < 1e-9, "{gap}: {terms:?}");
+            assert!(((soft.terms(moved).loss - terms.loss) / 1e-6 + pull).abs() < 1e-3, "{gap}");
+            assert_eq!(PLAIN.divergence(gap), (10.0, 0.0));
+        }
     }
 
     #[test]

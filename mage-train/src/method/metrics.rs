@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Group, Kind, MetaEpisode, Report, data};
+use crate::{Group, Kind, MetaEpisode, Report, Standings, data};
 
 /// One update's figures.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,6 +58,9 @@ pub struct Metrics {
     /// The mean of each of the environment's own metrics, over the episodes that gave it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
+    /// The league's standings after it, once there is a snapshot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub league: Option<Standings>,
     /// The validation that followed it, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<Report>,
@@ -181,6 +184,11 @@ impl Mean {
     pub fn add(&mut self, value: impl Into<f64>) {
         self.total += value.into();
         self.count += 1;
+    }
+
+    /// `None` of nothing.
+    pub fn known(self) -> Option<f64> {
+        (self.count > 0).then(|| self.get())
     }
 
     pub fn get(self) -> f64 {

@@ -122,6 +122,12 @@ impl Section for Tiny {
                 "The base of the rotary frequencies. A low one tells near positions apart.",
             )
             .within(2.0, 1e8),
+            key(
+                "induction",
+                "Start with heads that find an earlier phrase and copy what followed, given 2 layers \
+                 and 2 kv_heads.",
+            )
+            .since(3),
         ]
     }
 }

@@ -25,7 +25,11 @@ section! {
         teacher: bool = false,
         /// With a teacher, the share of turns on which a random action is played, though not imitated.
         noise: f64 = 0.2 => within(0.0, 1.0),
-        /// The note to imitate where the environment gives no summary.
+        /// The share of random actions that are drawn from those that the memory mentions, whatever
+        /// it says of them. That teaches the agent to read it.
+        recall: f64 = 0.0 => within(0.0, 1.0).since(3),
+        /// The note to imitate where the environment gives no summary. It may hold the episode's
+        /// {actions}, its last {observation} and its {reward}.
         note: String = "I got {reward} with {actions}." => since(2),
         /// A file of transcripts to imitate instead, as `mage eval` writes them.
         demonstrations: PathBuf = "" => form(Form::Path).since(2),
@@ -47,6 +51,9 @@ section! {
         learning_rate: Schedule = [0.001, 0.00005] => form(Form::Schedule).within(0.0, 1.0),
         /// The updates that every [first, last] spans, after which it holds. 0 is all of them.
         schedule_updates: u32 = 0_u32,
+        /// Move the tiny model's matrices by Muon and not AdamW, in the warm start too. A pretrained
+        /// model, one wider than 256, and LoRA keep AdamW.
+        muon: bool = false => since(3),
         /// AdamW's decay.
         weight_decay: f64 = 0.01 => within(0.0, 1.0),
         /// The most that the norm of the whole gradient may be.
@@ -139,7 +146,7 @@ pub enum CreditKind {
 section! {
     /// From scores and returns to advantages.
     Advantage {
-        /// The weight of the episode advantage.
+        /// The weight of the episode advantage. grpo has no other, so there 0 means 1.
         episode: f64 = 1.0,
         /// The weight of the step advantage. grpo leaves it out.
         step: f64 = 1.0,
@@ -149,8 +156,13 @@ section! {
         mixed_groups: bool = false,
         /// An ablation when false: in a mixed group, anchors mix opponents too.
         anchor_by_opponent: bool = true,
-        /// An ablation: anchors are kept apart by episode.
+        /// Anchors are kept apart by episode.
         anchor_by_episode: bool = false,
+        /// The step advantage compares only what a turn can change: its return without the previous
+        /// episode's reward, less its own penalties.
+        causal: bool = false => since(3),
+        /// A turn that is alone at its anchor is compared with all the turns of its episode.
+        fallback: bool = false => since(3),
     }
 }
 
@@ -163,6 +175,12 @@ section! {
         dual_clip: f64 = 3.0 => within(1.0, 1e8),
         /// Take one mean over all tokens, as the paper does, and not one each for actions and notes.
         pooled: bool = false,
+        /// Divide advantages by the standard deviation of the update's episode rewards, so that the
+        /// same entropy and KL terms suit rewards of any size.
+        standardise: bool = false => since(3),
+        /// Bound the KL term's slope, and not its value, so that it still pulls back a token that has
+        /// become rare. The paper bounds the value.
+        soft_kl_cap: bool = false => since(5),
         ;
         /// The actions' part.
         action: LossPart,
@@ -180,5 +198,8 @@ section! {
         entropy: Schedule = [0.6, 0.0] => form(Form::Schedule).under("loss.note.", 0.0),
         /// The pull towards the policy as RL began: a number, or [first, last].
         kl: Schedule = 0.0 => form(Form::Schedule).under("loss.note.", 2.4),
+        /// Divide entropy and kl by meta.episodes. Differential credit shares one episode's worth of
+        /// reward among all, so the same values then suit any number of them.
+        divide_by_episodes: bool = false => since(5),
     }
 }

@@ -42,7 +42,9 @@ mod schedule;
 pub use self::agent::{Answering, Policy, Prompt};
 pub(crate) use self::key::{Change, KEYS, Key};
 pub use self::learning::{Advantage, Credit, CreditKind, Loss, LossPart, Method, Train, WarmStart};
-pub use self::playing::{Env, Eval, EvalSeat, Meta, OpponentSampling, Population};
+pub use self::playing::{
+    Env, Eval, EvalSeat, League, LeagueSampling, Meta, OpponentSampling, Population,
+};
 pub use self::schedule::Schedule;
 
 section! {
@@ -55,6 +57,8 @@ section! {
         env: Env,
         /// Whom training meets.
         population: Population,
+        /// The agent's past selves, as opponents.
+        league: League,
         /// The shape of a meta-episode.
         meta: Meta,
         /// What the agent reads.

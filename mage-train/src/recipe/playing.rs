@@ -12,29 +12,33 @@ use super::key::Form;
 section! {
     /// The environment.
     Env {
-        /// kuhn | tictactoe | sokoban | minesweeper | webshop | alfworld | textarena | process
+        /// kuhn | tictactoe | sokoban | minesweeper | webshop | alfworld | textarena | openspiel |
+        /// process | bandit | darkroom | oracle | witness
         name: String = "kuhn" => one_of(&crate::tasks::names()),
         /// kuhn: replay one deal in every episode.
         same_deal: bool = false,
         /// sokoban: boxes in a level.
         boxes: usize = 2_usize => within(1.0, 3.0),
+        /// oracle: what it costs to ask.
+        price: f64 = 1.5 => within(0.0, 1e6).since(3),
         /// webshop, alfworld: the folder of the data set.
         data: PathBuf = "" => form(Form::Path).local(),
         /// alfworld: the games to train on.
         train_split: String = "train",
         /// alfworld: the games to test on.
         test_split: String = "valid_seen",
-        /// textarena: the game's id.
+        /// textarena, openspiel: the game's id.
         game: String = "",
         /// alfworld, textarena: the turns in an episode. 0 is 10 in alfworld and 50 in textarena.
+        /// In openspiel's roshambo, the throws. 0 is 10.
         turns: u32 = 0_u32 => within(0.0, 65_536.0).since(2),
-        /// alfworld, textarena: the interpreter that has the package.
+        /// alfworld, textarena, openspiel: the interpreter that has the package.
         python: PathBuf = "python3" => local(),
         /// process: the program and its arguments. No shell sees them.
         command: Vec<String> = [] => form(Form::Words).local(),
-        /// alfworld, textarena, process: child processes.
+        /// alfworld, textarena, openspiel, process: child processes.
         workers: usize = 1_usize => within(1.0, 256.0).local(),
-        /// alfworld, textarena, process: seconds that a child may take over a reply.
+        /// alfworld, textarena, openspiel, process: seconds that a child may take over a reply.
         timeout: f64 = 60.0 => within(0.001, 86_400.0).local(),
         /// The run stops once faults have cost more than this share of its last 200 groups, or of a test.
         max_faults: f64 = 0.1 => within(0.0, 1.0).free().since(2),
@@ -49,11 +53,43 @@ section! {
     Population {
         /// The agent's seat: first | second | both
         seat: Seats = Seats::First => one_of(&["first", "second", "both"]),
-        /// Names and weights. Empty outside two-player games.
+        /// Names and weights. Empty outside two-player games. A name is a script's, or else self,
+        /// league, run:FOLDER, run:FOLDER@CHECKPOINT, model:ID or served:MODEL@URL.
         opponents: Vec<Member> = [] => form(Form::Opponents),
+        /// Whom the first early_updates meet instead, such as opponents that are easier to tell apart.
+        early_opponents: Vec<Member> = [] => form(Form::Opponents).since(4),
+        /// How many updates meet early_opponents.
+        early_updates: u32 = 0_u32 => since(4),
         /// fixed: by weight. prioritised: toward those against whom the agent falls furthest short.
         sampling: OpponentSampling = OpponentSampling::Fixed => one_of(&["fixed", "prioritised"]),
     }
+}
+
+section! {
+    /// The snapshots that the opponent `league` stands for.
+    League {
+        /// Updates between snapshots of the agent. Until the first, `league` is `self`.
+        every: u32 = 50_u32 => within(1.0, 1e8).since(4),
+        /// The most that are kept. The lowest rated makes way for a new one.
+        size: usize = 8_usize => within(1.0, 1024.0).since(4),
+        /// Whom a group meets most. rating: the highest rated. shortfall: those that the agent has
+        /// lately lost to. uniform: all alike.
+        sampling: LeagueSampling = LeagueSampling::Rating
+            => one_of(&["rating", "shortfall", "uniform"]).since(4),
+    }
+}
+
+/// How training draws from its league.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LeagueSampling {
+    /// By the chance that their ratings give them against the agent.
+    Rating,
+    /// By the share of recent groups that the agent lost to them.
+    Shortfall,
+    /// All alike.
+    Uniform,
 }
 
 /// How training draws its opponents.
@@ -101,6 +137,8 @@ section! {
         top_p: f64 = 1.0 => within(1e-6, 1.0),
         /// Keep this many of the likeliest tokens. 0 keeps all.
         top_k: usize = 0_usize,
+        /// kuhn: also give what a best reply would win from the agent's first hand.
+        exploitability: bool = false => free().since(4),
         /// Known values of the last episode's reward, to show beside it: { "best possible" = 0.75 }
         reference: BTreeMap<String, f64> = [] => form(Form::Numbers).free().since(2),
         /// The agent's seat: first | second | both. Empty is the population's.

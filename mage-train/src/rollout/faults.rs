@@ -35,12 +35,16 @@ impl Rollout<'_> {
         while let Some(round) = rounds.pop().filter(|_| barren < BARREN_ROUNDS) {
             let seat = |&index: &usize| Table::new(self.world, index, &assignments[index]);
             let mut tables = round.iter().map(seat).collect::<Result<Vec<_>>>()?;
+            if let Actor::Named(name) = actor {
+                tables.iter_mut().for_each(|table| table.reset.player = Some((*name).into()));
+            }
             self.play_once(&mut tables, actor)?;
             let (mut again, mut lost) = (Vec::new(), Vec::new());
             barren += 1;
-            for Table { index, played: meta_episode, fault, .. } in tables {
-                match fault {
-                    None => (played.all[index], barren) = (Some(meta_episode), 0),
+            for mut table in tables {
+                let index = table.index;
+                match table.fault.take() {
+                    None => (played.all[index], barren) = (Some(table.finish()), 0),
                     Some(Fault::Fatal(error)) => return Err(error),
                     Some(Fault::Lost(error)) => {
                         played.cause.get_or_insert(error);

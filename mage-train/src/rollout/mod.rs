@@ -2,31 +2,29 @@
 
 mod faults;
 mod table;
+mod turns;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_context::EpisodeRecord;
-use mage_env::{Outcome, seed};
+use mage_env::Outcome;
 use mage_policy::{Policy, Sampling};
 use rayon::prelude::*;
 
 pub(crate) use self::faults::{Ledger, Played};
 pub(crate) use self::table::Assignment;
-use self::table::{Fault, Table};
-use crate::agent::{self, Prompter, Tokens, script};
+use self::table::{Fault, Side, Table};
 use crate::data::outcome;
 use crate::error::Result;
-use crate::{Agent, Config, Error, Kind, MetaEpisode, Question, Turn, World};
-
-/// The steps of an episode whose whole prompts a corpus holds. Later ones add only their
-/// observations, so that it grows no faster than the turns.
-const CORPUS_STEPS: usize = 32;
+use crate::{Agent, Config, Error, Kind, MetaEpisode, World};
 
 /// Who answers the prompts.
 pub(crate) enum Actor<'a> {
     Agent(&'a mut dyn Agent, Sampling),
     /// The warm start's script, spelled in this policy's tokens. With none, it plays for a corpus.
     Script(Option<&'a dyn Policy>),
+    /// One of the environment's scripted opponents.
+    Named(&'a str),
 }
 
 /// Whose earlier episodes a prompt shows.
@@ -74,153 +72,62 @@ impl<'a> Rollout<'a> {
 
     /// Plays each table to its end, or to its first fault.
     fn play_once(&self, tables: &mut [Table], actor: &mut Actor<'_>) -> Result<()> {
-        let prompter = Prompter::new(self.config)?;
         let mut live: Live<'_> = tables.iter_mut().collect();
         for episode in 1..=self.episodes {
             in_turn(&mut live, |table| table.announce_reset(episode));
             each(&mut live, Table::begin)?;
-            self.play_episode(&prompter, &mut live, actor)?;
+            self.play_episode(&mut live, actor)?;
             let goes_on = |table: &&mut Table| {
-                let won = outcome(table.episode()) == Outcome::Win;
+                let won = outcome(table.episode(Side::Learner)) == Outcome::Win;
                 episode < self.episodes && !(self.stop_on_win && won)
             };
             // A spectator also reads the notes that no later episode will.
             live.retain(|table| self.watch.is_some() || goes_on(table));
-            if prompter.memory.takes_notes() && matches!(self.recall, Recall::Own) {
-                self.answer(&prompter, Kind::Reflect, &mut live, actor)?;
-                for table in &mut live {
-                    let (turn, episode) = table.open();
-                    episode.note = turn.valid.then(|| turn.content.clone());
-                }
-            }
+            self.learner_turn(Kind::Reflect, &mut live, actor)?;
             if let Some(watch) = self.watch {
-                live.iter().for_each(|table| watch(table.episode()));
+                live.iter().for_each(|table| watch(table.episode(Side::Learner)));
                 live.retain(goes_on);
             }
+            self.rival_turn(Kind::Reflect, &mut live, actor)?;
         }
         Ok(())
     }
 
-    fn play_episode(
-        &self,
-        prompter: &Prompter<'_>,
-        tables: &mut Live<'_>,
-        actor: &mut Actor<'_>,
-    ) -> Result<()> {
-        let mut live: Live<'_> = tables.iter_mut().map(|table| &mut **table).collect();
-        let max_turns = self.config.recipe.meta.max_turns;
-        for turn in 1..=max_turns {
-            if live.is_empty() {
-                break;
+    /// Rivals move until it is the learner's turn at every table, so that its batches stay whole.
+    fn play_episode(&self, tables: &mut Live<'_>, actor: &mut Actor<'_>) -> Result<()> {
+        let waits = |table: &Table, side| table.fault.is_none() && table.mover == Some(side);
+        let is_due = |tables: &Live<'_>, side| tables.iter().any(|table| waits(table, side));
+        while let Some(side) = [Side::Rival, Side::Learner].into_iter().find(|&s| is_due(tables, s))
+        {
+            let all = tables.iter_mut().map(|table| &mut **table);
+            let mut due: Live<'_> = all.filter(|table| waits(table, side)).collect();
+            in_turn(&mut due, |table| self.check_length(table, side));
+            match side {
+                Side::Learner => self.learner_turn(Kind::Act, &mut due, actor)?,
+                Side::Rival => self.rival_turn(Kind::Act, &mut due, actor)?,
             }
-            self.answer(prompter, Kind::Act, &mut live, actor)?;
-            in_turn(&mut live, Table::announce_step);
-            each(&mut live, |table| table.step(self.turn_limit == Some(turn)))?;
-            live.retain(|table| !table.episode().done());
+            in_turn(&mut due, |table| table.announce_step(side));
+            each(&mut due, |table| table.step(side, self.turn_limit))?;
         }
-        in_turn(&mut live, |table| {
-            Err(Fault::Own(Error::Failed(format!(
-                "an episode of task {} is not over after {max_turns} turns: raise meta.max_turns, \
-                 or end such episodes with meta.turn_limit",
-                table.reset.task
-            ))))
-        });
         tables.retain(|table| table.fault.is_none());
         Ok(())
     }
 
-    /// Opens a turn at each table, and fills in its response and what that says.
-    fn answer(
-        &self,
-        prompter: &Prompter<'_>,
-        kind: Kind,
-        tables: &mut Live<'_>,
-        actor: &mut Actor<'_>,
-    ) -> Result<()> {
-        self.check_stop()?;
-        let (agent, sampling) = match actor {
-            Actor::Agent(agent, sampling) => (agent, sampling),
-            Actor::Script(policy) => {
-                return each(tables, |table| self.follow_script(prompter, kind, table, *policy));
-            }
-        };
-        let tokens = |text: &str| agent.tokens(text);
-        each(tables, |table| self.open_turn(prompter, kind, table, Some(&tokens)))?;
-        if tables.is_empty() {
+    fn check_length(&self, table: &Table, side: Side) -> std::result::Result<(), Fault> {
+        let max_turns = self.config.recipe.meta.max_turns;
+        if table.moves[side as usize] < max_turns {
             return Ok(());
         }
-        let questions = tables.iter().map(|table| {
-            let seed = prompter.turn_seed(table.reset.seed, &table.played.episodes);
-            Question {
-                stop: self.stop,
-                ..prompter.question(table.turn(), table.episode().observation(), seed)
-            }
-        });
-        let responses = agent::ask(&mut **agent, &questions.collect::<Vec<_>>(), sampling);
-        self.check_stop()?;
-        for (table, response) in tables.iter_mut().zip(responses?) {
-            let (turn, episode) = table.open();
-            prompter.read(turn, episode.observation(), response);
-        }
-        Ok(())
+        Err(Fault::Own(Error::Failed(format!(
+            "an episode of task {} is not over after {max_turns} turns: raise meta.max_turns, \
+             or end such episodes with meta.turn_limit",
+            table.reset.task
+        ))))
     }
 
     fn check_stop(&self) -> Result<()> {
         let raised = self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed));
         if raised { Err(Error::Interrupted) } else { Ok(()) }
-    }
-
-    fn follow_script(
-        &self,
-        prompter: &Prompter<'_>,
-        kind: Kind,
-        table: &mut Table,
-        policy: Option<&dyn Policy>,
-    ) -> std::result::Result<(), Fault> {
-        match policy {
-            Some(policy) => {
-                self.open_turn(prompter, kind, table, Some(&|text| agent::tokens(policy, text)))?
-            }
-            None if kind == Kind::Act && table.episode().steps.len() > CORPUS_STEPS => {
-                let prompt = table.episode().observation().text.clone();
-                table.played.turns.push(Turn { prompt, ..Turn::default() });
-            }
-            None => self.open_turn(prompter, kind, table, None)?,
-        }
-        let warm_start = &self.config.recipe.warm_start;
-        let advice =
-            if kind == Kind::Act && warm_start.teacher { table.env.teacher() } else { None };
-        let mut rng =
-            seed::rng("script", &[prompter.turn_seed(table.reset.seed, &table.played.episodes)]);
-        let (turn, episode) = table.open();
-        let (taught, played) = match kind {
-            Kind::Act => script::action(episode, advice, warm_start.noise, &mut rng),
-            Kind::Reflect => {
-                let note = script::note(episode, &warm_start.note);
-                (note.clone(), note)
-            }
-        };
-        prompter.spell(turn, episode.observation(), &taught, policy).map_err(Fault::Own)?;
-        turn.content = played;
-        Ok(())
-    }
-
-    fn open_turn(
-        &self,
-        prompter: &Prompter<'_>,
-        kind: Kind,
-        table: &mut Table,
-        tokens: Option<&Tokens<'_>>,
-    ) -> std::result::Result<(), Fault> {
-        let number = table.played.episodes.len();
-        let earlier = match self.recall {
-            Recall::Own => &table.played.episodes[..number - 1],
-            Recall::Nothing => &[],
-            Recall::Borrowed(others) => &others[table.index].episodes[..number - 1],
-        };
-        let turn = prompter.open(kind, earlier, (number, table.episode()), tokens);
-        table.played.turns.push(turn.map_err(Fault::Own)?);
-        Ok(())
     }
 }
 

@@ -1,11 +1,12 @@
 //! A meta-episode under way.
 
 use mage_context::EpisodeRecord;
-use mage_env::{Call, Env, Opening, Reset, Split};
+use mage_env::{Call, Env, Observation, Perspective, Position, Reset, Seat, Split, Step, seed};
 use mage_population::Matchup;
 
 use crate::agent::Prompter;
 use crate::error::Result;
+use crate::opponents::Name;
 use crate::{Error, MetaEpisode, Turn, World};
 
 /// One meta-episode to play.
@@ -18,10 +19,13 @@ pub(crate) struct Assignment {
 }
 
 impl Assignment {
-    /// How its first episode opens.
-    pub fn open(&self, world: &World) -> Result<Opening> {
-        let Table { mut env, reset, .. } = Table::new(world, 0, self)?;
-        env.reset(&reset).map_err(Error::caused)
+    /// How many different tasks its split has, if its first opening says.
+    pub fn available_tasks(&self, world: &World) -> Result<Option<u32>> {
+        let Table { mut env, reset, rival, .. } = Table::new(world, 0, self)?;
+        if rival.is_some() && env.reset_both(&reset).map_err(Error::caused)?.is_some() {
+            return Ok(None);
+        }
+        Ok(env.reset(&reset).map_err(Error::caused)?.tasks)
     }
 }
 
@@ -51,7 +55,27 @@ pub(super) struct Table {
     pub env: Box<dyn Env>,
     pub reset: Reset,
     pub played: MetaEpisode,
+    /// The other seat, where an agent has it.
+    rival: Option<Rival>,
+    /// Who is to move, or `None` between episodes.
+    pub mover: Option<Side>,
+    /// The actions of each [`Side`] in this episode.
+    pub moves: [usize; 2],
     pub fault: Option<Fault>,
+}
+
+/// A player at a table.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Side {
+    Learner,
+    Rival,
+}
+
+struct Rival {
+    /// Has only its latest turn, since none is learned from.
+    played: MetaEpisode,
+    /// By [`Side`].
+    perspectives: [Perspective; 2],
 }
 
 type Done = std::result::Result<(), Fault>;
@@ -64,51 +88,152 @@ impl Table {
         let mut reset = Reset::new(split, task);
         (reset.seed, reset.opponent, reset.seat) =
             (Prompter::reset_seed(seed), opponent.clone(), seat);
-        let played = MetaEpisode { task, opponent, seat, ..MetaEpisode::default() };
-        Ok(Self { index, env: world.env().map_err(Error::caused)?, reset, played, fault: None })
+        let rival = opponent
+            .as_deref()
+            .and_then(Name::parse)
+            .map(|_| Rival { played: MetaEpisode::default(), perspectives: perspectives(&reset) });
+        Ok(Self {
+            index,
+            env: world.env().map_err(Error::caused)?,
+            reset,
+            played: MetaEpisode { task, opponent, seat, ..MetaEpisode::default() },
+            rival,
+            mover: None,
+            moves: [0; 2],
+            fault: None,
+        })
     }
 
-    pub fn episode(&self) -> &EpisodeRecord {
-        self.played.episodes.last().expect("a table is reset before its first turn")
+    /// The name of the agent in the other seat, if one is.
+    pub fn rival(&self) -> Option<&str> {
+        self.rival.as_ref().and(self.reset.opponent.as_deref())
     }
 
-    pub fn turn(&self) -> &Turn {
-        self.played.turns.last().expect("a turn is opened before it is answered")
+    pub fn side(&self, side: Side) -> &MetaEpisode {
+        match (side, &self.rival) {
+            (Side::Rival, Some(rival)) => &rival.played,
+            _ => &self.played,
+        }
+    }
+
+    pub fn side_mut(&mut self, side: Side) -> &mut MetaEpisode {
+        match (side, &mut self.rival) {
+            (Side::Rival, Some(rival)) => &mut rival.played,
+            _ => &mut self.played,
+        }
+    }
+
+    /// Seeds all of `side`'s draws.
+    pub fn seed(&self, side: Side) -> u64 {
+        match side {
+            Side::Learner => self.reset.seed,
+            Side::Rival => seed::derive("rival", &[self.reset.seed]),
+        }
+    }
+
+    pub fn episode(&self, side: Side) -> &EpisodeRecord {
+        self.side(side).episodes.last().expect("a table is reset before its first turn")
+    }
+
+    pub fn turn(&self, side: Side) -> &Turn {
+        self.side(side).turns.last().expect("a turn is opened before it is answered")
+    }
+
+    pub fn push_turn(&mut self, side: Side, turn: Turn) {
+        let turns = &mut self.side_mut(side).turns;
+        if side == Side::Rival {
+            turns.clear();
+        }
+        turns.push(turn);
     }
 
     /// The open turn, and the episode that it belongs to.
-    pub fn open(&mut self) -> (&mut Turn, &mut EpisodeRecord) {
-        self.played.turns.last_mut().zip(self.played.episodes.last_mut()).expect("a turn is open")
+    pub fn open(&mut self, side: Side) -> (&mut Turn, &mut EpisodeRecord) {
+        let MetaEpisode { turns, episodes, .. } = self.side_mut(side);
+        turns.last_mut().zip(episodes.last_mut()).expect("a turn is open")
+    }
+
+    pub fn finish(self) -> MetaEpisode {
+        let opponent_episodes = self.rival.map(|rival| rival.played.episodes).unwrap_or_default();
+        MetaEpisode { opponent_episodes, ..self.played }
     }
 
     pub fn announce_reset(&mut self, episode: u32) -> Done {
         self.reset.episode = episode;
-        Ok(self.env.announce(Call::Reset(&self.reset))?)
+        let call = if self.rival.is_some() { Call::ResetBoth } else { Call::Reset };
+        Ok(self.env.announce(call(&self.reset))?)
     }
 
     pub fn begin(&mut self) -> Done {
+        self.moves = [0; 2];
+        if let Some(rival) = &mut self.rival {
+            rival.perspectives = perspectives(&self.reset);
+            match self.env.reset_both(&self.reset)? {
+                Some(position) => return self.show(position, None),
+                None => self.rival = None,
+            }
+        }
         self.played.episodes.push(EpisodeRecord::new(self.env.reset(&self.reset)?));
+        self.mover = Some(Side::Learner);
         Ok(())
     }
 
-    pub fn announce_step(&mut self) -> Done {
-        Ok(self
-            .env
-            .announce(Call::Step(self.played.turns.last().map_or("", |turn| &turn.content)))?)
+    pub fn announce_step(&mut self, side: Side) -> Done {
+        let action = self.turn(side).content.clone();
+        Ok(self.env.announce(Call::Step(&action))?)
     }
 
-    /// Plays the open turn's action. If it is the `last` that a limit allows, the episode ends.
-    pub fn step(&mut self, last: bool) -> Done {
-        let action = self.turn().content.clone();
+    /// Plays `side`'s open turn. The episode ends where the learner would pass `limit` turns.
+    pub fn step(&mut self, side: Side, limit: Option<usize>) -> Done {
+        let action = self.turn(side).content.clone();
+        self.moves[side as usize] += 1;
+        if self.rival.is_some() {
+            let position = self.env.step_both(&action)?;
+            return self.show(position, limit);
+        }
         let step = self.env.step(&action)?;
+        let is_cut = limit == Some(self.moves[side as usize]) && !step.done;
+        self.mover = (!step.done && !is_cut).then_some(side);
+        self.record(side, if is_cut { step.truncate() } else { step })
+    }
+
+    /// Tells each side what it may know of `position`.
+    fn show(&mut self, mut position: Position, limit: Option<usize>) -> Done {
+        let own = self.reset.seat.unwrap_or(Seat::First);
+        if position.turn == Some(own) && limit == Some(self.moves[Side::Learner as usize]) {
+            (position.turn, position.truncated) = (None, true);
+            position.views[own.other() as usize].observation = Observation::new("Out of turns.");
+        }
+        self.mover =
+            position.turn.map(|seat| if seat == own { Side::Learner } else { Side::Rival });
+        for side in [Side::Learner, Side::Rival] {
+            let rival = self.rival.as_mut().expect("positions come only with a rival");
+            let (opening, step) = rival.perspectives[side as usize].see(&position);
+            self.side_mut(side).episodes.extend(opening.map(EpisodeRecord::new));
+            step.map(|step| self.record(side, step)).transpose()?;
+        }
+        Ok(())
+    }
+
+    /// Takes in the result of `side`'s open turn, or of an episode that ended before it had one.
+    fn record(&mut self, side: Side, step: Step) -> Done {
+        let has_moved = self.moves[side as usize] > 0;
+        let action = if has_moved { self.turn(side).content.clone() } else { String::new() };
         if !step.reward.is_finite() {
             let (task, reward) = (self.reset.task, step.reward);
             let cause = format!("task {task} gave the reward {reward} for `{action}`");
             return Err(Fault::Own(Error::Failed(cause)));
         }
-        let (turn, episode) = self.open();
-        (turn.valid, turn.reward) = (turn.valid && step.valid, step.reward);
-        episode.push(action, if last && !step.done { step.truncate() } else { step });
+        let MetaEpisode { turns, episodes, .. } = self.side_mut(side);
+        if let Some(turn) = turns.last_mut().filter(|_| has_moved) {
+            (turn.valid, turn.reward) = (turn.valid && step.valid, step.reward);
+        }
+        episodes.last_mut().expect("an opening comes first").push(action, step);
         Ok(())
     }
+}
+
+fn perspectives(reset: &Reset) -> [Perspective; 2] {
+    let own = reset.seat.unwrap_or(Seat::First);
+    [own, own.other()].map(Perspective::new)
 }

@@ -9,12 +9,13 @@ use mage_policy::Policy;
 use serde::{Deserialize, Serialize};
 
 use super::files::{checksum, sync_folder};
+use super::snapshots::Snapshots;
 use crate::error::Result;
 use crate::tasks::Priorities;
-use crate::{Error, Metrics};
+use crate::{Error, Metrics, Standings};
 
 const FORMAT: u64 = 1;
-const MANIFEST: &str = "manifest.json";
+pub(super) const MANIFEST: &str = "manifest.json";
 const STATE: &str = "state.json";
 /// A folder being written, and one being removed. Nothing reads them.
 const SCRATCH: &str = ".partial";
@@ -58,6 +59,9 @@ pub(crate) struct State {
     pub stage: Stage,
     pub best: Option<Best>,
     pub priorities: Priorities,
+    /// Its snapshots' weights are in the checkpoint's folder `league`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub league: Option<Standings>,
     /// This update's figures, if its validation is still owed. They are not yet in the metrics.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unvalidated: Option<Metrics>,
@@ -88,14 +92,16 @@ impl Checkpoints {
         stages
     }
 
-    pub fn save(&self, state: &State, policy: &dyn Policy) -> Result<()> {
+    pub fn save(&self, state: &State, policy: &dyn Policy, snapshots: &Snapshots) -> Result<()> {
         let (scratch, path) = (self.0.join(SCRATCH), self.path(state.stage));
         let fail = |error| Error::write(&path, error);
         unless_absent(fs::remove_dir_all(&scratch))
             .and_then(|()| fs::create_dir_all(&scratch))
             .map_err(fail)?;
         let written = policy.save(&scratch).map_err(Error::caused).and_then(|()| {
-            seal(&scratch, state)
+            snapshots
+                .save(&scratch)
+                .and_then(|()| seal(&scratch, state))
                 .and_then(|()| self.remove(state.stage))
                 .and_then(|()| fs::rename(&scratch, &path))
                 .and_then(|()| sync_folder(&self.0))
@@ -201,13 +207,13 @@ fn seal(dir: &Path, state: &State) -> io::Result<()> {
     sync_folder(dir)
 }
 
-fn unless_absent(result: io::Result<()>) -> io::Result<()> {
+pub(super) fn unless_absent(result: io::Result<()>) -> io::Result<()> {
     result
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
-/// Those in `dir` and the folders within it, which a user's own policy may make.
-fn file_names(dir: &Path) -> io::Result<Vec<String>> {
+/// Those in `dir` and the folders within it, which a league or a user's own policy makes.
+pub(super) fn file_names(dir: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;

@@ -59,6 +59,24 @@ impl Row {
         self.over_seeds(index, control, |figures| Some(figures.pass))
     }
 
+    /// A task's reward in all its episodes together, over the seeds.
+    pub fn total(&self) -> Option<Estimate> {
+        let totals = self.runs.iter().filter_map(|run| Some(run.report.all.total?.mean));
+        Estimate::of(&totals.collect::<Vec<_>>())
+    }
+
+    /// Its lead over `other` in the last episode's reward, seed by seed. Runs of one seed share
+    /// their first weights and their tasks, so that luck cancels.
+    pub fn lead_over(&self, other: &Self) -> Option<Estimate> {
+        let last = |run: &Tested| {
+            run.report.all.episodes.last().filter(|last| last.played > 0).map(|last| last.reward)
+        };
+        let lead = |run: &Tested| {
+            Some(last(run)? - last(other.runs.iter().find(|theirs| theirs.seed == run.seed)?)?)
+        };
+        Estimate::of(&self.runs.iter().filter_map(lead).collect::<Vec<_>>())
+    }
+
     fn over_seeds(
         &self,
         index: usize,
@@ -137,6 +155,7 @@ impl Bench<'_> {
             if self.shelf.find(&config).is_none() {
                 let world = World::of(&config)?;
                 let trainer = Trainer::new(&config, &world);
+                world.check_opponents(&config)?;
                 trainer.rehearse(None, true)?;
                 let blueprint = trainer.blueprint(self.observer)?;
                 return loading::plan(&blueprint, &config, self.device.clone(), &mut ()).map(drop);

@@ -2,11 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use mage_population::Member;
 use serde::{Deserialize, Serialize};
 
-use super::files;
+use super::checkpoint::MANIFEST;
+use super::{Run, files};
 use crate::Config;
 use crate::error::Result;
+use crate::opponents::Name;
 
 const FILE: &str = "inputs.json";
 
@@ -20,11 +23,20 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    /// The files in `env.command`, the demonstrations and the chat template, as they are now.
+    /// The files in `env.command`, the demonstrations, the chat template and the manifests of
+    /// runs that are opponents, as they are now.
     pub fn of(config: &Config) -> Self {
         let recipe = &config.recipe;
         let words = recipe.env.command.iter().map(Path::new).filter(|word| word.is_absolute());
         let paths = words.chain([&*recipe.warm_start.demonstrations, &recipe.policy.chat_template]);
+        let manifest = |member: &Member| match Name::parse(&member.name)? {
+            Name::Run(dir, which) => {
+                Some(Run::open(dir).ok()?.checkpoint(which, &mut ()).ok()?.join(MANIFEST))
+            }
+            _ => None,
+        };
+        let manifests: Vec<PathBuf> = config.training_opponents().filter_map(manifest).collect();
+        let paths = paths.chain(manifests.iter().map(PathBuf::as_path));
         let summed = |path: &Path| Some((path.into(), files::checksum(path).ok()?));
         Self {
             files: paths.filter(|path| path.is_file()).filter_map(summed).collect(),

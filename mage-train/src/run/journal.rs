@@ -8,9 +8,10 @@ use super::files;
 use super::tensorboard::Events;
 use crate::error::Result;
 use crate::transcript::json_lines;
-use crate::{Error, Group, Metrics, Run, Transcript};
+use crate::{Error, Group, Metrics, Report, Run, Transcript};
 
 const METRICS: &str = "metrics.jsonl";
+const START: &str = "start.json";
 const TRANSCRIPTS: &str = "transcripts";
 /// Groups that give a meta-episode to a sample transcript.
 const SAMPLES: usize = 8;
@@ -30,13 +31,25 @@ impl Journal {
         let metrics = File::options().create(true).append(true).open(&path);
         let metrics = metrics.and_then(|metrics| metrics.set_len(length).map(|()| metrics));
         let metrics = metrics.map_err(|error| Error::write(&path, error))?;
-        Ok(Self { metrics, events: Events::create(dir, &lines)?, dir: dir.into(), path })
+        let start = if kept > 0 { files::read_json(&dir.join(START))? } else { None };
+        Ok(Self {
+            metrics,
+            events: Events::create(dir, start.as_ref(), &lines)?,
+            dir: dir.into(),
+            path,
+        })
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
         let line = json_line(metrics).and_then(|line| self.metrics.write_all(&line));
         line.map_err(|error| Error::write(&self.path, error))?;
         self.events.record(metrics)
+    }
+
+    /// Records the validation at update 0, which has no line in the metrics.
+    pub fn record_start(&mut self, report: &Report) -> Result<()> {
+        files::write_json(&self.dir, START, report)?;
+        self.events.record_start(report)
     }
 
     /// Called before a checkpoint, so that none is ever ahead of the metrics.
@@ -84,6 +97,11 @@ impl Run {
     /// The figures of every update so far.
     pub fn metrics(&self) -> Result<Vec<Metrics>> {
         json_lines(&self.dir.join(METRICS), &String::from_utf8_lossy(&whole_lines(&self.dir)?))
+    }
+
+    /// The validation of the policy as RL began, if it had one.
+    pub fn first_validation(&self) -> Result<Option<Report>> {
+        files::read_json(&self.dir.join(START))
     }
 
     /// The updates that have sample transcripts, in order.

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use mage_env::seed;
-use mage_policy::{Backend, Blueprint, Device, Footprint, Model, Moments, Precision, Settings};
+use mage_policy::{
+    Backend, Blueprint, Device, Footprint, Model, Moments, OnDownload, Precision, Settings,
+};
 
 use super::{Checkpoint, Event, Observer, Run};
 use crate::config::read_text;
@@ -49,7 +51,8 @@ impl Run {
         checkpoint: Checkpoint,
         observer: &mut dyn Observer,
     ) -> Result<Blueprint> {
-        Ok(self.saved(&self.checkpoint(checkpoint, observer)?, observer)?.weights_only())
+        let dir = self.checkpoint(checkpoint, observer)?;
+        Ok(self.config.saved_blueprint(&dir, &observer.on_download())?.weights_only())
     }
 
     /// Loads the weights of one checkpoint. Training may go on in the folder meanwhile.
@@ -71,12 +74,19 @@ impl Run {
         })
         .transpose()
     }
+}
 
-    pub(super) fn saved(&self, dir: &Path, observer: &dyn Observer) -> Result<Blueprint> {
+impl Config {
+    /// The model that a run with this configuration saved in `dir`.
+    pub(crate) fn saved_blueprint(
+        &self,
+        dir: &Path,
+        on_download: &OnDownload,
+    ) -> Result<Blueprint> {
         // The configuration's model, unless the weights came from another run, which knows its own.
-        let recipe = &self.config.recipe;
+        let recipe = &self.recipe;
         let base = recipe.train.init_from.is_empty().then_some(recipe.policy.model.as_str());
-        Ok(Blueprint::saved(dir, base, &observer.on_download())?)
+        Ok(Blueprint::saved(dir, base, on_download)?)
     }
 }
 

@@ -8,6 +8,7 @@ mod journal;
 mod loading;
 mod results;
 mod session;
+mod snapshots;
 mod start;
 mod tensorboard;
 mod training;

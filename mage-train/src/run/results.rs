@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Event, Run, Session, files};
 use crate::error::Result;
-use crate::{Agent, Config, Control, Evaluation, MetaEpisode, Report};
+use crate::{Agent, Config, Control, Evaluation, MetaEpisode, Report, Verdict};
 
 const FILE: &str = "results.json";
 /// The name of the trained agent's own test.
@@ -24,6 +24,9 @@ pub struct Results {
     pub blank: Option<Report>,
     /// The agent as RL began.
     pub start: Option<Report>,
+    /// What those come to, unless the run made no update or is of the first release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<Verdict>,
     /// The first meta-episode of the test. The file does not keep it.
     #[serde(skip)]
     pub sample: Option<MetaEpisode>,
@@ -53,6 +56,7 @@ impl Run {
         results.start =
             Some(session.test(config, &mut trained, None, "testing the start", sample)?);
         if session.team.rank() == 0 {
+            results.verdict = Verdict::of(config, &results, &self.metrics()?);
             files::write_json(&self.dir, FILE, &results)?;
         }
         Ok(results)

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use mage_policy::{Footprint, OnDownload};
 
 use crate::team::ALONE;
-use crate::{Config, Metrics, Team, Trainer, World};
+use crate::{Config, Metrics, Report, Team, Trainer, World};
 
 /// What a [`Run`](crate::Run) works with while it trains or tests.
 #[non_exhaustive]
@@ -29,7 +29,7 @@ impl<'a> Session<'a> {
         Self { world, team: &ALONE, stop: &NEVER, observer: Box::leak(Box::new(())) }
     }
 
-    pub(super) fn trainer<'c>(&self, config: &'c Config) -> Trainer<'c>
+    pub(crate) fn trainer<'c>(&self, config: &'c Config) -> Trainer<'c>
     where
         'a: 'c,
     {
@@ -59,6 +59,8 @@ pub enum Event<'a> {
         /// Its loss.
         loss: f64,
     },
+    /// The policy was validated as RL began.
+    Start(&'a Report),
     /// An update was made.
     Update {
         /// Its figures.

@@ -8,6 +8,7 @@ use mage_policy::{Device, Model, Policy};
 use super::checkpoint::{Stage, State};
 use super::inputs::Inputs;
 use super::journal::{self, Journal};
+use super::snapshots::Snapshots;
 use super::training::Training;
 use super::{CONFIG, Observer, Run, Session, files, loading};
 use crate::error::Result;
@@ -39,9 +40,10 @@ impl Run {
         stop: &AtomicBool,
         observer: &mut dyn Observer,
     ) -> Result<Model> {
+        world.rivals().device.get_or_insert_with(|| device.clone());
         let load = |run: &Self, saved: Option<&Path>, observer: &mut dyn Observer| {
             let blueprint = match saved {
-                Some(dir) => run.saved(dir, observer)?,
+                Some(dir) => run.config.saved_blueprint(dir, &observer.on_download())?,
                 None => Trainer::new(&run.config, world).blueprint(observer)?,
             };
             let settings = loading::plan(&blueprint, &run.config, device, observer)?;
@@ -74,6 +76,10 @@ impl Run {
             None => (Inputs::of(&self.config), None),
         };
         session.warn(edited);
+        session.world.rivals().on_download = Some(session.observer.on_download());
+        for warning in session.world.check_opponents(&self.config)? {
+            session.warn(warning);
+        }
 
         let dir = saved.map(|state| self.checkpoints.path(state.stage));
         let mut policy = load(self, dir.as_deref(), session.observer)?;
@@ -96,7 +102,17 @@ impl Run {
         }
         self.exists = true;
         let journal = writes.then(|| Journal::open(&self.dir, recorded)).transpose()?;
-        Training::new(self, session, journal, state).run(&mut policy)?;
+        let snapshots = Snapshots::of(&self.dir);
+        if writes {
+            snapshots.restore(&self.checkpoints.path(state.stage))?;
+        }
+        // No rank meets a snapshot before rank 0 has put it in place.
+        session.team.gather(())?;
+        session.world.rivals().league = Some(snapshots.0.clone());
+        let trained = Training::new(self, session, journal, state).run(&mut policy);
+        session.world.rivals().keep_snapshots(|_| false);
+        let cleared = if writes { snapshots.clear() } else { Ok(()) };
+        trained.and(cleared)?;
         // No rank goes on to read a checkpoint that rank 0 is still writing.
         session.team.gather(())?;
         Ok(policy)
@@ -108,6 +124,7 @@ impl Run {
             stage: Stage::WarmStep(0),
             best: None,
             priorities: Default::default(),
+            league: None,
             unvalidated: None,
         };
         let state = saved.unwrap_or(fresh);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::Result;
-use crate::{Error, Metrics};
+use crate::{Error, Metrics, Report};
 
 pub(super) struct Events {
     path: PathBuf,
@@ -19,14 +19,15 @@ pub(super) struct Events {
 impl Events {
     /// Starts the file afresh from the `kept` lines of `metrics.jsonl`, so that the two agree
     /// whenever the run was last killed.
-    pub fn create(run: &Path, kept: &[Metrics]) -> Result<Self> {
+    pub fn create(run: &Path, start: Option<&Report>, kept: &[Metrics]) -> Result<Self> {
         let (dir, name) = (run.join("tensorboard"), "events.out.tfevents.mage");
         let seconds = |metrics: &Metrics| metrics.seconds;
         let mut time = now() - kept.iter().map(seconds).sum::<f64>();
         let mut bytes = record(&event(time, 0, 3, b"brain.Event:2"));
+        bytes.extend(start.into_iter().flat_map(|report| scalars(time, 0, validation(report))));
         for metrics in kept {
             time += seconds(metrics);
-            bytes.extend(scalars(time, metrics));
+            bytes.extend(scalars(time, metrics.update, figures(metrics)));
         }
         let path = dir.join(name);
         let create = || {
@@ -38,7 +39,16 @@ impl Events {
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
-        self.file.write_all(&scalars(now(), metrics)).map_err(|e| Error::write(&self.path, e))
+        self.write(metrics.update, figures(metrics))
+    }
+
+    pub fn record_start(&mut self, report: &Report) -> Result<()> {
+        self.write(0, validation(report))
+    }
+
+    fn write(&mut self, update: u32, values: Tagged) -> Result<()> {
+        let bytes = scalars(now(), update, values);
+        self.file.write_all(&bytes).map_err(|error| Error::write(&self.path, error))
     }
 }
 
@@ -46,12 +56,19 @@ fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-fn scalars(time: f64, metrics: &Metrics) -> Vec<u8> {
-    let mut summary = Vec::new();
-    let mut add = |tag: String, value: f64| {
+type Tagged = Vec<(String, f64)>;
+
+fn scalars(time: f64, update: u32, values: Tagged) -> Vec<u8> {
+    let scalar = |(tag, value): (String, f64)| {
         let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
-        summary.extend(field(1, &[field(1, tag.as_bytes()), simple_value].concat()));
+        field(1, &[field(1, tag.as_bytes()), simple_value].concat())
     };
+    record(&event(time, update.into(), 5, &Vec::from_iter(values.into_iter().flat_map(scalar))))
+}
+
+fn figures(metrics: &Metrics) -> Tagged {
+    let mut all = Vec::new();
+    let mut add = |tag: String, value: f64| all.push((tag, value));
     // Every plain number, so that a new one needs no line here.
     for (name, value) in serde_json::json!(metrics).as_object().into_iter().flatten() {
         value
@@ -64,17 +81,22 @@ fn scalars(time: f64, metrics: &Metrics) -> Vec<u8> {
         .zip(&metrics.rewards)
         .for_each(|(episode, &reward)| add(format!("train/reward_{episode}"), reward));
     metrics.metrics.iter().for_each(|(name, &value)| add(format!("env/{name}"), value));
-    if let Some(report) = &metrics.validation {
-        for figures in &report.all.episodes {
-            add(format!("validation/reward_{}", figures.episode), figures.reward);
-            add(format!("validation/pass_{}", figures.episode), figures.pass);
-        }
-        for (name, means) in &report.metrics {
-            let known = (1..).zip(means).filter_map(|(episode, mean)| Some((episode, (*mean)?)));
-            known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
-        }
+    all.extend(metrics.validation.iter().flat_map(validation));
+    all
+}
+
+fn validation(report: &Report) -> Tagged {
+    let mut all = Vec::new();
+    let mut add = |tag: String, value: f64| all.push((tag, value));
+    for figures in &report.all.episodes {
+        add(format!("validation/reward_{}", figures.episode), figures.reward);
+        add(format!("validation/pass_{}", figures.episode), figures.pass);
     }
-    record(&event(time, metrics.update.into(), 5, &summary))
+    for (name, means) in &report.metrics {
+        let known = (1..).zip(means).filter_map(|(episode, mean)| Some((episode, (*mean)?)));
+        known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
+    }
+    all
 }
 
 /// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.

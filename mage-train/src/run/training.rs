@@ -6,10 +6,11 @@ use mage_policy::Policy;
 
 use super::checkpoint::{Best, Stage, State};
 use super::journal::Journal;
+use super::snapshots::Snapshots;
 use super::{Event, Run, Session};
 use crate::agent::Borrowed;
 use crate::error::Result;
-use crate::{Config, Error, Evaluation, Group, Metrics, Report, Trainer};
+use crate::{Error, Evaluation, Group, Metrics, Report, Trainer};
 
 /// Updates in a row without any signal before a warning is given.
 const SILENT_UPDATES: u32 = 5;
@@ -39,6 +40,7 @@ impl<'a, 's> Training<'a, 's> {
     ) -> Self {
         let mut trainer = session.trainer(&run.config);
         trainer.priorities = state.priorities.clone();
+        trainer.league = state.league.clone().unwrap_or_default();
         Self { run, session, trainer, journal, state, is_saved: true, silent: 0, stuck: 0 }
     }
 
@@ -52,17 +54,41 @@ impl<'a, 's> Training<'a, 's> {
         let (config, Stage::Update(done)) = (&self.run.config, self.state.stage) else {
             return Ok(());
         };
+        if done == 0 && (1..=config.recipe.train.updates).contains(&config.recipe.eval.every) {
+            let report = self.validate(policy)?;
+            self.journal.iter_mut().try_for_each(|journal| journal.record_start(&report))?;
+            self.session.observer.observe(Event::Start(&report));
+        }
         for update in done + 1..=config.recipe.train.updates {
             let batch = self.trainer.collect(&mut Borrowed(policy), update);
             let batch = self.or_save(policy, batch)?;
             let credits = self.or_save(policy, self.trainer.credits(&batch))?;
             let metrics = self.trainer.learn(policy, update, &batch, &credits)?;
+            self.tend_league(policy, update)?;
             (self.state.stage, self.is_saved) = (Stage::Update(update), false);
             self.state.priorities = self.trainer.priorities.clone();
             let due = update == config.recipe.train.updates
                 || update.is_multiple_of(config.recipe.train.checkpoint_every);
             self.conclude(policy, metrics, &batch.groups, due)?;
         }
+        Ok(())
+    }
+
+    /// Takes a snapshot if one is due after `update`.
+    fn tend_league(&mut self, policy: &dyn Policy, update: u32) -> Result<()> {
+        let (config, league) = (&self.run.config, &mut self.trainer.league);
+        if config.has_league() && update.is_multiple_of(config.recipe.league.every) {
+            let left = league.admit(update, config.recipe.league.size);
+            self.session.world.rivals().keep_snapshots(|kept| Some(kept) != left);
+            if self.journal.is_some() {
+                let snapshots = Snapshots::of(&self.run.dir);
+                snapshots.add(update, policy)?;
+                left.map(|update| snapshots.remove(update)).transpose()?;
+            }
+            // No rank meets it before rank 0 has written it.
+            self.session.team.gather(())?;
+        }
+        self.state.league = Some(league.clone()).filter(|league| !league.snapshots.is_empty());
         Ok(())
     }
 
@@ -92,13 +118,9 @@ impl<'a, 's> Training<'a, 's> {
     ) -> Result<()> {
         let (config, update) = (&self.run.config, metrics.update);
         if update.is_multiple_of(config.recipe.eval.every) {
-            let evaluation =
-                Evaluation { stop: Some(self.session.stop), ..Evaluation::validation(config) };
             self.state.unvalidated = Some(metrics.clone());
-            let report =
-                self.trainer.evaluate_agent(&mut Borrowed(policy), &evaluation, &mut |_| Ok(()));
-            let report = self.or_save(policy, report)?;
-            let score = score(config, &report);
+            let report = self.validate(policy)?;
+            let score = report.score(config.recipe.meta.stop_on_win).mean;
             if self.state.best.is_none_or(|best| score > best.score) {
                 (self.state.best, due) = (Some(Best { update, score }), true);
             }
@@ -121,6 +143,16 @@ impl<'a, 's> Training<'a, 's> {
             )));
         }
         Ok(())
+    }
+
+    fn validate(&mut self, policy: &mut dyn Policy) -> Result<Report> {
+        let evaluation = Evaluation {
+            stop: Some(self.session.stop),
+            ..Evaluation::validation(&self.run.config)
+        };
+        let report =
+            self.trainer.evaluate_agent(&mut Borrowed(policy), &evaluation, &mut |_| Ok(()));
+        self.or_save(policy, report)
     }
 
     /// For work that leaves the weights alone: if it has failed, what came before it is saved.
@@ -147,7 +179,7 @@ impl<'a, 's> Training<'a, 's> {
     fn save(&mut self, policy: &dyn Policy) -> Result<()> {
         if let Some(journal) = &self.journal {
             journal.sync()?;
-            self.run.checkpoints.save(&self.state, policy)?;
+            self.run.checkpoints.save(&self.state, policy, &Snapshots::of(&self.run.dir))?;
             self.run.checkpoints.prune(self.state.stage, self.run.config.recipe.train.keep)?;
         }
         self.is_saved = true;
@@ -172,10 +204,4 @@ impl<'a, 's> Training<'a, 's> {
             ));
         }
     }
-}
-
-/// What `best` maximises: the last episode's reward, or where a win ends play, the share ever won.
-fn score(config: &Config, report: &Report) -> f64 {
-    let last = report.all.episodes.last();
-    last.map_or(0.0, |last| if config.recipe.meta.stop_on_win { last.pass } else { last.reward })
 }

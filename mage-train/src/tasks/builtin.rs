@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use mage_env::python::{AlfWorld, TextArena};
-use mage_env::{Bridge, Minesweeper, Sokoban};
+use mage_env::python::{AlfWorld, OpenSpiel, TextArena};
+use mage_env::{Bandit, Bridge, Darkroom, Env, Minesweeper, Oracle, Sokoban, Witness};
 use mage_population::GameKind;
 
 use crate::error::Result;
@@ -12,14 +12,19 @@ use crate::{Config, World};
 
 type Open = fn(&Config) -> Result<World>;
 
-/// Those for one player. `mage-population` has the games.
+/// `mage-population` has the built-in games.
 const REGISTRY: &[(&str, Open)] = &[
     ("sokoban", sokoban),
     ("minesweeper", |_| Ok(World::new(|| Ok(Box::new(Minesweeper::new()))))),
     ("webshop", webshop),
     ("alfworld", alfworld),
     ("textarena", textarena),
+    ("openspiel", openspiel),
     ("process", process),
+    ("bandit", |_| Ok(solved(Bandit::default(), Bandit::exact_values))),
+    ("darkroom", |_| Ok(solved(Darkroom::default(), Darkroom::exact_values))),
+    ("oracle", |config| Ok(solved(Oracle::new(config.recipe.env.price), Oracle::exact_values))),
+    ("witness", |_| Ok(solved(Witness::default(), Witness::exact_values))),
 ];
 
 pub(crate) fn names() -> Vec<&'static str> {
@@ -32,6 +37,18 @@ pub(super) fn world(config: &Config) -> Result<World> {
     }
     let found = REGISTRY.iter().find(|(name, _)| *name == config.recipe.env.name);
     found.expect("env.name was checked against the registry").1(config)
+}
+
+/// A task with `exact` values for any number of episodes, if all of them are played.
+fn solved(
+    env: impl Env + Clone + Sync + 'static,
+    exact: fn(u32) -> Vec<(&'static str, f64)>,
+) -> World {
+    World::new(move || Ok(Box::new(env.clone()))).with_exact(move |config| {
+        let meta = &config.recipe.meta;
+        let values = if meta.stop_on_win { Vec::new() } else { exact(meta.episodes) };
+        values.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    })
 }
 
 fn sokoban(config: &Config) -> Result<World> {
@@ -69,7 +86,18 @@ fn textarena(config: &Config) -> Result<World> {
     let mut arena = TextArena::new(&env.game);
     arena.python = env.python.clone();
     arena.turns = if env.turns == 0 { arena.turns } else { env.turns };
+    arena.two_players = !config.recipe.population.opponents.is_empty();
     bridged(config, &arena.command())
+}
+
+fn openspiel(config: &Config) -> Result<World> {
+    require(config, "env.game")?;
+    require(config, "population.opponents")?;
+    let env = &config.recipe.env;
+    let mut spiel = OpenSpiel::new(&env.game);
+    spiel.python = env.python.clone();
+    spiel.turns = if env.turns == 0 { spiel.turns } else { env.turns };
+    bridged(config, &spiel.command())
 }
 
 fn process(config: &Config) -> Result<World> {

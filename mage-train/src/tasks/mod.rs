@@ -3,31 +3,37 @@
 mod builtin;
 mod priorities;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use mage_env::{Env, Opening, Reset, Split, Step, conformance, seed};
+use mage_env::conformance::Violation;
+use mage_env::{Env, Opening, Position, Reset, Seat, Split, Step, conformance, seed};
+use mage_policy::Device;
 use mage_population::{Matchup, Pool};
 
 pub(crate) use self::builtin::names;
 pub(crate) use self::priorities::{Meeting, Priorities};
 use crate::error::Result;
+use crate::opponents::{Name, Rivals, is_scripted};
 use crate::{Config, Error};
 
 type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
 type Exact = dyn Fn(&Config) -> Vec<(String, f64)> + Send + Sync;
 
-/// Makes as many instances of one environment as are wanted.
+/// Makes as many instances of one environment as are wanted, and holds the agents that are met
+/// there as opponents.
 pub struct World {
     make: Box<dyn Fn() -> Made + Send + Sync>,
     exact: Option<Box<Exact>>,
+    rivals: Mutex<Rivals>,
 }
 
 impl World {
     /// An environment of your own. Configure it as `process`, which assumes nothing about it. Its
     /// own keys go in `env.options`, which [`Config::options`] reads.
     pub fn new(make: impl Fn() -> Made + Send + Sync + 'static) -> Self {
-        Self { make: Box::new(make), exact: None }
+        Self { make: Box::new(make), exact: None, rivals: Mutex::default() }
     }
 
     /// The environment that `config` names. Child processes last as long as the world does.
@@ -48,6 +54,46 @@ impl World {
         Self { exact: Some(Box::new(exact)), ..self }
     }
 
+    /// Loads opponents that are models on `device`. By default they take the device that a
+    /// [`Run`](crate::Run) first trained on here, or else the CPU.
+    pub fn with_device(self, device: Device) -> Self {
+        self.rivals().device = Some(device);
+        self
+    }
+
+    /// No method of theirs leaves them half changed, so a panic elsewhere need not spread.
+    pub(crate) fn rivals(&self) -> MutexGuard<'_, Rivals> {
+        self.rivals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Finds the files of every agent among `config`'s opponents, sends one request to each served
+    /// model, and asks OpenSpiel or TextArena for each of its bots. Returns a warning for each
+    /// agent's name that the environment takes for a script's.
+    pub fn check_opponents(&self, config: &Config) -> Result<Vec<String>> {
+        let (recipe, mut warnings) = (&config.recipe, Vec::new());
+        let all = config.training_opponents().chain(&recipe.eval.opponents);
+        for name in BTreeSet::from_iter(all.map(|member| &member.name)) {
+            let mut request = Reset::new(Split::Train, 0);
+            (request.opponent, request.seat) = (Some(name.clone()), Some(Seat::Second));
+            match Name::parse(name) {
+                Some(_) if self.env()?.reset_both(&request)?.is_none() => warnings.push(format!(
+                    "the environment does not hand over its other seat, so it is left to play \
+                     `{name}` itself"
+                )),
+                Some(Name::Itself) => {}
+                Some(_) => self.rivals().check(name, config)?,
+                // From the second seat, the bot must move at once.
+                None if ["openspiel", "textarena"].contains(&recipe.env.name.as_str()) => {
+                    if let Err(refusal @ mage_env::Error::Input(_)) = self.env()?.reset(&request) {
+                        return Err(refusal.into());
+                    }
+                }
+                None => {}
+            }
+        }
+        Ok(warnings)
+    }
+
     /// The game's values against `pool`, then this world's own, then those of `eval.reference`.
     pub(crate) fn exact(
         &self,
@@ -55,7 +101,7 @@ impl World {
         pool: Option<&Pool>,
     ) -> Result<BTreeMap<String, f64>> {
         let (meta, mut all) = (&config.recipe.meta, BTreeMap::new());
-        if let Some((game, pool)) = config.game().zip(pool) {
+        if let Some((game, pool)) = config.game().zip(pool.filter(|pool| is_scripted(pool))) {
             let values = game.exact_values(pool, meta.episodes, meta.stop_on_win)?;
             all.extend(values.into_iter().map(|(name, value)| (name.into(), value)));
         }
@@ -65,9 +111,10 @@ impl World {
         Ok(all)
     }
 
-    /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split.
+    /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
+    /// a game that hands over both seats, it runs [`conformance::check_both`] too.
     pub fn check(&self, config: &Config, tasks: u32) -> Result<()> {
-        let mut instances = vec![self.seated(config)?, self.seated(config)?];
+        let mut instances = (0..4).map(|_| self.seated(config)).collect::<Result<Vec<_>>>()?;
         let request = |(split, task): (Split, u32)| {
             let mut request = Reset::new(split, task);
             request.seed = task.into();
@@ -77,8 +124,15 @@ impl World {
         let splits = [Split::Train, Split::Validation, Split::Test];
         let requests =
             splits.into_iter().flat_map(|split| (0..tasks).map(move |task| (split, task)));
-        conformance::check(|| instances.pop().expect("the check makes two"), requests.map(request))
-            .map_err(|violation| Error::Failed(violation.to_string()))
+        let (requests, failed) =
+            (requests.map(request), |v: Violation| Error::Failed(v.to_string()));
+        let mut make = || instances.pop().expect("each check makes two");
+        conformance::check(&mut make, requests.clone()).map_err(failed)?;
+        let first = request((Split::Train, 0));
+        if config.pool()?.is_some() && self.seated(config)?.reset_both(&first)?.is_some() {
+            conformance::check_both(make, requests).map_err(failed)?;
+        }
+        Ok(())
     }
 
     /// A new instance.
@@ -87,7 +141,7 @@ impl World {
     }
 
     /// A new instance in which a reset that names no opponent or seat gets its task's draw from
-    /// `config`'s population.
+    /// `config`'s population. In a game, `random` stands in for an agent.
     pub fn seated(&self, config: &Config) -> Result<Box<dyn Env>> {
         Ok(Box::new(Seated { env: self.env()?, pool: config.pool()? }))
     }
@@ -106,15 +160,38 @@ struct Seated {
     pool: Option<Pool>,
 }
 
-impl Env for Seated {
-    fn reset(&mut self, request: &Reset) -> std::result::Result<Opening, mage_env::Error> {
+impl Seated {
+    fn fill(&self, request: &Reset) -> Reset {
         let mut request = request.clone();
         if let Some(pool) = &self.pool {
             let drawn = matchup(pool, request.split, request.task);
             request.opponent.get_or_insert(drawn.opponent);
             request.seat.get_or_insert(drawn.seat);
         }
-        self.env.reset(&request)
+        request
+    }
+}
+
+impl Env for Seated {
+    fn reset(&mut self, request: &Reset) -> std::result::Result<Opening, mage_env::Error> {
+        let mut filled = self.fill(request);
+        let drew_agent = request.opponent.is_none()
+            && filled.opponent.as_deref().and_then(Name::parse).is_some();
+        if drew_agent && self.env.reset_both(&filled)?.is_some() {
+            filled.opponent = Some("random".into());
+        }
+        self.env.reset(&filled)
+    }
+
+    fn reset_both(
+        &mut self,
+        request: &Reset,
+    ) -> std::result::Result<Option<Position>, mage_env::Error> {
+        self.env.reset_both(&self.fill(request))
+    }
+
+    fn step_both(&mut self, action: &str) -> std::result::Result<Position, mage_env::Error> {
+        self.env.step_both(action)
     }
 
     fn step(&mut self, action: &str) -> std::result::Result<Step, mage_env::Error> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::outcome;
 use crate::error::Result;
+use crate::opponents::{LEAGUE, Name};
 use crate::{Config, Group};
 
 /// The share of draws that keep the configured weights, so that no opponent is forgotten.
@@ -44,6 +45,7 @@ impl Meeting {
             false => episode.reward(),
         };
         let opponent = group.members.first()?.opponent.clone().unwrap_or_default();
+        let opponent = own_name(&opponent).to_owned();
         Some(Self { opponent, rewards: last.map(result).collect() })
     }
 }
@@ -66,7 +68,7 @@ impl Priorities {
                 let most = best_reply(config, pool, &member.name)?.unwrap_or(record.highest);
                 Ok((most - record.mean).max(0.0))
             };
-            shortfalls.push(self.0.get(&member.name).map(shortfall).transpose()?);
+            shortfalls.push(self.0.get(own_name(&member.name)).map(shortfall).transpose()?);
         }
         // One not yet met counts as the hardest.
         let worst = shortfalls.iter().flatten().fold(0.0, |a: f64, &b| a.max(b));
@@ -81,9 +83,16 @@ impl Priorities {
     }
 }
 
+/// A league's snapshots count as one opponent.
+fn own_name(name: &str) -> &str {
+    let is_snapshot = matches!(Name::parse(name), Some(Name::Snapshot(_)));
+    if is_snapshot || name.eq_ignore_ascii_case(LEAGUE) { LEAGUE } else { name }
+}
+
 /// The most that the last episode can bring against `name` on average, where that is known exactly.
 fn best_reply(config: &Config, pool: &Pool, name: &str) -> Result<Option<f64>> {
-    let Some(game) = config.game().filter(|_| !config.recipe.meta.stop_on_win) else {
+    let is_known = !config.recipe.meta.stop_on_win && Name::parse(name).is_none();
+    let Some(game) = config.game().filter(|_| is_known) else {
         return Ok(None);
     };
     let alone = Pool::new([(name, 1.0)], pool.seats())?;

@@ -3,7 +3,13 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 fn config(overrides: &[&str]) -> Config {
-    Config::preset("kuhn", overrides).unwrap()
+    let paper = [
+        "credit.gamma_traj=0.6",
+        "advantage.episode=1",
+        "advantage.anchor_by_episode=false",
+        "advantage.causal=false",
+    ];
+    Config::preset("kuhn", &paper).unwrap().with(overrides).unwrap()
 }
 
 /// Episodes of (anchor, reward), with a reflection between each two.
@@ -100,6 +106,26 @@ fn grpo_has_no_step_advantage() {
     let group = group([1.0, 3.0].map(|reward| member(&[vec![(0, reward)]])));
     assert_eq!(advantages(&["train.method=gigpo"], &group), [-2.0, 2.0]);
     assert_eq!(advantages(&["train.method=grpo"], &group), [-1.0, 1.0]);
+    assert_eq!(advantages(&["train.method=grpo", "advantage.episode=0"], &group), [-1.0, 1.0]);
+}
+
+#[test]
+fn a_causal_advantage_leaves_out_the_episode_before_and_counts_penalties() {
+    let mut group = group([1.0, 3.0].map(|first| member(&[vec![(0, first)], vec![(0, 2.0)]])));
+    let plain = ["advantage.episode=0", "advantage.anchor_by_episode=true"];
+    let causal = [plain[0], plain[1], "advantage.causal=true"];
+    assert_close(&advantages(&plain, &group), &[-0.4, 1.0, 1.0, 0.4, -1.0, -1.0]);
+    assert_close(&advantages(&causal, &group), &[-0.4, 0.0, 0.0, 0.4, 0.0, 0.0]);
+    group.members[0].turns[2].valid = false;
+    assert_close(&advantages(&causal, &group), &[-0.4, 0.0, -0.25, 0.4, 0.0, 0.25]);
+}
+
+#[test]
+fn a_turn_alone_at_its_anchor_can_fall_back_on_its_episode() {
+    let group = group([(0, 1.0), (0, 2.0), (1, 6.0)].map(|step| member(&[vec![step]])));
+    let settings = ["advantage.episode=0", "advantage.fallback=true"];
+    assert_eq!(advantages(&settings[..1], &group), [-0.5, 0.5, 0.0]);
+    assert_eq!(advantages(&settings, &group), [-0.5, 0.5, 3.0]);
 }
 
 #[test]

@@ -4,11 +4,13 @@ mod common;
 mod config;
 mod credit;
 mod faults;
+mod opponents;
 mod prompts;
 #[cfg(feature = "served")]
 mod served;
 mod statistics;
 mod trainer;
+mod verdict;
 
 /// Each example ends with its own test.
 #[path = "../../examples"]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use mage_train::{Control, Error, MetaEpisode, Report, Served};
+use mage_train::{Control, Error, MetaEpisode, Report, Served, World};
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -23,14 +23,10 @@ fn completion(request: &Value) -> Reply {
     ("200 OK", json!({"choices": [{"message": {"content": content}}], "usage": usage}).to_string())
 }
 
-/// Evaluates against a server that gives `reply` each request and its number.
-fn against(
-    overrides: &[&str],
-    control: Option<Control>,
-    reply: impl Fn(usize, &Value) -> Reply + Send + Sync + 'static,
-) -> Result<(Report, Vec<MetaEpisode>), Error> {
+/// The address of a server that gives `reply` each request and its number.
+fn mock(reply: impl Fn(usize, &Value) -> Reply + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("policy.url=http://{}/v1/", listener.local_addr().unwrap());
+    let url = format!("http://{}/v1/", listener.local_addr().unwrap());
     let reply = Arc::new(reply);
     std::thread::spawn(move || {
         for (number, stream) in listener.incoming().enumerate() {
@@ -38,6 +34,15 @@ fn against(
             std::thread::spawn(move || serve(&stream.unwrap(), |request| reply(number, request)));
         }
     });
+    url
+}
+
+fn against(
+    overrides: &[&str],
+    control: Option<Control>,
+    reply: impl Fn(usize, &Value) -> Reply + Send + Sync + 'static,
+) -> Result<(Report, Vec<MetaEpisode>), Error> {
+    let url = format!("policy.url={}", mock(reply));
     let config =
         config("process", &[&[&url, "policy.model=mock", "eval.tasks=4"], overrides].concat());
     evaluate(&config, &doors(None, |_, step| Ok(step)), &mut Served::new(&config)?, control)
@@ -128,4 +133,35 @@ fn lasting_failures_are_named() {
         completion(request)
     });
     assert!(error.unwrap_err().to_string().contains("within policy.timeout"));
+}
+
+#[test]
+fn a_served_model_takes_the_other_seat() {
+    let play = |url: String| {
+        let config =
+            config("kuhn", &[&format!("eval.opponents=['served:Mock@{url}']"), "eval.tasks=4"]);
+        evaluate(&config, &World::of(&config).unwrap(), &mut Blind, None)
+    };
+    let (_, played) = play(mock(|_, request| {
+        assert_eq!(request["model"], "Mock");
+        completion(request)
+    }))
+    .unwrap();
+    for theirs in played.iter().map(|played| &played.opponent_episodes[0]) {
+        assert!(["check", "call"].contains(&theirs.steps[0].action.as_str()));
+        assert_eq!(theirs.note.as_deref(), Some("A note."));
+    }
+    let refusal = play(mock(|_, _| ("404 Not Found", "{}".into()))).unwrap_err().to_string();
+    assert!(refusal.starts_with("opponent `served:Mock@"), "{refusal}");
+}
+
+#[test]
+fn a_served_opponent_is_tried_before_any_play() {
+    let check = |url: String| {
+        let config = config("kuhn", &[&format!("eval.opponents=['served:Mock@{url}']")]);
+        World::of(&config).unwrap().check_opponents(&config)
+    };
+    assert!(check(mock(|_, request| completion(request))).unwrap().is_empty());
+    let refusal = check(mock(|_, _| ("404 Not Found", "no such model".into()))).unwrap_err();
+    assert!(refusal.is_input() && refusal.to_string().contains("no such model"), "{refusal}");
 }

@@ -35,6 +35,9 @@ fn an_experiment_gives_one_table_in_four_formats_and_repeats_no_run() {
     assert_eq!(reward["mean"], (alone[0] + alone[1]) / 2.0);
     let margin = 12.7062 * (alone[0] - alone[1]).abs() / 2.0;
     assert!((reward["ci95"].as_f64().unwrap() - margin).abs() < 1e-3);
+    let last = |row: usize| rows[row]["episodes"][2]["reward"]["mean"].as_f64().unwrap();
+    assert!((rows[2]["lead"]["mean"].as_f64().unwrap() - (last(2) - last(0))).abs() < 1e-9);
+    assert!(rows[0]["lead"].is_null());
     assert_eq!(rows[1]["episodes"].as_array().unwrap().len(), 5);
 
     assert!(text(&desk, "out/e.txt").contains("best possible"));
@@ -77,5 +80,6 @@ fn a_bad_experiment_is_refused_before_any_run() {
 fn the_shipped_experiments_are_sound() {
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../experiments")).unwrap();
     let read = |file: fs::DirEntry| mage_train::Experiment::file(&file.path(), &[""; 0]).unwrap();
-    assert!(files.flatten().map(read).filter(|read| read.variants().count() > 1).count() >= 5);
+    let files = files.flatten().filter(|file| file.path().is_file());
+    assert!(files.map(read).filter(|read| read.variants().count() > 1).count() >= 5);
 }

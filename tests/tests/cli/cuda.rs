@@ -9,7 +9,7 @@ use serde_json::Value;
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const SHORT: &str = "--set warm_start.steps=2 --set warm_start.tasks=2 --set train.tasks=1 \
     --set train.group=4 --set policy.note_tokens=4 --set eval.every=0 --set eval.tasks=0 \
-    --set train.checkpoint_every=1 --backend cuda --out run";
+    --set train.muon=false --set train.checkpoint_every=1 --backend cuda --out run";
 
 /// Runs `line` with the simulator's `settings`.
 fn run(desk: &Desk, line: &str, settings: &[(&str, &str)]) -> Ran {

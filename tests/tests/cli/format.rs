@@ -1,5 +1,5 @@
-//! `fixtures/format-1` is a run that the first release wrote. It must never be made again or
-//! edited.
+//! `fixtures/format-1` is a run that the first release wrote. `fixtures/league` is one whose
+//! checkpoints hold a league. Neither may be made again or edited.
 
 use std::fs;
 use std::path::Path;
@@ -22,9 +22,26 @@ fn copy(from: &Path, to: &Path) {
 }
 
 fn fixture() -> Desk {
+    copy_of("format-1")
+}
+
+fn copy_of(name: &str) -> Desk {
     let desk = Desk::default();
-    copy(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1").as_ref(), &desk.path("run"));
+    copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name), &desk.path("run"));
     desk
+}
+
+#[test]
+fn a_run_with_a_league_goes_on_with_the_same_snapshots_and_ratings() {
+    let desk = copy_of("league");
+    let then = desk.lines("run/metrics.jsonl");
+    desk.ok("report run");
+    desk.ok("train --resume run --backend cpu");
+    let now = desk.lines("run/metrics.jsonl");
+    assert_eq!((now.len(), &now[2]["rewards"]), (3, &then[2]["rewards"]));
+    let [then, now] = [then, now].map(|lines| lines[2]["league"]["snapshots"][0].clone());
+    let rating = |snapshot: &serde_json::Value| snapshot["rating"]["rating"].as_f64().unwrap();
+    assert!(then["groups"] == now["groups"] && (rating(&then) - rating(&now)).abs() < 1e-6);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use mage_tests::Desk;
 #[test]
 fn a_short_run_learns_to_adapt_and_needs_its_own_notes_to() {
     let desk = Desk::default();
-    desk.ok("train --backend cpu --set train.updates=350 --set train.schedule_updates=600 --set \
+    desk.ok("train --backend cpu --set train.updates=160 --set train.tasks=256 --set \
         eval.every=0 --set eval.tasks=0");
     let last_hand = |flags: &str| {
         let report = desk.json(&format!(
@@ -18,4 +18,32 @@ fn a_short_run_learns_to_adapt_and_needs_its_own_notes_to() {
         let reward = last_hand(flags);
         assert!(reward < 0.11, "with {flags} it wins {reward}");
     }
+}
+
+/// Sampled as in training, since the likeliest note of a warm start may be the right one by luck.
+#[test]
+fn rl_teaches_the_agent_what_to_note() {
+    let desk = Desk::default();
+    let ran = desk.run("train witness --backend cpu --out run --set eval.temperature=1");
+    assert!(ran.err.contains("% of the notes are right"), "{}", ran.err);
+    let results = desk.lines("run/results.json").remove(0);
+    let [start, trained] =
+        ["start", "trained"].map(|row| results[row]["episodes"][1]["reward"].as_f64().unwrap());
+    // With notes that quote anyone, the most is 7/16.
+    assert!(start < 0.5 && trained > 0.55, "{}", ran.out);
+    assert!(ran.out.contains("Verdict: the agent"), "{}", ran.out);
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn module_in_the_guide_conforms_and_is_learned_by_rl() {
+    let (desk, guide) = (Desk::default(), include_str!("../../../docs/guide.md"));
+    for (name, fence) in [("doors.py", "```python\n"), ("doors.toml", "```toml\n")] {
+        let block = guide.split_once(fence).unwrap().1.split_once("```").unwrap().0;
+        std::fs::write(desk.path(name), block).unwrap();
+    }
+    desk.ok("check doors.toml");
+    desk.ok("train doors.toml --backend cpu --out run");
+    let verdict = &desk.lines("run/results.json")[0]["verdict"];
+    assert_eq!(verdict["finding"], "adapts", "{verdict}");
 }

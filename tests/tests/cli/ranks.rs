@@ -9,7 +9,8 @@ use serde_json::Value;
 /// model is small enough for an unoptimised binary.
 const UNEVEN: &str = "--set train.tasks=3 --set train.minibatch=40 --set train.epochs=2 \
     --set population.sampling=prioritised --set policy.tiny.width=8 --set policy.tiny.ffn=8 \
-    --set policy.tiny.heads=2 --set policy.tiny.layers=1 --set policy.note_tokens=4";
+    --set policy.tiny.heads=2 --set policy.tiny.layers=1 --set policy.note_tokens=4 \
+    --set train.group=8 --set train.learning_rate=0.001 --set warm_start.learning_rate=0.003";
 
 /// Runs a rank for each of `lines`, on this machine alone. A hang ends with code 124.
 fn mpirun(desk: &Desk, lines: &[&str]) -> Output {
@@ -34,7 +35,7 @@ fn train(desk: &Desk, ranks: usize, line: &str) -> String {
 
 #[track_caller]
 fn assert_same_update(a: &Value, b: &Value) {
-    for key in ["update", "tokens", "rewards", "invalid", "no_signal", "validation"] {
+    for key in ["update", "tokens", "rewards", "invalid", "no_signal", "validation", "league"] {
         assert_eq!(a[key], b[key], "{key}");
     }
     for key in ["loss", "grad_norm", "action_entropy", "kl"] {
@@ -62,6 +63,29 @@ fn mpi_ranks_make_the_updates_that_one_does_and_resume_with_another_number() {
     let spread = [1, 2].map(|ranks| desk.lines(&format!("spread-{ranks}/metrics.jsonl")).remove(0));
     assert_same_update(&spread[0], &spread[1]);
     assert_ne!(spread[0]["grad_norm"], one[0]["grad_norm"]);
+}
+
+#[test]
+#[ignore = "needs MPI"]
+fn mpi_ranks_share_one_league() {
+    let (desk, league) = (Desk::default(), crate::population::LEAGUE);
+    for ranks in [1, 2] {
+        let short =
+            "--set league.every=1 --set train.updates=3 --set train.epochs=1 --set train.group=2";
+        train(
+            &desk,
+            ranks,
+            &format!("train {QUICK} {UNEVEN} {league} {short} --set eval.tasks=0 --out {ranks}"),
+        );
+        train(
+            &desk,
+            3 - ranks,
+            &format!("train --resume {ranks} --backend cpu --set train.updates=4"),
+        );
+    }
+    let [one, two] = ["1/metrics.jsonl", "2/metrics.jsonl"].map(|name| desk.lines(name));
+    one.iter().zip(&two).for_each(|(a, b)| assert_same_update(a, b));
+    assert_eq!(two[3]["league"]["snapshots"].as_array().unwrap().len(), 2);
 }
 
 #[test]

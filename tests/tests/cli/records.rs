@@ -111,13 +111,15 @@ fn eval_works_beside_training_that_keeps_one_checkpoint() {
 #[cfg(unix)]
 fn a_signal_cuts_a_validation_short_and_the_update_is_kept() {
     let desk = Desk::default();
-    let endless = "--set eval.every=2 --set eval.validation_tasks=100000000";
+    let endless = "--set eval.validation_tasks=100000000";
+    desk.ok(&format!("train {QUICK} {endless} --set train.updates=1 --out run"));
     let mut child = desk
-        .command(&format!("train {QUICK} {endless} --out run"))
+        .command("train --resume run --backend cpu --set train.updates=6")
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    while !fs::read(desk.path("run/metrics.jsonl")).is_ok_and(|bytes| bytes.ends_with(b"\n")) {
+    let lines = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == b'\n').count();
+    while !fs::read(desk.path("run/metrics.jsonl")).is_ok_and(|bytes| lines(&bytes) == 2) {
         assert!(child.try_wait().unwrap().is_none());
         std::thread::sleep(std::time::Duration::from_millis(200));
     }

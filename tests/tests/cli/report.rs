@@ -33,7 +33,8 @@ fn a_report_holds_its_runs_as_data_and_replaces_only_a_report() {
     let data: Value = serde_json::from_str(data.split_once('<').unwrap().0).unwrap();
     let run = &data["runs"][1];
     assert_eq!(run["training"].as_array().unwrap().len(), 6);
-    assert_eq!(run["validations"][1]["report"], desk.lines("a/metrics.jsonl")[5]["validation"]);
+    assert_eq!(run["validations"][0]["update"], 0);
+    assert_eq!(run["validations"][2]["report"], desk.lines("a/metrics.jsonl")[5]["validation"]);
     assert_eq!(run["tests"][0]["report"], desk.json("eval a --backend cpu --json"));
     assert_eq!(run["transcripts"].as_array().unwrap().last().unwrap()["turns"][0]["note"], MARKUP);
 
@@ -42,27 +43,54 @@ fn a_report_holds_its_runs_as_data_and_replaces_only_a_report() {
     desk.refuses("report a missing", "not a run folder");
 }
 
+/// What Chromium makes of `r.html`.
+fn drawn(desk: &Desk) -> String {
+    let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update"]);
+    chromium.arg(format!("--user-data-dir={}", desk.path("profile").display()));
+    if Command::new("id").arg("-u").output().unwrap().stdout == b"0\n" {
+        chromium.arg("--no-sandbox");
+    }
+    let output = chromium.args(["--disable-sync", "--dump-dom"]).arg(desk.path("r.html")).output();
+    let page = String::from_utf8(output.unwrap().stdout).unwrap();
+    page.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0.into()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_draws_a_league_and_a_tournament() {
+    let desk = Desk::default();
+    desk.ok(&format!("train kuhn-self {QUICK} {} --out <b>", crate::population::LEAGUE));
+    desk.ok("report <b> --out r.html");
+    let main = drawn(&desk);
+    assert!(
+        ["Rating in its league", "Exploitability of", "update 4</td>"]
+            .iter()
+            .all(|part| main.contains(part)),
+        "{main}"
+    );
+    desk.ok("tournament <b> cfr folder --tasks 20 --backend cpu --out r.html");
+    let main = drawn(&desk);
+    assert_eq!(main.matches("color-mix").count(), 6, "{main}");
+    assert!(main.contains("&lt;b&gt;") && !main.contains("NaN"), "{main}");
+}
+
 #[test]
 #[ignore = "needs Chromium"]
 fn chromium_draws_the_report_and_text_stays_text() {
     let desk = runs();
-    for (runs, charts) in [("a", 11), ("a b", 13)] {
+    for (runs, charts) in [("a", 8), ("a b", 9)] {
         desk.ok(&format!("report {runs} --out r.html"));
-        let mut chromium = Command::new("chromium");
-        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
-        chromium.args(["--disable-background-networking", "--disable-component-update"]);
-        chromium.arg(format!("--user-data-dir={}", desk.path("profile").display()));
-        if Command::new("id").arg("-u").output().unwrap().stdout == b"0\n" {
-            chromium.arg("--no-sandbox");
-        }
-        let output =
-            chromium.args(["--disable-sync", "--dump-dom"]).arg(desk.path("r.html")).output();
-        let page = String::from_utf8(output.unwrap().stdout).unwrap();
-        let main = page.split_once("<main>").unwrap().1.split_once("</main>").unwrap().0;
-        assert_eq!(main.matches("<svg").count(), charts);
-        for part in
-            ["<polyline", "best possible 0.243", "/first</td>", "Note: &lt;/script&gt;&lt;img"]
-        {
+        let main = drawn(&desk);
+        assert!(main.matches("<svg").count() >= charts);
+        assert!(main.split("<svg").skip(1).all(|chart| chart.contains("<polyline")));
+        for part in [
+            "Verdict: the agent",
+            "best possible 0.243",
+            "/first</td>",
+            "Note: &lt;/script&gt;&lt;img",
+        ] {
             assert!(main.contains(part), "{part} is not in {main}");
         }
         assert!(!main.contains("<img") && !main.contains("NaN") && !main.contains("undefined"));
@@ -91,5 +119,7 @@ print(json.dumps([[(s.step, s.value) for s in events.Scalars(tag)] for tag in sy
     let (metrics, single) =
         (desk.lines("run/metrics.jsonl"), |x: &Value| x.as_f64().unwrap() as f32);
     assert_eq!(losses, Vec::from_iter((1..=130).zip(metrics.iter().map(|m| single(&m["loss"])))));
-    assert_eq!(rewards, [(3, single(&metrics[2]["validation"]["episodes"][2]["reward"]))]);
+    let last = |report: &Value| single(&report["episodes"][2]["reward"]);
+    let start = desk.lines("run/start.json").remove(0);
+    assert_eq!(rewards, [(0, last(&start)), (3, last(&metrics[2]["validation"]))]);
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use mage_tests::{Desk, QUICK};
 use serde_json::Value;
 
+use crate::population::LEAGUE;
+
 /// Prioritised sampling gives the loop a state of its own to restore.
 const LONGER: &str = "--set train.updates=40 --set population.sampling=prioritised";
 
@@ -34,11 +36,21 @@ fn start(desk: &Desk, line: &str, file: &str) -> Child {
 
 #[test]
 fn a_killed_run_resumes_to_the_same_bits() {
+    kill_and_resume(LONGER);
+}
+
+#[test]
+fn a_killed_league_resumes_to_the_same_bits() {
+    // Snapshots come and go between checkpoints.
+    kill_and_resume(&format!("{LONGER} {LEAGUE} --set train.checkpoint_every=5"));
+}
+
+fn kill_and_resume(settings: &str) {
     let desk = Desk::default();
-    desk.ok(&format!("train {QUICK} {LONGER} --out unbroken"));
+    desk.ok(&format!("train {QUICK} {settings} --out unbroken"));
     let resume = "train --resume killed --backend cpu";
     for (line, file) in [
-        (format!("train {QUICK} {LONGER} --out killed"), "killed/config.toml"),
+        (format!("train {QUICK} {settings} --out killed"), "killed/config.toml"),
         (resume.into(), "killed/checkpoints/update-000000"),
         (resume.into(), "killed/transcripts/update-000010.jsonl"),
     ] {

@@ -1,0 +1,41 @@
+//! `mage tournament`.
+
+use mage_train::{Error, Session, Tournament, World};
+
+use crate::progress::Progress;
+use crate::{Result, args, input, output, report, tables};
+
+pub fn run(args: args::Tournament) -> Result<()> {
+    input::refuse_ranks("tournament")?;
+    let mut overrides = vec![format!("eval.tasks={}", args.tasks)];
+    overrides.extend(args.overrides.set);
+    let run = match &args.game {
+        Some(source) => input::run(source)?,
+        None => Tournament::first_run(&args.entrants)?,
+    };
+    let config = match (run, &args.game) {
+        (Some(run), _) => run.config().with(&overrides)?,
+        (None, Some(source)) => input::config(Some(source), &overrides)?,
+        (None, None) => {
+            return Err(Error::Input("no entrant is a run's folder, so give --game".into()));
+        }
+    };
+    // A game from outside is opened for two only if it has opponents.
+    let is_alone = config.recipe().population.opponents.is_empty();
+    let config = config
+        .with(Vec::from_iter(is_alone.then_some("population.opponents=['random']")).as_slice())?;
+    if let Some(path) = &args.out {
+        output::check_ours(path, "a report", report::MARK)?;
+    }
+    let world = World::of(&config)?.with_device(args.backend.name.parse()?);
+    let (mut progress, mut session) = (Progress::default(), Session::new(&world));
+    (session.stop, session.observer) = (input::stop_flag()?, &mut progress);
+    let results = Tournament::play(&config, &args.entrants, &mut session);
+    progress.finish();
+    let results = results?;
+    output::show(&match args.json {
+        true => serde_json::json!(results).to_string(),
+        false => tables::tournament(&results),
+    })?;
+    args.out.map_or(Ok(()), |path| report::of_tournament(&path, &results))
+}
