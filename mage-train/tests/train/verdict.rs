@@ -1,3 +1,4 @@
+use mage_env::Oracle;
 use mage_policy::{Response, Sampling};
 use mage_train::{Agent, Error, Finding, Kind, Metrics, Question, Results, Run, Session, World};
 use serde_json::json;
@@ -11,6 +12,8 @@ enum Player {
     Asker,
     /// Always opens the red box.
     Guesser,
+    /// As `Reader`, but takes gold for red.
+    Muddler,
     /// Asks, notes the answer, and opens that box.
     Reader,
 }
@@ -20,9 +23,12 @@ impl Agent for Player {
         let answer = |question: &Question<'_>| {
             let after = |mark| question.prompt.split_once(mark)?.1.split(' ').next();
             match (*self, question.kind, after("Only ").or(after("Note 1: "))) {
-                (Self::Reader, Kind::Reflect, Some(prize)) => format!("{prize} pays"),
+                (Self::Reader | Self::Muddler, Kind::Reflect, Some(prize)) => {
+                    format!("{prize} pays")
+                }
                 (_, Kind::Reflect, _) => "all pay".into(),
-                (Self::Reader, _, Some(prize)) => prize.into(),
+                (Self::Muddler, _, Some("gold")) => "red".into(),
+                (Self::Reader | Self::Muddler, _, Some(prize)) => prize.into(),
                 (Self::Guesser, ..) => "red".into(),
                 _ => "ask".into(),
             }
@@ -31,10 +37,14 @@ impl Agent for Player {
     }
 }
 
-/// The test of a run whose validations, one an update, were those of `history`.
 fn tested(start: Player, history: &[Player], trained: Player) -> Results {
+    tested_in(World::of(&config("oracle", &[])).unwrap(), start, history, trained)
+}
+
+/// The test of a run whose validations, one an update, were those of `history`.
+fn tested_in(world: World, start: Player, history: &[Player], trained: Player) -> Results {
     let (config, dir) = (config("oracle", &["eval.tasks=300"]), tempfile::tempdir().unwrap());
-    let (world, run) = (World::of(&config).unwrap(), Run::new(dir.path(), &config).unwrap());
+    let run = Run::new(dir.path(), &config).unwrap();
     let line = |(update, mut player): (u32, Player)| {
         let mut line = Metrics::default();
         line.update = update;
@@ -65,6 +75,19 @@ fn each_kind_of_run_gets_its_own_finding() {
         let is_done = matches!(finding, Finding::Adapts | Finding::AdaptedAlready);
         assert_eq!(verdict.to_string().contains("To try"), !is_done);
     }
+}
+
+#[test]
+fn an_agent_that_rl_left_as_it_was_gets_advice_unless_it_is_known_to_be_the_best() {
+    use Player::*;
+    let short = tested(Muddler, &[Muddler; 3], Muddler).verdict.unwrap();
+    assert_eq!(short.finding, Finding::AdaptedAlready, "{short}");
+    assert!(short.advice.last().unwrap().contains("train.tasks"), "{short}");
+
+    let unmeasured = World::new(|| Ok(Box::new(Oracle::new(1.5))));
+    let unknown = tested_in(unmeasured, Reader, &[Reader; 3], Reader).verdict.unwrap();
+    assert_eq!((unknown.finding, unknown.room), (Finding::AdaptedAlready, None), "{unknown}");
+    assert!(matches!(&unknown.advice[..], [only] if only.contains("eval.reference")), "{unknown}");
 }
 
 #[test]
