@@ -95,13 +95,13 @@ mod tests {
 
     #[test]
     fn splits_draw_other_members_of_the_same_family() {
-        for (family, usual) in [(Family::Traits, 0.25), (Family::Wide, 0.5)] {
+        for (family, usual, margin) in [(Family::Traits, 0.25, 0.01), (Family::Wide, 0.5, 0.012)] {
             let mut owners = HashSet::new();
             for split in [Split::Train, Split::Validation, Split::Test] {
                 let members: Vec<_> = (0..10_000).map(|task| family.member(split, task)).collect();
                 let bluffs = members.iter().map(|member| member.bet[0]).sum::<f64>() / 10_000.0;
                 assert!(
-                    (bluffs - usual).abs() < 0.012,
+                    (bluffs - usual).abs() < margin,
                     "{split:?} bets a jack {bluffs} of the time"
                 );
                 let own: HashSet<_> = members.iter().map(|m| m.bet.map(f64::to_bits)).collect();

@@ -41,11 +41,10 @@ fn module_metrics_reach_the_tables_and_the_report_and_check_finds_a_broken_rule(
     }
 
     let script = String::from_utf8(desk.read("flaky.py")).unwrap();
-    fs::write(desk.path("flaky.py"), script.replace("request.task_rng()", "chance")).unwrap();
+    let never_the_same = script.replace("request.task_rng().choice(DOORS)", "chance.random()");
+    fs::write(desk.path("flaky.py"), never_the_same).unwrap();
     let ran = desk.run("check my.toml");
-    // The prize is now random, so either of two replays may be the first to differ.
-    let is_named = ["a replay", "changes the episode"].iter().any(|rule| ran.err.contains(rule));
-    assert!(ran.code == Some(1) && is_named, "{}", ran.err);
+    assert!(ran.code == Some(1) && ran.err.contains("a replay"), "{}", ran.err);
 }
 
 #[test]

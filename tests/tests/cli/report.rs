@@ -80,10 +80,10 @@ fn chromium_draws_a_league_and_a_tournament() {
 #[ignore = "needs Chromium"]
 fn chromium_draws_the_report_and_text_stays_text() {
     let desk = runs();
-    for (runs, charts) in [("a", 8), ("a b", 9)] {
+    for (runs, charts) in [("a", 9), ("a b", 10)] {
         desk.ok(&format!("report {runs} --out r.html"));
         let main = drawn(&desk);
-        assert!(main.matches("<svg").count() >= charts);
+        assert_eq!(main.matches("<svg").count(), charts, "report {runs}");
         assert!(main.split("<svg").skip(1).all(|chart| chart.contains("<polyline")));
         for part in [
             "Verdict: the agent",
