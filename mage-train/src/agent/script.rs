@@ -14,14 +14,14 @@ use crate::recipe::WarmStart;
 pub(crate) fn action(
     episode: &EpisodeRecord,
     advice: Option<String>,
-    memory: &[Piece],
+    memory: impl FnOnce() -> Vec<Piece>,
     settings: &WarmStart,
     rng: &mut ChaCha8Rng,
 ) -> (String, String) {
     let noise = settings.noise;
     let mut random = random_action(episode, rng);
     if settings.recall > 0.0 && rng.random_bool(settings.recall) {
-        random = mentioned_action(episode, memory, rng).unwrap_or(random);
+        random = mentioned_action(episode, &memory(), rng).unwrap_or(random);
     }
     let advice = match &episode.observation().actions {
         Some(legal) if !legal.is_empty() => advice.and_then(|advice| match_action(&advice, legal)),

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 pub(crate) use self::faults::{Ledger, Played};
 pub(crate) use self::table::Assignment;
 use self::table::{Fault, Side, Table};
+use crate::agent::Prompter;
 use crate::data::outcome;
 use crate::error::Result;
 use crate::{Agent, Config, Error, Kind, MetaEpisode, World};
@@ -72,18 +73,19 @@ impl<'a> Rollout<'a> {
 
     /// Plays each table to its end, or to its first fault.
     fn play_once(&self, tables: &mut [Table], actor: &mut Actor<'_>) -> Result<()> {
+        let prompter = Prompter::new(self.config)?;
         let mut live: Live<'_> = tables.iter_mut().collect();
         for episode in 1..=self.episodes {
             in_turn(&mut live, |table| table.announce_reset(episode));
             each(&mut live, Table::begin)?;
-            self.play_episode(&mut live, actor)?;
+            self.play_episode(&prompter, &mut live, actor)?;
             let goes_on = |table: &&mut Table| {
                 let won = outcome(table.episode(Side::Learner)) == Outcome::Win;
                 episode < self.episodes && !(self.stop_on_win && won)
             };
             // A spectator also reads the notes that no later episode will.
             live.retain(|table| self.watch.is_some() || goes_on(table));
-            self.learner_turn(Kind::Reflect, &mut live, actor)?;
+            self.learner_turn(&prompter, Kind::Reflect, &mut live, actor)?;
             if let Some(watch) = self.watch {
                 live.iter().for_each(|table| watch(table.episode(Side::Learner)));
                 live.retain(goes_on);
@@ -94,7 +96,12 @@ impl<'a> Rollout<'a> {
     }
 
     /// Rivals move until it is the learner's turn at every table, so that its batches stay whole.
-    fn play_episode(&self, tables: &mut Live<'_>, actor: &mut Actor<'_>) -> Result<()> {
+    fn play_episode(
+        &self,
+        prompter: &Prompter<'_>,
+        tables: &mut Live<'_>,
+        actor: &mut Actor<'_>,
+    ) -> Result<()> {
         let waits = |table: &Table, side| table.fault.is_none() && table.mover == Some(side);
         let is_due = |tables: &Live<'_>, side| tables.iter().any(|table| waits(table, side));
         while let Some(side) = [Side::Rival, Side::Learner].into_iter().find(|&s| is_due(tables, s))
@@ -103,7 +110,7 @@ impl<'a> Rollout<'a> {
             let mut due: Live<'_> = all.filter(|table| waits(table, side)).collect();
             in_turn(&mut due, |table| self.check_length(table, side));
             match side {
-                Side::Learner => self.learner_turn(Kind::Act, &mut due, actor)?,
+                Side::Learner => self.learner_turn(prompter, Kind::Act, &mut due, actor)?,
                 Side::Rival => self.rival_turn(Kind::Act, &mut due, actor)?,
             }
             in_turn(&mut due, |table| table.announce_step(side));

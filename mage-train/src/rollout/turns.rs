@@ -10,7 +10,7 @@ use super::{Actor, Live, Recall, Rollout, each};
 use crate::agent::{self, Prompter, Tokens, script};
 use crate::error::Result;
 use crate::opponents::Name;
-use crate::{Agent, Error, Kind, Question, Turn};
+use crate::{Agent, Error, Kind, MetaEpisode, Question, Turn};
 
 /// The steps of an episode whose whole prompts a corpus holds. Later ones add only their
 /// observations, so that it grows no faster than the turns.
@@ -28,13 +28,14 @@ impl Rollout<'_> {
     /// Gives the learner a turn at each table. There is no note unless its memory takes them.
     pub(super) fn learner_turn(
         &self,
+        prompter: &Prompter<'_>,
         kind: Kind,
         tables: &mut Live<'_>,
         actor: &mut Actor<'_>,
     ) -> Result<()> {
         self.check_stop()?;
-        let cue = Cue { side: Side::Learner, kind, prompter: &Prompter::new(self.config)? };
-        let own_notes = cue.prompter.memory.takes_notes() && matches!(self.recall, Recall::Own);
+        let cue = Cue { side: Side::Learner, kind, prompter };
+        let own_notes = prompter.memory.takes_notes() && matches!(self.recall, Recall::Own);
         match actor {
             _ if kind == Kind::Reflect && !own_notes => Ok(()),
             Actor::Agent(agent, sampling) => self.ask(cue, tables, &mut **agent, sampling),
@@ -164,11 +165,14 @@ impl Rollout<'_> {
             if kind == Kind::Act && warm_start.teacher { table.env.teacher() } else { None };
         let mut rng =
             seed::rng("script", &[prompter.turn_seed(table.reset.seed, &table.played.episodes)]);
-        let earlier = table.played.episodes.split_last().map_or(&[][..], |(_, earlier)| earlier);
-        let memory = prompter.memory.recall(earlier, &prompter.layout);
-        let (turn, episode) = table.open(side);
+        let MetaEpisode { turns, episodes, .. } = &mut table.played;
+        let (turn, (episode, earlier)) =
+            turns.last_mut().zip(episodes.split_last_mut()).expect("a turn is open");
         let (taught, played) = match kind {
-            Kind::Act => script::action(episode, advice, &memory, warm_start, &mut rng),
+            Kind::Act => {
+                let memory = || prompter.memory.recall(earlier, &prompter.layout);
+                script::action(episode, advice, memory, warm_start, &mut rng)
+            }
             Kind::Reflect => {
                 let note = script::note(episode, &warm_start.note);
                 episode.note = Some(note.clone());
