@@ -13,7 +13,7 @@ pub fn run(args: args::Tournament) -> Result<()> {
         Some(source) => input::run(source)?,
         None => Tournament::first_run(&args.entrants)?,
     };
-    let config = match (run, &args.game) {
+    let mut config = match (run, &args.game) {
         (Some(run), _) => run.config().with(&overrides)?,
         (None, Some(source)) => input::config(Some(source), &overrides)?,
         (None, None) => {
@@ -21,9 +21,9 @@ pub fn run(args: args::Tournament) -> Result<()> {
         }
     };
     // A game from outside is opened for two only if it has opponents.
-    let is_alone = config.recipe().population.opponents.is_empty();
-    let config = config
-        .with(Vec::from_iter(is_alone.then_some("population.opponents=['random']")).as_slice())?;
+    if config.recipe().population.opponents.is_empty() {
+        config = config.with(&["population.opponents=['random']"])?;
+    }
     if let Some(path) = &args.out {
         output::check_ours(path, "a report", report::MARK)?;
     }

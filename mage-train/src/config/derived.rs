@@ -115,13 +115,15 @@ impl Config {
         GameKind::named(&self.recipe.env.name, self.recipe.env.same_deal)
     }
 
+    /// Whether the environment is a package of games, with bots of its own.
+    pub(crate) fn is_game_package(&self) -> bool {
+        matches!(self.recipe.env.name.as_str(), "openspiel" | "textarena")
+    }
+
     /// The environment's name, with its game's if it has several.
     pub(crate) fn environment(&self) -> String {
         let env = &self.recipe.env;
-        match env.name.as_str() {
-            name @ ("openspiel" | "textarena") => format!("{name} {}", env.game),
-            name => name.into(),
-        }
+        if self.is_game_package() { format!("{} {}", env.name, env.game) } else { env.name.clone() }
     }
 
     pub(crate) fn has_league(&self) -> bool {
@@ -217,7 +219,7 @@ impl Config {
                         .map_err(|error| self.error(key, format!("in {name}, {error}. {FORMS}")))?;
                     (member.name.to_lowercase(), member.weight)
                 }
-                None if ["process", "openspiel", "textarena"].contains(&name.as_str()) => {
+                None if name == "process" || self.is_game_package() => {
                     (member.name.clone(), member.weight)
                 }
                 None => return Err(self.error(key, format!("{name} has no opponents"))),

@@ -3,7 +3,7 @@
 use mage_env::seed;
 use rand::RngExt;
 
-use super::Interval;
+use super::statistics::{Interval, Z};
 
 /// Resamplings of the tasks behind an interval.
 const RESAMPLES: usize = 200;
@@ -24,7 +24,7 @@ pub(super) fn ratings(entrants: usize, pairings: &[Pairing], seed: u64) -> Vec<I
     let fits: Vec<Vec<f64>> = (0..RESAMPLES).map(resample).collect();
     let interval = |(entrant, mean): (usize, f64)| {
         let squares: f64 = fits.iter().map(|fit| (fit[entrant] - mean).powi(2)).sum();
-        Interval { mean, ci95: 1.96 * (squares / RESAMPLES as f64).sqrt() }
+        Interval { mean, ci95: Z * (squares / RESAMPLES as f64).sqrt() }
     };
     let whole = fit(entrants, pairings, &Vec::from_iter(0..tasks));
     whole.into_iter().enumerate().map(interval).collect()

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Standard errors in half of a 95% interval, for a large sample.
-const Z: f64 = 1.96;
+pub(super) const Z: f64 = 1.96;
 /// From this many tasks on, Student's t is within 2% of [`Z`].
 const LARGE: u32 = 60;
 
@@ -70,14 +70,19 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Of `ours` less `theirs`, over the tasks that both have. What is luck of the task cancels.
-    pub(super) fn paired(ours: &[Option<f64>], theirs: &[Option<f64>]) -> Option<Self> {
+    /// Of `values`, unless there are none.
+    pub(super) fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let (mut moments, mut span) = (Moments::default(), 1.0_f64);
-        for (ours, theirs) in ours.iter().zip(theirs).filter_map(|(a, b)| a.zip(*b)) {
-            moments.add(ours - theirs);
-            span = span.max((ours - theirs).abs());
+        for value in values {
+            moments.add(value);
+            span = span.max(value.abs());
         }
         (moments.count > 0).then(|| moments.interval(span))
+    }
+
+    /// Of `ours` less `theirs`, over the tasks that both have. What is luck of the task cancels.
+    pub(super) fn paired(ours: &[Option<f64>], theirs: &[Option<f64>]) -> Option<Self> {
+        Self::of(ours.iter().zip(theirs).filter_map(|(&ours, &theirs)| Some(ours? - theirs?)))
     }
 
     pub(super) fn is_gain(self) -> bool {

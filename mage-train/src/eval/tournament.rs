@@ -104,7 +104,7 @@ impl Tournament {
         let ratings = ratings(names.len(), &shares, config.recipe.seed);
         let mut entrants: Vec<Entrant> = names.iter().zip(ratings).map(entrant).collect();
         for (own, other, rewards) in pairings {
-            let won = Interval::paired(rewards, &vec![Some(0.0); rewards.len()]);
+            let won = Interval::of(rewards.iter().flatten().copied());
             entrants[*own].against[*other] = won;
             entrants[*other].against[*own] =
                 won.map(|won| Interval { mean: 0.0 - won.mean, ..won });

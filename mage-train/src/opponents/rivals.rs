@@ -11,7 +11,7 @@ use mage_policy::{
 use super::{Name, snapshot_folder};
 use crate::agent::{self, requests};
 use crate::error::Result;
-use crate::{Agent, Config, Error, Kind, Question, Run};
+use crate::{Agent, Config, Error, Kind, Observer, Question, Run};
 
 /// On a GPU, whose free memory is the learner's to plan with, the tokens of an opponent's cache.
 const GPU_CACHE: usize = 16_384;
@@ -165,7 +165,7 @@ impl Rivals {
     }
 
     fn on_download(&self) -> OnDownload {
-        self.on_download.clone().unwrap_or_else(|| Arc::new(|_, _, _| {}))
+        self.on_download.clone().unwrap_or_else(|| ().on_download())
     }
 
     /// Lends `work` the agent called `name`. It shares the base of the `learner`, whose settings

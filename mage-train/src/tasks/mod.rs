@@ -70,8 +70,8 @@ impl World {
     /// model, and asks OpenSpiel or TextArena for each of its bots. Returns a warning for each
     /// agent's name that the environment takes for a script's.
     pub fn check_opponents(&self, config: &Config) -> Result<Vec<String>> {
-        let (recipe, mut warnings) = (&config.recipe, Vec::new());
-        let all = config.training_opponents().chain(&recipe.eval.opponents);
+        let mut warnings = Vec::new();
+        let all = config.training_opponents().chain(&config.recipe.eval.opponents);
         for name in BTreeSet::from_iter(all.map(|member| &member.name)) {
             let mut request = Reset::new(Split::Train, 0);
             (request.opponent, request.seat) = (Some(name.clone()), Some(Seat::Second));
@@ -83,7 +83,7 @@ impl World {
                 Some(Name::Itself) => {}
                 Some(_) => self.rivals().check(name, config)?,
                 // From the second seat, the bot must move at once.
-                None if ["openspiel", "textarena"].contains(&recipe.env.name.as_str()) => {
+                None if config.is_game_package() => {
                     if let Err(refusal @ mage_env::Error::Input(_)) = self.env()?.reset(&request) {
                         return Err(refusal.into());
                     }
