@@ -147,10 +147,12 @@ impl Table {
         turns.push(turn);
     }
 
-    /// The open turn, and the episode that it belongs to.
-    pub fn open(&mut self, side: Side) -> (&mut Turn, &mut EpisodeRecord) {
+    /// The open turn, the episode that it belongs to, and those before it.
+    pub fn open(&mut self, side: Side) -> (&mut Turn, &mut EpisodeRecord, &[EpisodeRecord]) {
         let MetaEpisode { turns, episodes, .. } = self.side_mut(side);
-        turns.last_mut().zip(episodes.last_mut()).expect("a turn is open")
+        let (turn, (episode, earlier)) =
+            turns.last_mut().zip(episodes.split_last_mut()).expect("a turn is open");
+        (turn, episode, earlier)
     }
 
     pub fn finish(self) -> MetaEpisode {

@@ -10,7 +10,7 @@ use super::{Actor, Live, Recall, Rollout, each};
 use crate::agent::{self, Prompter, Tokens, script};
 use crate::error::Result;
 use crate::opponents::Name;
-use crate::{Agent, Error, Kind, MetaEpisode, Question, Turn};
+use crate::{Agent, Error, Kind, Question, Turn};
 
 /// The steps of an episode whose whole prompts a corpus holds. Later ones add only their
 /// observations, so that it grows no faster than the turns.
@@ -134,7 +134,7 @@ impl Rollout<'_> {
         let responses = agent::ask(agent, &questions.collect::<Vec<_>>(), sampling);
         self.check_stop()?;
         for (table, response) in tables.iter_mut().zip(responses?) {
-            let (turn, episode) = table.open(side);
+            let (turn, episode, _) = table.open(side);
             prompter.read(turn, episode.observation(), response);
             if cue.kind == Kind::Reflect {
                 episode.note = turn.valid.then(|| turn.content.clone());
@@ -165,9 +165,7 @@ impl Rollout<'_> {
             if kind == Kind::Act && warm_start.teacher { table.env.teacher() } else { None };
         let mut rng =
             seed::rng("script", &[prompter.turn_seed(table.reset.seed, &table.played.episodes)]);
-        let MetaEpisode { turns, episodes, .. } = &mut table.played;
-        let (turn, (episode, earlier)) =
-            turns.last_mut().zip(episodes.split_last_mut()).expect("a turn is open");
+        let (turn, episode, earlier) = table.open(side);
         let (taught, played) = match kind {
             Kind::Act => {
                 let memory = || prompter.memory.recall(earlier, &prompter.layout);
