@@ -11,7 +11,7 @@ use crate::model::slice::Slice;
 use crate::model::tree::{ROOT, Tree};
 use crate::policy::{AdamW, Sampling};
 
-const HEADS: Heads = Heads { queries: 4, key_values: 2, dim: 16 };
+const HEADS: Heads = Heads { queries: 4, key_values: 2, dim: 16, scale: 0.25 };
 const WIDTH: usize = HEADS.queries * HEADS.dim;
 const FFN: usize = 2 * WIDTH;
 const VOCABULARY: usize = 512;

@@ -25,6 +25,10 @@ pub enum Precision {
     Bf16,
     /// IEEE half floats, on CUDA and on WGPU devices that have them.
     F16,
+    /// Frozen weights in 8 bits, with integer dot products, on the tuned CPU kernels.
+    Int8,
+    /// The same, with the layers' weights in 4.5 bits.
+    Int4,
 }
 
 impl fmt::Display for Precision {
@@ -158,6 +162,17 @@ impl Settings {
             ),
             (Precision::F16, Some(_)) if !self.portable => Ok(Some(Half::F16)),
             (Precision::F16, _) => refuse("f16 is for the tuned kernels on a GPU that has it"),
+            (Precision::Int8 | Precision::Int4, _) if !self.is_tuned_cpu() => {
+                refuse(&format!("{} is for the tuned CPU kernels", self.precision))
+            }
+            (Precision::Int8 | Precision::Int4, _) if self.training && self.lora_rank == 0 => {
+                Err(Error::Input(format!(
+                    "{} is for frozen weights, and with lora_rank = 0 every weight trains: raise \
+                     lora_rank, or use auto or f32",
+                    self.precision
+                )))
+            }
+            (Precision::Int8 | Precision::Int4, _) => Ok(None),
         }
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::kernels::{Attended, Kernels, KeyValue, Placed, pad};
-use crate::model::layout::{Layer, Tensors};
+use crate::model::layout::{GateUp, Layer, Tensors};
 use crate::model::slice::Slice;
 
 /// One set of weights, ready to run.
@@ -63,14 +63,23 @@ pub(crate) struct Trail<M> {
     pub last_input: Option<M>,
 }
 
-enum Remembered<M> {
+/// A [`Trail`] from an earlier pass. Each layer is fetched only when the backward pass reaches it.
+pub(crate) struct Recalled<'t, M> {
+    pub layers: Vec<Fetch<'t, M>>,
+    pub last_input: M,
+}
+
+pub(crate) type Fetch<'t, M> = Box<dyn FnOnce() -> Costly<M> + 't>;
+
+enum Remembered<'t, M> {
     Everything(Box<Activations<M>>),
     Input(M),
+    Elsewhere(Fetch<'t, M>),
 }
 
 /// A forward pass, remembered for [`Decoder::backward`].
-pub(crate) struct Tape<M> {
-    layers: Vec<Remembered<M>>,
+pub(crate) struct Tape<'t, M> {
+    layers: Vec<Remembered<'t, M>>,
     output: M,
 }
 
@@ -160,18 +169,18 @@ impl<K: Kernels> Decoder<'_, K> {
 
     /// The outputs' hidden states. With `recompute`, the tape keeps only each layer's input. With
     /// the `trail` of the same rows, only the last layer is computed.
-    pub fn forward(
+    pub fn forward<'t>(
         &self,
         input: &Input<K>,
         recompute: bool,
-        trail: Option<Trail<K::Mat>>,
-    ) -> (K::Mat, Tape<K::Mat>) {
+        trail: Option<Recalled<'t, K::Mat>>,
+    ) -> (K::Mat, Tape<'t, K::Mat>) {
         let (mut x, mut layers): (_, Vec<_>) = match trail {
-            Some(Trail { layers, last_input: Some(sum) }) => {
-                let restored = self.learning().zip(layers).map(|(i, kept)| self.restore(i, kept));
-                (Residual { sum, last: None }, restored.collect())
+            Some(Recalled { layers, last_input: sum }) => {
+                let layers = layers.into_iter().map(Remembered::Elsewhere);
+                (Residual { sum, last: None }, layers.collect())
             }
-            _ => (self.run(input, self.layout.frozen_layers, &[], None).0, Vec::new()),
+            None => (self.run(input, self.layout.frozen_layers, &[], None).0, Vec::new()),
         };
         for index in self.learning().skip(layers.len()) {
             let layer = &self.layout.layers[index];
@@ -192,22 +201,20 @@ impl<K: Kernels> Decoder<'_, K> {
         (hidden, Tape { layers, output })
     }
 
-    fn restore(&self, index: usize, costly: Costly<K::Mat>) -> Remembered<K::Mat> {
+    fn restore(&self, index: usize, costly: Costly<K::Mat>) -> Activations<K::Mat> {
         let (k, w, layer) = (self.kernels, self.weights, &self.layout.layers[index]);
         let Costly { input, placed, mixed, middle, gate, up } = costly;
         let [input, normed] = k.add_norm(w, input, None, layer.attention_norm);
         let [middle, mlp_normed] = k.add_norm(w, middle, None, layer.mlp_norm);
         let (attended, hidden) = (Attended { mixed, log_totals: None }, k.swiglu(&gate, &up));
-        let all =
-            Activations { input, normed, placed, attended, middle, mlp_normed, gate, up, hidden };
-        Remembered::Everything(Box::new(all))
+        Activations { input, normed, placed, attended, middle, mlp_normed, gate, up, hidden }
     }
 
     /// Adds to `gradient` what follows from the gradient of the outputs' hidden states.
     pub fn backward(
         &self,
         input: &Input<K>,
-        tape: Tape<K::Mat>,
+        tape: Tape<'_, K::Mat>,
         d_hidden: K::Mat,
         gradient: &mut K::Gradient,
     ) {
@@ -216,6 +223,7 @@ impl<K: Kernels> Decoder<'_, K> {
         for (index, remembered) in self.learning().zip(tape.layers).rev() {
             let kept = match remembered {
                 Remembered::Everything(kept) => *kept,
+                Remembered::Elsewhere(fetch) => self.restore(index, fetch()),
                 Remembered::Input(sum) => {
                     self.activations(index, Residual { sum, last: None }, input, None)
                 }
@@ -258,7 +266,13 @@ impl<K: Kernels> Decoder<'_, K> {
         let [output] = k.project(w, &attended.mixed, [layer.output]);
 
         let [middle, mlp_normed] = k.add_norm(w, skip, Some(output), layer.mlp_norm);
-        let [gate, up] = k.project(w, &mlp_normed, [layer.gate, layer.up]);
+        let [gate, up] = match layer.gate_up {
+            GateUp::Apart(both) => k.project(w, &mlp_normed, both),
+            GateUp::Fused(one) => {
+                let [fused] = k.project(w, &mlp_normed, [one]);
+                k.halves(fused)
+            }
+        };
         let hidden = k.swiglu(&gate, &up);
         Activations { input: x, normed, placed, attended, middle, mlp_normed, gate, up, hidden }
     }
@@ -282,8 +296,14 @@ impl<K: Kernels> Decoder<'_, K> {
         let d_middle = {
             let d_hidden = k.project_back(w, &kept.hidden, [(layer.down, d_out)], g);
             let [d_gate, d_up] = k.swiglu_back(kept.gate, kept.up, &d_hidden);
-            let uses = [(layer.gate, &d_gate), (layer.up, &d_up)];
-            let d_normed = k.project_back(w, &kept.mlp_normed, uses, g);
+            let d_normed = match layer.gate_up {
+                GateUp::Apart([gate, up]) => {
+                    k.project_back(w, &kept.mlp_normed, [(gate, &d_gate), (up, &d_up)], g)
+                }
+                GateUp::Fused(one) => {
+                    k.project_back(w, &kept.mlp_normed, [(one, &k.join_halves([d_gate, d_up]))], g)
+                }
+            };
             k.norm_back(w, (&kept.middle, layer.mlp_norm), d_normed, Some(d_out), g)
         };
 

@@ -5,8 +5,8 @@ use serde::Serialize;
 use crate::device::Half;
 use crate::error::{Error, Result};
 use crate::kernels::portable::attention::PART;
-use crate::model::Design;
 use crate::model::layout::Spec;
+use crate::model::{Bits, Design};
 use crate::settings::{Moments, Precision};
 
 /// The most memory that a model's tensors take, in bytes, and the sizes that lead to it.
@@ -77,7 +77,8 @@ impl Footprint {
             cache_tokens: design.cache_rows(),
             micro_batch: design.settings.micro_batch,
             precision: match design.half {
-                None => Precision::F32,
+                None if design.settings.precision == Precision::Auto => Precision::F32,
+                None => design.settings.precision,
                 Some(Half::Bf16) => Precision::Bf16,
                 Some(Half::F16) => Precision::F16,
             },
@@ -179,7 +180,12 @@ impl Sizes {
         let tuned = settings.is_tuned_cpu();
         let lanes =
             if tuned { design.training_lanes(rayon::current_num_threads()) } else { 1 } as u64;
-        let bytes = |spec: &Spec| if spec.is_large() && !spec.trains { number } else { 4 };
+        let bytes = |spec: &Spec| match design.bits(spec).filter(|_| spec.is_large()) {
+            Some(Bits::Eight) => spec.len() as u64,
+            Some(Bits::Four) => spec.len() as u64 * 9 / 16,
+            None if spec.is_large() && !spec.trains => spec.len() as u64 * number,
+            None => spec.len() as u64 * 4,
+        };
         // Padding adds at most half.
         let rows = rows * if tuned { 2 } else { 3 } / 2;
         let layer = 4 * width + 3 * (queries + keys + ffn);
@@ -193,7 +199,7 @@ impl Sizes {
         let span = rows + design.cache_rows().min(PART * settings.context) as u64 * 3 / 2;
         let trained = layout.trained_parameters() as u64;
         [
-            layout.tensors.iter().map(|spec| spec.len() as u64 * bytes(spec)).sum(),
+            layout.tensors.iter().map(bytes).sum(),
             4 * (2 + u64::from(settings.reference)) * trained,
             4 * (rows * layers * 2 * keys + work + dense(span)),
             4 * lanes * (trained + kept + work + dense(rows)),

@@ -159,7 +159,8 @@ impl<K: Kernels> Rollout<'_, K> {
         let mut trail = traced.then(|| Trail { layers: Vec::new(), last_input: None });
         let (hidden, layers) = decoder.infer(&input, &cache.layers, trail.as_mut());
         let draw = |chunk: Chunk<'w>| {
-            let head = decoder.head(&chunk, &outputs, &hidden, self.sampling.temperature);
+            let temperature = self.sampling.temperature * self.design.shape.logit_divisor;
+            let head = decoder.head(&chunk, &outputs, &hidden, temperature);
             let draws = chunk
                 .members
                 .iter()

@@ -48,6 +48,7 @@ pub(super) struct Scoring<'a, K: Kernels> {
     tree: Tree,
     /// Sorted by node.
     targets: Vec<Target>,
+    /// With the model's own divisor of the logits.
     temperature: f32,
     loss: Option<&'a Loss<'a>>,
     pub trace: Option<&'a Trace<K::Mat>>,
@@ -75,6 +76,7 @@ impl<'a, K: Kernels> Scoring<'a, K> {
             }
         }
         targets.sort_by_key(|target| target.node);
+        let temperature = temperature * design.shape.logit_divisor;
         Self { weights, design, samples, tree, targets, temperature, loss, trace: None }
     }
 

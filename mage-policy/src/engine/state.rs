@@ -44,6 +44,12 @@ impl<K: Kernels> State<K> {
     }
 }
 
+/// Runs the tuned CPU kernels' `work` on one of the threads that share it. From any other, each
+/// matmul would put this thread to sleep and wake it again.
+fn in_pool<T: Send>(design: &Design, work: impl FnOnce() -> T + Send) -> T {
+    if design.settings.is_tuned_cpu() { rayon::scope(|_| work()) } else { work() }
+}
+
 impl<K: Kernels> Engine for State<K> {
     fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
         self.weights.select(false);
@@ -54,8 +60,9 @@ impl<K: Kernels> Engine for State<K> {
         }
         let trace = self.trace.as_mut().filter(|_| sampling.precedes_step);
         let mut cache = self.cache.take().unwrap_or_else(|| Cache::new(kernels, design));
-        Rollout { kernels, weights, design, sampling, frozen: self.frozen.as_mut(), trace }
-            .run(&mut cache, streams)?;
+        let frozen = self.frozen.as_mut();
+        let mut rollout = Rollout { kernels, weights, design, sampling, frozen, trace };
+        in_pool(design, || rollout.run(&mut cache, streams))?;
         self.cache = Some(cache);
         Ok(())
     }
@@ -72,7 +79,9 @@ impl<K: Kernels> Engine for State<K> {
         let loss = if let Pass::Learn(loss) = pass { Some(loss) } else { None };
         let mut scoring = Scoring::new(&self.weights, &self.design, samples, temperature, loss);
         scoring.trace = self.trace.as_ref();
-        scoring.run(&self.kernels, self.frozen.as_mut(), &mut self.gradient)
+        in_pool(&self.design, || {
+            scoring.run(&self.kernels, self.frozen.as_mut(), &mut self.gradient)
+        })
     }
 
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {

@@ -1,6 +1,8 @@
 //! The forward passes of a rollout, kept for the backward pass that follows at the same weights.
 
-use super::decoder::{Costly, Trail};
+use std::rc::Rc;
+
+use super::decoder::{Costly, Fetch, Recalled, Trail};
 use crate::kernels::{Kernels, KeyValue, Placed};
 use crate::model::slice::Slice;
 use crate::model::tree::Tree;
@@ -32,37 +34,56 @@ impl<M> Trace<M> {
     }
 
     /// What a pass over `slice` would leave, if every row of it is kept.
-    pub fn recall<K: Kernels<Mat = M>>(&self, kernels: &K, slice: &Slice<'_>) -> Option<Trail<M>> {
+    pub fn recall<'t, K: Kernels<Mat = M>>(
+        &'t self,
+        kernels: &'t K,
+        slice: &Slice<'_>,
+    ) -> Option<Recalled<'t, M>> {
         let find = |parent, token| self.tree.find(parent, token);
         let nodes = slice.tree.follow(slice.nodes.iter().copied(), find)?;
-        let places = nodes.into_iter().map(|node| self.places[node as usize]);
-        let places = places.collect::<Option<Vec<_>>>()?;
-        let stack = |part: &dyn Fn(&Trail<M>) -> Option<&M>| {
-            let row = |&(pass, row): &(usize, u32)| Some((part(&self.passes[pass])?, row));
-            Some(kernels.stack(&places.iter().map(row).collect::<Option<Vec<_>>>()?))
+        let row =
+            |node: u32| self.places[node as usize].map(|(pass, row)| (&self.passes[pass], row));
+        let rows: Rc<[_]> = nodes.into_iter().map(row).collect::<Option<_>>()?;
+        let last_input = stack(kernels, &rows, |trail| trail.last_input.as_ref())?;
+        let fetch = |index: usize| -> Fetch<'t, M> {
+            let rows = rows.clone();
+            Box::new(move || layer(kernels, &rows, index))
         };
-        let layer = |index: usize| {
-            let part =
-                |part: fn(&Costly<M>) -> &M| stack(&|trail| Some(part(&trail.layers[index])));
-            Some(Costly {
-                input: part(|layer| &layer.input)?,
-                placed: Placed {
-                    queries: part(|layer| &layer.placed.queries)?,
-                    own: KeyValue {
-                        keys: part(|layer| &layer.placed.own.keys)?,
-                        values: part(|layer| &layer.placed.own.values)?,
-                    },
-                    raw: [0, 1].map(|i| stack(&|trail| trail.layers[index].placed.raw[i].as_ref())),
-                },
-                mixed: part(|layer| &layer.mixed)?,
-                middle: part(|layer| &layer.middle)?,
-                gate: part(|layer| &layer.gate)?,
-                up: part(|layer| &layer.up)?,
-            })
-        };
-        Some(Trail {
-            layers: (0..self.passes[0].layers.len()).map(layer).collect::<Option<_>>()?,
-            last_input: stack(&|trail| trail.last_input.as_ref()),
-        })
+        Some(Recalled { layers: (0..self.passes[0].layers.len()).map(fetch).collect(), last_input })
+    }
+}
+
+/// Some rows of a few passes.
+type Rows<'t, M> = [(&'t Trail<M>, u32)];
+
+/// These `rows` of one `part` of their passes, if the passes have it.
+fn stack<K: Kernels>(
+    kernels: &K,
+    rows: &Rows<'_, K::Mat>,
+    part: impl Fn(&Trail<K::Mat>) -> Option<&K::Mat>,
+) -> Option<K::Mat> {
+    let rows = rows.iter().map(|&(trail, row)| Some((part(trail)?, row)));
+    Some(kernels.stack(&rows.collect::<Option<Vec<_>>>()?))
+}
+
+fn layer<K: Kernels>(kernels: &K, rows: &Rows<'_, K::Mat>, index: usize) -> Costly<K::Mat> {
+    let part = |part: fn(&Costly<K::Mat>) -> &K::Mat| {
+        stack(kernels, rows, |trail| Some(part(&trail.layers[index]))).expect("every layer has it")
+    };
+    let raw = |i: usize| stack(kernels, rows, |trail| trail.layers[index].placed.raw[i].as_ref());
+    Costly {
+        input: part(|layer| &layer.input),
+        placed: Placed {
+            queries: part(|layer| &layer.placed.queries),
+            own: KeyValue {
+                keys: part(|layer| &layer.placed.own.keys),
+                values: part(|layer| &layer.placed.own.values),
+            },
+            raw: [0, 1].map(raw),
+        },
+        mixed: part(|layer| &layer.mixed),
+        middle: part(|layer| &layer.middle),
+        gate: part(|layer| &layer.gate),
+        up: part(|layer| &layer.up),
     }
 }

@@ -13,7 +13,7 @@ use crate::kernels::Matrices;
 use crate::kernels::Side::Plain;
 use crate::kernels::cpu::Cpu;
 use crate::kernels::ops::{Ops, Role};
-use crate::model::layout::{Id, Layer};
+use crate::model::layout::{Id, Layer, Linear};
 
 impl Model {
     /// Writes a Hugging Face model into the existing folder `dir`, with any adapter merged in.
@@ -58,6 +58,7 @@ impl Model {
             self.engine.read(Set::Weights, id)
         })?;
         let layout = &self.design.layout;
+        let module = |linear: Linear| layout.tensors[linear.weight].name.rsplit('.').nth(1);
         let config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -68,9 +69,7 @@ impl Model {
             "lora_dropout": 0.0,
             "bias": "none",
             "layers_to_transform": Vec::from_iter(layout.frozen_layers..layout.layers.len()),
-            "target_modules": [
-                "q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj",
-            ],
+            "target_modules": Vec::from_iter(layout.layers[0].linears().into_iter().map(module)),
         });
         // The adapter was trained under this template, which may not be its base's.
         if let Some(template) = self.documents.text(documents::TEMPLATE) {

@@ -32,7 +32,9 @@ impl<O: Ops> Kernels for O {
     }
 
     fn embed(&self, w: &Separate<O>, tokens: &[u32]) -> O::Mat {
-        self.gather(w.get(w.design.layout.embedding), tokens)
+        let mut x = self.gather(w.get(w.design.layout.embedding), tokens);
+        self.scale(&mut x, w.design.shape.embedding_scale);
+        x
     }
 
     fn embed_back(
@@ -43,7 +45,9 @@ impl<O: Ops> Kernels for O {
         gradient: &mut Self::Gradient,
     ) {
         if let Some(d_table) = &mut gradient[w.design.layout.embedding] {
-            self.scatter_add(d_table, tokens, d_x);
+            let mut d_rows = d_x.clone();
+            self.scale(&mut d_rows, w.design.shape.embedding_scale);
+            self.scatter_add(d_table, tokens, &d_rows);
         }
     }
 
@@ -131,7 +135,9 @@ impl<O: Ops> Kernels for O {
                 Some(norm) => (self.rms_norm(&x, w.get(norm), w.design.shape.eps), Some(x)),
                 None => (x, None),
             };
-            self.rope(&mut x, &plans[i].angles, 1.0);
+            if layer.rotates {
+                self.rope(&mut x, &plans[i].angles, 1.0);
+            }
             (x, raw)
         };
         let [(queries, raw_queries), (keys, raw_keys)] = [(0, queries), (1, keys)].map(place);
@@ -148,7 +154,9 @@ impl<O: Ops> Kernels for O {
         gradient: &mut Self::Gradient,
     ) -> [O::Mat; 3] {
         let [d_queries, d_keys] = [(0, d_queries), (1, d_keys)].map(|(i, mut d_x)| {
-            self.rope(&mut d_x, &plans[i].angles, -1.0);
+            if layer.rotates {
+                self.rope(&mut d_x, &plans[i].angles, -1.0);
+            }
             match raw[i].as_ref().zip(layer.head_norms()[i]) {
                 Some(norm) => self.norm_back(w, norm, d_x, None, gradient),
                 None => d_x,

@@ -113,6 +113,10 @@ pub(crate) trait Matrices: Clone + Send + Sync + 'static {
     }
     fn scatter_add(&self, out: &mut Self::Mat, rows: &[u32], x: &Self::Mat);
 
+    /// The first half of the columns, and the second.
+    fn halves(&self, x: Self::Mat) -> [Self::Mat; 2];
+    fn join_halves(&self, halves: [Self::Mat; 2]) -> Self::Mat;
+
     fn swiglu(&self, gate: &Self::Mat, up: &Self::Mat) -> Self::Mat;
     /// The gradients of `gate` and `up`.
     fn swiglu_back(&self, gate: Self::Mat, up: Self::Mat, d_out: &Self::Mat) -> [Self::Mat; 2];

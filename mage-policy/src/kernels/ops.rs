@@ -1,6 +1,7 @@
 //! Plain operations on matrices, each with its backward pass.
 
 use super::{AdamStep, Draw, KeyValue, Matrices, Pick, Side};
+use crate::model::Bits;
 use crate::model::shape::Heads;
 use crate::model::slice::Slice;
 use crate::policy::Sampling;
@@ -15,6 +16,8 @@ pub(crate) enum Role {
         /// Whether it may be held in fewer bits, if that loses none.
         may_narrow: bool,
     },
+    /// The same, rounded to integers. Only the tuned CPU kernels are given one.
+    Quantised(Bits),
 }
 
 pub(crate) trait Ops: Matrices {

@@ -34,9 +34,10 @@ impl<O: Ops> Separate<O> {
             let settings = &design.settings;
             // The other kernels round what is frozen, and must not round what has been trained.
             let changes = spec.trains && (settings.training || !settings.is_tuned_cpu());
-            let role = match spec.is_large() && !changes {
-                true => Role::Frozen { may_narrow: settings.precision != Precision::F32 },
-                false => Role::General,
+            let role = match design.bits(spec) {
+                _ if changes || !spec.is_large() => Role::General,
+                Some(bits) => Role::Quantised(bits),
+                None => Role::Frozen { may_narrow: settings.precision != Precision::F32 },
             };
             present.push(ops.upload(values(id)?, spec.shape, role));
         }

@@ -5,6 +5,9 @@ use rand_chacha::ChaCha8Rng;
 
 use crate::model::shape::Shape;
 
+const GATE_UP: [&str; 2] = ["mlp.gate_proj", "mlp.up_proj"];
+const FUSED_GATE_UP: &str = "shared_mlp.input_linear";
+
 /// An index into [`Tensors::tensors`].
 pub(crate) type Id = usize;
 
@@ -80,20 +83,33 @@ pub(crate) struct Layer {
     pub key_norm: Option<Id>,
     pub output: Linear,
     pub mlp_norm: Id,
-    pub gate: Linear,
-    pub up: Linear,
+    pub gate_up: GateUp,
     pub down: Linear,
+    /// Whether its queries and keys are rotated by their positions.
+    pub rotates: bool,
+}
+
+/// The projections that open the feed-forward block.
+#[derive(Clone, Copy)]
+pub(crate) enum GateUp {
+    Apart([Linear; 2]),
+    /// The gate's rows, and then the others. They share an adapter, as they do in PEFT.
+    Fused(Linear),
 }
 
 impl Layer {
-    pub fn linears(&self) -> [Linear; 7] {
-        [self.query, self.key, self.value, self.output, self.gate, self.up, self.down]
+    pub fn linears(&self) -> Vec<Linear> {
+        self.groups().concat()
     }
 
     /// The projections, with those that read the same input together.
     pub fn groups(&self) -> [Vec<Linear>; 4] {
         let attention = vec![self.query, self.key, self.value];
-        [attention, vec![self.output], vec![self.gate, self.up], vec![self.down]]
+        let gate_up = match self.gate_up {
+            GateUp::Apart(both) => both.into(),
+            GateUp::Fused(one) => vec![one],
+        };
+        [attention, vec![self.output], gate_up, vec![self.down]]
     }
 
     /// The norms of each head's queries and keys, where the model has those.
@@ -149,6 +165,7 @@ impl Builder {
         let Shape { width, heads, ffn, .. } = *shape;
         let (queries, keys) = (heads.queries * heads.dim, heads.key_values * heads.dim);
         let at = |module: &str| format!("model.layers.{index}.{module}");
+        let down = if shape.fused_mlp { "shared_mlp.output_linear" } else { "mlp.down_proj" };
         Layer {
             attention_norm: self.gain(&at("input_layernorm"), width),
             query: self.linear(&at("self_attn.q_proj"), width, queries, shape.qkv_bias),
@@ -158,9 +175,14 @@ impl Builder {
             key_norm: shape.qk_norm.then(|| self.gain(&at("self_attn.k_norm"), heads.dim)),
             output: self.linear(&at("self_attn.o_proj"), queries, width, shape.output_bias),
             mlp_norm: self.gain(&at("post_attention_layernorm"), width),
-            gate: self.linear(&at("mlp.gate_proj"), width, ffn, shape.mlp_bias),
-            up: self.linear(&at("mlp.up_proj"), width, ffn, shape.mlp_bias),
-            down: self.linear(&at("mlp.down_proj"), ffn, width, shape.mlp_bias),
+            gate_up: match shape.fused_mlp {
+                true => GateUp::Fused(self.linear(&at(FUSED_GATE_UP), width, 2 * ffn, false)),
+                false => GateUp::Apart(
+                    GATE_UP.map(|module| self.linear(&at(module), width, ffn, shape.mlp_bias)),
+                ),
+            },
+            down: self.linear(&at(down), ffn, width, shape.mlp_bias),
+            rotates: shape.rotates[index],
         }
     }
 }

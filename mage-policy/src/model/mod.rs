@@ -1,5 +1,7 @@
 //! What a model is, as plain data: its shape and tensors, and the tree of tokens that it reads.
 
+mod family;
+mod fields;
 pub(crate) mod layout;
 pub(crate) mod paged;
 pub(crate) mod shape;
@@ -7,14 +9,21 @@ pub(crate) mod slice;
 pub(crate) mod start;
 pub(crate) mod tree;
 
-use self::layout::Tensors;
+use self::layout::{Kind, Spec, Tensors};
 use self::paged::PAGE;
 use self::shape::Shape;
 use crate::device::Half;
-use crate::settings::Settings;
+use crate::settings::{Precision, Settings};
 
 /// Bytes of gradients that running slices side by side may add.
 const LANE_GRADIENTS: usize = 1 << 30;
+
+/// The size of a quantised weight.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Bits {
+    Eight,
+    Four,
+}
 
 /// All that stays the same through a model's life.
 pub(crate) struct Design {
@@ -37,6 +46,16 @@ impl Design {
     /// Whether its products are too small for threads to share one.
     pub fn is_small(&self) -> bool {
         self.layout.parameters() <= 4_000_000
+    }
+
+    /// What a large, frozen tensor is quantised to. The embedding and the head keep 8 bits, since
+    /// their error goes straight into the logits.
+    pub fn bits(&self, spec: &Spec) -> Option<Bits> {
+        match self.settings.precision {
+            Precision::Int4 if spec.kind == Kind::Matrix => Some(Bits::Four),
+            Precision::Int4 | Precision::Int8 => Some(Bits::Eight),
+            _ => None,
+        }
     }
 
     /// Slices that a backward pass runs side by side, each with a gradient of its own.

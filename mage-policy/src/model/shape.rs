@@ -5,6 +5,9 @@ use std::f32::consts::TAU;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::family;
+use super::fields::Fields;
+
 /// The dimensions of a model that starts from random weights.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -83,12 +86,8 @@ pub(crate) struct Heads {
     pub queries: usize,
     pub key_values: usize,
     pub dim: usize,
-}
-
-impl Heads {
-    pub fn scale(self) -> f32 {
-        (self.dim as f32).sqrt().recip()
-    }
+    /// Multiplies the attention scores.
+    pub scale: f32,
 }
 
 #[derive(Clone, Debug)]
@@ -107,47 +106,14 @@ pub(crate) struct Shape {
     pub mlp_bias: bool,
     pub qk_norm: bool,
     pub tied: bool,
-}
-
-/// Typed access to a JSON object, where null counts as absent.
-#[derive(Clone, Copy)]
-struct Fields<'a>(&'a Value);
-
-impl<'a> Fields<'a> {
-    fn get(self, key: &str) -> Option<&'a Value> {
-        self.0.get(key).filter(|value| !value.is_null())
-    }
-
-    fn read<T>(
-        self,
-        key: &str,
-        default: Option<T>,
-        wanted: &str,
-        as_type: impl Fn(&'a Value) -> Option<T>,
-    ) -> Result<T, String> {
-        match self.get(key) {
-            Some(value) => {
-                as_type(value).ok_or_else(|| format!("`{key}` is {value}, but must be {wanted}"))
-            }
-            None => default.ok_or_else(|| format!("`{key}` is missing")),
-        }
-    }
-
-    fn size(self, key: &str, default: Option<usize>, most: u64) -> Result<usize, String> {
-        let in_range =
-            |value: &Value| value.as_u64().filter(|n| (1..=most).contains(n)).map(|n| n as usize);
-        self.read(key, default, &format!("from 1 to {most}"), in_range)
-    }
-
-    fn positive(self, key: &str, default: Option<f32>) -> Result<f32, String> {
-        let positive =
-            |value: &Value| value.as_f64().map(|x| x as f32).filter(|x| *x > 0.0 && x.is_finite());
-        self.read(key, default, "a positive number", positive)
-    }
-
-    fn flag(self, key: &str) -> Result<bool, String> {
-        self.read(key, Some(false), "true or false", Value::as_bool)
-    }
+    /// Whether the feed-forward block is Granite 4's, whose gate and up projections are one tensor.
+    pub fused_mlp: bool,
+    /// Whether each layer rotates its queries and keys.
+    pub rotates: Vec<bool>,
+    /// Multiplies the embeddings.
+    pub embedding_scale: f32,
+    /// Divides the logits.
+    pub logit_divisor: f32,
 }
 
 impl Shape {
@@ -155,18 +121,13 @@ impl Shape {
     pub fn parse(config: &Value) -> Result<Self, String> {
         let c = Fields(config);
         let family = c.read("model_type", None, "text", Value::as_str)?;
-        refuse_unsupported(c, family)?;
+        family::refuse_unsupported(c, family)?;
         let width = c.size("hidden_size", None, 32_768)?;
         let queries = c.size("num_attention_heads", None, 512)?;
-        let heads = Heads {
-            queries,
-            key_values: c.size("num_key_value_heads", Some(queries), 512)?,
-            dim: c.size(
-                "head_dim",
-                Some(if family == "qwen3" { 128 } else { width / queries }),
-                1024,
-            )?,
-        };
+        let usual_dim = if family == "qwen3" { 128 } else { width / queries };
+        let dim = c.size("head_dim", Some(usual_dim), 1024)?;
+        let key_values = c.size("num_key_value_heads", Some(queries), 512)?;
+        let heads = Heads { queries, key_values, dim, scale: (dim as f32).sqrt().recip() };
         if !queries.is_multiple_of(heads.key_values) {
             return Err(format!(
                 "{} key-value heads do not divide {queries} query heads",
@@ -176,28 +137,28 @@ impl Shape {
         if heads.dim == 0 || !heads.dim.is_multiple_of(2) {
             return Err(format!("a head's width is {}, but must be even and positive", heads.dim));
         }
-        let attention_bias = !["qwen2", "mistral"].contains(&family) && c.flag("attention_bias")?;
-        // A window hides nothing from a context that it covers. Mistral has one unless it is null.
-        let window = match family == "mistral" && config.get("sliding_window") != Some(&Value::Null)
-        {
-            true => c.size("sliding_window", Some(4096), 1 << 30)?,
-            false => usize::MAX,
-        };
-        Ok(Self {
-            layers: c.size("num_hidden_layers", None, 256)?,
+        let layers = c.size("num_hidden_layers", None, 256)?;
+        let mut shape = Self {
+            layers,
             width,
             heads,
             ffn: c.size("intermediate_size", None, 131_072)?,
             vocabulary: c.size("vocab_size", None, 1 << 20)?,
-            positions: c.size("max_position_embeddings", Some(2048), 1 << 30)?.min(window),
+            positions: c.size("max_position_embeddings", Some(2048), 1 << 30)?,
             eps: c.positive("rms_norm_eps", Some(1e-6))?,
-            frequencies: frequencies(c, heads.dim)?,
-            qkv_bias: attention_bias || family == "qwen2",
-            output_bias: attention_bias,
-            mlp_bias: family == "llama" && c.flag("mlp_bias")?,
-            qk_norm: family == "qwen3",
+            frequencies: frequencies(c, dim, if family == "smollm3" { 2e6 } else { 1e4 })?,
+            qkv_bias: c.flag("attention_bias")?,
+            output_bias: c.flag("attention_bias")?,
+            mlp_bias: c.flag("mlp_bias")?,
+            qk_norm: false,
             tied: c.flag("tie_word_embeddings")?,
-        })
+            fused_mlp: false,
+            rotates: vec![true; layers],
+            embedding_scale: 1.0,
+            logit_divisor: 1.0,
+        };
+        family::specialise(&mut shape, c, family)?;
+        Ok(shape)
     }
 
     /// `[positions, head_dim]`: each position's cosines, then its sines.
@@ -210,39 +171,13 @@ impl Shape {
     }
 }
 
-fn refuse_unsupported(c: Fields<'_>, family: &str) -> Result<(), String> {
-    if !["llama", "mistral", "qwen2", "qwen3"].contains(&family) {
-        return Err(format!(
-            "the architecture `{family}` is not supported (llama, mistral, qwen2 and qwen3 are)"
-        ));
-    }
-    let names =
-        |key| c.get(key).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-    let activation = c.read("hidden_act", Some("silu"), "text", Value::as_str)?;
-    let feature =
-        if let Some(class) = names("architectures").find(|class| !class.ends_with("ForCausalLM")) {
-            format!("the model class `{class}`")
-        } else if let Some(kind) = names("layer_types").find(|&kind| kind != "full_attention") {
-            format!("the layer type `{kind}`")
-        } else if c.flag("use_sliding_window")? {
-            "sliding-window attention (`use_sliding_window`)".into()
-        } else if c.get("quantization_config").is_some() {
-            "quantisation (`quantization_config`)".into()
-        } else if !["silu", "swish"].contains(&activation) {
-            format!("the activation `{activation}`")
-        } else {
-            return Ok(());
-        };
-    Err(format!("{feature} is not supported"))
-}
-
-fn frequencies(c: Fields<'_>, dim: usize) -> Result<Vec<f32>, String> {
+fn frequencies(c: Fields<'_>, dim: usize, usual_theta: f32) -> Result<Vec<f32>, String> {
     let rope = Fields(c.get("rope_scaling").or(c.get("rope_parameters")).unwrap_or(&Value::Null));
     let either = |key, default| rope.positive(key, Some(c.positive(key, Some(default))?));
     if either("partial_rotary_factor", 1.0)? != 1.0 {
         return Err("a partial rotary encoding (`partial_rotary_factor`) is not supported".into());
     }
-    let theta = either("rope_theta", 10_000.0)?;
+    let theta = either("rope_theta", usual_theta)?;
     let plain = (0..dim / 2).map(|i| theta.powf(2.0 * i as f32 / dim as f32).recip());
     match rope.get("rope_type").or(rope.get("type")).map_or(Some("default"), Value::as_str) {
         Some("default") => Ok(plain.collect()),
@@ -288,6 +223,7 @@ mod tests {
 
     #[test]
     fn what_is_not_supported_is_refused_by_name() {
+        let granite = |layers: Value, experts: u32| json!({"model_type": "granitemoehybrid", "layer_types": layers, "num_local_experts": experts});
         for (changes, name) in [
             (json!({"model_type": "gemma3"}), "gemma3"),
             (
@@ -297,6 +233,10 @@ mod tests {
             (json!({"rope_scaling": {"type": "yarn"}}), "yarn"),
             (json!({"partial_rotary_factor": 0.5}), "partial_rotary_factor"),
             (json!({"layer_types": ["sliding_attention"]}), "sliding_attention"),
+            (granite(json!(["attention", "mamba"]), 0), "Mamba"),
+            (granite(Value::Null, 0), "Mamba"),
+            (granite(json!(["attention", "attention"]), 64), "experts"),
+            (json!({"model_type": "smollm3", "no_rope_layers": [1]}), "no_rope_layers"),
             (json!({"use_sliding_window": true}), "use_sliding_window"),
             (json!({"quantization_config": {}}), "quantization_config"),
             (json!({"hidden_act": "gelu"}), "gelu"),

@@ -102,7 +102,7 @@ impl Circuit<'_> {
 
     fn look_back(&self, matrix: &mut Matrix, id: Id, layer: &Layer, head: usize) {
         let (gain, dim) = (self.gain(2), self.shape.heads.dim);
-        let size = (DISTANCE_SCORE / self.shape.heads.scale()).sqrt() / (CONSTANT * gain);
+        let size = (DISTANCE_SCORE / self.shape.heads.scale).sqrt() / (CONSTANT * gain);
         if let Some((rows, is_query)) = self.scoring_rows(matrix, id, layer, head) {
             let back = if is_query { head as f32 + 1.0 } else { 0.0 };
             for (pair, frequency) in self.shape.frequencies.iter().enumerate() {
@@ -120,7 +120,7 @@ impl Circuit<'_> {
         let is_slow = |entry: &usize| self.shape.frequencies[entry % (dim / 2)] < SLOW;
         let slow: Vec<usize> = (0..dim).filter(is_slow).take(self.part).collect();
         let overlap = CODE * CODE * slow.len() as f32 / self.part as f32;
-        let size = (MATCH_SCORE / (self.shape.heads.scale() * overlap)).sqrt() / gain;
+        let size = (MATCH_SCORE / (self.shape.heads.scale * overlap)).sqrt() / gain;
         if let Some((rows, is_query)) = self.scoring_rows(matrix, id, layer, head) {
             let read = (head + if is_query { 1 } else { 2 }) * self.part;
             for (index, entry) in slow.into_iter().enumerate() {

@@ -12,7 +12,7 @@ use safetensors::SafeTensors;
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const FAMILIES: [&str; 3] = ["llama", "qwen2", "qwen3"];
+pub const FAMILIES: [&str; 5] = ["llama", "qwen2", "qwen3", "granitemoehybrid", "smollm3"];
 /// The values of `Settings::portable`.
 pub const KERNELS: [bool; 2] = [false, true];
 

@@ -240,6 +240,23 @@ fn adapters_on_the_last_layers_give_the_cpus_gradient() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn granites_and_smollm3s_adapters_draw_and_learn_as_on_the_cpu() {
+    for family in ["granitemoehybrid", "smollm3"] {
+        let lora = settings(false, 2);
+        let [cpu, gpu] = [lora.clone(), on_gpu(lora, Precision::F32)].map(|settings| {
+            let mut model = load(family, &settings);
+            shake(&mut model, 0.01);
+            let responses = draw(&mut model, Decoding::free(3), Sampling::new(0.8), 2);
+            let drawn: Vec<f32> = responses.iter().flat_map(|r| r.logprobs.clone()).collect();
+            (drawn, recorded(&model, family).0.gradient(&mut model))
+        });
+        assert_close(&gpu.0, &cpu.0, 1e-4, family);
+        assert_all_close(&gpu.1, &cpu.1, 1e-4, family);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn muon_moves_the_weights_as_on_the_cpu() {
     let moved = |settings: &Settings| {
         let mut model = Model::load(blueprint([32, 2, 2, 16, 32, 300], false), settings).unwrap();

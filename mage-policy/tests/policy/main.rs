@@ -14,6 +14,7 @@ mod last_layers;
 mod optimiser;
 mod padded;
 mod planning;
+mod quantised;
 mod rooms;
 mod sampling;
 mod storage;

@@ -65,7 +65,7 @@ fn weights_only_starts_the_optimiser_and_the_reference_afresh() {
 
 #[test]
 fn an_export_reproduces_the_trained_model_and_not_its_base() {
-    for (family, rank) in CASES.into_iter().chain([("qwen2", 2)]) {
+    for (family, rank) in CASES.into_iter().chain([("qwen2", 2), ("granitemoehybrid", 2)]) {
         for portable in KERNELS {
             let (mut model, batch) = under_way(family, &settings(portable, rank));
             let dir = scratch();

@@ -291,7 +291,7 @@ fn attend(
                 queries,
                 walk.first_query + start..walk.first_query + end,
                 kv,
-                heads.scale(),
+                heads.scale,
             );
             s.against_path(&mut weights, &q, &key_columns, vectors, length);
             s.weigh(&mut weights, &walk.lengths[start..end], &mut factors);
@@ -379,7 +379,7 @@ fn attend_back(
     let [mut q, mut d_q, mut d_mixed, mut weights, mut d_scores, mut factors] =
         [s.padded_dim, s.padded_dim, s.padded_dim, s.span, s.span, 1]
             .map(|width| s.block_buffer(width));
-    let scales = vec![heads.scale(); factors.len()];
+    let scales = vec![heads.scale; factors.len()];
     for kv in 0..heads.key_values {
         for block in &walk.blocks {
             d_path.leave(block.keep, s, kv, d_own);
@@ -392,7 +392,7 @@ fn attend_back(
             }
             let rows = walk.first_query + block.queries.start..walk.first_query + block.queries.end;
             let (vectors, length) = (rows.len() * s.group, walk.lengths[block.queries.end - 1]);
-            s.load(&mut q, queries, rows.clone(), kv, heads.scale());
+            s.load(&mut q, queries, rows.clone(), kv, heads.scale);
             s.load(&mut d_mixed, d_out, rows.clone(), kv, 1.0);
             s.against_path(&mut weights, &q, &key_columns, vectors, length);
             s.weigh(&mut weights, &walk.lengths[block.queries.clone()], &mut factors);

@@ -4,8 +4,10 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::frozen::{Frozen, either};
+use super::integer::{self, Quantised};
 use super::tile::{Panels, Strided, TALL, Target, WIDE, product};
 use crate::kernels::Side;
+use crate::model::Bits;
 
 /// The depth of a block: two panels of it fit the first-level cache.
 const DEEP: usize = 192;
@@ -18,17 +20,24 @@ const WORTH_SHARING: usize = 1 << 21;
 
 #[derive(Clone)]
 pub(crate) struct Matrix {
+    /// Row-major, and empty where the values are held in another form.
     pub(super) data: Vec<f32>,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    /// Takes the place of `data`, which is row-major.
-    frozen: Option<Frozen>,
+    form: Form,
+}
+
+#[derive(Clone)]
+enum Form {
+    Rows,
+    Frozen(Frozen),
+    Quantised(Box<Quantised>),
 }
 
 impl Matrix {
     pub(super) fn new(data: Vec<f32>, [rows, columns]: [usize; 2]) -> Self {
         assert_eq!(data.len(), rows * columns);
-        Self { data, rows, columns, frozen: None }
+        Self { data, rows, columns, form: Form::Rows }
     }
 
     pub(super) fn zeros(shape: [usize; 2]) -> Self {
@@ -36,8 +45,13 @@ impl Matrix {
     }
 
     pub(super) fn freeze(self, may_narrow: bool) -> Self {
-        let frozen = Some(Frozen::new(&self.data, self.columns, may_narrow));
-        Self { data: Vec::new(), frozen, ..self }
+        let form = Form::Frozen(Frozen::new(&self.data, self.columns, may_narrow));
+        Self { data: Vec::new(), form, ..self }
+    }
+
+    pub(super) fn quantise(self, bits: Bits) -> Self {
+        let form = Form::Quantised(Box::new(Quantised::new(&self.data, self.columns, bits)));
+        Self { data: Vec::new(), form, ..self }
     }
 
     pub(super) fn row(&self, i: usize) -> &[f32] {
@@ -48,11 +62,12 @@ impl Matrix {
         &mut self.data[i * self.columns..][..self.columns]
     }
 
-    /// Appends row `i` to `out`, in either layout.
+    /// Appends row `i` to `out`, in any form.
     pub(super) fn append_row(&self, i: usize, out: &mut Vec<f32>) {
-        match &self.frozen {
-            Some(frozen) => either!(frozen, x => x.append_row(i, out)),
-            None => out.extend_from_slice(self.row(i)),
+        match &self.form {
+            Form::Rows => out.extend_from_slice(self.row(i)),
+            Form::Frozen(frozen) => either!(frozen, x => x.append_row(i, out)),
+            Form::Quantised(quantised) => quantised.append_row(i, out),
         }
     }
 }
@@ -61,16 +76,18 @@ impl Matrix {
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
     let (Side::Plain(x) | Side::Transposed(x)) = b;
-    match (&x.frozen, matches!(b, Side::Transposed(_))) {
-        (Some(frozen), transposed) => either!(frozen, x => x.fill_panel(transposed, p, j, out)),
-        (None, true) => {
+    match (&x.form, matches!(b, Side::Transposed(_))) {
+        (Form::Frozen(frozen), transposed) => {
+            either!(frozen, x => x.fill_panel(transposed, p, j, out))
+        }
+        (_, true) => {
             for c in 0..WIDE.min(x.rows - j) {
                 for (out, &value) in out.iter_mut().zip(&x.row(j + c)[p..]) {
                     out[c] = value;
                 }
             }
         }
-        (None, false) => {
+        (_, false) => {
             for (i, out) in out.iter_mut().enumerate() {
                 let row = &x.row(p + i)[j..];
                 match row.first_chunk() {
@@ -92,7 +109,10 @@ impl<'a> Side<'a, Matrix> {
 
     fn strided(&self) -> Strided<'a> {
         let (Self::Plain(x) | Self::Transposed(x)) = self;
-        assert!(x.frozen.is_none(), "a frozen weight is only ever the right side of a product");
+        assert!(
+            matches!(x.form, Form::Rows),
+            "a frozen weight is only ever the right side of a product"
+        );
         let rows = Strided::rows(&x.data, x.columns);
         if matches!(self, Self::Plain(_)) { rows } else { rows.transposed() }
     }
@@ -111,7 +131,7 @@ pub(super) fn multiply_add(
     if threads == 1 || m * n * k < WORTH_SHARING {
         return blocks(&mut out.data, a, &b, 0, [m, n, k]);
     }
-    if m >= n || (m > FEW && n * k <= DEEP * HIGH) {
+    if m >= n.min(HIGH) || (m > FEW && n * k <= DEEP * HIGH) {
         let share = m.div_ceil(threads).next_multiple_of(TALL);
         out.data.par_chunks_mut(share * n).enumerate().for_each(|(part, out)| {
             blocks(out, a.from(part * share, 0), &b, 0, [out.len() / n, n, k]);
@@ -135,16 +155,19 @@ pub(super) fn multiply_add(
 /// Adds to `out` the `n` columns of `a · b` that start at `first`.
 fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, size: [usize; 3]) {
     let [m, n, k] = size;
-    let deep = k.div_ceil(k.div_ceil(DEEP)).next_multiple_of(WIDE);
-    let in_place = match b {
-        Side::Transposed(x) => x.frozen.as_ref(),
-        Side::Plain(_) => None,
+    let (Side::Plain(x) | Side::Transposed(x)) = b;
+    let transposed = matches!(b, Side::Transposed(_));
+    let in_place = match &x.form {
+        Form::Quantised(w) => return integer::multiply_add(out, a, (w, transposed), first, size),
+        Form::Frozen(frozen) if transposed => Some(frozen),
+        _ => None,
     };
+    let deep = k.div_ceil(k.div_ceil(DEEP)).next_multiple_of(WIDE);
     let mut buffer = Vec::new();
-    let mut block = |[i, p, j]: [usize; 3], height: usize| {
+    let mut block = |a: Strided<'_>, [i, p, j]: [usize; 3], height: usize| {
         let (width, depth) = ((2 * WIDE).min(n - j), deep.min(k - p));
         let target = Target { data: &mut out[i * n + j..], stride: n, add: true };
-        let (a, size) = (a.from(i, p), [height, width, depth]);
+        let size = [height, width, depth];
         match in_place {
             Some(Frozen::F32(x)) => product(target, a, x.transposed(p, first + j), size),
             // With many rows, widening a block once costs less than doing so in each tile.
@@ -167,11 +190,21 @@ fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, s
     };
     let (depths, columns) = (|| (0..k).step_by(deep), || (0..n).step_by(2 * WIDE));
     if in_place.is_some() && m <= 4 * FEW {
-        return columns().for_each(|j| depths().for_each(|p| block([0, p, j], m)));
+        return columns().for_each(|j| depths().for_each(|p| block(a.from(0, p), [0, p, j], m)));
     }
     let high = m.div_ceil(m.div_ceil(HIGH)).next_multiple_of(TALL);
-    for i in (0..m).step_by(high) {
-        depths().for_each(|p| columns().for_each(|j| block([i, p, j], high.min(m - i))));
+    let mut packed = Vec::new();
+    for (i, p) in (0..m).step_by(high).flat_map(|i| depths().map(move |p| (i, p))) {
+        let height = high.min(m - i);
+        let mut rows = a.from(i, p);
+        // Rows that lie a large power of two apart compete for the same few sets of each cache.
+        if rows.column == 1 && rows.row.is_multiple_of(256) && n > 4 * WIDE {
+            let depth = deep.min(k - p);
+            packed.clear();
+            (0..height).for_each(|r| packed.extend_from_slice(&rows.data[r * rows.row..][..depth]));
+            rows = Strided::rows(&packed, depth);
+        }
+        columns().for_each(|j| block(rows, [i, p, j], height));
     }
 }
 
@@ -187,8 +220,51 @@ mod tests {
     }
 
     #[test]
+    fn a_quantised_weight_multiplies_as_its_rounded_values_do_from_either_side() {
+        let wavy = |shape: [usize; 2]| {
+            Matrix::new((0..shape[0] * shape[1]).map(|i| (i as f32 * 0.37).sin()).collect(), shape)
+        };
+        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 1030], [401, 33, 600]] {
+            for case in 0..8 {
+                let [transposed, shared, narrow] = [1, 2, 4].map(|bit| case & bit != 0);
+                let weight = wavy(if transposed { [n, k] } else { [k, n] });
+                let weight = weight.quantise(if narrow { Bits::Four } else { Bits::Eight });
+                let mut rounded = Vec::new();
+                (0..weight.rows).for_each(|i| weight.append_row(i, &mut rounded));
+                let rounded = Matrix::new(rounded, [weight.rows, weight.columns]);
+                let [found, expected] = [&weight, &rounded].map(|b| {
+                    let mut out = filled([m, n], 3);
+                    let b = if transposed { Side::Transposed(b) } else { Side::Plain(b) };
+                    multiply_add(
+                        &mut out,
+                        Side::Plain(&wavy([m, k])),
+                        b,
+                        if shared { 3 } else { 1 },
+                    );
+                    out.data
+                });
+                let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 5e-3);
+                assert!(is_close, "{m}×{n}×{k}, case {case}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_that_is_not_finite_is_not_rounded_away() {
+        let weight = filled([5, 40], 1).quantise(Bits::Eight);
+        for bad in [f32::NAN, f32::INFINITY] {
+            let mut x = Matrix::zeros([2, 40]);
+            x.data[7] = bad;
+            let mut out = Matrix::zeros([2, 5]);
+            multiply_add(&mut out, Side::Plain(&x), Side::Transposed(&weight), 1);
+            assert!(out.row(0).iter().all(|value| !value.is_finite()));
+            assert_eq!(out.row(1), [0.0; 5]);
+        }
+    }
+
+    #[test]
     fn every_layout_and_edge_gives_the_exact_product() {
-        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 310], [401, 33, 270], [50, 70, 40]] {
+        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 310], [401, 33, 270], [100, 70, 256]] {
             for case in 0..32 {
                 let [flip_a, flip_b, frozen, shared, narrow] =
                     [1, 2, 4, 8, 16].map(|bit| case & bit != 0);

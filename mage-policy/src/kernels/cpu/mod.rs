@@ -3,6 +3,7 @@
 mod attention;
 mod frozen;
 mod head;
+mod integer;
 mod matrix;
 mod orthogonal;
 mod rows;
@@ -95,6 +96,20 @@ impl Matrices for Cpu {
         }
     }
 
+    fn halves(&self, x: Matrix) -> [Matrix; 2] {
+        let half = x.columns / 2;
+        [0, half].map(|first| {
+            let mut out = Vec::with_capacity(x.rows * half);
+            (0..x.rows).for_each(|i| out.extend_from_slice(&x.row(i)[first..first + half]));
+            Matrix::new(out, [x.rows, half])
+        })
+    }
+
+    fn join_halves(&self, [left, right]: [Matrix; 2]) -> Matrix {
+        let rows: Vec<&[f32]> = (0..left.rows).flat_map(|i| [left.row(i), right.row(i)]).collect();
+        Matrix::new(rows.concat(), [left.rows, 2 * left.columns])
+    }
+
     fn swiglu(&self, gate: &Matrix, up: &Matrix) -> Matrix {
         let mut out = up.clone();
         self.by_rows(&mut out, |up, place| rows::swiglu(&gate.data[place], up));
@@ -122,6 +137,7 @@ impl Ops for Cpu {
         match role {
             Role::General => matrix,
             Role::Frozen { may_narrow } => matrix.freeze(may_narrow),
+            Role::Quantised(bits) => matrix.quantise(bits),
         }
     }
 

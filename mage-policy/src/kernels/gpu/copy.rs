@@ -132,10 +132,10 @@ impl<R: Runtime> Gpu<R> {
         self.transfer(out, x, None, factor, true);
     }
 
-    pub(super) fn gather_as(&self, number: Number, x: &Mat, rows: &[u32]) -> Mat {
+    pub(super) fn gather_as(&self, number: Number, x: &Mat, rows: &[u32], factor: f32) -> Mat {
         assert!(rows.iter().all(|&row| (row as usize) < x.rows));
         let out = self.pool.scratch(number, [rows.len(), x.columns]);
-        self.transfer(&out, x, Some(&self.table(rows)), 1.0, false);
+        self.transfer(&out, x, Some(&self.table(rows)), factor, false);
         out
     }
 

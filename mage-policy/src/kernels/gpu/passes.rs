@@ -52,11 +52,23 @@ impl<R: Runtime> Matrices for Gpu<R> {
     }
 
     fn gather(&self, x: &Mat, rows: &[u32]) -> Mat {
-        self.gather_as(x.number, x, rows)
+        self.gather_as(x.number, x, rows, 1.0)
     }
 
     fn scatter_add(&self, out: &mut Mat, rows: &[u32], x: &Mat) {
         self.scatter_scaled(out, rows, x, 1.0);
+    }
+
+    fn halves(&self, x: Mat) -> [Mat; 2] {
+        let half = x.columns / 2;
+        [0, half].map(|first| x.columns(first, half))
+    }
+
+    fn join_halves(&self, halves: [Mat; 2]) -> Mat {
+        let [rows, half] = halves[0].shape();
+        let [joined] = self.side_by_side(rows, [2 * half]);
+        self.halves(joined.clone()).iter().zip(&halves).for_each(|(to, from)| self.copy(to, from));
+        joined
     }
 
     fn swiglu(&self, gate: &Mat, up: &Mat) -> Mat {
@@ -78,12 +90,14 @@ impl<R: Runtime> Kernels for Gpu<R> {
     }
 
     fn embed(&self, w: &Slabs<R>, tokens: &[u32]) -> Mat {
-        self.gather_as(Number::F32, &w.get(self.design.layout.embedding), tokens)
+        let table = w.get(self.design.layout.embedding);
+        self.gather_as(Number::F32, &table, tokens, self.design.shape.embedding_scale)
     }
 
     fn embed_back(&self, _: &Slabs<R>, tokens: &[u32], d_x: &Mat, gradient: &mut Gradient) {
         if let Some(d_table) = gradient.get(self.design.layout.embedding) {
-            self.scatter_scaled(&d_table, tokens, d_x, gradient.unscale);
+            let factor = gradient.unscale * self.design.shape.embedding_scale;
+            self.scatter_scaled(&d_table, tokens, d_x, factor);
         }
     }
 
@@ -134,7 +148,7 @@ impl<R: Runtime> Kernels for Gpu<R> {
         let (raw, norms) = ([queries, keys], layer.head_norms());
         let sources =
             [0, 1].map(|i| Raw { x: &raw[i], gain: norms[i].map(|id| w.get(id)), plan: plans[i] });
-        let queries = self.rotate(sources, &values, &w.angles, &own);
+        let queries = self.rotate(sources, &values, w.angles(layer), &own);
         Placed { queries, own, raw: raw.map(|x| self.design.shape.qk_norm.then_some(x)) }
     }
 
@@ -160,8 +174,12 @@ impl<R: Runtime> Kernels for Gpu<R> {
             let x = raw[i].as_ref().unwrap_or(&d_placed[i]);
             let source = Raw { x, gain: norm.map(|id| w.get(id)), plan: plans[i] };
             let d_gain = norm.and_then(|id| gradient.get(id));
-            let terms =
-                self.rotate_back(&source, &w.angles, [&d_placed[i], &d_raw[i]], d_gain.is_some());
+            let terms = self.rotate_back(
+                &source,
+                w.angles(layer),
+                [&d_placed[i], &d_raw[i]],
+                d_gain.is_some(),
+            );
             if let (Some(d_gain), Some(terms)) = (d_gain, terms) {
                 self.add_column_sums(&d_gain, &terms, gradient.unscale);
             }
@@ -218,7 +236,7 @@ impl<R: Runtime> Kernels for Gpu<R> {
     }
 
     fn draw(&self, head: &Head<Mat>, draws: &[Draw], sampling: &Sampling) -> Mat {
-        self.sample(&head.values, draws, sampling)
+        self.sample(&head.values, draws, &Sampling { temperature: head.temperature, ..*sampling })
     }
 
     fn pick(&self, head: &Head<Mat>, picks: &[Pick]) -> Mat {

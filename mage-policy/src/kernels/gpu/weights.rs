@@ -42,7 +42,9 @@ pub(crate) struct Slabs<R: Runtime> {
     reference: Option<PerSlab<Mat>>,
     moments: Option<PerSlab<[Mat; 2]>>,
     uses_reference: bool,
-    pub(super) angles: Mat,
+    angles: Mat,
+    /// The angles of a layer that does not rotate.
+    no_angles: Mat,
     packing: Arc<Packing>,
     /// Last, so that its pool outlives the buffers and returns them to the driver.
     gpu: Gpu<R>,
@@ -71,6 +73,8 @@ impl<R: Runtime> Slabs<R> {
         let positions = design.settings.context;
         let angles = gpu.pool.exact(Number::F32, [positions, design.shape.heads.dim]);
         gpu.write(&angles, &design.shape.angles(positions));
+        let no_angles = gpu.pool.exact(Number::F32, [1, design.shape.heads.dim]);
+        gpu.write(&no_angles, &design.shape.angles(1));
         let slabs = Self {
             working,
             masters,
@@ -78,6 +82,7 @@ impl<R: Runtime> Slabs<R> {
             moments: None,
             uses_reference: false,
             angles,
+            no_angles: no_angles.repeated(positions),
             packing,
             gpu: gpu.clone(),
         };
@@ -91,6 +96,11 @@ impl<R: Runtime> Slabs<R> {
         let reference = self.reference.as_ref().filter(|_| self.uses_reference);
         let frozen = reference.and_then(|slabs| slabs[place.slab].as_ref());
         tensor(frozen.unwrap_or(&self.working[place.slab]), place)
+    }
+
+    /// `[positions, head_dim]`: the cosines and sines that `layer` rotates by.
+    pub(super) fn angles(&self, layer: &Layer) -> &Mat {
+        if layer.rotates { &self.angles } else { &self.no_angles }
     }
 
     /// Neighbouring projections' weights as one matrix, with the rows kept for their adapters.

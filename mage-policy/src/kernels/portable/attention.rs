@@ -89,7 +89,7 @@ impl<B: Exact> Plan<B> {
             let weights = part.weights(heads, q.clone(), keys.clone());
             let d_weights = B::product(d_mixed.clone(), values.clone().transpose());
             let mean = (weights.clone() * d_weights.clone()).sum_dim(2);
-            let d_scores = weights.clone() * (d_weights - mean) * heads.scale();
+            let d_scores = weights.clone() * (d_weights - mean) * heads.scale;
             d_values = d_values + B::product(weights.transpose(), d_mixed);
             d_keys = d_keys + B::product(d_scores.clone().transpose(), q);
             d_queries.push(by_row(B::product(d_scores, keys.clone()), part.len()));
@@ -114,7 +114,7 @@ impl<B: Exact> Part<B> {
 
     /// `[kv_heads, queries × group, keys]`.
     fn weights(&self, heads: Heads, queries: Tensor<B, 3>, keys: Tensor<B, 3>) -> Tensor<B, 3> {
-        let scores = B::product(queries * heads.scale(), keys.transpose());
+        let scores = B::product(queries * heads.scale, keys.transpose());
         let [kv_heads, vectors, width] = scores.dims();
         let grouped = scores.reshape([kv_heads, self.len(), vectors / self.len(), width]);
         let masked = grouped + self.mask.clone().reshape([1, self.len(), 1, width]);

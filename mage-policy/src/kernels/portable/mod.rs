@@ -101,6 +101,15 @@ impl<B: Exact> Matrices for Portable<B> {
         update(out, |out| out.select_assign(0, rows, x.clone(), IndexingUpdateOp::Add));
     }
 
+    fn halves(&self, x: Mat<B>) -> [Mat<B>; 2] {
+        let half = x.dims()[1] / 2;
+        [0, half].map(|first| x.clone().narrow(1, first, half))
+    }
+
+    fn join_halves(&self, halves: [Mat<B>; 2]) -> Mat<B> {
+        Tensor::cat(halves.into(), 1)
+    }
+
     fn swiglu(&self, gate: &Mat<B>, up: &Mat<B>) -> Mat<B> {
         sigmoid(gate.clone()) * gate.clone() * up.clone()
     }

@@ -13,7 +13,7 @@
 mod lanes;
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{__m256, __m512};
+use std::arch::x86_64::{__m256, __m512, _MM_HINT_T1, _mm_prefetch};
 
 use self::lanes::{Baseline, Lanes};
 
@@ -21,6 +21,21 @@ use self::lanes::{Baseline, Lanes};
 pub(super) const WIDE: usize = 16;
 /// A multiple of every tile's rows.
 pub(super) const TALL: usize = 24;
+
+/// How far ahead of a 16-bit weight the next are fetched: about one block of a panel.
+const AHEAD: usize = 192 * WIDE;
+
+/// Starts bringing the line at `address` into the cache. It need not be valid.
+#[inline(always)]
+pub(super) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it reads nothing.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
 
 /// What the right side of a product may be stored as.
 pub(super) trait Stored: Copy {
@@ -53,6 +68,7 @@ impl Stored for u16 {
 
     #[inline(always)]
     unsafe fn load<V: Lanes>(from: *const Self) -> V {
+        prefetch(from.wrapping_add(AHEAD));
         unsafe { V::load_bf16(from) }
     }
 }
@@ -232,6 +248,9 @@ unsafe fn tile<V: Lanes, E: Stored, const R: usize, const P: usize>(
 ) {
     // SAFETY: every offset is within the bounds that the caller vouches for.
     unsafe {
+        for r in 0..R {
+            prefetch(out.data.as_ptr().add((i + r) * out.stride + panel * WIDE));
+        }
         let mut sums = [[V::splat(0.0); P]; R];
         let (a_start, b_start) =
             (a.data.as_ptr().add(i * a.row), b.data.as_ptr().add(panel * b.panel));

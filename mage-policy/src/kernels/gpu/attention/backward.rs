@@ -278,7 +278,7 @@ impl<R: Runtime> Gpu<R> {
                     rounded.array(),
                     log_totals.array(),
                     means.array(),
-                    heads.scale(),
+                    heads.scale,
                 )
             };
         }

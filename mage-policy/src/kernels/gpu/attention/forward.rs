@@ -203,7 +203,7 @@ impl<R: Runtime> Gpu<R> {
             blocks,
             splits,
             all_heads,
-            self.design.shape.heads.scale(),
+            self.design.shape.heads.scale,
             t,
             [self.number.storage(), out.number.storage()],
         );

@@ -1,0 +1,98 @@
+//! Matmuls with a quantised weight, as integer dot products.
+//!
+//! The left side is rounded to 16 bits, with a scale for each 512 values of a row. So a row's result
+//! depends on no other row, and nearly all of the error is the weight's own. AVX2 multiplies 16-bit
+//! pairs into 32-bit sums at the rate that it does bytes, which need two instructions.
+
+mod sums;
+mod tile;
+mod weight;
+
+use multiversion::multiversion;
+
+use self::sums::{Run, WIDE};
+use self::tile::{Columns, DEEP, Segment};
+pub(super) use self::weight::Quantised;
+use super::simd;
+use super::tile::Strided;
+
+/// The segments that are held at once: they fit the second-level cache.
+const SEGMENTS: usize = 256;
+/// With no more rows than this, widening a panel costs more than reading it in place.
+const FEW: usize = 24;
+
+/// One panel of the right side, widened.
+#[repr(align(64))]
+struct Panel([[Run<i16>; WIDE / 2]; DEEP / WIDE]);
+
+/// Adds to `out` the `n` columns of `a · w`, or of `a · wᵀ`, that start at `first`.
+pub(super) fn multiply_add(
+    out: &mut [f32],
+    a: Strided<'_>,
+    (w, transposed): (&Quantised, bool),
+    first: usize,
+    [m, n, k]: [usize; 3],
+) {
+    assert_eq!(a.column, 1, "the left side of a quantised matmul is read by rows");
+    let [inner_scales, outer_scales] = match transposed {
+        true => [&w.column_scales, &w.row_scales],
+        false => [&w.row_scales, &w.column_scales],
+    };
+    let mut panel = Panel([[[[0; 2]; WIDE]; WIDE / 2]; DEEP / WIDE]);
+    let mut segments = Vec::new();
+    let high = m.div_ceil(m.div_ceil(SEGMENTS));
+    // With few rows, a stage spans the whole depth, and the weight is read straight through.
+    let stage = SEGMENTS / high * DEEP;
+    for (i, start) in (0..m).step_by(high).flat_map(|i| (0..k).step_by(stage).map(move |p| (i, p)))
+    {
+        let height = high.min(m - i);
+        let depths = || (start..k.min(start + stage)).step_by(DEEP);
+        segments.clear();
+        for p in depths() {
+            let scales = &inner_scales[p..k.min(p + DEEP)];
+            segments.extend((i..i + height).map(|i| round(&a.data[i * a.row + p..], scales)));
+        }
+        for j in (0..n).step_by(WIDE) {
+            let scales = &outer_scales[first + j..first + n.min(j + WIDE)];
+            for (p, rows) in depths().zip(segments.chunks(height)) {
+                let columns = Columns { data: &mut out[i * n + j..], stride: n, scales };
+                let blocks = DEEP.min(k - p).div_ceil(WIDE);
+                match (transposed && height <= FEW).then(|| w.in_place(first + j, p)).flatten() {
+                    Some(held) => tile::multiply(columns, rows, held[..blocks].as_flattened()),
+                    None => {
+                        widen(w, transposed, [p, first + j], &mut panel.0[..blocks]);
+                        tile::multiply(columns, rows, panel.0[..blocks].as_flattened());
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Rounds each of `values` times its scale. One that is not finite leaves no result finite.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx2+fma", "x86_64+avx2+fma"))]
+fn round(values: &[f32], scales: &[f32]) -> Segment {
+    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
+    const ROUND: f32 = 12_582_912.0;
+    let values = &values[..scales.len()];
+    let scale =
+        (simd::largest_product(values, scales) / f32::from(i16::MAX)).clamp(1e-36, f32::INFINITY);
+    let mut pairs = [[0; 2]; DEEP / 2];
+    for ((out, value), factor) in pairs.as_flattened_mut().iter_mut().zip(values).zip(scales) {
+        *out = (value * factor * scale.recip() + ROUND).to_bits() as i16;
+    }
+    Segment { pairs, scale }
+}
+
+/// Copies the panel at (`p`, `j`) of `w`, or of its transpose, into `out`.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx2+fma", "x86_64+avx2+fma"))]
+fn widen(w: &Quantised, transposed: bool, at: [usize; 2], out: &mut [[Run<i16>; WIDE / 2]]) {
+    let j = at[1];
+    for (out, p) in out.iter_mut().zip((at[0]..).step_by(WIDE)) {
+        let block = if transposed { w.block(j, p) } else { weight::transpose(&w.block(p, j)) };
+        let narrow = block.as_flattened().as_flattened();
+        for (wide, &narrow) in out.as_flattened_mut().as_flattened_mut().iter_mut().zip(narrow) {
+            *wide = narrow.into();
+        }
+    }
+}
