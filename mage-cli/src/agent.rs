@@ -12,7 +12,7 @@ use crate::{Result, args, input, output};
 pub struct Chosen {
     pub config: Config,
     source: String,
-    run: Option<Run>,
+    pub run: Option<Run>,
     checkpoint: Checkpoint,
 }
 

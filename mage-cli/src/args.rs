@@ -13,7 +13,7 @@ use mage_train::Checkpoint;
     after_help = "Examples:
   mage train                              a tiny model learns to read its Kuhn poker opponent
   mage eval runs/kuhn --memory-control shuffled
-  mage train kuhn-llm --backend cuda      the same with a pretrained chat model
+  mage train kuhn-granite                 the same with a pretrained chat model
   mage config tictactoe > my.toml         a commented file to edit"
 )]
 pub struct Cli {
@@ -201,6 +201,8 @@ pub enum Control {
     Blank,
     /// The memory comes from another task of the whole pool
     Shuffled,
+    /// The notes are written by the run's model as RL began
+    Untrained,
 }
 
 #[derive(Args)]

@@ -1,7 +1,7 @@
 //! `mage eval`.
 
 use mage_policy::Device;
-use mage_train::{Control, Error, Evaluation, MetaEpisode, Trainer, World};
+use mage_train::{Control, Error, Evaluation, MetaEpisode, Run, Trainer, World};
 
 use crate::agent::Chosen;
 use crate::output::Whole;
@@ -18,7 +18,9 @@ pub fn run(args: args::Eval) -> Result<()> {
         // A JSON list of strings is TOML too.
         overrides.push(format!("eval.opponents={}", serde_json::json!(args.opponent)));
     }
-    let chosen = Chosen::new(&args.source, &overrides, args.checkpoint)?;
+    let device: Device = args.backend.name.parse()?;
+    let mut chosen = Chosen::new(&args.source, &overrides, args.checkpoint)?;
+    chosen.config = chosen.config.on_device(&device)?;
     if let Some(path) = args.transcripts.as_ref().filter(|path| path.is_file()) {
         return Err(Error::Input(format!(
             "{} already exists: choose another file",
@@ -26,7 +28,6 @@ pub fn run(args: args::Eval) -> Result<()> {
         )));
     }
     let (config, mut progress) = (&chosen.config, Progress::default());
-    let device: Device = args.backend.name.parse()?;
     let world = World::of(config)?.with_device(device.clone());
     // Training's opponents are met only by the shuffled control's donors.
     let met = config.edit(|recipe| {
@@ -44,7 +45,9 @@ pub fn run(args: args::Eval) -> Result<()> {
     evaluation.control = args.memory_control.map(|control| match control {
         args::Control::Blank => Control::Blank,
         args::Control::Shuffled => Control::Shuffled,
+        args::Control::Untrained => Control::Untrained,
     });
+    evaluation.run = chosen.run.as_ref().map(Run::dir);
     if args.validation {
         evaluation.split = mage_env::Split::Validation;
     }

@@ -142,6 +142,10 @@ impl Observer for Progress {
                     self.say(&validation(metrics.update, report));
                 }
             }
+            Event::Forecast(left) if !left.is_zero() => self.say(&format!(
+                "At this pace, the rest of training will take about {}, and then comes any test.",
+                HumanDuration(left)
+            )),
             Event::Warning(warning) => self.say(&format!("warning: {warning}")),
             Event::Note(text) => self.say(&text),
             Event::Testing { what, done, tasks, .. } => {

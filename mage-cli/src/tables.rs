@@ -1,7 +1,9 @@
 //! Results as text.
 
 use mage_context::EpisodeRecord;
-use mage_train::{EpisodeFigures, Figures, Interval, MetaEpisode, Report, Results, Tournament};
+use mage_train::{
+    EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
+};
 
 use crate::output::inert;
 
@@ -119,6 +121,7 @@ pub fn tests(results: &Results) -> impl Iterator<Item = (&'static str, &Report)>
         ("trained", &results.trained),
         ("  with another task's memory", &results.shuffled),
         ("  with its memory blanked", &results.blank),
+        ("  with its start's notes", &results.untrained),
         ("as RL began", &results.start),
     ];
     all.into_iter().filter_map(|(name, report)| Some((name, report.as_ref()?)))
@@ -137,12 +140,20 @@ pub fn results(results: &Results) -> String {
         .as_ref()
         .map_or("No verdict: the run made no update.".into(), ToString::to_string);
     format!(
-        "Reward on {} test tasks, with 95% intervals:\n\n{}{}{notes}\n{}\n\n{verdict}\n\n",
+        "Reward on {} test tasks, with 95% intervals:\n\n{}{}{notes}\n{}{}\n\n{verdict}\n\n",
         first.all.tasks,
         by_episode("", tests(results).map(|(name, report)| (name, &report.all))),
         remarks(first),
         results.sample.as_ref().map(transcript).unwrap_or_default(),
+        results.notes.iter().map(note_pair).collect::<String>(),
     )
+}
+
+fn note_pair(NotePair { seen, before, after, .. }: &NotePair) -> String {
+    let seen = seen.replace('\n', " ");
+    inert(&format!(
+        "\n\nOn seeing: {seen}\n  Before RL it wrote: {before}\n  Now it writes: {after}"
+    ))
 }
 
 pub fn report(report: &Report) -> String {

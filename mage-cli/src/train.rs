@@ -28,10 +28,11 @@ pub fn run(args: args::Train) -> Result<()> {
 fn train(args: args::Train, team: &Team) -> Result<()> {
     let mut overrides = args.overrides.set;
     overrides.extend(args.seed.map(|seed| format!("seed={seed}")));
+    let device = own_device(&args.backend.name, team)?;
     let mut run = match args.resume {
         Some(dir) => Run::open(&dir).and_then(|mut run| run.amend(&overrides).map(|()| run))?,
         None => {
-            let config = input::config(args.source.as_deref(), &overrides)?;
+            let config = input::config(args.source.as_deref(), &overrides)?.on_device(&device)?;
             let source = args.source.or(config.get("env.name")).unwrap_or_default();
             let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy();
             let dir = args.out.unwrap_or_else(|| Run::vacant_folder("runs".as_ref(), &name));
@@ -44,7 +45,6 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
             Run::new(&dir, &config)?
         }
     };
-    let device = own_device(&args.backend.name, team)?;
     let (world, stop) = (World::of(run.config())?, input::stop_flag()?);
     let (dir, mut progress) = (run.dir().to_owned(), Progress::default());
     let ranks = if team.size() > 1 { format!("{} ranks like ", team.size()) } else { "".into() };

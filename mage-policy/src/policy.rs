@@ -40,6 +40,17 @@ pub trait Policy: Send + Sync {
         Err(Error::Input("this policy cannot train on several ranks".into()))
     }
 
+    /// Lends the weights that train to `edit` in the same way. Only a limit on a step's KL
+    /// divergence needs it, and [`score`](Self::score).
+    fn edit_weights(&mut self, _edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error> {
+        Err(Error::Input("this policy cannot shorten a step".into()))
+    }
+
+    /// Scores each response token under the present weights.
+    fn score(&mut self, _samples: &[Sample<'_>], _temperature: f32) -> Result<Scores, Error> {
+        Err(Error::Input("this policy cannot measure a step".into()))
+    }
+
     /// A checksum of the weights as they were loaded, by which ranks check that they start alike.
     fn checksum(&self) -> Option<u64> {
         None
@@ -248,7 +259,7 @@ pub struct AdamW {
     pub weight_decay: f32,
     /// The most that the norm of the whole gradient may be.
     pub max_norm: f32,
-    /// Move the layers' own matrices by Muon, which orthogonalises their momentum on the host.
+    /// Move the layers' matrices or adapters by Muon, which orthogonalises their momentum on the host.
     pub muon: bool,
     pub(crate) betas: [f32; 2],
     pub(crate) eps: f32,

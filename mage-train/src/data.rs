@@ -42,6 +42,8 @@ pub struct Turn {
     pub reward: f64,
     /// The state that the agent acted in. Empty for a reflection.
     pub anchor: String,
+    /// The replies allowed, where a lead makes them differ from the listed actions.
+    pub(crate) replies: Vec<String>,
 }
 
 impl Turn {

@@ -62,7 +62,7 @@ pub use eval::{
 };
 pub use method::{Credit, Estimator, Metrics, credit};
 pub use opponents::{Rating, Snapshot, Standings};
-pub use run::{Checkpoint, Event, Observer, Results, Row, Run, Session, Tested};
+pub use run::{Checkpoint, Event, NotePair, Observer, Results, Row, Run, Session, Tested};
 pub use tasks::World;
 pub use team::Team;
 pub use trainer::Trainer;

@@ -1,5 +1,6 @@
 //! The method, one step at a time, for any [`Policy`] and any [`World`].
 
+use std::num::NonZero;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -13,13 +14,14 @@ use crate::agent::demonstrations::Demonstration;
 use crate::error::Result;
 use crate::method::learn::learn;
 use crate::opponents::{Bout, LEAGUE};
-use crate::rollout::{Actor, Assignment, Ledger, Rollout};
-use crate::tasks::{Meeting, Priorities};
+use crate::rollout::{Actor, Assignment, Ledger, Recall, Rollout, SharedNotes};
+use crate::tasks::{Meeting, Priorities, budget};
 use crate::team::ALONE;
 use crate::{Agent, Batch, Config, Credit, Error, Group, Metrics, Standings, Team, World, credit};
 
 /// Trains a policy. Every draw follows from the seed and a step's number, so the only state that
-/// bears on results is what prioritised sampling has seen, and the league. Only a
+/// bears on results is what prioritised sampling has seen, the league, and what the token budget
+/// allows. Only a
 /// [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
 pub struct Trainer<'a> {
     pub(crate) config: &'a Config,
@@ -27,6 +29,8 @@ pub struct Trainer<'a> {
     pub(crate) team: &'a Team,
     pub(crate) priorities: Priorities,
     pub(crate) league: Standings,
+    /// What the token budget allows the next update.
+    pub(crate) planned_groups: Option<usize>,
     /// Read when first needed.
     pub(crate) demonstrations: OnceLock<Result<Vec<Demonstration>>>,
     ledger: Mutex<Ledger>,
@@ -36,7 +40,16 @@ impl<'a> Trainer<'a> {
     /// A trainer for `world`, set up as `config` says.
     pub fn new(config: &'a Config, world: &'a World) -> Self {
         let (priorities, league, demonstrations, ledger) = Default::default();
-        Self { config, world, team: &ALONE, priorities, league, demonstrations, ledger }
+        Self {
+            config,
+            world,
+            team: &ALONE,
+            priorities,
+            league,
+            planned_groups: None,
+            demonstrations,
+            ledger,
+        }
     }
 
     /// Shares each step's and each evaluation's tasks out among `team`.
@@ -62,14 +75,21 @@ impl<'a> Trainer<'a> {
     /// Plays this rank's groups of update `update`.
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let (config, start) = (self.config, Instant::now());
-        let (size, own) = (config.group_size(), self.team.share(config.recipe.train.tasks));
+        let (size, own) = (config.group_size(), self.team.share(self.group_count(update)));
         let mut pool = config.pool_at(update)?;
         if let Some(pool) = pool.as_mut().filter(|_| config.is_prioritised()) {
             *pool = self.priorities.reweigh(config, pool)?;
         }
         let assignments = self.groups("train", update, own.clone(), size, pool.as_ref());
+        let notes =
+            NonZero::new(config.recipe.train.notes_per_prompt).map(|per_prompt| SharedNotes {
+                per_prompt,
+                seed: seed::derive("notes", &[config.recipe.seed, update.into()]),
+            });
         let rollout = Rollout {
             episodes: config.training_episodes(),
+            recall: if update <= config.history_updates() { Recall::History } else { Recall::Own },
+            notes,
             turn_limit: config.turn_limit(update),
             ..Rollout::new(config, self.world)
         };
@@ -97,6 +117,8 @@ impl<'a> Trainer<'a> {
     ) -> Result<Metrics> {
         let start = Instant::now();
         let metrics = learn(self.config, self.team, policy, update, batch, credits)?;
+        self.planned_groups =
+            budget::plan(self.config, update, self.group_count(update), metrics.distinct_tokens);
         if self.config.is_prioritised() {
             let own = batch.groups.iter().map(|group| Meeting::of(self.config, group)).collect();
             self.team
@@ -118,6 +140,10 @@ impl<'a> Trainer<'a> {
     /// A warning in the environment's own words, the first time that it is asked for after a fault.
     pub fn fault_warning(&self) -> Option<String> {
         self.ledger().warning()
+    }
+
+    fn group_count(&self, update: u32) -> usize {
+        budget::groups(self.config, update, self.planned_groups)
     }
 
     pub(crate) fn credits(&self, batch: &Batch) -> Result<Vec<Vec<Credit>>> {
@@ -166,8 +192,11 @@ impl<'a> Trainer<'a> {
                 {
                     matchup.opponent = self.draw(pool, &mut rng).opponent;
                 }
-                let seed = seed::derive(purpose, &[values.seed, step.into(), group, member]);
-                assignments.push(Assignment { split: Split::Train, task, matchup, seed });
+                let seed_of =
+                    |member| seed::derive(purpose, &[values.seed, step.into(), group, member]);
+                let seed = seed_of(member);
+                let luck = if values.train.shared_luck { seed_of(0) } else { seed };
+                assignments.push(Assignment { split: Split::Train, task, matchup, seed, luck });
             }
         }
         assignments

@@ -42,6 +42,7 @@ pub fn of(entry: &Entry) -> Result<Value> {
         "validations": validations.collect::<Vec<_>>(),
         "verdict": verdict.map(ToString::to_string),
         "tests": results.iter().flat_map(tables::tests).map(test).collect::<Vec<_>>(),
+        "notes": results.iter().flat_map(|results| &results.notes).collect::<Vec<_>>(),
         "transcripts": transcripts(&run, last)?,
     }))
 }

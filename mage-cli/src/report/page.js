@@ -38,6 +38,7 @@
  * @property {{update: number, report: Evaluation}[]} validations
  * @property {{name: string, report: Evaluation}[]} tests
  * @property {{snapshots: {update: number, rating: Record<string, number>, shortfall: number}[]} | null} league
+ * @property {{seen: string, before: string, after: string}[]} notes
  * @property {Sample[]} transcripts
  */
 
@@ -230,6 +231,19 @@ function results(run) {
   ];
 }
 
+/** @param {Run} run @returns {Element[]} */
+function notes(run) {
+  if (run.notes.length === 0) return [];
+  const pairs = run.notes.map(({ seen, before, after }) =>
+    make("article", {}, make("pre", {}, seen),
+      make("div", { class: "note" }, `Before: ${before}`), make("div", { class: "note" }, `After: ${after}`)));
+  return [
+    make("h2", {}, "Notes, before and after RL"),
+    make("p", {}, "How the first test tasks' first episodes ended, and what the agent wrote on each."),
+    make("div", { class: "grid wide" }, ...pairs),
+  ];
+}
+
 /** @param {Sample} played @returns {Element} */
 function sample(played) {
   const episodes = played.episodes.map(({ observations, reward }, n) => {
@@ -299,7 +313,7 @@ function details() {
   const body = make("div", {});
   const show = () => {
     const run = runs[chosen.selectedIndex];
-    body.replaceChildren(...verdict(run), about(run), ...results(run), ...transcripts(run));
+    body.replaceChildren(...verdict(run), about(run), ...results(run), ...notes(run), ...transcripts(run));
   };
   const [runMenu, chosen] = menu("Run", runs.map((run) => run.name), show);
   show();
@@ -314,6 +328,6 @@ document.querySelector("main")?.append(
     : []),
   ...(data.tournament ? heatMap(data.tournament) : runs.length === 1
     ? [about(runs[0]), ...verdict(runs[0]), ...adaptation(), ...learning(), make("h2", {}, "Results"),
-      ...results(runs[0]), ...health(), ...transcripts(runs[0])]
+      ...results(runs[0]), ...notes(runs[0]), ...health(), ...transcripts(runs[0])]
     : [...adaptation(), ...learning(), ...health(), ...details()]),
 );

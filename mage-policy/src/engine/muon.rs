@@ -1,8 +1,8 @@
-//! Muon (Jordan et al., 2024): a layer's matrix moves along its momentum with every singular value
+//! Muon (Jordan et al., 2024): a layer's matrix or adapter moves along its momentum with every singular value
 //! made about equal, so that a rare feature is learned as fast as a common one. The other tensors
 //! move as under AdamW.
 //!
-//! The directions are worked out on the host, which suits a small model on any back end.
+//! The directions are worked out on the host, which suits a small model, or adapters, on any back end.
 
 use crate::error::Result;
 use crate::kernels::cpu::orthogonalise;
@@ -12,6 +12,8 @@ use crate::policy::AdamW;
 
 /// The root mean square of a direction. AdamW's is about this, so the two take one learning rate.
 const SIZE: f32 = 0.2;
+/// Adapters train for tens of steps and not hundreds, so their momentum must forget sooner.
+const ADAPTER_MOMENTUM: f32 = 0.8;
 
 #[derive(Default)]
 struct Move {
@@ -50,8 +52,11 @@ pub(super) fn step<W: Weights>(
 
 impl Move {
     fn of(spec: &Spec, moments: [Vec<f32>; 2], gradient: Vec<f32>, step: &AdamStep<'_>) -> Self {
-        let ([beta1, beta2], [first, second]) = (step.settings.betas, step.corrections);
-        let (is_matrix, [mut means, mut squares]) = (spec.kind == Kind::Matrix, moments);
+        let [beta1, beta2] = step.settings.betas;
+        let beta1 = if spec.is_adapter() { ADAPTER_MOMENTUM } else { beta1 };
+        let [first, second] = step.corrections;
+        let is_matrix = spec.kind == Kind::Matrix || spec.is_adapter();
+        let [mut means, mut squares] = moments;
         let mut direction = gradient;
         for ((entry, mean), square) in direction.iter_mut().zip(&mut means).zip(&mut squares) {
             let slope = *entry * step.scale;

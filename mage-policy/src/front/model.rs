@@ -117,6 +117,23 @@ impl Model {
         }
     }
 
+    /// Lends the gradient or the weights of the tensors that train to `edit`, as one list.
+    fn edit(&mut self, set: Set, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        self.check_training()?;
+        let mut all = Vec::new();
+        let mut places = BTreeMap::new();
+        for (id, spec) in self.design.layout.trained() {
+            places.insert(id, all.len()..all.len() + spec.len());
+            all.extend(self.engine.read(set, id)?);
+        }
+        edit(&mut all);
+        let values = |id| Ok(all[places[&id].clone()].to_vec());
+        match set {
+            Set::Gradient => self.engine.set_gradient(&values),
+            _ => self.engine.set_weights(&values),
+        }
+    }
+
     pub(crate) fn check_training(&self) -> Result<()> {
         match self.design.settings.training {
             true => Ok(()),
@@ -219,14 +236,15 @@ impl Policy for Model {
     }
 
     fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.check_training()?;
-        let (mut all, mut places) = (Vec::new(), BTreeMap::new());
-        for (id, spec) in self.design.layout.trained() {
-            places.insert(id, all.len()..all.len() + spec.len());
-            all.extend(self.engine.read(Set::Gradient, id)?);
-        }
-        edit(&mut all);
-        self.engine.set_gradient(&|id| Ok(all[places[&id].clone()].to_vec()))
+        self.edit(Set::Gradient, edit)
+    }
+
+    fn edit_weights(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        self.edit(Set::Weights, edit)
+    }
+
+    fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores> {
+        Self::score(self, samples, temperature)
     }
 
     fn checksum(&self) -> Option<u64> {

@@ -82,6 +82,7 @@ impl<'a> Prompter<'a> {
             prompt_ids: ids?.unwrap_or_default(),
             trimmed: prompt.trimmed,
             anchor: anchor.into(),
+            replies: self.replies(kind, episode.observation()),
             ..Turn::default()
         })
     }
@@ -91,7 +92,7 @@ impl<'a> Prompter<'a> {
             kind: turn.kind,
             prompt: &turn.prompt,
             prompt_ids: &turn.prompt_ids,
-            decoding: self.decoding(turn.kind, seen),
+            decoding: self.decoding(turn, seen),
             seed,
             stop: None,
         }
@@ -100,7 +101,10 @@ impl<'a> Prompter<'a> {
     /// Gives `turn` its response, and what that says.
     pub fn read(&self, turn: &mut Turn, seen: &Observation, response: Response) {
         let content = match turn.kind {
-            Kind::Act => self.layout.style.read_action(&response.answer, seen),
+            Kind::Act => {
+                let action = response.answer.strip_prefix(self.lead(turn));
+                self.layout.style.read_action(action.unwrap_or(&response.answer), seen)
+            }
             Kind::Reflect => self.layout.style.read_note(&response.answer),
         };
         (turn.valid, turn.content, turn.response) =
@@ -116,12 +120,12 @@ impl<'a> Prompter<'a> {
         policy: Option<&dyn Policy>,
     ) -> Result<()> {
         let answer = match turn.kind {
-            Kind::Act => self.layout.style.spell_action(content),
+            Kind::Act => [self.lead(turn), &self.layout.style.spell_action(content)].concat(),
             Kind::Reflect => self.layout.style.spell_note(content),
         };
         turn.response = match policy {
             Some(policy) => {
-                policy.spell(&answer, &self.decoding(turn.kind, seen)).map_err(Error::caused)?
+                policy.spell(&answer, &self.decoding(turn, seen)).map_err(Error::caused)?
             }
             None => answer.into(),
         };
@@ -129,17 +133,37 @@ impl<'a> Prompter<'a> {
         Ok(())
     }
 
-    fn decoding<'o>(&self, kind: Kind, seen: &'o Observation) -> Decoding<'o> {
+    /// The lead that `turn`'s reply opens with.
+    fn lead(&self, turn: &Turn) -> &str {
+        if turn.replies.is_empty() { "" } else { &self.policy.action_lead }
+    }
+
+    /// Each listed action after the lead, if there is one. A server has its own way to constrain.
+    fn replies(&self, kind: Kind, seen: &Observation) -> Vec<String> {
+        let lead = &self.policy.action_lead;
+        let has_lead = !lead.is_empty() && self.policy.url.is_empty();
+        let actions = self.listed(kind, seen).filter(|_| has_lead).unwrap_or_default();
+        actions.iter().map(|action| format!("{lead}{action}")).collect()
+    }
+
+    /// The actions that a reply is constrained to.
+    fn listed<'o>(&self, kind: Kind, seen: &'o Observation) -> Option<&'o [String]> {
+        let is_constrained = kind == Kind::Act && self.policy.decoding == Answering::Constrained;
+        seen.actions.as_deref().filter(|actions| is_constrained && !actions.is_empty())
+    }
+
+    fn decoding<'o>(&self, turn: &'o Turn, seen: &'o Observation) -> Decoding<'o> {
         let policy = self.policy;
-        let mut decoding = Decoding::free(if kind == Kind::Act {
+        let mut decoding = Decoding::free(if turn.kind == Kind::Act {
             policy.action_tokens
         } else {
             policy.note_tokens
         });
         decoding.thinking = policy.thinking_budget;
-        if kind == Kind::Act && policy.decoding == Answering::Constrained {
-            decoding.choices = seen.actions.as_deref().filter(|actions| !actions.is_empty());
-        }
+        decoding.choices = match turn.replies.is_empty() {
+            true => self.listed(turn.kind, seen),
+            false => Some(&turn.replies),
+        };
         decoding
     }
 }

@@ -60,6 +60,11 @@ impl Config {
         any && train.method.is_meta() && meta.episodes > 1
     }
 
+    /// Whether a later episode reads a note on an earlier one.
+    pub(crate) fn writes_notes(&self) -> bool {
+        self.has_memory() && self.memory().is_ok_and(MemoryKind::takes_notes)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let values = &self.recipe;
         if values.train.tasks * self.group_size() > MAX_BATCH {
@@ -164,6 +169,13 @@ impl Config {
             self.part("parts.memory", &self.recipe.parts.memory, self.parts.memory.as_deref())?;
         let chosen = own.unwrap_or(&self.recipe.meta.memory);
         Ok(if self.recipe.train.method.is_meta() { chosen } else { &Memory::None })
+    }
+
+    /// The first updates, whose prompts show histories in place of the built-in notes.
+    pub(crate) fn history_updates(&self) -> u32 {
+        let Recipe { meta, parts, .. } = &self.recipe;
+        let applies = self.has_memory() && meta.memory.has_notes() && parts.memory.is_empty();
+        if applies { (meta.history_share * f64::from(self.schedule_updates())) as u32 } else { 0 }
     }
 
     /// The turns after which an episode of update `update` is cut short, if any are.

@@ -95,9 +95,7 @@ impl Experiment {
     pub fn tests(&self, run: &Config) -> Result<Vec<(&str, Config)>> {
         let mut tests = Vec::new();
         for (name, test) in &self.tests {
-            let mut layer = run.layer.clone();
-            layer.extend(test.entries.clone());
-            let config = Config::build(layer, &[""; 0])?;
+            let config = run.under(test.clone())?;
             let evaluates = |key: &&str| key.starts_with("eval.") || key.starts_with("meta.");
             if let Some(key) = test.entries.keys().copied().find(|key| !evaluates(key)) {
                 return Err(config.error(key, "a test may set only `eval` and `meta` keys"));

@@ -2,7 +2,7 @@
 
 use super::Config;
 use crate::error::Result;
-use crate::recipe::Key;
+use crate::recipe::{KEYS, Key};
 
 impl Config {
     /// This configuration for the weights of a run that had `theirs`. Keys of the model that were
@@ -16,8 +16,16 @@ impl Config {
                     && theirs.recipe.policy.lora_rank == 0);
             key.of_model && !unused
         };
-        for key in self.differences(theirs).filter(|key| matters(key)) {
+        if layer.has_tiny_model() && !layer.entries["policy.model"].is_chosen() {
+            let model = theirs.layer.entries["policy.model"].value.clone();
+            layer.entries.entry("policy.model").and_modify(|entry| entry.value = model);
+            layer.follow_model()?;
+        }
+        for key in KEYS.iter().filter(|key| matters(key)) {
             let name = key.name.as_str();
+            if layer.entries[name].value == *theirs.value(key) {
+                continue;
+            }
             if layer.entries[name].is_chosen() {
                 let value = theirs.value(key);
                 return Err(
@@ -26,6 +34,6 @@ impl Config {
             }
             layer.entries.entry(name).and_modify(|entry| entry.value = theirs.value(key).clone());
         }
-        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+        self.of_layer(layer)
     }
 }

@@ -5,6 +5,7 @@ mod experiment;
 mod inherited;
 mod layer;
 mod presets;
+mod pretrained;
 mod source;
 
 use std::fmt::Write;
@@ -74,7 +75,7 @@ impl Config {
             }
             layer.entries.entry(&key.name).or_insert_with(|| Entry::default_of(key));
         }
-        Self::build(layer, &[""; 0])
+        Self::checked(layer)
     }
 
     /// The preset of the environment that the overrides name, or else `kuhn`, with those overrides.
@@ -84,7 +85,7 @@ impl Config {
 
     /// The same with more overrides.
     pub fn with(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        Ok(Self { parts: self.parts.clone(), ..Self::build(self.layer.clone(), overrides)? })
+        self.under(Layer::overrides(overrides)?)
     }
 
     /// The settings as types.
@@ -101,6 +102,24 @@ impl Config {
     /// # Ok::<(), mage_train::Error>(())
     /// ```
     pub fn edit(&self, change: impl FnOnce(&mut Recipe)) -> Result<Self> {
+        let mut layer = self.edited(change)?;
+        if self.layer.has_tiny_model() {
+            layer.follow_model()?;
+        }
+        self.of_layer(layer)
+    }
+
+    /// The same, but no default follows a change of model.
+    pub(crate) fn edit_only(&self, change: impl FnOnce(&mut Recipe)) -> Result<Self> {
+        self.of_layer(self.edited(change)?)
+    }
+
+    /// From a layer that has every key, with this one's parts.
+    fn of_layer(&self, layer: Layer) -> Result<Self> {
+        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+    }
+
+    fn edited(&self, change: impl FnOnce(&mut Recipe)) -> Result<Layer> {
         let (mut recipe, mut changed) = (self.recipe.clone(), Layer::default());
         change(&mut recipe);
         let all = Value::try_from(recipe).map_err(|error| Error::Input(error.to_string()))?;
@@ -114,7 +133,7 @@ impl Config {
         changed.anchor(Path::new(""));
         let mut layer = self.layer.clone();
         layer.entries.extend(changed.entries);
-        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+        Ok(layer)
     }
 
     /// The same with your own kind of memory. A run records its `name`.
@@ -179,7 +198,24 @@ impl Config {
         }
         let default = |key: &'static Key| (key.name.as_str(), Entry::default_of(key));
         let mut layer = Layer { bases: Vec::new(), entries: KEYS.iter().map(default).collect() };
-        apply(&mut layer, top)?;
+        for base in &top.bases {
+            apply(&mut layer, Layer::preset(base)?)?;
+        }
+        Self::overlaid(layer, top)
+    }
+
+    /// The same with the user's keys in `top`.
+    fn under(&self, top: Layer) -> Result<Self> {
+        Ok(Self { parts: self.parts.clone(), ..Self::overlaid(self.layer.clone(), top)? })
+    }
+
+    /// From a `layer` that has every key, and the user's own.
+    fn overlaid(mut layer: Layer, top: Layer) -> Result<Self> {
+        let was_tiny = layer.has_tiny_model();
+        layer.extend(top.entries);
+        if was_tiny {
+            layer.follow_model()?;
+        }
         Self::checked(layer)
     }
 

@@ -7,7 +7,7 @@ macro_rules! presets {
 }
 
 /// Layers that presets build on, but that are no run by themselves.
-const LAYERS: &[(&str, &str)] = presets!["paper", "paper-lora"];
+const LAYERS: &[(&str, &str)] = presets!["paper", "paper-lora", "pretrained", "pretrained-gpu"];
 
 const PRESETS: &[(&str, &str)] = presets![
     "kuhn",
@@ -16,6 +16,7 @@ const PRESETS: &[(&str, &str)] = presets![
     "kuhn-wide",
     "kuhn-self",
     "kuhn-paper",
+    "kuhn-granite",
     "kuhn-llm",
     "kuhn-qwen3",
     "kuhn-qwen3-lora",

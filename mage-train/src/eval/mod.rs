@@ -7,6 +7,7 @@ mod statistics;
 mod tournament;
 mod verdict;
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use mage_env::{Split, seed};
@@ -31,7 +32,8 @@ use crate::{Agent, Config, Error, MetaEpisode, Trainer, Usage};
 /// Tasks tried before an environment that has opened none is taken to be broken.
 const PROBES: u32 = 3;
 
-/// A way to take the agent's own memory from it. Adaptation that is real does not survive either.
+/// A way to take the agent's own memory from it. Adaptation that is real survives neither of the
+/// first two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Control {
@@ -39,6 +41,8 @@ pub enum Control {
     Blank,
     /// The memory comes from another task, against an opponent drawn from the whole training pool.
     Shuffled,
+    /// The notes are written by the agent of [`Evaluation::run`] as RL began.
+    Untrained,
 }
 
 /// What to evaluate. The opponents, the seat and the sampling are the configuration's `eval` keys.
@@ -51,6 +55,8 @@ pub struct Evaluation<'a> {
     pub tasks: u32,
     /// What is done to the agent's memory.
     pub control: Option<Control>,
+    /// The folder of the agent's run, which [`Control::Untrained`] needs.
+    pub run: Option<&'a Path>,
     /// Ends the evaluation with [`Error::Interrupted`] once raised.
     pub stop: Option<&'a AtomicBool>,
 }
@@ -58,7 +64,13 @@ pub struct Evaluation<'a> {
 impl Evaluation<'_> {
     /// `eval.tasks` test tasks.
     pub fn test(config: &Config) -> Self {
-        Self { split: Split::Test, tasks: config.recipe.eval.tasks, control: None, stop: None }
+        Self {
+            split: Split::Test,
+            tasks: config.recipe.eval.tasks,
+            control: None,
+            run: None,
+            stop: None,
+        }
     }
 
     /// `eval.validation_tasks` validation tasks.
@@ -181,7 +193,7 @@ impl Trainer<'_> {
         let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
         let seed = seed::derive("exhibition", &[self.config.recipe.seed, task.into()]);
         let rollout = Rollout { watch: Some(watch), ..Rollout::new(self.config, self.world) };
-        let assignment = Assignment { split: Split::Test, task, matchup, seed };
+        let assignment = Assignment { split: Split::Test, task, matchup, seed, luck: seed };
         let actor = &mut Actor::Agent(&mut Borrowed(policy), self.config.eval_sampling());
         let played = rollout.play(&[assignment], actor).map_err(Error::flat)?;
         played.cause.map_or(Ok(()), |cause| Err(cause.flat()))
@@ -201,12 +213,8 @@ impl Trainer<'_> {
 
     fn assign(&self, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
         let matchup = pool.map(|pool| matchup(pool, split, task));
-        Assignment {
-            split,
-            task,
-            matchup,
-            seed: Prompter::evaluation_seed(self.config, split, task),
-        }
+        let seed = Prompter::evaluation_seed(self.config, split, task);
+        Assignment { split, task, matchup, seed, luck: seed }
     }
 
     fn play_tasks(
@@ -226,6 +234,15 @@ impl Trainer<'_> {
             None => rollout.play(&own, actor),
             Some(Control::Blank) => {
                 Rollout { recall: Recall::Nothing, ..rollout }.play(&own, actor)
+            }
+            Some(Control::Untrained) => {
+                let refuse = |need| Error::Input(format!("the control `untrained` needs {need}"));
+                if !config.writes_notes() {
+                    return Err(refuse("a memory of notes, and at least two episodes"));
+                }
+                let run = evaluation.run.ok_or_else(|| refuse("a run's agent"))?;
+                let start = format!("run:{}@start", run.display());
+                Rollout { recall: Recall::WrittenBy(&start), ..rollout }.play(&own, actor)
             }
             Some(Control::Shuffled) => {
                 // Donors play on past a win, so that each has a memory for every episode.

@@ -60,6 +60,9 @@ pub struct Verdict {
     pub over_shuffled: Option<Interval>,
     /// The same over itself with its memory blanked.
     pub over_blank: Option<Interval>,
+    /// The same over itself with notes that its start wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub over_untrained: Option<Interval>,
     /// The share that it takes of the room from `no_memory` to `best_adaptive`, if both are known.
     pub room: Option<f64>,
     /// What to try, the likeliest first.
@@ -112,6 +115,7 @@ impl Verdict {
             over_start,
             over_shuffled,
             over_blank,
+            over_untrained: results.untrained.as_ref().and_then(over),
             room: room.map(|(floor, best)| (score.mean - floor) / (best - floor)),
             advice,
         })
@@ -168,6 +172,9 @@ impl fmt::Display for Verdict {
             write!(f, ", {shuffled} over another task's memory, and {blank} over none")?;
         }
         f.write_str(".")?;
+        if let Some(lead) = self.over_untrained {
+            write!(f, "\nIts own notes gain {lead} over those that its start writes.")?;
+        }
         match self.room {
             // Lucky tasks can lift a score past the best.
             Some(room) if room >= 1.0 => {

@@ -39,11 +39,18 @@ impl Estimator for GroupRelative<'_> {
             .flat_map(|member| member.turns.iter().map(move |turn| (member, turn)));
         for (index, (member, turn)) in turns.enumerate() {
             let opponent = member.opponent.as_deref().filter(|_| settings.anchor_by_opponent);
-            let state = (turn.kind == Kind::Act).then_some(turn.anchor.as_str());
+            let state = match settings.anchor_by_prompt {
+                true => Some(turn.prompt.as_str()),
+                false => (turn.kind == Kind::Act).then_some(turn.anchor.as_str()),
+            };
             let episode = settings.anchor_by_episode.then_some(turn.episode);
             anchors.entry((opponent, state, episode)).or_default().push(index);
-            if settings.fallback && turn.kind == Kind::Act {
-                episodes.entry((opponent, turn.episode)).or_default().push(index);
+            // Unless prompts part them, notes share one anchor, and none is alone.
+            if settings.fallback && state.is_some() {
+                episodes
+                    .entry((opponent, turn.episode, turn.kind as usize))
+                    .or_default()
+                    .push(index);
             }
         }
         let compared =

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::loss::{Objective, Token};
 use super::metrics::Tally;
+use super::step_limit::StepLimit;
 use crate::error::Result;
 use crate::eval::Moments;
 use crate::{Batch, Config, Credit, Error, Group, Metrics, Team, Turn};
@@ -55,7 +56,10 @@ pub(crate) fn optimiser(config: &Config, learning_rate: f64) -> AdamW {
         (config.recipe.train.weight_decay as f32, config.recipe.train.max_grad_norm as f32);
     let policy = &config.recipe.policy;
     let is_small = policy.model == "tiny" && policy.tiny.width <= MUON_WIDTH;
-    optimiser.muon = config.recipe.train.muon && is_small && policy.lora_rank == 0;
+    optimiser.muon = match policy.lora_rank {
+        0 => config.recipe.train.muon && is_small,
+        _ => config.recipe.train.muon_adapters,
+    };
     optimiser
 }
 
@@ -154,6 +158,7 @@ pub(crate) fn learn(
     for (group, rows) in batch.groups.iter().zip(&rows) {
         tally.add_group(group, rows.iter().all(|row| row.advantage == 0.0));
     }
+    let learning_rate = learning_rate * (1.0 - tally.cut.get());
     Ok(Metrics { update, learning_rate, ..Tally::metrics(&team.gather(tally)?) })
 }
 
@@ -207,10 +212,16 @@ fn step(
         })
         .map_err(Error::caused)?;
     team.sum_gradients(policy)?;
+    let limit = StepLimit::before_step(config, policy)?;
     let norm = policy.step(&optimiser(config, learning_rate)).map_err(Error::caused)?;
     if !norm.is_finite() {
         tally.skipped += 1;
         return Ok(());
+    }
+
+    if let Some(limit) = limit {
+        let turns = rows.iter().zip(&scores).map(|(row, scores)| (row.turn, &scores[..]));
+        tally.cut.add(1.0 - limit.enforce(config, team, policy, &turns.collect::<Vec<_>>())?);
     }
 
     let (mut loss, mut gap) = (0.0, 0.0_f64);

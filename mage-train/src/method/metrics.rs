@@ -43,7 +43,7 @@ pub struct Metrics {
     pub no_signal: f64,
     /// The mean norm of the gradient, before clipping.
     pub grad_norm: f64,
-    /// The learning rate.
+    /// The learning rate, less what `train.max_step_kl` cut from the steps.
     pub learning_rate: f64,
     /// Steps left out because their gradient was not finite.
     pub skipped_steps: u32,
@@ -72,6 +72,8 @@ pub(crate) struct Tally {
     /// By step, like `norm`. A step's loss is the sum of the ranks' parts.
     pub loss: Mean,
     pub norm: Mean,
+    /// The share of each step that its limit cut, which is the same on every rank.
+    pub cut: Mean,
     /// By [`Kind`].
     pub entropy: [Mean; 2],
     pub kl: Mean,

@@ -5,6 +5,7 @@ mod estimator;
 pub(crate) mod learn;
 mod loss;
 pub(crate) mod metrics;
+mod step_limit;
 mod warm_start;
 
 pub use self::credit::{Credit, credit};

@@ -28,7 +28,7 @@ impl Rival {
     /// Finds what `name` stands for in a game that `host` configures, without loading it.
     fn find(name: Name<'_>, host: &Config, league: Option<&Path>) -> Result<Self> {
         let foreign = |model: &str, url: &str| {
-            let config = host.edit(|recipe| {
+            let config = host.edit_only(|recipe| {
                 let policy = &mut recipe.policy;
                 (policy.model, policy.url, policy.lora_rank) = (model.into(), url.into(), 0);
                 recipe.train.init_from.clear();

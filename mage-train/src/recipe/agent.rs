@@ -68,6 +68,9 @@ section! {
         retries: u32 = 5_u32 => within(0.0, 100.0).local().since(2),
         /// constrained: only legal actions can be spelled. free: the action is read from tags.
         decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]),
+        /// Under constrained decoding, the words that open a reply before its listed action. A chat
+        /// model then meets the action as a word of a sentence, spelled as it is in the prompt.
+        action_lead: String = "" => since(6),
         /// The temperature of training, in both the rollout and the loss.
         temperature: f64 = 1.0 => within(0.001, 1000.0),
         /// The most tokens of a free action, or of the free slot in a constrained one.
@@ -85,9 +88,10 @@ section! {
         lora_layers: usize = 0_usize => within(0.0, 256.0).of_model().since(2),
         /// An adapter's output is scaled by lora_alpha / lora_rank.
         lora_alpha: f64 = 16.0 => within(1e-6, 1e6).of_model(),
-        /// Frozen weights, the cache and the inputs of products: auto | f32 | bf16 | f16. auto is
-        /// 16 bits on a GPU that has them.
-        precision: Precision = Precision::Auto => one_of(&["auto", "f32", "bf16", "f16"]).free(),
+        /// Frozen weights, the cache and the inputs of products: auto | f32 | bf16 | f16, or on
+        /// the CPU int8 | int4. auto is 16 bits on a GPU that has them.
+        precision: Precision = Precision::Auto
+            => one_of(&["auto", "f32", "bf16", "f16", "int8", "int4"]).free(),
         /// AdamW's moments: f32 | bf16. bf16 halves them on a GPU. The portable kernels keep f32.
         moments: Moments = Moments::F32 => one_of(&["f32", "bf16"]).free().since(2),
         /// The most tokens in one forward pass on one thread. 0 suits it to the device.

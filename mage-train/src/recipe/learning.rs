@@ -45,15 +45,28 @@ section! {
         updates: u32 = 1200_u32 => free(),
         /// Groups in an update.
         tasks: usize = 32_usize => within(1.0, MAX_COUNT),
+        /// An update plays fewer groups where that keeps its distinct tokens near this number, and one
+        /// on histories near 40% of it. 0 is no budget.
+        token_budget: usize = 0_usize => since(6),
         /// Meta-episodes in a group.
         group: usize = 8_usize => within(1.0, MAX_COUNT),
+        /// The members of a group meet the same luck, and differ only in the agent's own draws.
+        shared_luck: bool = false => since(6),
+        /// The most notes that an update draws for one prompt. Members that share one share its cost,
+        /// and each tries it out. 0 gives every member its own.
+        notes_per_prompt: u32 = 0_u32 => within(0.0, MAX_COUNT).since(6),
         /// A number, or [first, last] for a straight line.
         learning_rate: Schedule = [0.001, 0.00005] => form(Form::Schedule).within(0.0, 1.0),
+        /// A step is shortened until it changes actions and notes by about this KL divergence a token
+        /// at most. 0 is no limit.
+        max_step_kl: f64 = 0.0 => within(0.0, 100.0).since(6),
         /// The updates that every [first, last] spans, after which it holds. 0 is all of them.
         schedule_updates: u32 = 0_u32,
         /// Move the tiny model's matrices by Muon and not AdamW, in the warm start too. A pretrained
         /// model, one wider than 256, and LoRA keep AdamW.
         muon: bool = false => since(3),
+        /// Move LoRA's adapters by Muon and not AdamW.
+        muon_adapters: bool = false => since(6),
         /// AdamW's decay.
         weight_decay: f64 = 0.01 => within(0.0, 1.0),
         /// The most that the norm of the whole gradient may be.
@@ -158,6 +171,8 @@ section! {
         anchor_by_opponent: bool = true,
         /// Anchors are kept apart by episode.
         anchor_by_episode: bool = false,
+        /// A turn's anchor is its whole prompt, so that it is compared only with answers to the same.
+        anchor_by_prompt: bool = false => since(6),
         /// The step advantage compares only what a turn can change: its return without the previous
         /// episode's reward, less its own penalties.
         causal: bool = false => since(3),

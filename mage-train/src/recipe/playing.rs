@@ -110,6 +110,9 @@ section! {
         episodes: u32 = 3_u32 => within(1.0, 256.0),
         /// What earlier episodes leave in the prompt: reflection | history | both | none
         memory: Memory = Memory::Reflection => one_of(&["reflection", "history", "both", "none"]),
+        /// The share of updates, from the first, that show histories in place of notes, so that the
+        /// agent learns to read before it has to write. No evaluation is affected.
+        history_share: f64 = 0.0 => within(0.0, 1.0).since(6),
         /// End a meta-episode at its first win.
         stop_on_win: bool = false,
         /// Cut an episode short after this many turns: a number, or [first, last]. 0 is never.

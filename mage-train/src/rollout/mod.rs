@@ -1,17 +1,20 @@
 //! Playing meta-episodes. They advance together, so that the agent sees one batch a turn.
 
 mod faults;
+mod history;
 mod table;
 mod turns;
 
+use std::num::NonZero;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_context::EpisodeRecord;
-use mage_env::Outcome;
+use mage_env::{Outcome, seed};
 use mage_policy::{Policy, Sampling};
 use rayon::prelude::*;
 
 pub(crate) use self::faults::{Ledger, Played};
+use self::history::HistoryLines;
 pub(crate) use self::table::Assignment;
 use self::table::{Fault, Side, Table};
 use crate::agent::Prompter;
@@ -32,9 +35,29 @@ pub(crate) enum Actor<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Recall<'a> {
     Own,
+    /// Its own, as histories whatever the kind of memory.
+    History,
+    /// Its own, with notes that the agent of this name writes for it.
+    WrittenBy(&'a str),
     Nothing,
     /// Those of the meta-episode at the same index here.
     Borrowed(&'a [&'a MetaEpisode]),
+}
+
+/// Has all who meet one prompt for a note choose among a few draws. Each still gets a true sample
+/// of the policy.
+#[derive(Clone, Copy)]
+pub(crate) struct SharedNotes {
+    pub per_prompt: NonZero<u32>,
+    pub seed: u64,
+}
+
+impl SharedNotes {
+    /// What replaces a turn's `own` seed.
+    fn seed(self, own: u64, prompt: &str) -> u64 {
+        let choice = own % u64::from(self.per_prompt.get());
+        seed::derive(prompt, &[self.seed, choice])
+    }
 }
 
 /// A spectator of finished episodes.
@@ -48,6 +71,7 @@ pub(crate) struct Rollout<'a> {
     pub stop_on_win: bool,
     pub turn_limit: Option<usize>,
     pub recall: Recall<'a>,
+    pub notes: Option<SharedNotes>,
     pub stop: Option<&'a AtomicBool>,
     pub watch: Option<&'a Watch<'a>>,
 }
@@ -66,6 +90,7 @@ impl<'a> Rollout<'a> {
             stop_on_win: meta.stop_on_win,
             turn_limit: config.turn_limit(u32::MAX),
             recall: Recall::Own,
+            notes: None,
             stop: None,
             watch: None,
         }
@@ -73,7 +98,10 @@ impl<'a> Rollout<'a> {
 
     /// Plays each table to its end, or to its first fault.
     fn play_once(&self, tables: &mut [Table], actor: &mut Actor<'_>) -> Result<()> {
-        let prompter = Prompter::new(self.config)?;
+        let mut prompter = Prompter::new(self.config)?;
+        if let Recall::History = self.recall {
+            prompter.memory = &HistoryLines;
+        }
         let mut live: Live<'_> = tables.iter_mut().collect();
         for episode in 1..=self.episodes {
             in_turn(&mut live, |table| table.announce_reset(episode));

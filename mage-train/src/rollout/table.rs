@@ -14,8 +14,10 @@ pub(crate) struct Assignment {
     pub split: Split,
     pub task: u32,
     pub matchup: Option<Matchup>,
-    /// Seeds the policy's and the opponent's draws.
+    /// Seeds the policy's draws.
     pub seed: u64,
+    /// Seeds the environment's and the opponent's.
+    pub luck: u64,
 }
 
 impl Assignment {
@@ -54,6 +56,8 @@ pub(super) struct Table {
     pub index: usize,
     pub env: Box<dyn Env>,
     pub reset: Reset,
+    /// Seeds the learner's draws.
+    seed: u64,
     pub played: MetaEpisode,
     /// The other seat, where an agent has it.
     rival: Option<Rival>,
@@ -82,12 +86,12 @@ type Done = std::result::Result<(), Fault>;
 
 impl Table {
     pub fn new(world: &World, index: usize, assignment: &Assignment) -> Result<Self> {
-        let Assignment { split, task, ref matchup, seed } = *assignment;
+        let Assignment { split, task, ref matchup, seed, luck } = *assignment;
         let (opponent, seat) =
             matchup.clone().map(|matchup| (matchup.opponent, matchup.seat)).unzip();
         let mut reset = Reset::new(split, task);
         (reset.seed, reset.opponent, reset.seat) =
-            (Prompter::reset_seed(seed), opponent.clone(), seat);
+            (Prompter::reset_seed(luck), opponent.clone(), seat);
         let rival = opponent
             .as_deref()
             .and_then(Name::parse)
@@ -96,6 +100,7 @@ impl Table {
             index,
             env: world.env().map_err(Error::caused)?,
             reset,
+            seed: Prompter::reset_seed(seed),
             played: MetaEpisode { task, opponent, seat, ..MetaEpisode::default() },
             rival,
             mover: None,
@@ -126,7 +131,7 @@ impl Table {
     /// Seeds all of `side`'s draws.
     pub fn seed(&self, side: Side) -> u64 {
         match side {
-            Side::Learner => self.reset.seed,
+            Side::Learner => self.seed,
             Side::Rival => seed::derive("rival", &[self.reset.seed]),
         }
     }

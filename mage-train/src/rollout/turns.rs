@@ -35,9 +35,15 @@ impl Rollout<'_> {
     ) -> Result<()> {
         self.check_stop()?;
         let cue = Cue { side: Side::Learner, kind, prompter };
-        let own_notes = prompter.memory.takes_notes() && matches!(self.recall, Recall::Own);
+        let is_read = matches!(self.recall, Recall::Own | Recall::WrittenBy(_));
         match actor {
-            _ if kind == Kind::Reflect && !own_notes => Ok(()),
+            _ if kind == Kind::Reflect && !(is_read && prompter.memory.takes_notes()) => Ok(()),
+            Actor::Agent(agent, sampling)
+                if let (Kind::Reflect, Recall::WrittenBy(name)) = (kind, self.recall) =>
+            {
+                let ask = |writer: &mut dyn Agent| self.ask(cue, tables, writer, sampling);
+                self.world.rivals().with(name, (Some(&mut **agent), self.config), ask)
+            }
             Actor::Agent(agent, sampling) => self.ask(cue, tables, &mut **agent, sampling),
             Actor::Script(policy) => each(tables, |table| self.follow_script(cue, table, *policy)),
             Actor::Named(_) if kind == Kind::Reflect => Ok(()),
@@ -125,7 +131,9 @@ impl Rollout<'_> {
             return Ok(());
         }
         let questions = tables.iter().map(|table| {
-            let seed = prompter.turn_seed(table.seed(side), &table.side(side).episodes);
+            let own = prompter.turn_seed(table.seed(side), &table.side(side).episodes);
+            let shared = self.notes.filter(|_| cue.kind == Kind::Reflect);
+            let seed = shared.map_or(own, |notes| notes.seed(own, &table.turn(side).prompt));
             Question {
                 stop: self.stop,
                 ..prompter.question(table.turn(side), table.episode(side).observation(), seed)
@@ -164,7 +172,7 @@ impl Rollout<'_> {
         let advice =
             if kind == Kind::Act && warm_start.teacher { table.env.teacher() } else { None };
         let mut rng =
-            seed::rng("script", &[prompter.turn_seed(table.reset.seed, &table.played.episodes)]);
+            seed::rng("script", &[prompter.turn_seed(table.seed(side), &table.played.episodes)]);
         let (turn, episode, earlier) = table.open(side);
         let (taught, played) = match kind {
             Kind::Act => {
@@ -192,9 +200,11 @@ impl Rollout<'_> {
         let number = episodes.len();
         // A control takes only the learner's memory.
         let earlier = match (side, self.recall) {
-            (Side::Rival, _) | (_, Recall::Own) => &episodes[..number - 1],
-            (_, Recall::Nothing) => &[],
-            (_, Recall::Borrowed(others)) => &others[table.index].episodes[..number - 1],
+            (Side::Learner, Recall::Nothing) => &[],
+            (Side::Learner, Recall::Borrowed(others)) => {
+                &others[table.index].episodes[..number - 1]
+            }
+            _ => &episodes[..number - 1],
         };
         let turn = prompter.open(kind, earlier, (number, table.episode(side)), tokens);
         table.push_turn(side, turn.map_err(Fault::Own)?);

@@ -62,6 +62,9 @@ pub(crate) struct State {
     /// Its snapshots' weights are in the checkpoint's folder `league`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub league: Option<Standings>,
+    /// What the token budget allows the next update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub planned_groups: Option<usize>,
     /// This update's figures, if its validation is still owed. They are not yet in the metrics.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unvalidated: Option<Metrics>,

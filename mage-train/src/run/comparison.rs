@@ -10,12 +10,13 @@ use mage_policy::Device;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
-use super::results::TESTING;
 use super::{Event, Observer, Run, Session, files, loading};
 use crate::error::Result;
 use crate::recipe::KEYS;
 use crate::team::ALONE;
-use crate::{Config, Control, EpisodeFigures, Estimate, Experiment, Report, Trainer, World};
+use crate::{
+    Config, Control, EpisodeFigures, Estimate, Evaluation, Experiment, Report, Trainer, World,
+};
 
 /// Sizes that may be left to the device, and then may have been anything.
 const PLANNED: [&str; 2] = ["policy.micro_batch", "policy.cache_tokens"];
@@ -88,6 +89,7 @@ impl Row {
                 None => &run.report,
                 Some(Control::Shuffled) => run.shuffled.as_ref()?,
                 Some(Control::Blank) => run.blank.as_ref()?,
+                Some(Control::Untrained) => return None,
             };
             of(report.all.episodes.get(index)?)
         };
@@ -116,7 +118,7 @@ impl Experiment {
         for (variant, config) in self.variants() {
             let first = rows.len();
             for (seed, config) in self.runs(config)? {
-                let config = Run::settled(&config)?;
+                let config = Run::settled(&config.on_device(device)?)?;
                 let mut tests = self.tests(&config)?;
                 if tests.is_empty() {
                     tests.push(("", config.clone()));
@@ -151,7 +153,7 @@ impl Bench<'_> {
     /// Finds what would stop a variant at its start, if it has a run to make.
     fn check(&mut self, runs: Vec<(u64, Config)>) -> Result<()> {
         for (_, config) in runs {
-            let config = Run::settled(&config)?;
+            let config = Run::settled(&config.on_device(self.device)?)?;
             if self.shelf.find(&config).is_none() {
                 let world = World::of(&config)?;
                 let trainer = Trainer::new(&config, &world);
@@ -199,7 +201,7 @@ impl Bench<'_> {
             for ((_, test), place) in
                 tests.iter().zip(&mut all).filter(|(_, place)| place.is_none())
             {
-                let report = session.test(test, &mut model, None, TESTING, &mut None)?;
+                let report = session.test(test, &mut model, Evaluation::test(test))?.report;
                 let [shuffled, blank] = session.controls(test, &mut model)?;
                 let tested =
                     place.insert(Tested { seed, folder: folder.clone(), report, shuffled, blank });

@@ -20,7 +20,7 @@ use std::str::FromStr;
 
 use self::checkpoint::{Checkpoints, Stage};
 pub use self::comparison::{Row, Tested};
-pub use self::results::Results;
+pub use self::results::{NotePair, Results};
 pub use self::session::{Event, Observer, Session};
 use crate::error::Result;
 use crate::recipe::{Change, KEYS, Key};

@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::checkpoint::Stage;
 use super::{Event, Run, Session, files};
 use crate::error::Result;
 use crate::{Agent, Config, Control, Evaluation, MetaEpisode, Report, Verdict};
 
 const FILE: &str = "results.json";
 /// The name of the trained agent's own test.
-pub(super) const TESTING: &str = "testing";
+const TESTING: &str = "testing";
+/// The first tasks of a test, whose meta-episodes are kept.
+const SAMPLES: usize = 4;
 
 /// A run's `results.json`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +25,12 @@ pub struct Results {
     pub shuffled: Option<Report>,
     /// The same with its memory blanked, if it has a memory.
     pub blank: Option<Report>,
+    /// The same with notes that its start wrote, if it is an adapter that no script taught.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untrained: Option<Report>,
+    /// With that, both writers' notes on the first few tasks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<NotePair>,
     /// The agent as RL began.
     pub start: Option<Report>,
     /// What those come to, unless the run made no update or is of the first release.
@@ -32,9 +41,40 @@ pub struct Results {
     pub sample: Option<MetaEpisode>,
 }
 
+/// Two notes on the first episode of one test task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NotePair {
+    /// The episode's last observation.
+    pub seen: String,
+    /// What the agent wrote as RL began.
+    pub before: String,
+    /// What it writes now.
+    pub after: String,
+}
+
+impl NotePair {
+    /// `None` unless both played the same first episode. A missing note is empty.
+    fn of(before: &MetaEpisode, after: &MetaEpisode) -> Option<Self> {
+        let before = before.episodes.first()?;
+        let after = after.episodes.first().filter(|after| after.steps == before.steps)?;
+        Some(Self {
+            seen: after.observation().text.clone(),
+            before: before.note.clone().unwrap_or_default(),
+            after: after.note.clone().unwrap_or_default(),
+        })
+    }
+}
+
+/// One test's figures, and its first few meta-episodes.
+pub(super) struct Outcome {
+    pub report: Report,
+    samples: Vec<MetaEpisode>,
+}
+
 impl Run {
-    /// Tests the `trained` agent, also under both controls, and then the one that `start` loads:
-    /// the policy as RL began. The results are saved, unless `eval.tasks` is 0 and there are none.
+    /// Tests the `trained` agent, also under the controls, and then the one that `start` loads: the
+    /// policy as RL began. The results are saved, unless `eval.tasks` is 0 and there are none.
     pub fn test<A: Agent>(
         &self,
         session: &mut Session<'_>,
@@ -46,20 +86,38 @@ impl Run {
         if config.recipe.eval.tasks == 0 {
             return Ok(results);
         }
-        let sample = &mut results.sample;
+        let test = Evaluation { run: Some(&self.dir), ..Evaluation::test(config) };
         if results.update > 0 {
-            results.trained = Some(session.test(config, &mut trained, None, TESTING, sample)?);
+            let own = session.test(config, &mut trained, test)?;
             [results.shuffled, results.blank] = session.controls(config, &mut trained)?;
+            if self.has_untaught_writer(&mut trained) {
+                let control = Evaluation { control: Some(Control::Untrained), ..test };
+                let untrained = session.test(config, &mut trained, control)?;
+                let pairs = untrained.samples.iter().zip(&own.samples);
+                results.notes = pairs.filter_map(|(old, new)| NotePair::of(old, new)).collect();
+                results.untrained = Some(untrained.report);
+            }
+            results.trained = Some(own.report);
+            results.sample = own.samples.into_iter().next();
             drop(trained);
             trained = start()?;
         }
-        results.start =
-            Some(session.test(config, &mut trained, None, "testing the start", sample)?);
+        let start = session.test_as(config, &mut trained, test, "testing the start")?;
+        results.start = Some(start.report);
+        results.sample = results.sample.or(start.samples.into_iter().next());
         if session.team.rank() == 0 {
             results.verdict = Verdict::of(config, &results, &self.metrics()?);
             files::write_json(&self.dir, FILE, &results)?;
         }
         Ok(results)
+    }
+
+    /// Whether the start wrote notes that no script taught it, and can share `trained`'s base.
+    fn has_untaught_writer(&self, trained: &mut dyn Agent) -> bool {
+        let start = self.checkpoints.path(Stage::Update(0));
+        self.config.writes_notes()
+            && self.config.warm_steps() == 0
+            && trained.policy().is_some_and(|policy| policy.hosts(&start))
     }
 
     /// What [`test`](Self::test) last saved, if it has run.
@@ -69,19 +127,36 @@ impl Run {
 }
 
 impl Session<'_> {
-    /// Plays `config`'s test tasks, and keeps the first meta-episode if there is no `sample` yet.
+    /// Plays a test, under the name of its control.
     pub(super) fn test(
         &mut self,
         config: &Config,
         agent: &mut dyn Agent,
-        control: Option<Control>,
+        evaluation: Evaluation<'_>,
+    ) -> Result<Outcome> {
+        let what = match evaluation.control {
+            None => TESTING,
+            Some(Control::Shuffled) => "testing, memory shuffled",
+            Some(Control::Blank) => "testing, memory blanked",
+            Some(Control::Untrained) => "testing, with the start's notes",
+        };
+        self.test_as(config, agent, evaluation, what)
+    }
+
+    fn test_as(
+        &mut self,
+        config: &Config,
+        agent: &mut dyn Agent,
+        evaluation: Evaluation<'_>,
         what: &str,
-        sample: &mut Option<MetaEpisode>,
-    ) -> Result<Report> {
-        let evaluation = Evaluation { control, stop: Some(self.stop), ..Evaluation::test(config) };
+    ) -> Result<Outcome> {
+        let evaluation = Evaluation { stop: Some(self.stop), ..evaluation };
         let trainer = self.trainer(config);
+        let mut samples = Vec::new();
         let report = trainer.evaluate_agent(agent, &evaluation, &mut |played| {
-            sample.get_or_insert_with(|| played.clone());
+            if samples.len() < SAMPLES {
+                samples.push(played.clone());
+            }
             self.observer.observe(Event::Testing {
                 what,
                 done: played.task + 1,
@@ -93,7 +168,7 @@ impl Session<'_> {
         if report.dropped > 0 && what == TESTING {
             self.warn(trainer.fault_warning());
         }
-        Ok(report)
+        Ok(Outcome { report, samples })
     }
 
     /// The test with a shuffled memory and with a blank one, if there is a memory.
@@ -105,15 +180,10 @@ impl Session<'_> {
         if !config.has_memory() {
             return Ok([None, None]);
         }
-        let shuffled = self.test(
-            config,
-            agent,
-            Some(Control::Shuffled),
-            "testing, memory shuffled",
-            &mut None,
-        )?;
-        let blank =
-            self.test(config, agent, Some(Control::Blank), "testing, memory blanked", &mut None)?;
-        Ok([Some(shuffled), Some(blank)])
+        let mut under = |control| {
+            let evaluation = Evaluation { control: Some(control), ..Evaluation::test(config) };
+            self.test(config, agent, evaluation).map(|outcome| Some(outcome.report))
+        };
+        Ok([under(Control::Shuffled)?, under(Control::Blank)?])
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use mage_policy::{Footprint, OnDownload};
 
@@ -68,6 +69,8 @@ pub enum Event<'a> {
         /// How many updates there will be.
         updates: u32,
     },
+    /// About how long the rest of training will take, judged by the step that was just taken.
+    Forecast(Duration),
     /// Something is wrong, but the run goes on.
     Warning(String),
     /// Something that is as it should be, and may surprise.

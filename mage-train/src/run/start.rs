@@ -125,6 +125,7 @@ impl Run {
             best: None,
             priorities: Default::default(),
             league: None,
+            planned_groups: None,
             unvalidated: None,
         };
         let state = saved.unwrap_or(fresh);

@@ -1,6 +1,7 @@
 //! The training loop.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use mage_policy::Policy;
 
@@ -10,7 +11,8 @@ use super::snapshots::Snapshots;
 use super::{Event, Run, Session};
 use crate::agent::Borrowed;
 use crate::error::Result;
-use crate::{Error, Evaluation, Group, Metrics, Report, Trainer};
+use crate::tasks::budget;
+use crate::{Config, Error, Evaluation, Group, Metrics, Report, Trainer};
 
 /// Updates in a row without any signal before a warning is given.
 const SILENT_UPDATES: u32 = 5;
@@ -41,6 +43,7 @@ impl<'a, 's> Training<'a, 's> {
         let mut trainer = session.trainer(&run.config);
         trainer.priorities = state.priorities.clone();
         trainer.league = state.league.clone().unwrap_or_default();
+        trainer.planned_groups = state.planned_groups;
         Self { run, session, trainer, journal, state, is_saved: true, silent: 0, stuck: 0 }
     }
 
@@ -64,9 +67,13 @@ impl<'a, 's> Training<'a, 's> {
             let batch = self.or_save(policy, batch)?;
             let credits = self.or_save(policy, self.trainer.credits(&batch))?;
             let metrics = self.trainer.learn(policy, update, &batch, &credits)?;
+            if update == done + 1 {
+                self.session.observer.observe(Event::Forecast(forecast(config, &metrics)));
+            }
             self.tend_league(policy, update)?;
             (self.state.stage, self.is_saved) = (Stage::Update(update), false);
             self.state.priorities = self.trainer.priorities.clone();
+            self.state.planned_groups = self.trainer.planned_groups;
             let due = update == config.recipe.train.updates
                 || update.is_multiple_of(config.recipe.train.checkpoint_every);
             self.conclude(policy, metrics, &batch.groups, due)?;
@@ -204,4 +211,14 @@ impl<'a, 's> Training<'a, 's> {
             ));
         }
     }
+}
+
+/// The time that the remaining updates will take, at the pace of the `latest`.
+fn forecast(config: &Config, latest: &Metrics) -> Duration {
+    let train = &config.recipe.train;
+    let like_it = match train.token_budget {
+        0 => train.updates.saturating_sub(latest.update).into(),
+        _ => budget::left(config, latest.update) / latest.distinct_tokens.max(1) as f64,
+    };
+    Duration::try_from_secs_f64(latest.seconds * like_it).unwrap_or(Duration::MAX)
 }

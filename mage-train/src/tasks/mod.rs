@@ -1,5 +1,6 @@
 //! Where a run's tasks and opponents come from, and what is known of them exactly.
 
+pub(crate) mod budget;
 mod builtin;
 mod priorities;
 

@@ -5,6 +5,7 @@ mod config;
 mod credit;
 mod faults;
 mod opponents;
+mod pretrained;
 mod prompts;
 #[cfg(feature = "served")]
 mod served;

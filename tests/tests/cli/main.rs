@@ -11,6 +11,7 @@ mod games;
 mod learning;
 mod play;
 mod population;
+mod pretrained;
 mod ranks;
 mod records;
 mod report;

@@ -1,0 +1,59 @@
+//! The defaults that follow a pretrained model, where a preset was made for the tiny one.
+
+use mage_policy::{Backend, Device};
+
+use super::Config;
+use super::layer::Layer;
+use crate::error::Result;
+
+const ON_ANY_DEVICE: &str = "pretrained";
+const ON_A_GPU: &str = "pretrained-gpu";
+
+impl Layer {
+    pub(super) fn has_tiny_model(&self) -> bool {
+        self.entries["policy.model"].value.as_str() == Some("tiny")
+    }
+
+    /// For a layer whose model has been `tiny` until now. If it no longer is, the keys that the user
+    /// has left alone become those for a pretrained model.
+    pub(super) fn follow_model(&mut self) -> Result<()> {
+        let is_served = self.entries["policy.url"].value.as_str() != Some("");
+        if self.has_tiny_model() || is_served {
+            return Ok(());
+        }
+        // Whoever sets up a warm start means to have one.
+        let sets_up_warm_start = self
+            .entries
+            .iter()
+            .any(|(key, entry)| key.starts_with("warm_start.") && entry.is_chosen());
+        for (key, entry) in Layer::preset(ON_ANY_DEVICE)?.entries {
+            let own = &self.entries[key];
+            let is_kept = match key {
+                "warm_start.steps" => sets_up_warm_start,
+                "prompt.max_tokens" => own.value.as_integer() > entry.value.as_integer(),
+                _ => false,
+            };
+            if !is_kept && !own.is_chosen() {
+                self.entries.insert(key, entry);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Config {
+    /// The same with the sizes that suit `device`, where a pretrained model's defaults set them.
+    pub fn on_device(&self, device: &Device) -> Result<Self> {
+        if device.backend == Backend::Cpu || device.software {
+            return Ok(self.clone());
+        }
+        let defaults = Layer::preset(ON_ANY_DEVICE)?;
+        let mut layer = self.layer.clone();
+        for (key, entry) in Layer::preset(ON_A_GPU)?.entries {
+            if layer.entries[key].origin == defaults.entries[key].origin {
+                layer.entries.insert(key, entry);
+            }
+        }
+        self.of_layer(layer)
+    }
+}
