@@ -13,6 +13,7 @@ use crate::files::tensors::Archive;
 use crate::model::Design;
 use crate::model::layout::Tensors;
 use crate::model::shape::{Shape, Tiny};
+use crate::model::start::Start;
 use crate::settings::Settings;
 use crate::text::words;
 
@@ -22,11 +23,7 @@ pub(crate) const RECORD: &str = "policy.json";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Origin {
-    Random {
-        seed: u64,
-        #[serde(default)]
-        induction: bool,
-    },
+    Random(Start),
     /// A hub id or a folder.
     Pretrained {
         model: String,
@@ -86,8 +83,8 @@ impl Blueprint {
         let shape = Shape::parse(&config).map_err(|cause| {
             Error::Input(format!("the tiny model's dimensions are wrong: {cause}"))
         })?;
-        let (origin, mut documents) =
-            (Origin::Random { seed, induction: tiny.induction }, Documents::default());
+        let origin = Origin::Random(Start { seed, induction: tiny.induction, lookup: tiny.lookup });
+        let mut documents = Documents::default();
         documents.set(documents::CONFIG, &config);
         documents.set(documents::TOKENIZER, &tokenizer);
         documents.set(documents::TOKENIZER_CONFIG, &words::config());

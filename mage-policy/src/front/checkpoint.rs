@@ -12,7 +12,6 @@ use crate::front::blueprint::{Blueprint, Origin, RECORD, Record};
 use crate::front::model::{Model, Speller};
 use crate::front::references::References;
 use crate::kernels::Kept;
-use crate::model::start;
 use crate::settings::Settings;
 use crate::text::tokenizer::Tokenizer;
 
@@ -55,8 +54,8 @@ impl Model {
                     merged.iter().try_for_each(|adapter| adapter.merge(spec, &mut values))?;
                     values
                 }
-                (.., &Origin::Random { seed, induction }) if !spec.is_adapter() => {
-                    start::random(&design.shape, &design.layout, id, seed, induction)
+                (.., Origin::Random(start)) if !spec.is_adapter() => {
+                    start.values(&design.shape, &design.layout, id)
                 }
                 _ => spec.initial(settings.seed),
             };

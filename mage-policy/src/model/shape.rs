@@ -34,6 +34,10 @@ pub struct Tiny {
     /// Start with heads that find where the latest tokens came before, and copy what followed.
     /// A model of one layer or one key-value head has no room for them, and starts without.
     pub induction: bool,
+    /// Start with those and more, which bring up what followed a word within a few tokens. That takes
+    /// three layers and four key-value heads, and works best with a `rope_theta` of a million. A
+    /// model with no room starts as `induction` says.
+    pub lookup: bool,
 }
 
 impl Default for Tiny {
@@ -49,6 +53,7 @@ impl Default for Tiny {
             qk_norm: false,
             rope_theta: 10_000.0,
             induction: false,
+            lookup: false,
         }
     }
 }

@@ -37,3 +37,28 @@ fn untrained_it_expects_what_followed_before() {
 fn a_model_with_no_room_starts_without() {
     assert_eq!(recital(&tiny(1, true), 0), recital(&tiny(1, false), 0));
 }
+
+/// How much likelier a word is next if it came four tokens after the last but five, than if another did.
+fn recall(tiny: &Tiny, seed: u64) -> f32 {
+    let blueprint = Blueprint::tiny(tiny, [format!(" {WORDS}").as_str()], seed).unwrap();
+    let mut model = Model::load(blueprint, &Settings::default()).unwrap();
+    let response = model.spell(" fox", &Decoding::free(1)).unwrap();
+    let [matched, other] = ["ant", "gnu"].map(|key| {
+        let text = format!(" ant bee cat dog fox gnu bee cat dog hen {key} owl pig jay lark newt");
+        let prompt = model.encode(&text).unwrap();
+        model.score(&[Sample { prompt: &prompt, response: &response }], 1.0).unwrap()[0][0].logprob
+    });
+    matched - other
+}
+
+#[test]
+fn untrained_a_lookup_favours_what_followed_the_key() {
+    let mut tiny = tiny(3, true);
+    (tiny.width, tiny.kv_heads, tiny.head_dim, tiny.rope_theta) = (96, 4, 24, 1e6);
+    let mean = |tiny: &Tiny| (0..12).map(|seed| recall(tiny, seed)).sum::<f32>() / 12.0;
+    let without = mean(&tiny);
+    tiny.lookup = true;
+    let with = mean(&tiny);
+    assert!(with > 0.03 && with > 3.0 * without.abs(), "{with} against {without}");
+    assert!(recital(&tiny, 0) > recital(&self::tiny(2, false), 0) + 0.5, "it still quotes");
+}

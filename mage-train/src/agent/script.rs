@@ -47,28 +47,37 @@ pub(crate) fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> St
     listed.map_or_else(|| word.into(), |action| action.replacen(SLOT, word, 1))
 }
 
-/// A legal action, drawn by how often it is mentioned in those pieces of `memory` that share the
-/// most words with the observation.
+/// A legal action, drawn from those that `memory` mentions in the sentences that share the most
+/// words with the observation.
 fn mentioned_action(
     episode: &EpisodeRecord,
     memory: &[Piece],
     rng: &mut ChaCha8Rng,
 ) -> Option<String> {
-    let shared = |piece: &Piece| {
-        let is_there = |word: &&str| words(piece.text()).any(|own| own == *word);
-        words(&episode.observation().text).filter(is_there).count()
-    };
-    let most = memory.iter().map(shared).max()?;
-    let nearest = memory.iter().filter(|piece| shared(piece) == most);
-    let read: Vec<&str> = nearest.flat_map(|piece| words(piece.text())).collect();
-    let mentions = |action: &String| {
-        let action: Vec<&str> = words(action).collect();
-        let same = |run: &&[&str]| run.iter().zip(&action).all(|(a, b)| a.eq_ignore_ascii_case(b));
-        if action.is_empty() { 0 } else { read.windows(action.len()).filter(same).count() }
-    };
-    let legal = episode.observation().actions.iter().flatten().filter(|a| !a.contains(SLOT));
-    let pool: Vec<&String> = legal.flat_map(|a| std::iter::repeat_n(a, mentions(a))).collect();
-    pool.choose(rng).copied().cloned()
+    let observation = episode.observation();
+    let sentences = memory.iter().flat_map(|piece| sentences(piece.text()));
+    let sentences: Vec<Vec<&str>> = sentences.map(|sentence| words(sentence).collect()).collect();
+    let mut mentions: Vec<(usize, &String)> = Vec::new();
+    for action in observation.actions.iter().flatten().filter(|action| !action.contains(SLOT)) {
+        for read in &sentences {
+            let shared = || words(&observation.text).filter(|word| read.contains(word)).count();
+            mentions.extend((0..occurrences(action, read)).map(|_| (shared(), action)));
+        }
+    }
+    let most = mentions.iter().map(|(shared, _)| *shared).max()?;
+    mentions.retain(|(shared, _)| *shared == most);
+    mentions.choose(rng).map(|(_, action)| (*action).clone())
+}
+
+/// How often the words of `phrase` stand together in `read`, in any case.
+fn occurrences(phrase: &str, read: &[&str]) -> usize {
+    let phrase: Vec<&str> = words(phrase).collect();
+    let same = |run: &&[&str]| run.iter().zip(&phrase).all(|(a, b)| a.eq_ignore_ascii_case(b));
+    if phrase.is_empty() { 0 } else { read.windows(phrase.len()).filter(same).count() }
+}
+
+fn sentences(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(". ").flat_map(str::lines)
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -127,6 +136,8 @@ mod tests {
         assert_eq!(drawn("The cat comes.", &memory), ["fish"]);
         assert_eq!(drawn("The hen comes.", &memory), ["fish", "red meat"]);
         assert!(drawn("The cat comes.", &[]).is_empty());
+        let one_note = [Piece::line("The cat comes late. The cat likes cake. The dog likes fish.")];
+        assert_eq!(drawn("The cat comes.", &one_note), ["cake"]);
     }
 
     #[test]

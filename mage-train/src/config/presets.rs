@@ -42,6 +42,7 @@ const PRESETS: &[(&str, &str)] = presets![
     "roshambo-unseen",
     "leduc",
     "process",
+    "small",
     "bandit",
     "darkroom",
     "oracle",

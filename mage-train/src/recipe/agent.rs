@@ -71,6 +71,9 @@ section! {
         /// Under constrained decoding, the words that open a reply before its listed action. A chat
         /// model then meets the action as a word of a sentence, spelled as it is in the prompt.
         action_lead: String = "" => since(6),
+        /// Under constrained decoding, the words that every note opens with. A small chat model
+        /// then goes on from them, where it would often have declined to write.
+        note_lead: String = "" => since(6),
         /// The temperature of training, in both the rollout and the loss.
         temperature: f64 = 1.0 => within(0.001, 1000.0),
         /// The most tokens of a free action, or of the free slot in a constrained one.
@@ -132,6 +135,11 @@ impl Section for Tiny {
                  and 2 kv_heads.",
             )
             .since(3),
+            key(
+                "lookup",
+                "Start with heads that also look up what followed a word, given 3 layers and 4 kv_heads.",
+            )
+            .since(6),
         ]
     }
 }

@@ -1,0 +1,67 @@
+//! Two layers that quote: they find where the latest tokens came before, and copy what followed.
+//!
+//! 1. Two heads attend one and two tokens back, and write those tokens' codes to the third and
+//!    fourth parts.
+//! 2. Two heads match each part against the next, and copy the code that they find.
+
+use super::circuit::{CODE, CONSTANT, Circuit, Head, Matrix, OWN};
+use crate::model::layout::Layer;
+use crate::model::shape::Shape;
+
+pub(super) const PARTS: usize = 4;
+/// The score that each fast rotary pair gives to the right distance.
+const DISTANCE_SCORE: f32 = 8.0;
+/// The score of a matching code.
+const MATCH_SCORE: f32 = 6.0;
+/// The share of a code that is copied.
+const COPIED: f32 = 0.5;
+/// A rotary pair is slow below this many radians a token.
+const SLOW: f32 = 0.05;
+/// What is left of the random weights within the circuit's queries and keys.
+const WITHIN: f32 = 0.3;
+
+pub(super) fn has_room(shape: &Shape) -> bool {
+    let has_slow_pair = shape.frequencies.iter().any(|&frequency| frequency < SLOW);
+    has_slow_pair && shape.layers >= 2 && shape.heads.key_values >= 2 && shape.width >= 2 * PARTS
+}
+
+pub(super) fn wire(circuit: &Circuit<'_>, matrix: &mut Matrix, layers: &[Layer]) {
+    for index in 0..2 {
+        look_back(circuit, matrix, Head { layer: &layers[0], index });
+        match_and_copy(circuit, matrix, Head { layer: &layers[1], index });
+    }
+}
+
+fn look_back(circuit: &Circuit<'_>, matrix: &mut Matrix, head: Head<'_>) {
+    let heads = circuit.shape.heads;
+    let gain = circuit.gain(2);
+    let size = (DISTANCE_SCORE / heads.scale).sqrt() / (CONSTANT * gain);
+    if let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) {
+        matrix.scale_rows(rows.clone(), WITHIN);
+        let back = if is_query { head.index as f32 + 1.0 } else { 0.0 };
+        for (pair, frequency) in circuit.shape.frequencies.iter().enumerate() {
+            let (sin, cos) = (-back * frequency).sin_cos();
+            let size = if *frequency < SLOW / 2.0 { 0.0 } else { size };
+            matrix.set(rows.start + pair, 0, size * cos);
+            matrix.set(rows.start + heads.dim / 2 + pair, 0, size * sin);
+        }
+    }
+    circuit.carry(matrix, head, OWN, 2 + head.index, 1.0 / gain);
+}
+
+fn match_and_copy(circuit: &Circuit<'_>, matrix: &mut Matrix, head: Head<'_>) {
+    let heads = circuit.shape.heads;
+    let gain = circuit.gain(PARTS);
+    let is_slow = |entry: &usize| circuit.shape.frequencies[entry % (heads.dim / 2)] < SLOW;
+    let slow: Vec<usize> = (0..heads.dim).filter(is_slow).take(circuit.part).collect();
+    let overlap = CODE * CODE * slow.len() as f32 / circuit.part as f32;
+    let size = (MATCH_SCORE / (heads.scale * overlap)).sqrt() / gain;
+    if let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) {
+        matrix.scale_rows(rows.clone(), WITHIN);
+        let read = (head.index + if is_query { 1 } else { 2 }) * circuit.part;
+        for (index, entry) in slow.into_iter().enumerate() {
+            matrix.set(rows.start + entry, read + index, size);
+        }
+    }
+    circuit.carry(matrix, head, OWN, OWN, COPIED / gain);
+}
