@@ -2,7 +2,7 @@
 //! Training, evaluation, demonstrations and `serve-agent` all go through here.
 
 use mage_context::{EpisodeRecord, Layout, MemoryKind};
-use mage_env::{Observation, Split, seed};
+use mage_env::{Observation, SLOT, Split, seed};
 use mage_policy::{Decoding, Policy, Response};
 
 use super::Question;
@@ -121,7 +121,10 @@ impl<'a> Prompter<'a> {
     ) -> Result<()> {
         let answer = match turn.kind {
             Kind::Act => [self.lead(turn), &self.layout.style.spell_action(content)].concat(),
-            Kind::Reflect => self.layout.style.spell_note(content),
+            Kind::Reflect if content.starts_with(self.lead(turn)) => {
+                self.layout.style.spell_note(content)
+            }
+            Kind::Reflect => format!("{} {content}", self.lead(turn)),
         };
         turn.response = match policy {
             Some(policy) => {
@@ -135,15 +138,31 @@ impl<'a> Prompter<'a> {
 
     /// The lead that `turn`'s reply opens with.
     fn lead(&self, turn: &Turn) -> &str {
-        if turn.replies.is_empty() { "" } else { &self.policy.action_lead }
+        if turn.replies.is_empty() { "" } else { self.lead_of(turn.kind) }
     }
 
-    /// Each listed action after the lead, if there is one. A server has its own way to constrain.
+    fn lead_of(&self, kind: Kind) -> &str {
+        match kind {
+            Kind::Act => &self.policy.action_lead,
+            Kind::Reflect => &self.policy.note_lead,
+        }
+    }
+
+    /// What may follow the lead, if there is one: each listed action, or a note's free text.
     fn replies(&self, kind: Kind, seen: &Observation) -> Vec<String> {
-        let lead = &self.policy.action_lead;
-        let has_lead = !lead.is_empty() && self.policy.url.is_empty();
-        let actions = self.listed(kind, seen).filter(|_| has_lead).unwrap_or_default();
-        actions.iter().map(|action| format!("{lead}{action}")).collect()
+        let lead = self.lead_of(kind);
+        // A server has its own way to constrain.
+        let is_served = !self.policy.url.is_empty();
+        if lead.is_empty() || is_served || self.policy.decoding != Answering::Constrained {
+            return Vec::new();
+        }
+        match kind {
+            Kind::Act => {
+                let actions = self.listed(kind, seen).unwrap_or_default();
+                actions.iter().map(|action| format!("{lead}{action}")).collect()
+            }
+            Kind::Reflect => vec![format!("{lead}{SLOT}")],
+        }
     }
 
     /// The actions that a reply is constrained to.

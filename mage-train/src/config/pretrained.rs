@@ -21,7 +21,7 @@ impl Layer {
         if self.has_tiny_model() || is_served {
             return Ok(());
         }
-        // Whoever sets up a warm start means to have one.
+        // Whoever sets up a warm start means to have one, and notes of the form that it teaches.
         let sets_up_warm_start = self
             .entries
             .iter()
@@ -29,7 +29,7 @@ impl Layer {
         for (key, entry) in Layer::preset(ON_ANY_DEVICE)?.entries {
             let own = &self.entries[key];
             let is_kept = match key {
-                "warm_start.steps" => sets_up_warm_start,
+                "warm_start.steps" | "policy.note_lead" => sets_up_warm_start,
                 "prompt.max_tokens" => own.value.as_integer() > entry.value.as_integer(),
                 _ => false,
             };

@@ -51,6 +51,7 @@ fn the_users_keys_a_pretrained_models_preset_and_a_server_are_left_alone() {
     };
     assert_eq!(get("process", "train.updates=600", "train.updates"), "600");
     assert_eq!(get("process", "warm_start.teacher=true", "warm_start.steps"), "300");
+    assert_eq!(get("process", "warm_start.teacher=true", "policy.note_lead"), "");
     assert_eq!(get("roshambo", "seed=1", "prompt.max_tokens"), "2048");
     assert_eq!(get("webshop", "seed=1", "policy.lora_rank"), "0");
     assert_eq!(get("kuhn", "policy.url=http://127.0.0.1:9/v1", "eval.tasks"), "40000");
@@ -94,6 +95,17 @@ fn an_action_follows_its_lead_and_the_environment_gets_it_bare() {
         assert!(["check", "bet", "call", "fold"].contains(&turn.content.as_str()));
         assert_eq!(turn.response.text, format!("Answer: {}", turn.content));
     }
+}
+
+#[test]
+fn a_note_goes_on_from_its_lead_and_only_its_own_words_are_trained() {
+    let (config, world, mut model) = kuhn(&["meta.history_share=0"]);
+    let (metrics, groups) = Trainer::new(&config, &world).update(&mut model, 1).unwrap();
+    assert_eq!(metrics.logprob_gap, 0.0);
+    let notes: Vec<&Turn> = turns(&groups).filter(|turn| turn.kind == Kind::Reflect).collect();
+    assert!(notes.iter().all(|note| note.content.starts_with("I chose")));
+    assert_eq!(notes.iter().map(|note| note.response.drawn().count()).max(), Some(4));
+    assert!(BTreeSet::from_iter(notes.iter().map(|note| &note.content)).len() > 1);
 }
 
 #[test]
