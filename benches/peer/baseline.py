@@ -23,6 +23,8 @@ from batch import Target, Turn, by_length, by_prompt, load
 Rows = Sequence[Sequence[int]]
 #: Where the model is. `device.py` changes it.
 DEVICE = "cpu"
+#: The side of a large matmul.
+SIDE = 2048
 
 
 def tensor(values: Any, dtype: Any = None) -> Tensor:
@@ -85,7 +87,7 @@ def extend(model: Any, ids: Tensor, mask: Tensor, cache: Any) -> Tensor:
 
 def log_softmax(model: Any, hidden: Tensor, targets: Sequence[Target]) -> Tensor:
     """Each target's distribution, over the tokens that were allowed."""
-    logits = model.lm_head(hidden)
+    logits = model.lm_head(hidden / getattr(model.config, "logits_scaling", 1))
     limited = [(row, target.allowed) for row, target in enumerate(targets) if target.allowed]
     if limited:
         mask = torch.zeros_like(logits)
@@ -227,9 +229,9 @@ def update(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
 
 
 def unshared(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
-    """Times a forward and backward pass with a loss on every token, and a large matrix product."""
+    """Times a forward and backward pass with a loss on every token, and a large matmul."""
     sequences = torch.tensor(json.loads((args.work / "sequences.json").read_text()))
-    seconds, products = [], []
+    seconds = []
     for _ in range(args.repeats):
         start, total = time.perf_counter(), 0.0
         for ids in torch.split(sequences, args.budget // (sequences.shape[1] - 1)):
@@ -238,18 +240,24 @@ def unshared(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
             torch.autograd.backward(loss)
             total += loss.item()
         seconds.append(time.perf_counter() - start)
-    square = torch.rand(2048, 2048)
+    return {"seconds": seconds, "loss": total, "product_rate": 2 * SIDE**3 / min(matmul_seconds())}
+
+
+def matmul_seconds() -> list[float]:
+    """The times of five large matmuls."""
+    square = torch.rand(SIDE, SIDE)
+    seconds = []
     for _ in range(5):
         start = time.perf_counter()
         torch.mm(square, square)
-        products.append(2 * 2048**3 / (time.perf_counter() - start))
-    return {"seconds": seconds, "loss": total, "product_rate": max(products)}
+        seconds.append(time.perf_counter() - start)
+    return seconds
 
 
 def main() -> None:
     """Prints one JSON object."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["update", "unshared"])
+    parser.add_argument("mode", choices=["update", "unshared", "matmul"])
     parser.add_argument(
         "work", type=Path, help="holds the exports `last` and `start`, and the batch"
     )
@@ -257,6 +265,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, required=True)
     parser.add_argument("--budget", type=int, required=True, help="tokens in a micro-batch")
     args = parser.parse_args()
+    if args.mode == "matmul":
+        print(json.dumps({"seconds": matmul_seconds()}))
+        return
     policy = Policy(args.work / "last", args.work / "start")
     print(json.dumps((update if args.mode == "update" else unshared)(policy, args)))
 

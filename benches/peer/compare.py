@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-THREADS = 2
+import decoding
+from timing import THREADS, measure, ratio, typical
+
 #: The most that the two sides' losses, or their gradients as a share of the norm, may differ.
 TOLERANCE = 2e-3
 #: A few updates after the warm start, so that the policy and its reference differ. One step each.
@@ -28,7 +28,7 @@ KUHN = (
     "train.learning_rate=[0.001,0.00005]",
 )
 #: Three episodes, as the tiny cases have, and an adapter on every layer, whatever the preset says.
-SMOLLM2 = (
+PRETRAINED = (
     "meta.episodes=3",
     "policy.lora_layers=0",
     "warm_start.learning_rate=[0.001,0.0002]",
@@ -69,52 +69,22 @@ CASES = [
     Case(
         "smollm2-constrained",
         "kuhn-llm",
-        (*SMOLLM2, "train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
+        (*PRETRAINED, "train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
         3,
         1,
         1024,
         unshared_rows=8,
     ),
     Case(
-        "smollm2-free",
+        "granite-free",
         "kuhn-llm",
-        (*SMOLLM2, "train.tasks=1", "warm_start.steps=0"),
+        (*PRETRAINED, f"policy.model={decoding.MODEL}", "train.tasks=1", "warm_start.steps=0"),
         3,
         1,
         1024,
         32,
     ),
 ]
-
-
-def measure(command: list[Any], threads: int = THREADS) -> dict[str, Any]:
-    """Runs one side. Its report gains the median time and the process's peak memory."""
-    env = os.environ | {name: str(threads) for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS")}
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=env) as child:
-        assert child.stdout is not None
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    report: dict[str, Any] = json.loads(output.splitlines()[-1])
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return report | {"time": statistics.median(report["seconds"]), "memory": megabytes}
-
-
-def typical(turns: list[dict[str, Any]]) -> dict[str, Any]:
-    """One side's report, with the median time of its turns."""
-    return turns[0] | {"time": statistics.median(turn["time"] for turn in turns)}
-
-
-def ratio(slow: list[dict[str, Any]], fast: list[dict[str, Any]]) -> tuple[float, str]:
-    """The median over rounds of one side's time over the other's, and that with its range."""
-    return spread([a["time"] / b["time"] for a, b in zip(slow, fast, strict=True)])
-
-
-def spread(values: list[float]) -> tuple[float, str]:
-    """The median, and that with the range."""
-    median = statistics.median(values)
-    return median, f"{median:.3g} ({min(values):.3g} to {max(values):.3g})"
 
 
 def prepare(mage: Path, case: Case, work: Path) -> None:
@@ -134,7 +104,9 @@ def agree(what: str, difference: float) -> None:
         sys.exit(f"{what} differs between mage and the baseline by {difference:.1e}")
 
 
-def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, float]]:
+def run(
+    build: Path, case: Case, work: Path, rounds: int
+) -> tuple[dict[str, str], dict[str, float]]:
     """One case's column of the table, and its ratios."""
     prepare(build / "mage", case, work)
 
@@ -142,16 +114,20 @@ def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, 
         peer = [build / "examples/peer", mode, work / "run", work / out]
         return measure([*peer, case.repeats if mode == "update" else passes, size, *more], threads)
 
-    def theirs(mode: str, *more: str) -> dict[str, Any]:
+    def theirs(mode: str, *more: str, threads: int = THREADS) -> dict[str, Any]:
         script = [sys.executable, Path(__file__).with_name("baseline.py"), mode, work]
         repeats = case.repeats if mode == "update" else passes
-        return measure([*script, "--repeats", repeats, "--budget", case.budget, *more])
+        return measure([*script, "--repeats", repeats, "--budget", case.budget, *more], threads)
 
     passes = 9 if case.is_tiny else 3
-    mages, plains, singles = [], [], []
-    for _ in range(case.rounds):
+    mages, plains, singles, quantised, matmuls, single_matmuls = [], [], [], [], [], []
+    for _ in range(rounds):
         mages.append(ours("update", ".", case.free_tokens))
         singles.append(ours("update", "other", case.free_tokens, threads=1))
+        if case.free_tokens:
+            matmuls.append(theirs("matmul"))
+            single_matmuls.append(theirs("matmul", threads=1))
+            quantised.append(ours("update", "other", case.free_tokens, "policy.precision=int8"))
         plains.append(theirs("update"))
     mage, plain, merged = typical(mages), typical(plains), theirs("update", "--merge")
     metrics = mage["metrics"]
@@ -174,14 +150,27 @@ def run(build: Path, case: Case, work: Path) -> tuple[dict[str, str], dict[str, 
         "Peak memory, mage / plain, MB": f"{mage['memory']:.0f} / {plain['memory']:.0f}",
         "Difference in loss / gradient": f"{max(losses):.0e} / {max(gradients):.0e}",
     }
-    if not case.free_tokens:
+    if case.free_tokens:
+        int8 = typical(quantised)
+        matmul_gain = ratio(single_matmuls, matmuls)
+        ratios = {
+            "free-f32": ratio(plains, mages)[0],
+            "free-int8": ratio(plains, quantised)[0],
+            "free-memory": plain["memory"] / mage["memory"],
+            "second-thread": ratio(singles, mages)[0] / matmul_gain[0],
+        }
+        column["Two threads against one: a large `torch.mm`"] = matmul_gain[1]
+        column["int8: distinct tokens"] = f"{int8['metrics']['distinct_tokens']:,}"
+        column["int8: speed-up over plain"] = ratio(plains, quantised)[1]
+        column["int8: peak memory, MB"] = f"{int8['memory']:.0f}"
+    else:
         groups = len(json.loads((work / "batch.json").read_text())["groups"])
         large = ours("update", "other", 0, f"train.tasks={10 * groups}")
         column["Ten times the groups: time ratio"] = f"{large['time'] / mage['time']:.1f}"
         column["Ten times the groups: peak memory, MB"] = f"{large['memory']:.0f}"
     if case.unshared_rows:
         mages, plains = [], []
-        for _ in range(case.rounds):
+        for _ in range(rounds):
             mages.append(ours("unshared", ".", case.unshared_rows))
             plains.append(theirs("unshared"))
         mage, plain = typical(mages), typical(plains)
@@ -203,13 +192,21 @@ def main() -> None:
     """Prints a Markdown table, and then the headline ratios as one JSON object."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Cargo's release folder")
-    parser.add_argument("--case", action="append", choices=[case.name for case in CASES])
+    parser.add_argument("--llama", type=Path, help="llama.cpp's programs, for the case `llama`")
+    names = [case.name for case in CASES] + ["llama"]
+    parser.add_argument("--case", action="append", choices=names)
+    parser.add_argument("--rounds", type=int, help="in place of each case's own")
     args = parser.parse_args()
+    chosen = args.case or names
+    if "llama" in chosen and not args.llama:
+        print("Without --llama, decoding is not compared.", file=sys.stderr)
     columns: dict[str, dict[str, str]] = {}
     headline: dict[str, float] = {}
-    for case in (case for case in CASES if not args.case or case.name in args.case):
+    for case in (case for case in CASES if case.name in chosen):
         with tempfile.TemporaryDirectory() as work:
-            columns[case.name], ratios = run(args.build, case, Path(work))
+            columns[case.name], ratios = run(
+                args.build, case, Path(work), args.rounds or case.rounds
+            )
         print(case.name, columns[case.name], file=sys.stderr)
         for name, value in ratios.items():
             headline[name] = min(round(value, 2), headline.get(name, float("inf")))
@@ -217,6 +214,9 @@ def main() -> None:
     print("|---" * (len(columns) + 1) + "|")
     for row in dict.fromkeys(row for column in columns.values() for row in column):
         print(f"| {row} |", " | ".join(column.get(row, "") for column in columns.values()), "|")
+    if "llama" in chosen and args.llama:
+        print()
+        headline["llama-q8"] = round(decoding.compare(args.build, args.llama, args.rounds or 3), 2)
     print(json.dumps(headline))
 
 

@@ -3,7 +3,7 @@
 //! `peer update RUN OUT REPEATS FREE_TOKENS [KEY=VALUE]...` times one update of the run's last
 //! weights, and writes its batch and gradient to `OUT` for the baseline to replay and match.
 //! `peer unshared RUN OUT REPEATS ROWS` times a forward and backward pass on random tokens.
-//! `peer decode MODEL PRECISION STREAMS PROMPT TOKENS` times free decoding.
+//! `peer decode MODEL PRECISION STREAMS PROMPT TOKENS` times prefill and free decoding.
 
 use std::error::Error;
 use std::path::Path;
@@ -188,7 +188,8 @@ fn unshared(
     Ok(json!({"seconds": seconds, "loss": loss, "parameters": model.parameters()}))
 }
 
-/// Tokens a second after the prompts, which share nothing. A run to one token times the prompts.
+/// Tokens a second in the prompts, which share nothing, and after them. A run to one token times
+/// the prompts.
 fn decode(
     model: &str,
     precision: &str,
@@ -198,10 +199,10 @@ fn decode(
     let mut settings = config.playing_settings(Device::cpu());
     settings.lora_rank = 0;
     let mut model = Model::load(Blueprint::pretrained(model, &().on_download())?, &settings)?;
-    let mut run = |round: u32, tokens: u32| {
+    let mut run = |round: u32, count: u32, tokens: u32| {
         let first = |stream| 1000 + (round * streams + stream) * prompt;
         let prompts: Vec<Vec<u32>> =
-            (0..streams).map(|stream| (first(stream)..).take(prompt as usize).collect()).collect();
+            (0..count).map(|stream| (first(stream)..).take(prompt as usize).collect()).collect();
         let request = |(seed, prompt)| {
             Request::new(Vec::as_slice(prompt), Decoding::free(tokens as usize), seed)
         };
@@ -212,6 +213,7 @@ fn decode(
         let drawn: usize = responses.iter().map(|response| response.drawn().count()).sum();
         Ok::<_, Box<dyn Error>>((drawn as f64, start.elapsed().as_secs_f64()))
     };
-    let [_, short, long] = [run(0, 1)?, run(1, 1)?, run(2, tokens + 1)?];
-    Ok(json!({"rate": (long.0 - short.0) / (long.1 - short.1)}))
+    let [_, short, long] = [run(0, 2, 1)?, run(1, streams, 1)?, run(2, streams, tokens + 1)?];
+    let prefill = f64::from(streams * prompt) / short.1;
+    Ok(json!({"prefill": prefill, "decoding": (long.0 - short.0) / (long.1 - short.1)}))
 }
