@@ -175,11 +175,14 @@ impl Sizes {
 
     /// The same for the CPU's kernels, and for Burn's. It leaves out a GPU's own pools.
     fn composed(&self, design: &Design) -> [u64; 4] {
-        let Self { layers, width, queries, keys, ffn, number, rows } = *self;
+        let Self { layers, keys, number, rows, .. } = *self;
         let Design { shape, layout, settings, .. } = design;
         let tuned = settings.is_tuned_cpu();
         let lanes =
-            if tuned { design.training_lanes(rayon::current_num_threads()) } else { 1 } as u64;
+            if tuned { design.training_lanes().min(rayon::current_num_threads()) } else { 1 }
+                as u64;
+        let is_narrow = tuned && design.has_bf16_base && settings.precision == Precision::Auto;
+        let number = if is_narrow { 2 } else { number };
         let bytes = |spec: &Spec| match design.bits(spec).filter(|_| spec.is_large()) {
             Some(Bits::Eight) => spec.len() as u64,
             Some(Bits::Four) => spec.len() as u64 * 9 / 16,
@@ -188,14 +191,13 @@ impl Sizes {
         };
         // Padding adds at most half.
         let rows = rows * if tuned { 2 } else { 3 } / 2;
-        let layer = 4 * width + 3 * (queries + keys + ffn);
+        let layer = design.layer_row() as u64;
         let logits = (design.head_rows as u64).min(rows) * shape.vocabulary as u64;
         // The portable path's masks, scores and gathered keys, for queries that see `span` keys.
         let per_key = rows + 5 * (PART * shape.heads.queries) as u64 + 6 * keys;
         let dense = |span: u64| if tuned { 0 } else { span * per_key };
         let work = 2 * rows * layer + logits * if tuned { 1 } else { 6 };
-        let learning = layers - layout.frozen_layers as u64;
-        let kept = rows * learning * if settings.recompute { width } else { layer };
+        let kept = rows * design.taped_row() as u64 / 4;
         let span = rows + design.cache_rows().min(PART * settings.context) as u64 * 3 / 2;
         let trained = layout.trained_parameters() as u64;
         [

@@ -22,8 +22,14 @@ const SEQUENCES: usize = 256;
 const MODEST_CACHE: (usize, u64) = (1 << 17, 3 << 29);
 /// The most bytes of a rollout's forward pass that are kept.
 const TRACE: u64 = 3 << 29;
+/// The CPU is no faster for micro-batches whose activations take more bytes than this.
+const MODEST_ACTIVATIONS: usize = 1 << 30;
 
-pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Footprint)> {
+pub(crate) fn plan(
+    shape: &Shape,
+    settings: &Settings,
+    has_bf16_base: bool,
+) -> Result<(Design, Footprint)> {
     let (device, tuned) = (&settings.device, settings.is_tuned_gpu());
     let share = if device.backend == Backend::Cpu { 100 } else { USABLE };
     let available = device.available().map(|bytes| bytes / 100 * share);
@@ -38,6 +44,7 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Footpr
         layout: Tensors::new(shape, settings.lora_rank, settings.lora_layers),
         settings: settings.clone(),
         half: settings.half()?,
+        has_bf16_base,
         head_rows: 1 << head_rows.ilog2(),
         traced_rows: 0,
         budget: 0,
@@ -50,7 +57,9 @@ pub(crate) fn plan(shape: &Shape, settings: &Settings) -> Result<(Design, Footpr
         // Sampling's own work should not crowd out the cache.
         let too_large = |design: &Design| {
             let memory = Footprint::of(design, None);
+            let activations = design.settings.micro_batch * design.taped_row();
             memory.peak() > room
+                || (settings.is_tuned_cpu() && activations > MODEST_ACTIVATIONS)
                 || memory.sampling
                     > room.saturating_sub(memory.weights + memory.training + memory.kept) / 4
                 || design.settings.micro_batch as u64 * widest_row(design) > buffer
@@ -102,7 +111,9 @@ fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
     let fitting = choices.partition_point(|&tokens| {
         design.settings.cache_tokens = tokens;
         let memory = Footprint::of(design, None);
-        memory.weights + memory.training + memory.kept + memory.sampling <= room
+        // The frozen layers' results grow with the cache, and stay through a backward pass.
+        let sampling = memory.weights + memory.training + memory.kept + memory.sampling;
+        room >= if memory.kept > 0 { memory.peak() } else { sampling }
     });
     choices[..fitting].last().map_or(context, |&tokens| tokens.max(context))
 }

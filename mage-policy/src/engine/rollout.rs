@@ -75,7 +75,7 @@ impl<K: Kernels> Rollout<'_, K> {
         streams: &mut [Stream<'_>],
         waits: &[Wait],
     ) -> Result<()> {
-        let (threads, lane_kernels) = self.kernels.lanes();
+        let (threads, lane_kernels) = self.kernels.lanes(usize::MAX);
         // Threads share each product of a large model, so that a step reads its weights once.
         let lanes = if self.design.is_small() { threads } else { 1 };
         let (mut drawn, round) = (Vec::new(), lanes * self.design.settings.micro_batch);

@@ -88,8 +88,8 @@ impl<'a, K: Kernels> Scoring<'a, K> {
         total: &mut Option<K::Gradient>,
     ) -> Result<Scores> {
         let learning = self.loss.is_some();
-        let (threads, lane_kernels) = kernels.lanes();
-        let mut lanes = if learning { self.design.training_lanes(threads) } else { threads };
+        let most = if learning { self.design.training_lanes() } else { usize::MAX };
+        let (mut lanes, lane_kernels) = kernels.lanes(most);
         // Each slice computes the trunk again, so one that is only there to occupy a thread is a
         // loss. The threads then share every step of a single slice.
         let slices = self.tree.cut(0..self.tree.len(), self.design.settings.micro_batch).len();

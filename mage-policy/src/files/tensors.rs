@@ -84,6 +84,12 @@ impl Archive {
         self.entries.contains_key(name)
     }
 
+    /// Whether every matrix is stored in bf16.
+    pub fn is_bf16(&self) -> bool {
+        let mut matrices = self.entries.values().filter(|entry| entry.info.shape.len() > 1);
+        matrices.all(|entry| entry.info.dtype == Dtype::BF16)
+    }
+
     /// Whether it holds a head that is not the same as `embedding`.
     pub fn has_own_head(&self, embedding: &Spec) -> Result<bool> {
         let head = Spec { name: HEAD.into(), ..*embedding };

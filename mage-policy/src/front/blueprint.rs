@@ -174,7 +174,9 @@ impl Blueprint {
                 return Err(Error::file(dir, cause));
             }
         }
-        plan(&self.shape, settings)
+        let unmerged = self.base.as_ref().filter(|base| base.adapter.is_none());
+        let archive = unmerged.map(|base| Archive::model(&base.dir)).transpose()?;
+        plan(&self.shape, settings, archive.is_some_and(|archive| archive.is_bf16()))
     }
 }
 

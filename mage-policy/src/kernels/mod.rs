@@ -89,8 +89,8 @@ pub(crate) trait Matrices: Clone + Send + Sync + 'static {
 
     /// The row count that `rows` is padded to, so that a device sees few shapes.
     fn padded(&self, rows: usize) -> usize;
-    /// How many slices are best run side by side, and the kernels that each of them uses.
-    fn lanes(&self) -> (usize, Self);
+    /// How many slices are best run side by side, up to `most`, and the kernels that each uses.
+    fn lanes(&self, most: usize) -> (usize, Self);
     /// The matrices' values, one after another, at the cost of one synchronisation.
     fn download(&self, mats: &[&Self::Mat]) -> Result<Vec<f32>>;
     /// Whether computing a [`Head`] twice costs less than a download for each.

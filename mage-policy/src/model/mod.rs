@@ -17,6 +17,8 @@ use crate::settings::{Precision, Settings};
 
 /// Bytes of gradients that running slices side by side may add.
 const LANE_GRADIENTS: usize = 1 << 30;
+/// Bytes of activations that such slices may hold between them.
+const LANE_ACTIVATIONS: usize = 1 << 32;
 
 /// The size of a quantised weight.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,6 +35,8 @@ pub(crate) struct Design {
     pub settings: Settings,
     /// The type of frozen weights, the cache and the inputs of products, where that is not f32.
     pub half: Option<Half>,
+    /// Whether the frozen weights are read from bf16, which the CPU then keeps them in.
+    pub has_bf16_base: bool,
     /// The most distributions over the whole vocabulary that are held at once.
     pub head_rows: usize,
     /// The most rows of a rollout whose forward pass is kept for the backward pass.
@@ -58,9 +62,24 @@ impl Design {
         }
     }
 
-    /// Slices that a backward pass runs side by side, each with a gradient of its own.
-    pub fn training_lanes(&self, threads: usize) -> usize {
-        threads.min(1 + LANE_GRADIENTS / (4 * self.layout.trained_parameters()))
+    /// The most slices that a backward pass runs side by side, each with a gradient of its own.
+    pub fn training_lanes(&self) -> usize {
+        let by_gradients = 1 + LANE_GRADIENTS / (4 * self.layout.trained_parameters());
+        let rows = self.settings.micro_batch.max(self.settings.context);
+        let by_activations = LANE_ACTIVATIONS / (rows * self.taped_row());
+        by_gradients.min(by_activations.max(1))
+    }
+
+    /// The elements of one token's activations in one layer, on the CPU.
+    pub fn layer_row(&self) -> usize {
+        let heads = self.shape.heads;
+        4 * self.shape.width + 3 * ((heads.queries + heads.key_values) * heads.dim + self.shape.ffn)
+    }
+
+    /// The bytes that the CPU holds of one token until its backward pass.
+    pub fn taped_row(&self) -> usize {
+        let layer = if self.settings.recompute { self.shape.width } else { self.layer_row() };
+        4 * (self.shape.layers - self.layout.frozen_layers) * layer
     }
 
     /// The cache's rows: whole pages, and enough for the longest sequence.

@@ -1,6 +1,6 @@
 //! Sizes that are left to the device.
 
-use mage_policy::{AdamW, Blueprint, Policy, Settings, Tiny};
+use mage_policy::{AdamW, Blueprint, Policy, Precision, Settings, Tiny};
 
 use crate::common::*;
 
@@ -37,4 +37,29 @@ fn a_model_that_only_plays_plans_no_training_and_refuses_it() {
     assert_refused(model.backward(&batch.samples(), 1.0, &slopes), &["`training` off"]);
     assert_refused(model.step(&AdamW::new(0.1)), &["`training` off"]);
     assert_refused(model.save(scratch().path()), &["`training` off"]);
+}
+
+#[test]
+fn a_base_that_is_stored_in_bf16_is_planned_at_that_size() {
+    let weights = |precision| {
+        let mut settings = settings(false, 2);
+        settings.precision = precision;
+        let blueprint = Blueprint::pretrained(fixture("smollm3").to_str().unwrap(), &quiet());
+        blueprint.unwrap().memory(&settings).unwrap().weights as f64
+    };
+    let share = weights(Precision::Auto) / weights(Precision::F32);
+    assert!((0.5..0.65).contains(&share), "{share}");
+}
+
+#[test]
+fn a_model_of_three_billion_weights_trains_in_12_gb() {
+    let mut tiny = Tiny::default();
+    (tiny.layers, tiny.width, tiny.ffn, tiny.vocabulary) = (36, 2048, 11_008, 128_256);
+    (tiny.heads, tiny.kv_heads) = (16, 4);
+    let mut settings = settings(false, 16);
+    (settings.cache_tokens, settings.micro_batch) = (Settings::PLANNED, Settings::PLANNED);
+    (settings.lora_layers, settings.context, settings.precision) = (14, 1192, Precision::Int8);
+    settings.device.memory = Some(12_000_000_000);
+    let memory = Blueprint::tiny(&tiny, [], 0).unwrap().memory(&settings).unwrap();
+    assert!(memory.fits() && memory.micro_batch == 256, "{memory:?}");
 }

@@ -53,8 +53,9 @@ impl Matrices for Cpu {
         rows
     }
 
-    fn lanes(&self) -> (usize, Self) {
-        (self.threads, Self { threads: 1 })
+    fn lanes(&self, most: usize) -> (usize, Self) {
+        let lanes = self.threads.min(most);
+        (lanes, Self { threads: self.threads.div_ceil(lanes) })
     }
 
     fn download(&self, mats: &[&Matrix]) -> Result<Vec<f32>> {

@@ -27,7 +27,7 @@ impl<R: Runtime> Matrices for Gpu<R> {
         rows
     }
 
-    fn lanes(&self) -> (usize, Self) {
+    fn lanes(&self, _: usize) -> (usize, Self) {
         (1, self.clone())
     }
 

@@ -70,7 +70,7 @@ impl<B: Exact> Matrices for Portable<B> {
         if power > 128 && rows <= power / 4 * 3 { power / 4 * 3 } else { power }
     }
 
-    fn lanes(&self) -> (usize, Self) {
+    fn lanes(&self, _: usize) -> (usize, Self) {
         (1, self.clone())
     }
 
