@@ -42,9 +42,11 @@ fn a_model_with_no_room_starts_without() {
 fn recall(tiny: &Tiny, seed: u64) -> f32 {
     let blueprint = Blueprint::tiny(tiny, [format!(" {WORDS}").as_str()], seed).unwrap();
     let mut model = Model::load(blueprint, &Settings::default()).unwrap();
-    let response = model.spell(" fox", &Decoding::free(1)).unwrap();
+    let mut response = model.spell("f", &Decoding::free(1)).unwrap();
+    response.tokens = vec![model.encode("a fox").unwrap()[1]];
+    response.supports.truncate(1);
     let [matched, other] = ["ant", "gnu"].map(|key| {
-        let text = format!(" ant bee cat dog fox gnu bee cat dog hen {key} owl pig jay lark newt");
+        let text = format!("a ant bee cat dog fox gnu bee cat dog hen {key} owl pig jay lark newt");
         let prompt = model.encode(&text).unwrap();
         model.score(&[Sample { prompt: &prompt, response: &response }], 1.0).unwrap()[0][0].logprob
     });
