@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::documents::read_json;
-use super::tensors::Archive;
+use super::tensors::{Archive, HEAD};
 use crate::error::{Error, Result};
 use crate::model::layout::{Kind, Spec};
 
@@ -92,7 +92,10 @@ impl Adapter {
 
     /// A and B of `weight`, if it is one that an adapter can change.
     fn parts(&self, weight: &Spec) -> Option<[Spec; 2]> {
-        let module = weight.name.strip_suffix(".weight").filter(|_| weight.kind == Kind::Matrix)?;
+        let module = weight
+            .name
+            .strip_suffix(".weight")
+            .filter(|_| weight.kind == Kind::Matrix || weight.name == HEAD)?;
         let [outputs, inputs] = weight.shape;
         Some([("A", [self.rank, inputs], Kind::Down), ("B", [outputs, self.rank], Kind::Up)].map(
             |(part, shape, kind)| {
@@ -102,13 +105,23 @@ impl Adapter {
         ))
     }
 
+    /// Whether it changes the head, which is then no longer the embedding.
+    pub fn has_head(&self) -> bool {
+        self.archive.has(&format!("{PREFIX}lm_head.lora_A.weight"))
+    }
+
     pub fn check_all_used(&self, weights: &[Spec]) -> Result<()> {
         let parts = weights.iter().filter_map(|weight| self.parts(weight)).flatten();
-        self.archive.check_names(&parts.map(|part| part.name).collect::<BTreeSet<_>>())
+        let used = parts.chain(weights.iter().flat_map(copies)).map(|part| part.name);
+        let refusal = "only LoRA on the projections and the head is supported, and not the tensor";
+        self.archive.check_names(&used.collect::<BTreeSet<_>>(), refusal)
     }
 
     /// Adds `scale · B · A` to the `values` of `weight`.
     pub fn merge(&self, weight: &Spec, values: &mut [f32]) -> Result<()> {
+        if let Some(copy) = copies(weight).find(|copy| self.archive.has(&copy.name)) {
+            values.copy_from_slice(&self.archive.read(&copy)?);
+        }
         let held = |parts: &[Spec; 2]| parts.iter().any(|part| self.archive.has(&part.name));
         let Some([a, b]) = self.parts(weight).filter(held) else { return Ok(()) };
         let (a, b, inputs) = (self.archive.read(&a)?, self.archive.read(&b)?, weight.shape[1]);
@@ -119,4 +132,13 @@ impl Adapter {
         }
         Ok(())
     }
+}
+
+/// The names that PEFT may save the embedding or the head under, in place of the base's.
+fn copies(weight: &Spec) -> impl Iterator<Item = Spec> {
+    let module = weight.name.strip_suffix(".weight").filter(|_| weight.kind == Kind::Embedding);
+    let names = module.into_iter().flat_map(|module| {
+        ["base_layer.weight", "weight"].map(|end| format!("{PREFIX}{module}.{end}"))
+    });
+    names.map(|name| Spec { name, ..*weight })
 }

@@ -19,12 +19,15 @@ pub(crate) const ADDED_TOKENS: &str = "added_tokens.json";
 pub(crate) const OPTIONAL: [&str; 4] = [GENERATION, TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS];
 pub(crate) const ALL: [&str; 7] =
     [CONFIG, TOKENIZER, TOKENIZER_CONFIG, GENERATION, TEMPLATE, SPECIAL_TOKENS, ADDED_TOKENS];
+/// Other forms of the tokenizer. Nothing here reads them, but converters and slow tokenizers do.
+pub(crate) const CARRIED: [&str; 4] = ["tokenizer.model", "vocab.json", "merges.txt", "vocab.txt"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Documents {
     /// Where they came from, for messages.
     dir: PathBuf,
     texts: BTreeMap<&'static str, String>,
+    carried: BTreeMap<&'static str, Vec<u8>>,
 }
 
 impl Documents {
@@ -38,6 +41,7 @@ impl Documents {
             // A tokenizer's files go together.
             self.texts.retain(|name, _| [CONFIG, GENERATION].contains(name));
             self.dir = dir.into();
+            self.carry_from(dir)?;
         }
         for name in ALL {
             let spare = OPTIONAL.contains(&name) || self.texts.contains_key(name);
@@ -48,6 +52,22 @@ impl Documents {
             }
         }
         Ok(self)
+    }
+
+    /// Takes the [`CARRIED`] files that `dir` has.
+    pub fn carry_from(&mut self, dir: &Path) -> Result<()> {
+        let present = CARRIED.into_iter().filter(|name| dir.join(name).is_file());
+        let read = |name| {
+            std::fs::read(dir.join(name))
+                .map(|bytes| (name, bytes))
+                .map_err(|e| Error::file(dir.join(name), e))
+        };
+        self.carried = present.map(read).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    pub fn write_carried(&self, dir: &Path) -> Result<()> {
+        self.carried.iter().try_for_each(|(name, bytes)| write(&dir.join(name), bytes))
     }
 
     pub fn has_texts_of(&self, other: &Self) -> bool {
@@ -83,8 +103,8 @@ impl Documents {
     }
 }
 
-pub(crate) fn write(path: &Path, text: &str) -> Result<()> {
-    std::fs::write(path, text).map_err(|error| Error::write(path, error))
+pub(crate) fn write(path: &Path, bytes: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
+    std::fs::write(path, bytes).map_err(|error| Error::write(path, error))
 }
 
 pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {

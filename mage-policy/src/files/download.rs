@@ -17,6 +17,15 @@ use crate::error::{Error, Result};
 /// Tries in a row that bring nothing new, before a download fails.
 const TRIES: u32 = 3;
 const SECONDS: f64 = 30.0;
+/// The longest that the hub may ask us to wait.
+const MAX_WAIT: u64 = 600;
+
+enum Answer {
+    /// The hub itself says that the commit has no such file. Any other 404 may be a proxy's, and is
+    /// not recorded in a cache that other programs trust.
+    Absent,
+    Status(u16),
+}
 
 struct Client<'a> {
     repository: &'a Repository<'a>,
@@ -75,6 +84,19 @@ fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
     response.headers().get(name)?.to_str().ok()
 }
 
+fn endpoint() -> String {
+    variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into())
+}
+
+/// How long a reply of "too many requests" says to wait, in either of the hub's ways.
+fn named_wait(response: &Response<Body>) -> Option<Duration> {
+    let window = || {
+        header(response, "RateLimit")?.split(';').find_map(|part| part.trim().strip_prefix("t="))
+    };
+    let seconds = header(response, "Retry-After").or_else(window)?.trim().parse().ok()?;
+    (response.status() == 429 && seconds <= MAX_WAIT).then(|| Duration::from_secs(seconds))
+}
+
 impl<'a> Client<'a> {
     fn new(repository: &'a Repository<'a>, listener: &'a OnDownload) -> Self {
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse().ok());
@@ -82,24 +104,43 @@ impl<'a> Client<'a> {
             Duration::from_secs_f64(seconds.filter(|s| (0.1..1e6).contains(s)).unwrap_or(SECONDS));
         let agent = Agent::config_builder()
             .http_status_as_error(false)
+            // A proxy could read the token in a plain request.
+            .proxy(ureq::Proxy::try_from_env().filter(|_| endpoint().starts_with("https:")))
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .build();
-        let stored = variable("HF_TOKEN_PATH").map_or(hub::home().join("token"), Into::into);
-        let token = variable("HF_TOKEN").or_else(|| fs::read_to_string(stored).ok());
+        let stored = hub::path_variable("HF_TOKEN_PATH").unwrap_or(hub::home().join("token"));
+        let token = variable("HF_TOKEN")
+            .or(variable("HUGGING_FACE_HUB_TOKEN"))
+            .or_else(|| fs::read_to_string(stored).ok());
         Self { repository, agent: agent.into(), token, timeout, listener }
     }
 
+    /// Waits as long as the hub says, if it has had too many requests.
     fn ask(
+        &self,
+        how: (Method, u32),
+        name: &str,
+        from: u64,
+        limit: Duration,
+    ) -> std::result::Result<Response<Body>, ureq::Error> {
+        for _ in 1..TRIES {
+            let response = self.ask_once(how.clone(), name, from, limit)?;
+            let Some(wait) = named_wait(&response) else { return Ok(response) };
+            std::thread::sleep(wait);
+        }
+        self.ask_once(how, name, from, limit)
+    }
+
+    fn ask_once(
         &self,
         (method, redirects): (Method, u32),
         name: &str,
         from: u64,
         limit: Duration,
     ) -> std::result::Result<Response<Body>, ureq::Error> {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
         let (id, revision) = (self.repository.id, self.repository.wanted().replace('/', "%2F"));
-        let url = format!("{}/{id}/resolve/{revision}/{name}", endpoint.trim_end_matches('/'));
+        let url = format!("{}/{id}/resolve/{revision}/{name}", endpoint().trim_end_matches('/'));
         let mut request = Request::builder().method(method).uri(url);
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {}", token.trim()));
@@ -147,10 +188,17 @@ impl<'a> Client<'a> {
         let (mut most, mut idle, mut limit) = (size(), 0, self.timeout);
         loop {
             let error = match self.attempt(name, &partial, size(), &mut limit) {
-                Ok(200 | 206) => break,
-                Ok(404) => return create(&mark).map(|_| false).map_err(|e| Error::write(&mark, e)),
-                Ok(status @ (416 | 429 | 500..)) => self.repository.error(name, refusal(status)),
-                Ok(status) => return Err(self.repository.error(name, refusal(status))),
+                Ok(Answer::Absent) => {
+                    return create(&mark).map(|_| false).map_err(|e| Error::write(&mark, e));
+                }
+                Ok(Answer::Status(200 | 206)) => break,
+                Ok(Answer::Status(404)) => return Ok(false),
+                Ok(Answer::Status(status @ (416 | 429 | 500..))) => {
+                    self.repository.error(name, refusal(status))
+                }
+                Ok(Answer::Status(status)) => {
+                    return Err(self.repository.error(name, refusal(status)));
+                }
                 Err(error) => self.failed(name, error),
             };
             (most, idle) = if size() > most { (size(), 0) } else { (most, idle + 1) };
@@ -169,7 +217,7 @@ impl<'a> Client<'a> {
         partial: &Path,
         mut done: u64,
         limit: &mut Duration,
-    ) -> std::result::Result<u16, ureq::Error> {
+    ) -> std::result::Result<Answer, ureq::Error> {
         let response = self.ask((Method::GET, 10), name, done, *limit)?;
         let status = response.status().as_u16();
         let mut file = match status {
@@ -178,8 +226,13 @@ impl<'a> Client<'a> {
                 *limit *= if std::mem::take(&mut done) > 0 { 2 } else { 1 };
                 File::create(partial)?
             }
-            416 => return Ok(fs::remove_file(partial).map(|()| status)?),
-            _ => return Ok(status),
+            416 => return Ok(fs::remove_file(partial).map(|()| Answer::Status(status))?),
+            404 if header(&response, "X-Error-Code") == Some("EntryNotFound")
+                && header(&response, "X-Repo-Commit").is_some() =>
+            {
+                return Ok(Answer::Absent);
+            }
+            _ => return Ok(Answer::Status(status)),
         };
         let total = response.body().content_length().map(|length| done + length);
         let (mut body, mut buffer) = (response.into_body().into_reader(), vec![0; 1 << 18]);
@@ -189,6 +242,6 @@ impl<'a> Client<'a> {
             (self.listener)(name, done, total.unwrap_or(done + 1));
         }
         file.sync_all()?;
-        Ok(status)
+        Ok(Answer::Status(status))
     }
 }

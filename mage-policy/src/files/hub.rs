@@ -38,11 +38,18 @@ pub(super) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// A variable that names a path, where a leading `~` is the user's home.
+pub(super) fn path_variable(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(variable(name)?);
+    let in_home = path.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
+    Some(in_home.unwrap_or(path))
+}
+
 /// Where the Python libraries keep their token and their cache.
 pub(super) fn home() -> PathBuf {
     let user = || env::home_dir().unwrap_or_default().join(".cache");
-    let cache = variable("XDG_CACHE_HOME").map_or_else(user, PathBuf::from);
-    variable("HF_HOME").map_or(cache.join("huggingface"), PathBuf::from)
+    let cache = path_variable("XDG_CACHE_HOME").unwrap_or_else(user);
+    path_variable("HF_HOME").unwrap_or(cache.join("huggingface"))
 }
 
 fn offline() -> bool {
@@ -63,8 +70,8 @@ impl<'a> Repository<'a> {
     }
 
     pub(super) fn cache(&self) -> PathBuf {
-        let root = variable("HF_HUB_CACHE").or(variable("HUGGINGFACE_HUB_CACHE"));
-        let root = root.map_or_else(|| home().join("hub"), PathBuf::from);
+        let root = path_variable("HF_HUB_CACHE").or(path_variable("HUGGINGFACE_HUB_CACHE"));
+        let root = root.unwrap_or_else(|| home().join("hub"));
         root.join(format!("models--{}", self.id.replace('/', "--")))
     }
 
@@ -104,6 +111,8 @@ impl<'a> Repository<'a> {
         }
         let snapshot = self.snapshot(commit.trim());
         let has = |name: &str| match snapshot.dir.join(name).exists() {
+            // A cache that `transformers` filled says nothing of the files that it does not read.
+            false if is_incidental(name) => Ok(false),
             false if strict && !self.mark(&snapshot, name).exists() => Err(absent(name)),
             found => Ok(found),
         };
@@ -120,6 +129,10 @@ impl<'a> Repository<'a> {
     }
 }
 
+fn is_incidental(name: &str) -> bool {
+    name == adapter::CONFIG || documents::CARRIED.contains(&name)
+}
+
 /// Asks whether `dir` `has` each file that a model or an adapter is read from.
 pub(super) fn walk(
     dir: &Path,
@@ -127,20 +140,23 @@ pub(super) fn walk(
     absent: &dyn Fn(&str) -> Error,
 ) -> Result<()> {
     let needed = |name: &str| if has(name)? { Ok(()) } else { Err(absent(name)) };
-    if !has(documents::CONFIG)? {
-        if !has(adapter::CONFIG)? {
-            return Err(absent(documents::CONFIG));
+    let any_of = |names: &[&str]| names.iter().try_for_each(|name| has(name).map(drop));
+    if has(adapter::CONFIG)? {
+        any_of(&documents::ALL)?;
+        needed(adapter::WEIGHTS)?;
+        if !has(documents::CONFIG)? || !(has(tensors::SINGLE)? || has(tensors::INDEX)?) {
+            return any_of(&documents::CARRIED);
         }
-        documents::ALL.into_iter().try_for_each(|name| has(name).map(drop))?;
-        return needed(adapter::WEIGHTS);
     }
+    needed(documents::CONFIG)?;
     // An unsupported model is refused before gigabytes of it are fetched.
     let config = dir.join(documents::CONFIG);
     crate::model::shape::Shape::parse(&documents::read_json(&config)?)
         .map_err(|cause| Error::file(&config, cause))?;
     needed(documents::TOKENIZER)?;
     needed(documents::TOKENIZER_CONFIG)?;
-    documents::OPTIONAL.into_iter().try_for_each(|name| has(name).map(drop))?;
+    any_of(&documents::OPTIONAL)?;
+    any_of(&documents::CARRIED)?;
     match has(tensors::SINGLE)? {
         true => Ok(()),
         false if !has(tensors::INDEX)? => Err(absent(tensors::SINGLE)),

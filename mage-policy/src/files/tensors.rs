@@ -19,7 +19,8 @@ use crate::model::layout::Spec;
 
 pub(crate) const SINGLE: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
-const HEAD: &str = "lm_head.weight";
+pub(super) const HEAD: &str = "lm_head.weight";
+const EMBEDDING: &str = "model.embed_tokens.weight";
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
 
@@ -38,6 +39,7 @@ pub(crate) fn shards(path: &Path) -> Result<BTreeSet<String>> {
     }
 }
 
+#[derive(Clone)]
 struct Entry {
     path: PathBuf,
     /// Where the file's data starts.
@@ -73,11 +75,22 @@ impl Archive {
         Ok(Self { path: index, entries })
     }
 
+    /// The same for a model whose head is its embedding, which may be stored under either name.
+    pub fn tied(mut self) -> Self {
+        for (name, other) in [(HEAD, EMBEDDING), (EMBEDDING, HEAD)] {
+            if let Some(entry) = self.entries.get(other).cloned() {
+                self.entries.entry(name.into()).or_insert(entry);
+            }
+        }
+        self
+    }
+
     /// Refuses a tensor that the model has no place for: ignoring it would load another model.
     pub fn check_all_used(&self, specs: &[Spec]) -> Result<()> {
         let used = specs.iter().map(|spec| spec.name.as_str()).chain([HEAD]);
         let derived = self.entries.keys().filter(|name| name.ends_with("rotary_emb.inv_freq"));
-        self.check_names(&used.map(String::from).chain(derived.cloned()).collect())
+        let used = used.map(String::from).chain(derived.cloned()).collect();
+        self.check_names(&used, "config.json has no place for its tensor")
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -93,15 +106,12 @@ impl Archive {
     /// Whether it holds a head that is not the same as `embedding`.
     pub fn has_own_head(&self, embedding: &Spec) -> Result<bool> {
         let head = Spec { name: HEAD.into(), ..*embedding };
-        Ok(self.has(HEAD) && self.read(&head)? != self.read(embedding)?)
+        Ok(self.has(HEAD) && self.has(EMBEDDING) && self.read(&head)? != self.read(embedding)?)
     }
 
-    pub(super) fn check_names(&self, used: &BTreeSet<String>) -> Result<()> {
+    pub(super) fn check_names(&self, used: &BTreeSet<String>, refusal: &str) -> Result<()> {
         match self.entries.iter().find(|(name, _)| !used.contains(*name)) {
-            Some((name, entry)) => Err(Error::file(
-                &entry.path,
-                format!("config.json has no place for its tensor `{name}`"),
-            )),
+            Some((name, entry)) => Err(Error::file(&entry.path, format!("{refusal} `{name}`"))),
             None => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::files::adapter::Adapter;
 use crate::files::documents::{self, Documents};
 use crate::files::hub::{OnDownload, Repository};
-use crate::files::tensors::Archive;
+use crate::files::tensors::{self, Archive};
 use crate::model::Design;
 use crate::model::layout::Tensors;
 use crate::model::shape::{Shape, Tiny};
@@ -97,13 +97,16 @@ impl Blueprint {
         let (base, origin) = Base::locate(model, None, on_download)?;
         let mut documents = Documents::read(&base.dir)?;
         if let Some((_, dir)) = &base.adapter {
+            let config = documents.text(documents::CONFIG).unwrap_or_default().to_owned();
             documents = documents.under(dir)?;
+            documents.set_text(documents::CONFIG, &config);
         }
         let mut blueprint = Self::read(documents, origin)?;
         // As in transformers, a saved head that differs from the embedding outweighs the setting.
         let layout = Tensors::new(&blueprint.shape, 0, 0);
         if blueprint.shape.tied
-            && Archive::model(&base.dir)?.has_own_head(&layout.tensors[layout.embedding])?
+            && (base.has_adapted_head()
+                || Archive::model(&base.dir)?.has_own_head(&layout.tensors[layout.embedding])?)
         {
             let mut config = blueprint.documents.json(documents::CONFIG)?;
             (config["tie_word_embeddings"], blueprint.shape.tied) = (false.into(), false);
@@ -120,6 +123,7 @@ impl Blueprint {
         if let (Origin::Pretrained { model, revision }, 1..) = (&record.origin, record.lora_rank) {
             let (base, origin) =
                 Base::locate(base.unwrap_or(model), revision.as_deref(), on_download)?;
+            blueprint.documents.carry_from(base.tokenizer_dir())?;
             (blueprint.base, blueprint.origin) = (Some(base), origin);
         }
         Ok(Self {
@@ -181,6 +185,25 @@ impl Blueprint {
 }
 
 impl Base {
+    /// Its weights, as a model of `shape` reads them.
+    pub fn archive(&self, shape: &Shape) -> Result<Archive> {
+        let archive = Archive::model(&self.dir)?;
+        Ok(if shape.tied || self.has_adapted_head() { archive.tied() } else { archive })
+    }
+
+    fn has_adapted_head(&self) -> bool {
+        self.adapter.as_ref().is_some_and(|(adapter, _)| adapter.has_head())
+    }
+
+    fn tokenizer_dir(&self) -> &Path {
+        let own = self
+            .adapter
+            .as_ref()
+            .map(|(_, dir)| dir)
+            .filter(|dir| dir.join(documents::TOKENIZER).exists());
+        own.unwrap_or(&self.dir)
+    }
+
     fn locate(
         model: &str,
         revision: Option<&str>,
@@ -190,7 +213,9 @@ impl Base {
         let Some(adapter) = Adapter::find(&dir)? else {
             return Ok((Self { dir, adapter: None }, origin));
         };
-        let base = match dir.join(documents::CONFIG).exists() {
+        let has_weights =
+            [tensors::SINGLE, tensors::INDEX].iter().any(|name| dir.join(name).exists());
+        let base = match has_weights && dir.join(documents::CONFIG).exists() {
             true => dir.clone(),
             false => {
                 locate(&adapter.base, adapter.revision.as_deref(), on_download)

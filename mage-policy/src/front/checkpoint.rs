@@ -37,7 +37,7 @@ impl Model {
         let Blueprint { documents, origin, base, saved, .. } = blueprint;
         let tokenizer = Tokenizer::new(&documents, design.shape.vocabulary, settings)?;
         let specs = &design.layout.tensors;
-        let pretrained = base.as_ref().map(|base| Archive::model(&base.dir)).transpose()?;
+        let pretrained = base.as_ref().map(|base| base.archive(&design.shape)).transpose()?;
         let merged = base.as_ref().and_then(|base| Some(&base.adapter.as_ref()?.0));
         merged.iter().try_for_each(|adapter| adapter.check_all_used(specs))?;
         pretrained.iter().try_for_each(|archive| archive.check_all_used(specs))?;
@@ -74,6 +74,7 @@ impl Model {
             speller,
             documents,
             origin,
+            began_as_adapter: merged.is_some(),
             base_checksum,
             trained_checksum,
             steps: 0,
@@ -122,6 +123,10 @@ impl Model {
             tensors::write(&dir.join(name), named, &|id| self.engine.read(set, id))?;
         }
         self.documents.write(dir)?;
+        // An adapter finds them again with its base.
+        if whole && settings.lora_rank == 0 {
+            self.documents.write_carried(dir)?;
+        }
         documents::write(&dir.join(RECORD), &format!("{:#}\n", serde_json::json!(record)))
     }
 }

@@ -28,10 +28,16 @@ impl Model {
         for key in ["dtype", "torch_dtype"] {
             config[key] = "float32".into();
         }
+        // These spoke of the model that this one was trained from.
+        config
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|key, _| key != "base_model" && key != "_name_or_path"));
         if let Origin::Pretrained { model, revision: Some(revision) } = &self.origin {
             config["base_model"] = format!("{model}@{revision}").into();
         }
         documents.set(documents::CONFIG, &config);
+        documents.write_carried(dir)?;
         documents.write(dir)
     }
 
@@ -45,7 +51,7 @@ impl Model {
                     .into(),
             ));
         };
-        if Path::new(model).join(adapter::CONFIG).exists() {
+        if self.began_as_adapter {
             let cause = "this model began as an adapter, which PEFT cannot take as a base: export it merged";
             return Err(Error::Input(cause.into()));
         }

@@ -34,6 +34,8 @@ pub struct Model {
     pub(crate) speller: Speller,
     pub(crate) documents: Documents,
     pub(crate) origin: Origin,
+    /// Whether a PEFT adapter was merged into the base as that was read.
+    pub(crate) began_as_adapter: bool,
     pub(crate) base_checksum: u32,
     /// Of the weights that train, as they were loaded.
     pub(crate) trained_checksum: u32,

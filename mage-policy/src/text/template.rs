@@ -43,6 +43,8 @@ impl Template {
                 .map(|()| text)
                 .map_err(|_| refuse(format!("`{format}` is not a format of dates")))
         });
+        environment
+            .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", super::json::to_json);
         for (name, spelling) in specials {
             environment.add_global(name.clone(), spelling.clone());

@@ -26,6 +26,10 @@ struct State {
     failing: AtomicBool,
     /// Refuse every request.
     closed: AtomicBool,
+    /// Say to come back in a second, once.
+    busy: AtomicBool,
+    /// Give no reason for a 404, as a proxy does.
+    terse: AtomicBool,
     /// Send a third of the weights at a time, and then hang up or, if `stalls`, go silent.
     cuts: AtomicBool,
     stalls: AtomicBool,
@@ -83,6 +87,7 @@ fn serve(mut stream: TcpStream, state: &State) {
     };
     let (status, body) = match fs::read(fixture(family).join(name)) {
         _ if state.closed.load(SeqCst) => (400, Vec::new()),
+        _ if state.busy.swap(false, SeqCst) => (429, Vec::new()),
         _ if owner == "gated" && !request.iter().any(|line| line.ends_with(TOKEN)) => {
             (401, Vec::new())
         }
@@ -105,8 +110,13 @@ fn serve(mut stream: TcpStream, state: &State) {
         body.truncate(if state.cuts.load(SeqCst) { third } else { length });
         state.sent.fetch_add(body.len(), SeqCst);
     }
+    let reason = match status {
+        404 if !state.terse.load(SeqCst) => "X-Error-Code: EntryNotFound\r\n",
+        429 => "Retry-After: 1\r\n",
+        _ => "",
+    };
     let head = format!(
-        "HTTP/1.1 {status} -\r\nContent-Length: {length}\r\nETag: \"{name}\"\r\n\
+        "HTTP/1.1 {status} -\r\n{reason}Content-Length: {length}\r\nETag: \"{name}\"\r\n\
          X-Repo-Commit: {commit}\r\nConnection: close\r\n\r\n"
     );
     stream
@@ -164,6 +174,18 @@ fn a_gated_model_asks_for_a_token_and_accepts_it() {
     let hub = Hub::start();
     assert_says(hub.load("gated/qwen2", &[]), &["gated/qwen2", "config.json", "HF_TOKEN"]);
     assert_says(hub.load("gated/qwen2", &[("HF_TOKEN", TOKEN)]), &["loaded"]);
+    assert_says(hub.load("gated/qwen3", &[("HUGGING_FACE_HUB_TOKEN", TOKEN)]), &["loaded"]);
+}
+
+#[test]
+fn a_busy_hub_is_waited_for_and_only_its_own_word_marks_a_file_as_absent() {
+    let hub = Hub::start();
+    hub.state.busy.store(true, SeqCst);
+    hub.state.terse.store(true, SeqCst);
+    let home = hub.home.path().to_str().unwrap();
+    assert_says(hub.load("open/qwen2", &[("HOME", home), ("HF_HUB_CACHE", "~/own")]), &["loaded"]);
+    let cache = hub.home.path().join("own/models--open--qwen2");
+    assert!(cache.join("refs/main").exists() && !cache.join(".no_exist").exists());
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod common;
 mod decoding;
 mod files;
+mod folders;
 mod gpu;
 mod gradients;
 mod guests;
