@@ -75,6 +75,11 @@ impl Chosen {
 
 pub fn serve(args: &args::ServeAgent) -> Result<()> {
     let chosen = Chosen::new(&args.source, &args.overrides.set, args.checkpoint)?;
+    // Only a served model reaches anything here.
+    if let Some(run) = chosen.run.as_ref().filter(|_| !chosen.config.recipe().policy.url.is_empty())
+    {
+        args.trust.check(run, &chosen.config)?;
+    }
     let mut agent = chosen.load(args.backend.name.parse()?, None, &mut Progress::default())?;
     mage_train::serve_agent(&chosen.config, &mut *agent, io::stdin().lock(), io::stdout().lock())
 }

@@ -120,6 +120,13 @@ pub struct Backend {
 }
 
 #[derive(Args)]
+pub struct Trust {
+    /// Let the run's folder start the program and call the servers that it names, from now on
+    #[arg(long = "trust")]
+    pub is_given: bool,
+}
+
+#[derive(Args)]
 pub struct Train {
     /// A preset or a TOML file [default: kuhn]
     #[arg(value_name = "PRESET|FILE")]
@@ -135,6 +142,11 @@ pub struct Train {
     /// Continue the run in this folder from its last checkpoint
     #[arg(long, value_name = "DIR", conflicts_with_all = ["source", "seed", "out"])]
     pub resume: Option<PathBuf>,
+    /// Continue although its environment, or a file or a run that it depends on, has changed
+    #[arg(long, requires = "resume")]
+    pub accept_changes: bool,
+    #[command(flatten)]
+    pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
 }
@@ -171,12 +183,17 @@ pub struct Eval {
     /// Use validation tasks, as all tuning should, instead of test tasks
     #[arg(long)]
     pub validation: bool,
+    /// Use training tasks, as demonstrations must, instead of test tasks
+    #[arg(long, conflicts_with = "validation")]
+    pub training: bool,
     /// Write every meta-episode to this new file, one JSON object a line
     #[arg(long, value_name = "FILE")]
     pub transcripts: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
 }
@@ -191,6 +208,8 @@ pub struct ServeAgent {
     /// last, best, start or an update's number [default: last]
     #[arg(long, value_name = "WHICH")]
     pub checkpoint: Option<Checkpoint>,
+    #[command(flatten)]
+    pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
 }
@@ -227,7 +246,7 @@ pub struct Tournament {
     /// Each is a run's FOLDER or FOLDER@CHECKPOINT, a script's name, model:ID or served:MODEL@URL
     #[arg(value_name = "ENTRANT", required = true, num_args = 2..)]
     pub entrants: Vec<String>,
-    /// The game: a preset, a TOML file or a run [default: that of the first run among the entrants]
+    /// The game: a preset, a TOML file or a run [default: that of the first run by name]
     #[arg(long, value_name = "PRESET|FILE|RUN")]
     pub game: Option<String>,
     /// How many tasks each pair plays, once from each seat
@@ -241,6 +260,8 @@ pub struct Tournament {
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
 }
@@ -271,6 +292,8 @@ pub struct Play {
     pub task: Option<u32>,
     #[command(flatten)]
     pub overrides: Overrides,
+    #[command(flatten)]
+    pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
 }

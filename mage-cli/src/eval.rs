@@ -27,8 +27,14 @@ pub fn run(args: args::Eval) -> Result<()> {
             path.display()
         )));
     }
+    if let Some(run) = &chosen.run {
+        args.trust.check(run, &chosen.config)?;
+    }
+    let world = World::of(&chosen.config)?.with_device(device.clone());
+    if chosen.run.is_none() && args.player.is_none() {
+        chosen.config = chosen.config.fitted(&world)?;
+    }
     let (config, mut progress) = (&chosen.config, Progress::default());
-    let world = World::of(config)?.with_device(device.clone());
     // Training's opponents are met only by the shuffled control's donors.
     let met = config.edit(|recipe| {
         recipe.population.early_opponents.clear();
@@ -36,7 +42,7 @@ pub fn run(args: args::Eval) -> Result<()> {
             recipe.population.opponents = recipe.eval.opponents.clone();
         }
     })?;
-    output::warn(world.check_opponents(&met)?);
+    world.check_opponents(&met)?;
     let load = || chosen.load(device, Some(&world), &mut progress);
     let mut agent = args.player.is_none().then(load).transpose()?;
 
@@ -50,25 +56,31 @@ pub fn run(args: args::Eval) -> Result<()> {
     evaluation.run = chosen.run.as_ref().map(Run::dir);
     if args.validation {
         evaluation.split = mage_env::Split::Validation;
+    } else if args.training {
+        evaluation.split = mage_env::Split::Train;
     }
     let mut transcripts = args.transcripts.as_deref().map(Whole::create).transpose()?;
     let trainer = Trainer::new(config, &world);
+    let mut finished = 0;
+    progress.advance("testing", 0, evaluation.tasks.into(), String::new);
     let mut each = |played: &MetaEpisode| {
-        progress.advance(
-            "testing",
-            u64::from(played.task) + 1,
-            evaluation.tasks.into(),
-            String::new,
-        );
+        finished += 1;
+        progress.advance("testing", finished, evaluation.tasks.into(), String::new);
         let line = || serde_json::to_string(played).map_err(Error::failed);
         transcripts.as_mut().map_or(Ok(()), |file| file.write(&(line()? + "\n")))
     };
     let report = match (&mut agent, args.player.unwrap_or_default()) {
-        (Some(agent), _) => trainer.evaluate_agent(&mut **agent, &evaluation, &mut each)?,
-        (None, name) => trainer.evaluate_script(&name, &evaluation, &mut each)?,
+        (Some(agent), _) => trainer.evaluate_agent(&mut **agent, &evaluation, &mut each),
+        (None, name) => trainer.evaluate_script(&name, &evaluation, &mut each),
     };
-    transcripts.map(Whole::finish).transpose()?;
     progress.finish();
+    // What was played is kept, even if the rest could not be.
+    let kept = transcripts.filter(|_| finished > 0).map(Whole::finish).transpose();
+    if let (Err(_), Ok(Some(()))) = (&report, &kept) {
+        output::note(&format!("The transcripts hold the {finished} tasks that were finished."));
+    }
+    let report = report?;
+    kept?;
     output::warn(trainer.fault_warning());
     output::show(&if args.json {
         serde_json::json!(report).to_string()

@@ -17,6 +17,7 @@ mod report;
 mod tables;
 mod tournament;
 mod train;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -65,7 +66,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Check { source, tasks, overrides } => {
             let config = input::config(Some(&source), &overrides.set)?;
             let world = World::of(&config)?;
-            output::warn(world.check_opponents(&config)?);
+            world.check_opponents(&config)?;
             world.check(&config, tasks)?;
             output::show(&format!("It conforms, on {tasks} tasks from each split."))
         }

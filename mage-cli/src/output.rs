@@ -1,7 +1,7 @@
 //! Writing to the terminal, or to whatever stands in for it, and to files.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -72,9 +72,9 @@ pub fn replace(path: &Path, text: &str) -> Result<()> {
 
 /// Refuses a `path` that holds anything but `what`, which always has `mark` near its start.
 pub fn check_ours(path: &Path, what: &str, mark: &str) -> Result<()> {
-    let marked =
-        |bytes: Vec<u8>| String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).contains(mark);
-    if path.exists() && !fs::read(path).is_ok_and(marked) {
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start));
+    if path.exists() && !String::from_utf8_lossy(&start).contains(mark) {
         let path = path.display();
         return Err(Error::Input(format!("{path} exists and is not {what}: choose another place")));
     }
@@ -110,4 +110,12 @@ pub fn alarm(text: &str) {
 pub fn inert(text: &str) -> String {
     let obeyed = |c: char| c.is_control() && c != '\n' && c != '\t';
     text.replace(obeyed, "\u{fffd}")
+}
+
+/// `text` as one word of a command, with nothing in it that a shell would obey.
+pub fn shell_word(text: &str) -> String {
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
 }

@@ -1,7 +1,7 @@
 //! `mage play`: a person against a trained agent, or in the agent's place.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use mage_context::{EpisodeRecord, match_action};
@@ -12,6 +12,8 @@ use crate::output::inert;
 use crate::progress::Progress;
 use crate::{Result, args, input, output, tables};
 
+/// The most bytes that are read as one move.
+const MAX_LINE: u64 = 1 << 16;
 /// Raised when the person leaves, which is no error.
 static LEFT: AtomicBool = AtomicBool::new(false);
 
@@ -23,7 +25,10 @@ pub fn run(args: args::Play) -> Result<()> {
         .seat
         .map(|seat| if seat.eq_ignore_ascii_case("first") { Seat::First } else { Seat::Second });
     let result = match input::run(&args.source)? {
-        Some(run) => against_agent(&run, overrides, task, seat, &args.backend.name),
+        Some(run) => {
+            args.trust.check(&run, &run.config_with(&overrides)?)?;
+            against_agent(&run, overrides, task, seat, &args.backend.name)
+        }
         None => {
             overrides.extend(seat.map(|seat| format!("population.seat={seat}")));
             alone(&input::config(Some(&args.source), &overrides)?, task)
@@ -109,9 +114,9 @@ impl Env for WithPerson {
         self.seats = Some([own, own.other()].map(Perspective::new));
         match self.advance(position)? {
             (Some(opening), None) => Ok(opening),
-            _ => {
-                Err(mage_env::Error::Failed("the game ended before the agent's first turn".into()))
-            }
+            (opening, step) => Err(opening
+                .zip(step)
+                .map_or(mage_env::Error::NoEpisode, |both| mage_env::Error::Ended(both.into()))),
         }
     }
 
@@ -127,8 +132,13 @@ fn alone(config: &Config, task: u32) -> Result<()> {
     request.seed = task.into();
     say(&format!("Task {task}. Type an action, or `quit`."));
     for number in 1..=config.recipe().meta.episodes {
-        request.episode = number;
-        let mut episode = EpisodeRecord::new(env.reset(&request)?);
+        request.move_to(number);
+        let (opening, ending) = match env.reset(&request) {
+            Err(mage_env::Error::Ended(ended)) => (ended.0, Some(ended.1)),
+            opening => (opening?, None),
+        };
+        let mut episode = EpisodeRecord::new(opening);
+        ending.into_iter().for_each(|step| episode.push(String::new(), step));
         if number == 1 {
             say(&episode.opening.instructions);
         }
@@ -150,7 +160,7 @@ fn ask(legal: &[String]) -> Played<String> {
     loop {
         let _ = write!(io::stdout(), "Your move{}: ", inert(&options)).and(io::stdout().flush());
         let mut line = Vec::new();
-        let read = io::stdin().lock().read_until(b'\n', &mut line).unwrap_or(0);
+        let read = io::stdin().lock().take(MAX_LINE).read_until(b'\n', &mut line).unwrap_or(0);
         let line = String::from_utf8_lossy(&line);
         let (typed, action) = (line.trim(), match_action(line.trim(), legal));
         match action {

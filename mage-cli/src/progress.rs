@@ -1,7 +1,9 @@
-//! Progress on standard error: a bar on a terminal, and otherwise a line at each tenth.
+//! Progress on standard error: a bar on a terminal, and otherwise a line every half minute.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::OnDownload;
@@ -13,11 +15,65 @@ use crate::output::{is_muted, note};
 const SMOOTHING: usize = 20;
 /// Of more episodes than this, a line shows only the first two and the last two.
 const LISTED: usize = 5;
+/// In a log, the wait before a phase's first line, and between its later ones.
+const FIRST_LINE: Duration = Duration::from_secs(5);
+const LATER_LINES: Duration = Duration::from_secs(30);
+
+/// How far a phase has come, for its lines in a log.
+struct Pace {
+    began: Instant,
+    /// What was done by then.
+    first: u64,
+    done: u64,
+    total: u64,
+    /// How long it had taken to come to `done`.
+    taken: Duration,
+    detail: String,
+}
+
+impl Pace {
+    fn line(&self, phase: &str) -> String {
+        let Self { first, done, total, .. } = *self;
+        let left = (done > first).then(|| {
+            let whole = self.taken.as_secs_f64() * total.saturating_sub(first) as f64
+                / (done - first) as f64;
+            let whole = Duration::try_from_secs_f64(whole).unwrap_or(Duration::MAX);
+            format!(", {:#} left", HumanDuration(whole.saturating_sub(self.began.elapsed())))
+        });
+        format!("{phase} {done}/{total}{}  {}", left.unwrap_or_default(), self.detail)
+            .trim_end()
+            .into()
+    }
+
+    /// Writes its lines for as long as the result is kept, however long one step takes.
+    fn logged(phase: String, done: u64, total: u64) -> Arc<Mutex<Self>> {
+        let pace = Self {
+            began: Instant::now(),
+            first: done,
+            done,
+            total,
+            taken: Duration::ZERO,
+            detail: String::new(),
+        };
+        let pace = Arc::new(Mutex::new(pace));
+        let watched = Arc::downgrade(&pace);
+        thread::spawn(move || {
+            for wait in [FIRST_LINE].into_iter().chain(std::iter::repeat(LATER_LINES)) {
+                thread::sleep(wait);
+                let Some(pace) = watched.upgrade() else { return };
+                note(&pace.lock().unwrap_or_else(PoisonError::into_inner).line(&phase));
+            }
+        });
+        pace
+    }
+}
 
 /// One phase of work at a time.
 #[derive(Default)]
 pub struct Progress {
     phase: Option<(String, ProgressBar)>,
+    /// Where the bar cannot be shown.
+    pace: Option<Arc<Mutex<Pace>>>,
     /// The latest updates' rewards by episode, and their entropy.
     recent: VecDeque<(Vec<f64>, f64)>,
 }
@@ -34,7 +90,8 @@ fn validation(update: u32, report: &Report) -> String {
     let episodes = &report.all.episodes;
     let (rewards, pass) =
         (episodes.iter().map(|e| e.reward), episodes.last().map_or(0.0, |e| e.pass));
-    format!("update {update:>5}: validation {}, pass {pass:.3}", by_episode(rewards))
+    let pass = if pass.is_nan() { String::new() } else { format!(", pass {pass:.3}") };
+    format!("update {update:>5}: validation {}{pass}", by_episode(rewards))
 }
 
 impl Progress {
@@ -53,23 +110,14 @@ impl Progress {
             let bar =
                 bar.with_position(done.saturating_sub(1)).with_finish(ProgressFinish::AndClear);
             bar.reset_eta();
+            self.pace = bar.is_hidden().then(|| Pace::logged(phase.into(), done, total));
             self.phase = Some((phase.into(), bar));
         }
         let Some((_, bar)) = &self.phase else { return };
-        let new_tenth = done * 10 / total.max(1) > bar.position() * 10 / total.max(1);
         bar.set_position(done);
-        if !bar.is_hidden() {
-            bar.set_message(detail());
-        } else if new_tenth && bar.elapsed().as_secs() >= 2 {
-            note(
-                format!(
-                    "{phase} {done}/{total}, {:#} left  {}",
-                    HumanDuration(bar.eta()),
-                    detail()
-                )
-                .trim_end(),
-            );
-        }
+        let Some(pace) = &self.pace else { return bar.set_message(detail()) };
+        let mut pace = pace.lock().unwrap_or_else(PoisonError::into_inner);
+        (pace.done, pace.taken, pace.detail) = (done, pace.began.elapsed(), detail());
     }
 
     fn smoothed(&self) -> String {
@@ -83,7 +131,7 @@ impl Progress {
     }
 
     pub fn finish(&mut self) {
-        self.phase = None;
+        (self.phase, self.pace) = (None, None);
         self.recent.clear();
     }
 

@@ -3,6 +3,7 @@
 use mage_context::EpisodeRecord;
 use mage_train::{
     EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
+    public_name,
 };
 
 use crate::output::inert;
@@ -40,7 +41,15 @@ fn reward(figures: &EpisodeFigures) -> String {
 }
 
 fn pass(figures: &EpisodeFigures) -> String {
-    format!("{:.3} ± {:.3}", figures.pass, figures.pass_ci95)
+    if figures.pass.is_nan() {
+        "-".into()
+    } else {
+        format!("{:.3} ± {:.3}", figures.pass, figures.pass_ci95)
+    }
+}
+
+fn share(value: f64) -> String {
+    if value.is_nan() { "-".into() } else { format!("{value:.3}") }
 }
 
 /// Of more episodes than this, a table lists them downward.
@@ -70,6 +79,32 @@ pub fn by_episode<'a>(
     table(&lines)
 }
 
+/// A sentence for each way in which a test was not played in full.
+pub fn losses(report: &Report) -> impl Iterator<Item = String> {
+    let shares = [
+        (report.truncated, "A limit cut", "of episodes short"),
+        (report.forfeits, "The agent forfeited", "of episodes, by invalid actions"),
+        (report.opponent_forfeits, "Its opponent forfeited", "of episodes, by invalid actions"),
+        (report.trimmed, "prompt.max_tokens cut", "of prompts short"),
+        (report.cut_notes, "The token limit cut", "of notes short (policy.note_tokens)"),
+        (report.cut_actions, "The token limit cut", "of actions short (policy.action_tokens)"),
+    ];
+    let shares = shares.into_iter().filter(|(share, ..)| *share > 0.0);
+    let Report { faults, dropped, unseen_words, .. } = report;
+    let others = [
+        (!unseen_words.is_empty())
+            .then(|| format!("The tiny model never met these words: {}.", unseen_words.join(", "))),
+        (*faults > 0).then(|| {
+            format!("Faults: {faults}. Each was played again, with the answers that it had.")
+        }),
+        (*dropped > 0).then(|| format!("Faults left {dropped} tasks out of these figures.")),
+    ];
+    let sentence = |(share, subject, rest): (f64, &str, &str)| {
+        format!("{subject} {:.1}% {rest}.", 100.0 * share)
+    };
+    shares.map(sentence).chain(others.into_iter().flatten())
+}
+
 /// What a report has beside its rewards: exact values, the environment's metrics, and what was left
 /// out or used.
 fn remarks(report: &Report) -> String {
@@ -93,18 +128,25 @@ fn remarks(report: &Report) -> String {
     };
     let metrics: Vec<_> = report.metrics.iter().map(metric).collect();
 
-    let Report { faults, dropped, truncated, .. } = report;
-    let played = report.all.tasks + dropped;
+    let played = report.all.tasks;
+    let losses: String = losses(report).map(|line| line + "\n").collect();
     let lines = [
-        (!exact.is_empty()).then(|| format!("Exact values for the last episode:\n{}", table(&exact))),
+        (!exact.is_empty())
+            .then(|| format!("Exact values for the last episode:\n{}", table(&exact))),
         report.exploitability.as_ref().map(|found| {
-            let how = found.draws.map_or("exactly".into(), |n| format!("from {n} responses at each decision"));
-            format!("Exploitability: a best reply wins {:.4} in the first episode, {how}.\n", found.value)
+            let how = found
+                .draws
+                .map_or("exactly".into(), |n| format!("from {n} responses at each decision"));
+            format!(
+                "Exploitability: a best reply wins {:.4} in the first episode, {how}.\n",
+                found.value
+            )
         }),
-        (!metrics.is_empty()).then(|| format!("The environment's metrics, by episode:\n{}", table(&metrics))),
-        (report.available_tasks == Some(played)).then(|| format!("The split has {played} tasks, and each was played once.\n")),
-        (*truncated > 0.0).then(|| format!("A limit cut {:.1}% of episodes short.\n", 100.0 * truncated)),
-        (faults + dropped > 0).then(|| format!("Faults: {faults}. Tasks that they left out of these figures: {dropped} of {played}.\n")),
+        (!metrics.is_empty())
+            .then(|| format!("The environment's metrics, by episode:\n{}", table(&metrics))),
+        (report.available_tasks == Some(played))
+            .then(|| format!("The split has {played} tasks, and each was played once.\n")),
+        (!losses.is_empty()).then_some(losses),
         report.usage.map(|used| {
             format!(
                 "The server read {} tokens and wrote {}, in {} requests and {} retries.\n",
@@ -131,10 +173,13 @@ pub fn results(results: &Results) -> String {
     let Some((_, first)) = tests(results).next() else {
         return "No verdict: the run has no test, since eval.tasks is 0.\n".into();
     };
-    let right =
-        |share: f64| format!("\nAs RL began, {:.1}% of the notes were right.\n", 100.0 * share);
-    let notes =
-        results.start.as_ref().and_then(|start| start.right_notes).map(right).unwrap_or_default();
+    let right = |(when, report): (&str, &Option<Report>)| {
+        let share = report.as_ref()?.right_notes?;
+        Some(format!("\n{when}, {:.1}% of the notes were right.", 100.0 * share))
+    };
+    let both = [("As RL began", &results.start), ("At the end", &results.trained)];
+    let mut notes: String = both.into_iter().filter_map(right).collect();
+    notes.extend((!notes.is_empty()).then_some('\n'));
     let verdict = results
         .verdict
         .as_ref()
@@ -164,8 +209,8 @@ pub fn report(report: &Report) -> String {
             e.episode.to_string(),
             e.played.to_string(),
             reward(e),
-            format!("{:.3}", e.win),
-            format!("{:.3}", e.draw),
+            share(e.win),
+            share(e.draw),
             pass(e),
         ]
     }));
@@ -186,7 +231,7 @@ pub fn report(report: &Report) -> String {
 
 /// The cross-table, the highest rated first.
 pub fn tournament(results: &Tournament) -> String {
-    let Tournament { environment, episodes, tasks, dropped, entrants, .. } = results;
+    let Tournament { environment, episodes, tasks, entrants, .. } = results;
     let mut order = Vec::from_iter(0..entrants.len());
     order.sort_by(|&a, &b| entrants[b].rating.mean.total_cmp(&entrants[a].rating.mean));
     let places = (1..=order.len()).map(|place| format!("against {place}"));
@@ -198,14 +243,19 @@ pub fn tournament(results: &Tournament) -> String {
             order.iter().map(|&n| entrant.against[n].map_or("-".into(), |won| won.to_string()));
         rows.push(own.into_iter().chain(cells).collect());
     }
-    let faults =
-        (*dropped > 0).then(|| format!("\nFaults left {dropped} tasks out of these figures."));
+    let forfeits = entrants.iter().filter(|entrant| entrant.forfeits > 0.0).map(|entrant| {
+        inert(&format!(
+            "\n{} forfeited {:.1}% of its episodes.",
+            entrant.name,
+            100.0 * entrant.forfeits
+        ))
+    });
     format!(
         "{}: each row's reward in episode {episodes}, on {tasks} test tasks from both seats, with \
          95% intervals.\n\n{}{}",
         inert(environment),
         table(&rows),
-        faults.unwrap_or_default()
+        forfeits.collect::<String>()
     )
 }
 
@@ -213,7 +263,8 @@ pub fn tournament(results: &Tournament) -> String {
 pub fn transcript(played: &MetaEpisode) -> String {
     let against = played
         .opponent
-        .as_ref()
+        .as_deref()
+        .map(public_name)
         .map(|name| format!(", against {name} (a name that the agent never sees)"));
     let heading = format!("Test task {}{}:", played.task, against.unwrap_or_default());
     let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));

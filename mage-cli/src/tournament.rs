@@ -14,7 +14,11 @@ pub fn run(args: args::Tournament) -> Result<()> {
         None => Tournament::first_run(&args.entrants)?,
     };
     let mut config = match (run, &args.game) {
-        (Some(run), _) => run.config().with(&overrides)?,
+        (Some(run), _) => {
+            let config = run.config().with(&overrides)?;
+            args.trust.check(&run, &config)?;
+            config
+        }
         (None, Some(source)) => input::config(Some(source), &overrides)?,
         (None, None) => {
             return Err(Error::Input("no entrant is a run's folder, so give --game".into()));

@@ -6,7 +6,7 @@ use mage_policy::{Backend, Device};
 use mage_train::{Checkpoint, Error, Run, Session, Team, World};
 
 use crate::progress::Progress;
-use crate::{Result, args, input, output, report, tables};
+use crate::{Result, args, input, output, report, tables, trust};
 
 pub fn run(args: args::Train) -> Result<()> {
     let team = Team::join()?;
@@ -30,7 +30,15 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
     overrides.extend(args.seed.map(|seed| format!("seed={seed}")));
     let device = own_device(&args.backend.name, team)?;
     let mut run = match args.resume {
-        Some(dir) => Run::open(&dir).and_then(|mut run| run.amend(&overrides).map(|()| run))?,
+        Some(dir) => {
+            let mut run = Run::open(&dir)?;
+            args.trust.check(&run, &run.config().with(&overrides)?)?;
+            run.amend(&overrides)?;
+            if args.accept_changes {
+                run.accept_changes();
+            }
+            run
+        }
         None => {
             let config = input::config(args.source.as_deref(), &overrides)?.on_device(&device)?;
             let source = args.source.or(config.get("env.name")).unwrap_or_default();
@@ -45,6 +53,7 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
             Run::new(&dir, &config)?
         }
     };
+    trust::remember(run.config());
     let (world, stop) = (World::of(run.config())?, input::stop_flag()?);
     let (dir, mut progress) = (run.dir().to_owned(), Progress::default());
     let ranks = if team.size() > 1 { format!("{} ranks like ", team.size()) } else { "".into() };
@@ -66,7 +75,8 @@ fn train(args: args::Train, team: &Team) -> Result<()> {
         let _ = report::of_run(&dir);
     }
     if matches!(result, Err(Error::Interrupted)) {
-        output::note(&format!("The run is saved. Continue it with: mage train --resume {dir:?}"));
+        let word = output::shell_word(&dir.to_string_lossy());
+        output::note(&format!("The run is saved. Continue it with: mage train --resume {word}"));
     }
     let results = tables::results(&result?);
     let page = report::of_run(&dir)?;

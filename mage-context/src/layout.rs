@@ -11,7 +11,7 @@ use crate::{EpisodeRecord, Error, Memory, MemoryKind, Piece, Style, Wording};
 /// memory, this episode, and one line that asks for an action or a note.
 ///
 /// A prompt over [`max_tokens`](Self::max_tokens) loses, oldest first and only as far as it must,
-/// the earlier episodes' histories, then their notes, then this episode's earlier steps.
+/// the earlier episodes' histories, then this episode's earlier steps, and last their notes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -62,6 +62,8 @@ pub struct Prompt {
     pub tokens: usize,
     /// Whether anything was left out to meet the budget.
     pub trimmed: bool,
+    /// Whether that was a note, or another line of the memory.
+    pub lost_notes: bool,
 }
 
 impl Layout {
@@ -117,7 +119,7 @@ impl Layout {
         };
         let tokens = measure(0);
         if tokens <= self.max_tokens {
-            return Ok(Prompt { text, tokens, trimmed: false });
+            return Ok(Prompt { text, tokens, trimmed: false, lost_notes: false });
         }
 
         let (mut too_few, mut enough) = (0, draft.possible_cuts());
@@ -133,6 +135,6 @@ impl Layout {
         if tokens > self.max_tokens {
             return Err(Error::OverBudget { needed: tokens, budget: self.max_tokens });
         }
-        Ok(Prompt { text, tokens, trimmed: true })
+        Ok(Prompt { text, tokens, trimmed: true, lost_notes: enough > draft.cuts_before_lines() })
     }
 }

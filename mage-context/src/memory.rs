@@ -9,7 +9,7 @@ use crate::{EpisodeRecord, Layout};
 /// Decides what earlier episodes leave in a prompt. [`Memory`] has the built-in kinds.
 pub trait MemoryKind: Send + Sync {
     /// What a prompt shows of the `earlier` episodes, in order. Over budget, a prompt loses its
-    /// blocks and then its lines, each from the first.
+    /// blocks, then the episode's own steps, and then its lines, each from the first.
     fn recall(&self, earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece>;
 
     /// Whether the agent writes a note after each episode.

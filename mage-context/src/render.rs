@@ -24,6 +24,15 @@ impl Draft<'_> {
         self.memory.len() + self.steps()
     }
 
+    /// The most cuts that leave every line of the memory.
+    pub fn cuts_before_lines(&self) -> usize {
+        self.blocks() + self.steps()
+    }
+
+    fn blocks(&self) -> usize {
+        self.memory.iter().filter(|piece| piece.is_block).count()
+    }
+
     /// Replaces `out` with the prompt, less its first `cuts` parts in the order of trimming.
     pub fn write(&self, out: &mut String, cuts: usize) {
         let wording = &self.layout.wording;
@@ -36,8 +45,9 @@ impl Draft<'_> {
         out.extend([self.episode.opening.instructions.trim_end(), "\n"]);
         out.extend([&wording.reading, space, answer, "\n\n"]);
 
-        let blocks = self.memory.iter().filter(|piece| piece.is_block).count();
-        let (mut cut_blocks, mut cut_lines) = (cuts, cuts.saturating_sub(blocks));
+        let blocks = self.blocks();
+        let mut cut_blocks = cuts;
+        let mut cut_lines = cuts.saturating_sub(self.cuts_before_lines());
         for piece in self.memory {
             match if piece.is_block { &mut cut_blocks } else { &mut cut_lines } {
                 0 => out.extend([&piece.text, "\n"]),
@@ -48,7 +58,7 @@ impl Draft<'_> {
         if cuts < blocks {
             out.extend([&wording.now, "\n"]);
         }
-        let steps = self.steps() - cuts.saturating_sub(self.memory.len());
+        let steps = self.steps().saturating_sub(cuts.saturating_sub(blocks));
         write_episode(out, self.layout, self.episode, steps);
         self.write_request(out);
     }

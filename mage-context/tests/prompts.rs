@@ -102,21 +102,22 @@ fn the_reward_shows_only_once_the_episode_is_over() {
 }
 
 #[test]
-fn trimming_takes_histories_then_notes_then_steps_oldest_first() {
+fn trimming_takes_histories_then_steps_then_notes_oldest_first() {
     let mut layout = layout(|l| l.memory = Memory::Both);
     let now = episode("c", 2);
     let mut shortest = layout.action_prompt(&memory(), &now, str::len).unwrap().tokens;
     for expected in [
         "Note 1: about a|Episode 2:|b0|> B1|b1|Note 2: about b|Now:|c0|> C1|c1|> C2|",
         "Note 1: about a|Note 2: about b|c0|> C1|c1|> C2|",
-        "Note 2: about b|c0|> C1|c1|> C2|",
-        "c0|> C1|c1|> C2|",
-        "c1|> C2|",
+        "Note 1: about a|Note 2: about b|c1|> C2|",
+        "Note 1: about a|Note 2: about b|",
+        "Note 2: about b|",
         "",
     ] {
         layout.max_tokens = shortest - 1;
         let prompt = layout.action_prompt(&memory(), &now, str::len).unwrap();
         assert!(prompt.trimmed && prompt.text.starts_with("Rules.\n"));
+        assert_eq!(prompt.lost_notes, !expected.contains("Note 1"));
         shortest = prompt.tokens;
         assert_eq!(body(Ok(prompt)), format!("{expected}c2|Options: x, y"));
     }

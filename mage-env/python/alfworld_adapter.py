@@ -93,7 +93,7 @@ class AlfWorld:
             self.game = None
             self.engine.load(str(game))
             self.game = game
-        self.seed, self.turn = request.seed, 0
+        self.seed, self.turn = request.meta_seed, 0
         self.done_so_far: list[str] = []
         self.state = self.engine.reset()
         welcome, _, task = self.state.feedback.partition(TASK_MARK)

@@ -10,10 +10,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import math
 import os
 import random
 import subprocess
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +35,7 @@ class InputError(Exception):
 class Reset:
     """Which episode to start. The same `split` and `task` must give the same task.
 
-    `seed` is the same in every episode of a meta-episode, so draw luck from `episode_rng`.
+    `seed` is for this episode's luck. `meta_seed` stays the same through a meta-episode.
     """
 
     split: Literal["train", "validation", "test"]
@@ -44,6 +46,12 @@ class Reset:
     seat: Literal["first", "second"] | None = None
     player: str | None = None
     both_seats: bool = False
+    first_seed: int | None = None
+
+    @property
+    def meta_seed(self) -> int:
+        """The `seed` of the first episode."""
+        return self.seed if self.first_seed is None else self.first_seed
 
     def task_rng(self) -> random.Random:
         """A generator for what stays hidden through a task. It is the same in every episode."""
@@ -51,7 +59,7 @@ class Reset:
 
     def episode_rng(self) -> random.Random:
         """A generator for luck. It differs in every episode and every member of a group."""
-        return random.Random(f"{self.split} {self.task} {self.seed} {self.episode}")
+        return random.Random(f"{self.split} {self.task} {self.meta_seed} {self.episode}")
 
 
 @dataclass
@@ -144,6 +152,7 @@ def serve(make_env: Callable[[], Env | Game]) -> None:
     """Answers requests until standard input ends, calling `make_env` once for each instance."""
     requests, replies = _claim_streams()
     instances: dict[int, _Instance] = {}
+    modules = 0
     for line in requests:
         if line.isspace():
             continue
@@ -151,7 +160,10 @@ def serve(make_env: Callable[[], Env | Game]) -> None:
         try:
             request = json.loads(line)
             ident = request["id"]
-            reply = _encode({"id": ident, **_answer(request, instances, make_env)})
+            answer = _answer(request, instances, make_env)
+            if len(sys.modules) != modules and request["type"] != "close":
+                modules, answer["sources"] = len(sys.modules), _sources()
+            reply = _encode({"id": ident, **answer})
         except InputError as error:
             reply = _encode({"id": ident, "error": str(error), "bad_input": True})
         except Exception as error:
@@ -236,6 +248,10 @@ class _Instance:
                 break
             after = self.env.step(move)
             assert isinstance(after, Position), "a game's `step` must return a Position"
+            if not after.valid:
+                raise InputError(
+                    f"the opponent `{request.opponent}` chose the invalid move {move!r}"
+                )
             position = _joined(position, after)
         has_player = position.turn == own and request.player is not None
         return {**_position(position), "scripted": choose(request.player) if has_player else None}
@@ -278,7 +294,30 @@ def _answer(
 def _fields(result: object, expected: type) -> dict[str, Any]:
     if not isinstance(result, expected):
         raise TypeError(f"expected {expected.__name__} but got {type(result).__name__}")
-    return {key: value for key, value in vars(result).items() if value is not None}
+    fields = {key: value for key, value in vars(result).items() if value is not None}
+    if metrics := fields.get("metrics"):
+        # JSON has no NaN. A metric that has no value is one that the episode did not give.
+        fields["metrics"] = {name: x for name, x in metrics.items() if not _is_undefined(x)}
+    return fields
+
+
+def _is_undefined(value: Any) -> bool:
+    try:
+        return not math.isfinite(value)
+    except TypeError:
+        return False
+
+
+def _sources() -> list[str]:
+    """The files of the modules that are loaded, but for Python's own and installed packages."""
+    paths = sysconfig.get_paths()
+    installed = tuple(
+        paths[name] + os.sep for name in ("stdlib", "platstdlib", "purelib", "platlib")
+    )
+    others = [module for name, module in list(sys.modules.items()) if name != __name__]
+    files = [getattr(module, "__dict__", {}).get("__file__") for module in others]
+    own = (os.path.abspath(file) for file in files if isinstance(file, str))
+    return [file for file in own if not (file.startswith(installed) or "-packages" in file)]
 
 
 def _plain(value: Any) -> Any:

@@ -6,6 +6,7 @@ import argparse
 import ctypes
 import difflib
 import functools
+import importlib
 import random
 import re
 import sys
@@ -13,6 +14,8 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mage_bridge import SEATS, InputError, Position, Reset, View, serve
+
+Outcome = Literal["win", "draw", "loss"]
 
 #: Invalid actions in a row that lose a game.
 FORFEIT = 3
@@ -41,6 +44,10 @@ def unknown(kind: str, name: str, known: Sequence[str]) -> InputError:
 def load(name: str) -> Any:
     """The game, with moves made at once turned into hidden turns."""
     base, names = name.partition("(")[0], spiel().registered_names()
+    if base not in names:
+        # This registers the games that are written in Python, and is slow.
+        importlib.import_module("open_spiel.python.games")
+        names = spiel().registered_names()
     if base not in names:
         raise unknown("OpenSpiel game", base, [*names, "roshambo"])
     try:
@@ -80,7 +87,7 @@ def draw(chances: Sequence[tuple[int, float]], rng: random.Random) -> int:
     return int(rng.choices(actions, weights)[0])
 
 
-def outcome(lead: float) -> Literal["win", "draw", "loss"]:
+def outcome(lead: float) -> Outcome:
     return "win" if lead > 0 else "loss" if lead < 0 else "draw"
 
 
@@ -120,11 +127,20 @@ class Game:
             position = self.position(self.won)
             position.seats[player].observation = f"Invalid action. {self.tell(player)}"
         else:
-            ends = [self.game.max_utility()] * 2
-            ends[player] = self.game.min_utility()
-            position = self.position(ends, forfeit=True)
+            position = self.position(self.forfeited(player), forfeiter=player)
         position.valid = False
         return position
+
+    def forfeited(self, player: int) -> list[float]:
+        """The returns once `player` has forfeited. The other gains only if they are rivals."""
+        kind, least = self.game.get_type(), self.game.min_utility()
+        if kind.utility == kind.Utility.IDENTICAL:
+            return [least, least]
+        returns = list(self.won)
+        if kind.utility != kind.Utility.GENERAL_SUM:
+            returns[1 - player] = self.game.utility_sum() - least
+        returns[player] = least
+        return returns
 
     def choose(self, name: str) -> str:
         action = self.pick(name.lower())
@@ -154,21 +170,37 @@ class Game:
         while self.state.is_chance_node():
             self.state.apply_action(draw(self.state.chance_outcomes(), self.deck))
 
-    def position(self, returns: Sequence[float], forfeit: bool = False) -> Position:
+    def position(self, returns: Sequence[float], forfeiter: int | None = None) -> Position:
         views = [View(reward=now - before) for now, before in zip(returns, self.won)]
         self.won = list(returns)
-        if not (forfeit or self.state.is_terminal()):
+        if forfeiter is None and not self.state.is_terminal():
             player, self.legal = self.state.current_player(), self.actions()
             view = views[player]
             view.observation, view.actions = self.tell(player), list(self.legal)
             view.anchor = self.anchor(player)
             return Position(SEATS[player], views)
         for player, view in enumerate(views):
-            view.outcome = outcome(returns[player] - returns[1 - player])
-            ending = f"You {view.outcome.replace('loss', 'lose')} {abs(returns[player]):g}."
+            view.outcome, ending = self.result(returns, player, forfeiter)
             view.observation = f"{self.tell(player)}\n{ending}".strip()
             view.summary = self.summary(player)
         return Position(None, views)
+
+    def result(
+        self, returns: Sequence[float], player: int, forfeiter: int | None
+    ) -> tuple[Outcome, str]:
+        """How the game ended for `player`, and the words for that."""
+        kind, own = self.game.get_type(), returns[player]
+        if kind.utility == kind.Utility.ZERO_SUM:
+            ended = outcome(own - returns[1 - player])
+            return ended, f"You {ended.replace('loss', 'lose')} {abs(own):g}."
+        if kind.utility == kind.Utility.CONSTANT_SUM:
+            ended = outcome(own - returns[1 - player])
+        elif own >= self.game.max_utility():
+            # Without a rival to beat, only the most that the game can pay is a win.
+            ended = "win"
+        else:
+            ended = "loss" if player == forfeiter or own <= self.game.min_utility() else "draw"
+        return ended, f"You get {own:g}."
 
     def actions(self) -> dict[str, int]:
         legal = self.state.legal_actions()
@@ -310,7 +342,7 @@ class Roshambo:
         self.next: tuple[object, ...] = ()
 
     def reset(self, request: Reset) -> Position:
-        self.seed = f"{request.split} {request.task} {request.seed}"
+        self.seed = f"{request.split} {request.task} {request.meta_seed}"
         match = (self.seed, request.opponent, request.player, request.seat)
         if self.next != (*match, request.episode):
             self.bots: dict[int, Bot] = {}

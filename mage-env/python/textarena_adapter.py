@@ -8,7 +8,6 @@ import difflib
 import enum
 import numbers
 import random
-import re
 import sys
 from typing import Any
 
@@ -19,8 +18,23 @@ SPLITS = ("train", "validation", "test")
 FATAL = "You hit a mine"
 #: Invalid moves in a row that lose a game for two.
 FORFEIT = 3
-#: Moves that `random` tries on a copy of the game, to find a legal one.
-TRIES = 200
+CELLS = range(16)
+#: For each game that `random` plays, all its moves, each spelled once. The games list none.
+MOVES: dict[str, list[str]] = {
+    "ConnectFour": [f"[col {column}]" for column in CELLS],
+    "IteratedMatchingPennies": ["[heads]", "[tails]"],
+    "IteratedRockPaperScissors": ["[rock]", "[paper]", "[scissors]"],
+    "KuhnPoker": ["[check]", "[bet]", "[call]", "[fold]"],
+    "Nim": [f"[{pile} {count}]" for pile in range(8) for count in range(1, 16)],
+    "Othello": [f"[{row}, {column}]" for row in CELLS for column in CELLS],
+    "PigDice": ["[roll]", "[hold]"],
+    "SimpleTak": [f"[{cell}]" for cell in range(64)],
+    "TicTacToe": [f"[{cell}]" for cell in range(9)],
+    "UltimateTicTacToe": [f"[{board} {cell}]" for board in range(9) for cell in range(9)],
+    "WildTicTacToe": [f"[{mark} {cell}]" for mark in "XO" for cell in range(9)],
+}
+#: Games whose players are partners, so that neither gains by the other's forfeit.
+COOPERATIVE = ("Hanabi",)
 
 
 def make_game(name: str) -> Any:
@@ -69,6 +83,25 @@ def bracketed(action: str) -> str:
     return action if "[" in action else f"[{action}]"
 
 
+def told(messages: list[tuple[Any, Any, Any]], player: int, move: str) -> list[tuple[str, str]]:
+    """The kind and text of each message to `player`, less the echo of its own last `move`."""
+    lines = []
+    for sender, text, kind in messages:
+        if not isinstance(kind, enum.Enum):
+            # Some games give the parts of a message in the wrong order.
+            text = next((part for part in (text, kind, sender) if isinstance(part, str)), "")
+        name = getattr(kind, "name", "")
+        is_move = name == "PLAYER_ACTION" and sender in (0, 1)
+        if not (is_move and sender == player) and (is_move or text != move):
+            lines.append((name, f"Player {sender}: {text}" if is_move else text))
+    return lines
+
+
+def reason_among(*ordered: Any, **named: Any) -> str:
+    """Of the arguments of `set_invalid_move`, which games give in either order."""
+    return next((value for value in [*ordered, *named.values()] if isinstance(value, str)), "")
+
+
 class Solo:
     def __init__(self, name: str, turns: int) -> None:
         self.name, self.turns = name, turns
@@ -82,7 +115,7 @@ class Solo:
         self.refuse = self.game.state.set_invalid_move
         self.game.state.set_invalid_move = self.on_invalid_move
         self.turn = 0
-        messages = self.news()
+        messages = self.news("")
         rules = "\n".join(text for kind, text in messages if kind == "PROMPT")
         rest = "\n".join(text for kind, text in messages if kind != "PROMPT")
         return Opening(rules, rest or "Your move.")
@@ -91,7 +124,7 @@ class Solo:
         self.turn += 1
         done = self.play(bracketed(action))
         valid = self.credit is None
-        text = "\n".join(text for _, text in self.news())
+        text = "\n".join(text for _, text in self.news(bracketed(action)))
         if not done and self.turn < self.turns:
             return Step(text or "Your move.", valid=valid)
         if done:
@@ -121,9 +154,7 @@ class Solo:
         return bool(done)
 
     def on_invalid_move(self, *ordered: Any, **named: Any) -> None:
-        # Some games give the reason first, and some the reward.
-        given = [*ordered, *named.values()]
-        reason = next((value for value in given if isinstance(value, str)), "")
+        given, reason = [*ordered, *named.values()], reason_among(*ordered, **named)
         credit = next((value for value in given if isinstance(value, numbers.Real)), 0.0)
         if reason.startswith(FATAL):
             self.game.state.set_outcome(reward=credit, reason=reason)
@@ -131,96 +162,120 @@ class Solo:
             self.credit = float(credit)
             self.refuse(reason=reason)
 
-    def news(self) -> list[tuple[str, str]]:
-        """The kind and text of each unread message, less the echo of the agent's own move."""
-        _, messages = self.game.get_observation()
-        # Some games put the parts of that echo in the wrong order, so that it has no kind.
-        known = [(kind.name, text) for _, text, kind in messages if isinstance(kind, enum.Enum)]
-        return [(kind, text) for kind, text in known if kind != "PLAYER_ACTION"]
+    def news(self, move: str) -> list[tuple[str, str]]:
+        return told(self.game.get_observation()[1], 0, move)
 
 
 class Duel:
+    """A move is tried on a copy of the game, so that an invalid one changes nothing at all."""
+
     def __init__(self, name: str, turns: int) -> None:
         self.name, self.turns = name, turns
+        self.family = name.partition("-")[0]
 
     def reset(self, request: Reset) -> Position:
         # Each episode is dealt afresh, and a group shares its deals.
         seed = (request.episode << 2 | SPLITS.index(request.split)) << 31 | request.task
         self.game = start(self.name, 2, seed)
         self.random, self.rng = random.getstate(), request.episode_rng()
-        state = self.game.state
-        state.error_allowance, self.refuse = FORFEIT - 1, state.set_invalid_move
-        state.set_invalid_move = self.on_invalid_move
-        self.valid, self.left, self.offers = True, 2 * self.turns, [""] * 2
-        self.rules = [self.read(player, prompts=True) for player in (0, 1)]
+        self.left, self.mistakes, self.moves = 2 * self.turns, 0, ["", ""]
+        rules = [self.take_rules(player) for player in (0, 1)]
         position = self.position()
-        for view, rules in zip(position.seats, self.rules):
-            view.instructions = rules
+        for view, own in zip(position.seats, rules):
+            view.instructions = own
         return position
 
     def step(self, action: str) -> Position:
-        self.valid, self.left = True, self.left - 1
-        inbox, other = self.game.state.observations, 1 - self.game.state.current_player_id
-        unread = len(inbox[other])
-        random.setstate(self.random)
-        done, _ = self.game.step(bracketed(action))
-        self.random = random.getstate()
-        if not self.valid:
-            # The other player is not shown a move that was never made.
-            del inbox[other][unread:]
-        if not done and self.left > 0:
-            return self.position()
+        player, move = self.game.state.current_player_id, bracketed(action)
+        self.left -= 1
+        game, done, refusal = self.attempt(move)
+        if refusal is not None:
+            return self.refuse(player, refusal)
+        self.game, self.random = game, random.getstate()
+        self.mistakes, self.moves[player] = 0, move
+        if not done:
+            return self.position() if self.left > 0 else self.out_of_turns()
         rewards, info = self.game.close()
-        won, views = [float((rewards or {}).get(player, 0)) for player in (0, 1)], []
-        for player in (0, 1):
-            reason = info[player].get("reason") or (
-                "The game is over." if done else "Out of turns."
-            )
-            lead = won[player] - won[1 - player]
-            view = View(f"{self.read(player)}\n{reason}".strip(), None, won[player], summary=reason)
-            view.outcome = "win" if lead > 0 else "loss" if lead < 0 else "draw"
-            views.append(view)
-        return Position(None, views, valid=self.valid, truncated=not done)
+        won = [float((rewards or {}).get(own, 0)) for own in (0, 1)]
+        return self.ending(won, [info[own].get("reason") or "The game is over." for own in (0, 1)])
 
     def choose(self, name: str) -> str:
-        """`random` tries what it has been shown in brackets, as it is or with other digits."""
         if name.lower() != "random":
             raise InputError(f"TextArena has no bot `{name}`, but only `random`")
-        player, move = self.game.state.current_player_id, ""
-        shown = re.findall(r"\[[^\[\]\n]+\]", f"{self.rules[player]}\n{self.offers[player]}")
-        for attempt in range(TRIES):
-            move = self.rng.choice(shown or ["[0]"])
-            if attempt % 2:
-                move = re.sub(r"\d", lambda _: str(self.rng.randrange(10)), move)
-            trial = copy.deepcopy(self)
-            if trial.step(move).valid:
-                break
-        return move
+        moves = MOVES.get(self.family, [])
+        for move in self.rng.sample(moves, len(moves)):
+            if self.attempt(move)[2] is None:
+                return move
+        raise InputError(
+            f"`random` is not supported in `{self.name}`, whose legal moves it cannot tell: put an "
+            "agent in its place, in population.opponents or eval.opponents. "
+            f"It plays {', '.join(MOVES)}"
+        )
+
+    def attempt(self, move: str) -> tuple[Any, bool, str | None]:
+        """The game after `move`, whether it is over, and why it refused the move if it did."""
+        game = copy.deepcopy(self.game)
+        refusals: list[str] = []
+
+        def on_invalid_move(*ordered: Any, **named: Any) -> Any:
+            refusals.append(reason_among(*ordered, **named))
+            return type(game.state).set_invalid_move(game.state, *ordered, **named)
+
+        game.state.set_invalid_move = on_invalid_move
+        random.setstate(self.random)
+        done, _ = game.step(move)
+        del game.state.set_invalid_move
+        return game, bool(done), refusals[0] if refusals else None
+
+    def refuse(self, player: int, reason: str) -> Position:
+        self.mistakes += 1
+        if self.mistakes >= FORFEIT:
+            won = [-1.0 if self.family in COOPERATIVE else 1.0] * 2
+            won[player] = -1.0
+            reasons = [f"The other player forfeits by {FORFEIT} invalid moves."] * 2
+            reasons[player] = f"Invalid move. {reason} You forfeit."
+            position = self.ending(won, reasons)
+        elif self.left > 0:
+            views = [View(), View()]
+            views[player] = View(f"Invalid move. {reason}".strip(), anchor=self.seen)
+            position = Position(SEATS[player], views)
+        else:
+            position = self.out_of_turns()
+        position.valid = False
+        return position
 
     def position(self) -> Position:
         player, views = self.game.state.current_player_id, [View(), View()]
-        views[player].observation = self.read(player) or "Your move."
-        if self.valid:
-            self.offers[player] = views[player].observation
-        # A refusal leaves the state as it was.
-        views[player].anchor = self.offers[player]
-        return Position(SEATS[player], views, valid=self.valid)
+        # A few games add to what the mover is told as they hand it over.
+        news = told(self.game.get_observation()[1], player, self.moves[player])
+        self.seen = "\n".join(text for _, text in news) or "Your move."
+        views[player] = View(self.seen, anchor=self.seen)
+        return Position(SEATS[player], views)
 
-    def on_invalid_move(self, *ordered: Any, **named: Any) -> Any:
-        self.valid = False
-        return self.refuse(*ordered, **named)
+    def out_of_turns(self) -> Position:
+        position = self.ending([0.0, 0.0], ["Out of turns."] * 2)
+        position.truncated = True
+        return position
 
-    def read(self, player: int, prompts: bool = False) -> str:
-        """Takes `player`'s unread rules or its other messages, less the echo of its own moves."""
-        inbox, lines = self.game.state.observations, []
+    def ending(self, won: list[float], reasons: list[str]) -> Position:
+        views = []
+        for player, (reward, reason) in enumerate(zip(won, reasons)):
+            view = View(f"{self.read(player)}\n{reason}".strip(), None, reward, summary=reason)
+            view.outcome = "win" if reward > 0 else "loss" if reward < 0 else "draw"
+            views.append(view)
+        return Position(None, views)
+
+    def take_rules(self, player: int) -> str:
+        inbox = self.game.state.observations
+        rules = [sent for sent in inbox[player] if getattr(sent[2], "name", "") == "PROMPT"]
+        inbox[player] = [sent for sent in inbox[player] if sent not in rules]
+        return "\n".join(text for _, text, _ in rules)
+
+    def read(self, player: int) -> str:
+        """Takes `player`'s unread messages."""
+        inbox = self.game.state.observations
         messages, inbox[player] = inbox[player], []
-        for sender, text, kind in messages:
-            name = getattr(kind, "name", "")
-            if prompts and name != "PROMPT":
-                inbox[player].append((sender, text, kind))
-            elif name and not (name == "PLAYER_ACTION" and sender == player):
-                lines.append(f"Player {sender}: {text}" if name == "PLAYER_ACTION" else text)
-        return "\n".join(lines)
+        return "\n".join(text for _, text in told(messages, player, self.moves[player]))
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ const WORDS: [&str; 4] = ["look", "red", "small", "water"];
 
 /// A rule that an environment broke, with what it takes to reproduce it.
 #[derive(Debug, thiserror::Error)]
-#[error("{problem} (after {request:?} and the actions {actions:?})")]
+#[error("{problem} (after the reset {} and the actions {})", json(.request), json(.actions))]
 #[non_exhaustive]
 pub struct Violation {
     /// What went wrong.
@@ -39,6 +39,10 @@ pub struct Violation {
     pub request: Box<Reset>,
     /// The actions played up to then.
     pub actions: Vec<String>,
+}
+
+fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 /// Checks the environments that `make` builds on each of `requests`. It builds two.
@@ -53,7 +57,11 @@ pub fn check(
             return Err(trial.violation("a step before the first reset is not an error"));
         }
         let mut rng = seed::rng("conformance", &[index as u64]);
-        let record = trial.explore(env.as_mut(), &mut rng)?;
+        let opening = match env.reset(&request) {
+            Err(Error::Ended(_)) => continue,
+            opening => trial.succeed(opening)?,
+        };
+        let record = trial.explore(env.as_mut(), opening, &mut rng)?;
         trial.replay(env.as_mut(), &record, false, "a replay in the same instance differs")?;
         trial.replay(twin.as_mut(), &record, false, "a replay in another instance differs")?;
         trial.replay(twin.as_mut(), &record, true, "announcing each call changes the episode")?;
@@ -134,8 +142,12 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn explore(&mut self, env: &mut dyn Env, rng: &mut ChaCha8Rng) -> Result<Record, Violation> {
-        let opening = self.reset(env)?;
+    fn explore(
+        &mut self,
+        env: &mut dyn Env,
+        opening: Opening,
+        rng: &mut ChaCha8Rng,
+    ) -> Result<Record, Violation> {
         let mut turns: Vec<(String, Step)> = Vec::new();
         while turns.len() < MAX_TURNS {
             let seen = turns.last().map_or(&opening.observation, |(_, step)| &step.observation);

@@ -12,7 +12,8 @@ pub const SLOT: char = '…';
 
 /// A world that an agent plays through text. One value plays one episode at a time.
 pub trait Env: Send {
-    /// Starts an episode. Equal requests, followed by equal actions, give equal episodes.
+    /// Starts an episode. Equal requests, followed by equal actions, give equal episodes. A game
+    /// that is over before the agent's first turn gives [`Error::Ended`].
     fn reset(&mut self, request: &Reset) -> Result<Opening, Error>;
 
     /// Plays one turn. Any text is accepted: an action that is not legal uses up the turn, changes
@@ -21,7 +22,7 @@ pub trait Env: Send {
 
     /// Starts an episode of a two-player game in which the caller moves for both seats. `None`
     /// means that there is no seat to hand over, or that the environment plays
-    /// [`Reset::opponent`] itself: call [`reset`](Self::reset) instead.
+    /// [`Reset::opponent`] itself.
     fn reset_both(&mut self, _request: &Reset) -> Result<Option<Position>, Error> {
         Ok(None)
     }
@@ -121,10 +122,13 @@ pub struct Reset {
     pub task: u32,
     /// The episode's place in its meta-episode, from 1.
     pub episode: u32,
-    /// Seeds the draws that differ between the members of a group, such as an opponent's moves. It
-    /// is the same in every episode: see [`Reset::episode_rng`].
+    /// Seeds this episode's luck. It differs between episodes, and between the members of a group.
     #[serde(default)]
     pub seed: u64,
+    /// The `seed` of the meta-episode's first episode, where this is a later one. Read it through
+    /// [`Reset::meta_seed`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_seed: Option<u64>,
     /// In a game, the opponent's name. The agent never sees it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opponent: Option<String>,
@@ -140,7 +144,31 @@ pub struct Reset {
 impl Reset {
     /// The first episode of a task, with seed 0 and no opponent.
     pub fn new(split: Split, task: u32) -> Self {
-        Self { split, task, episode: 1, seed: 0, opponent: None, seat: None, player: None }
+        Self {
+            split,
+            task,
+            episode: 1,
+            seed: 0,
+            first_seed: None,
+            opponent: None,
+            seat: None,
+            player: None,
+        }
+    }
+
+    /// Makes this the request for `episode` of the same meta-episode, with luck of its own.
+    pub fn move_to(&mut self, episode: u32) {
+        let first = self.meta_seed();
+        self.episode = episode;
+        self.first_seed = (episode > 1).then_some(first);
+        // 53 bits, which a child in any language reads exactly.
+        let later = seed::derive("episode", &[first, episode.into()]) >> 11;
+        self.seed = if episode > 1 { later } else { first };
+    }
+
+    /// A seed that stays the same through a meta-episode, for an opponent that keeps its state.
+    pub fn meta_seed(&self) -> u64 {
+        self.first_seed.unwrap_or(self.seed)
     }
 
     /// A generator for what stays hidden through a task. It is the same in every episode.
@@ -148,10 +176,10 @@ impl Reset {
         seed::rng("task", &[self.split as u64, self.task.into()])
     }
 
-    /// A generator for luck, such as noise. It differs in every episode and every member of a
-    /// group. Luck drawn from `seed` alone would repeat, and the agent would learn to count on it.
+    /// A generator for luck, such as noise. It differs in every episode and every member of a group.
     pub fn episode_rng(&self) -> ChaCha8Rng {
-        seed::rng("episode", &[self.split as u64, self.task.into(), self.seed, self.episode.into()])
+        let path = [self.split as u64, self.task.into(), self.meta_seed(), self.episode.into()];
+        seed::rng("episode", &path)
     }
 }
 
@@ -234,6 +262,14 @@ pub struct Step {
     /// Named numbers to report, which the agent never sees. An episode keeps the last of each name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
+    /// In a game, both players' rewards together, which is 0 if it is zero-sum. The agent never
+    /// sees it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub joint_reward: f64,
+}
+
+fn is_zero(value: &f64) -> bool {
+    *value == 0.0
 }
 
 impl Step {
@@ -248,6 +284,7 @@ impl Step {
             summary: None,
             truncated: false,
             metrics: BTreeMap::new(),
+            joint_reward: 0.0,
         }
     }
 

@@ -45,7 +45,7 @@ mod webshop;
 
 pub use bridge::{Bridge, serve};
 pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
-pub use error::Error;
+pub use error::{Error, nearest};
 pub use game::Game;
 pub use minesweeper::Minesweeper;
 pub use position::{Perspective, Position, View};

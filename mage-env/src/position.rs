@@ -63,6 +63,7 @@ pub struct Perspective {
     has_moved: bool,
     /// Since its last turn.
     reward: f64,
+    joint_reward: f64,
     valid: bool,
     metrics: BTreeMap<String, f64>,
 }
@@ -76,6 +77,7 @@ impl Perspective {
             has_opened: false,
             has_moved: false,
             reward: 0.0,
+            joint_reward: 0.0,
             valid: true,
             metrics: BTreeMap::new(),
         }
@@ -87,6 +89,7 @@ impl Perspective {
         let (view, done) = (&position.views[self.seat as usize], position.turn.is_none());
         let instructions = self.instructions.get_or_insert_with(|| view.instructions.clone());
         self.reward += view.reward;
+        self.joint_reward += position.views[0].reward + position.views[1].reward;
         self.metrics.extend(position.metrics.clone());
         if self.has_moved {
             self.valid = position.valid;
@@ -107,6 +110,7 @@ impl Perspective {
             summary: view.summary.clone(),
             truncated: position.truncated,
             metrics: std::mem::take(&mut self.metrics),
+            joint_reward: std::mem::take(&mut self.joint_reward),
         });
         (opening, step)
     }

@@ -168,7 +168,7 @@ fn an_episode_that_is_over_at_its_reset_is_refused() {
 #[test]
 fn a_child_that_hangs_times_out_even_while_it_floods_standard_error() {
     for script in ["sleep 60", "yes noise >&2"] {
-        assert!(failure(script, Duration::from_secs(1)).contains("did not answer within 1s"));
+        assert!(failure(script, Duration::from_secs(1)).contains("did not answer within 1 s"));
     }
 }
 

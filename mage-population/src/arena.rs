@@ -12,7 +12,7 @@ type Factory<G> = Box<dyn Fn(&Reset) -> Seated<G> + Send>;
 /// An [`Env`] in which the agent plays `G` against the opponent that [`Reset::opponent`] names.
 ///
 /// The agent takes [`Reset::seat`], or else the first. The deal depends only on the split, the task
-/// and the episode, so that a group shares it. The opponent's draws depend only on [`Reset::seed`]
+/// and the episode, so that a group shares it. The opponent's draws depend only on [`Reset::meta_seed`]
 /// and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from the third episode on.
 /// With [`Env::reset_both`], the caller plays the opponent too.
 ///
@@ -132,7 +132,7 @@ impl<G: Game> Env for Arena<G> {
             return Err(Error::Input(format!("a game needs an opponent (known: {known})")));
         };
         let (seat, path) =
-            (request.seat.unwrap_or(Seat::First), [request.seed, request.episode.into()]);
+            (request.seat.unwrap_or(Seat::First), [request.meta_seed(), request.episode.into()]);
         // An opponent takes the seat that its request leaves free.
         let player = request.player.as_ref().map(|name| {
             let mut mirrored = request.clone();
@@ -147,10 +147,11 @@ impl<G: Game> Env for Arena<G> {
         };
         let mut table = Table::new(self.deal(request));
         seated.let_opponent_move(&mut table.game)?;
-        if table.game.to_move().is_none() {
-            return Err(Error::Failed("the game ended before the agent's first turn".into()));
-        }
         let opening = Opening::new(self.instructions(), table.observation(seat));
+        if table.game.to_move().is_none() {
+            seated.opponent.finish(&table.game);
+            return Err(Error::Ended((opening, table.step(seat, true)).into()));
+        }
         (self.table, self.seated) = (Some(table), Some(seated));
         Ok(opening)
     }
@@ -159,15 +160,12 @@ impl<G: Game> Env for Arena<G> {
         let (mut table, seated) =
             self.table.take().zip(self.seated.as_mut()).ok_or(Error::NoEpisode)?;
         let valid = table.play(action, |game| seated.let_opponent_move(game))?;
-        let view = table.view(seated.seat, valid);
-        let mut step = Step::new(view.observation, view.reward);
-        (step.valid, step.summary) = (valid, view.summary);
-        let Some(outcome) = view.outcome else {
-            self.table = Some(table);
-            return Ok(step);
-        };
-        seated.opponent.finish(&table.game);
-        Ok(step.finish(outcome))
+        let step = table.step(seated.seat, valid);
+        match step.done {
+            true => seated.opponent.finish(&table.game),
+            false => self.table = Some(table),
+        }
+        Ok(step)
     }
 
     fn reset_both(&mut self, request: &Reset) -> Result<Option<Position>, Error> {

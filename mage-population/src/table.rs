@@ -1,6 +1,6 @@
 //! A game in progress, played through text.
 
-use mage_env::{Error, Game, Observation, Outcome, Position, Seat, View};
+use mage_env::{Error, Game, Observation, Outcome, Position, Seat, Step, View};
 
 pub(crate) struct Table<G: Game> {
     pub game: G,
@@ -58,6 +58,16 @@ impl<G: Game> Table<G> {
             });
         }
         view
+    }
+
+    /// [`Table::view`], for a caller that has only `seat`.
+    pub fn step(&self, seat: Seat, valid: bool) -> Step {
+        let view = self.view(seat, valid);
+        let mut step = Step::new(view.observation, view.reward);
+        (step.valid, step.summary) = (valid, view.summary);
+        let Some(outcome) = view.outcome else { return step };
+        step.joint_reward = view.reward + self.game.payoff(seat.other());
+        step.finish(outcome)
     }
 
     pub fn position(&self, valid: bool) -> Position {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use mage_context::EpisodeRecord;
-use mage_env::{Outcome, Seat};
+use mage_env::{Outcome, Seat, Split};
 use mage_policy::{Response, Sample};
 use serde::{Deserialize, Serialize};
 
@@ -57,6 +57,8 @@ impl Turn {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MetaEpisode {
+    /// The stream that its task is from.
+    pub split: Option<Split>,
     /// The task, within its split.
     pub task: u32,
     /// In a game, the opponent's name.
@@ -69,6 +71,8 @@ pub struct MetaEpisode {
     pub episodes: Vec<EpisodeRecord>,
     /// The same for an agent in the other seat. No prompt of the learner's shows them.
     pub opponent_episodes: Vec<EpisodeRecord>,
+    /// Whether its environment failed part-way, each time that it was played.
+    pub failed: bool,
 }
 
 /// Meta-episodes that share a task, an opponent and a seat, and so a baseline.
@@ -83,8 +87,7 @@ pub struct Group {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Batch {
-    /// This rank's groups. One that lost a member to a fault is empty, since the rest of it would
-    /// have a biased baseline.
+    /// This rank's groups. One whose members have all failed is empty.
     pub groups: Vec<Group>,
     /// How often a meta-episode failed, whether or not playing it again mended that.
     pub faults: u32,
@@ -92,11 +95,22 @@ pub struct Batch {
     pub seconds: f64,
 }
 
-/// How an episode ended. Where the environment does not say, a positive total reward is a win,
-/// unless a limit cut it short.
+/// How an episode ended. Where the environment does not say, a total of exactly 1 is a win, unless a
+/// limit cut it short.
 pub(crate) fn outcome(episode: &EpisodeRecord) -> Outcome {
-    let won = episode.reward() > 0.0 && !is_truncated(episode);
+    let won = episode.reward() == 1.0 && !is_truncated(episode);
     episode.outcome().unwrap_or(if won { Outcome::Win } else { Outcome::Loss })
+}
+
+/// Whether its reward alone tells how it ended.
+pub(crate) fn is_win_or_loss(episode: &EpisodeRecord) -> bool {
+    [-1.0, 0.0, 1.0].contains(&episode.reward()) || is_truncated(episode)
+}
+
+/// Whether its player ended it with an invalid action.
+pub(crate) fn is_forfeit(episode: &EpisodeRecord) -> bool {
+    let last = episode.steps.last().map(|step| &step.result);
+    last.is_some_and(|last| last.done && !last.valid && !last.truncated)
 }
 
 pub(crate) fn is_truncated(episode: &EpisodeRecord) -> bool {

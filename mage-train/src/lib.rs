@@ -53,7 +53,7 @@ mod transcript;
 #[cfg(feature = "served")]
 pub use agent::Served;
 pub use agent::{Agent, Player, Question, Usage, serve_agent};
-pub use config::{Config, Experiment, presets};
+pub use config::{Config, Experiment, Reach, presets};
 pub use data::{Batch, Group, Kind, MetaEpisode, Turn};
 pub use error::Error;
 pub use eval::{
@@ -61,7 +61,7 @@ pub use eval::{
     Finding, Interval, Reference, Report, Tournament, Verdict,
 };
 pub use method::{Credit, Estimator, Metrics, credit};
-pub use opponents::{Rating, Snapshot, Standings};
+pub use opponents::{Rating, Snapshot, Standings, public_name};
 pub use run::{Checkpoint, Event, NotePair, Observer, Results, Row, Run, Session, Tested};
 pub use tasks::World;
 pub use team::Team;

@@ -97,13 +97,20 @@ impl<'a> Trainer<'a> {
         sampling.precedes_step = config.recipe.train.minibatch == 0;
         let played = rollout.play(&assignments, &mut Actor::Agent(agent, sampling))?;
 
-        let mut all = played.all.into_iter();
+        let is_spoiled = |members: &[Option<_>]| members.iter().any(Option::is_none);
+        self.judge(played.cause, played.all.chunks(size).map(is_spoiled).collect())?;
+        // A member that failed stays in its group, where it is credited as the worst.
+        let mut failed = played.failed;
+        let mut all = played.all.into_iter().enumerate();
         let group = |_| {
-            let members: Vec<_> = all.by_ref().take(size).collect();
-            Group { members: members.into_iter().collect::<Option<_>>().unwrap_or_default() }
+            let members = all.by_ref().take(size);
+            let members: Vec<_> = members
+                .filter_map(|(index, sound)| sound.or_else(|| failed.remove(&index)))
+                .collect();
+            let has_sound = members.iter().any(|member| !member.failed);
+            Group { members: if has_sound { members } else { Vec::new() } }
         };
         let groups: Vec<Group> = own.map(group).collect();
-        self.judge(played.cause, groups.iter().map(|group| group.members.is_empty()).collect())?;
         Ok(Batch { groups, faults: played.faults, seconds: start.elapsed().as_secs_f64() })
     }
 
@@ -129,7 +136,8 @@ impl<'a> Trainer<'a> {
         }
         let mut league = None;
         if !self.league.snapshots.is_empty() {
-            let bouts = self.team.collect(batch.groups.iter().map(Bout::of).collect())?;
+            let bouts = |group| Bout::of(group, self.config.recipe.meta.stop_on_win);
+            let bouts = self.team.collect(batch.groups.iter().map(bouts).collect())?;
             self.league.record(&Vec::from_iter(bouts.into_iter().flatten()));
             league = Some(self.league.clone());
         }

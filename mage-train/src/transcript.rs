@@ -4,23 +4,30 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use mage_context::EpisodeRecord;
-use mage_env::Seat;
+use mage_env::{Seat, Split};
 use mage_policy::Support;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::config::read_text;
 use crate::error::Result;
-use crate::{Error, Kind, MetaEpisode, Turn, data};
+use crate::{Error, Kind, MetaEpisode, Turn, data, public_name};
+
+/// The longest file that is read.
+const MAX_MIB: u64 = 2048;
 
 /// A meta-episode as it is written to a file, one to a line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transcript {
+    /// The stream that its task is from. Files of earlier releases lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub split: Option<Split>,
     /// The task, within its split.
     #[serde(default)]
     pub task: u32,
-    /// In a game, the opponent's name.
+    /// In a game, the opponent's [public name](public_name).
+    #[serde(default, deserialize_with = "public")]
     pub opponent: Option<String>,
     /// In a game, the agent's seat.
     pub seat: Option<Seat>,
@@ -28,6 +35,10 @@ pub struct Transcript {
     pub turns: Vec<TranscriptTurn>,
     /// What the agent saw.
     pub episodes: Vec<TranscriptEpisode>,
+}
+
+fn public<'de, D: Deserializer<'de>>(from: D) -> std::result::Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(from)?.as_deref().map(public_name))
 }
 
 /// A [`Turn`] in a [`Transcript`].
@@ -93,7 +104,7 @@ pub struct TranscriptEpisode {
 impl Transcript {
     /// Every line of a file of transcripts.
     pub fn read(path: &Path) -> Result<Vec<Self>> {
-        json_lines(path, &read_text(path)?)
+        json_lines(path, &read_text(path, MAX_MIB)?)
     }
 }
 
@@ -146,8 +157,9 @@ impl From<&EpisodeRecord> for TranscriptEpisode {
 impl From<&MetaEpisode> for Transcript {
     fn from(played: &MetaEpisode) -> Self {
         Self {
+            split: played.split,
             task: played.task,
-            opponent: played.opponent.clone(),
+            opponent: played.opponent.as_deref().map(public_name),
             seat: played.seat,
             turns: played.turns.iter().map(Into::into).collect(),
             episodes: played.episodes.iter().map(Into::into).collect(),

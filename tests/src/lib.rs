@@ -66,6 +66,7 @@ impl Desk {
             .args(line.split_whitespace())
             .current_dir(&self.0)
             .env("HF_HUB_OFFLINE", "1")
+            .env("XDG_STATE_HOME", self.path(".state"))
             .env("RAYON_NUM_THREADS", "2");
         command
     }

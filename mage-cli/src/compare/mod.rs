@@ -1,5 +1,6 @@
 //! `mage compare`: an experiment's table, in five files.
 
+mod files;
 mod table;
 
 use std::collections::BTreeSet;
@@ -8,19 +9,19 @@ use std::path::Path;
 use mage_policy::Device;
 use mage_train::Experiment;
 
+use self::files::Files;
 use self::table::Table;
 use crate::progress::Progress;
 use crate::report::{self, Entry};
-use crate::{Result, args, input, output};
+use crate::{Result, args, input, output, trust};
 
 pub fn run(args: &args::Compare) -> Result<()> {
     input::refuse_ranks("compare")?;
     let experiment = Experiment::file(&args.experiment, &args.overrides.set)?;
     let name = args.experiment.file_stem().unwrap_or_default().to_string_lossy();
-    let path = |end: &str| args.out.join(format!("{name}.{end}"));
-    for (end, mark) in table::MARKS.into_iter().chain([("html", report::MARK)]) {
-        output::check_ours(&path(end), "an experiment's table", mark)?;
-    }
+    let files = Files { dir: &args.out, name: &name };
+    files.check()?;
+    experiment.variants().for_each(|(_, config)| trust::remember(config));
     let (device, mut progress): (Device, _) = (args.backend.name.parse()?, Progress::default());
     output::note(&format!("Comparing on {device}."));
     let rows =
@@ -40,11 +41,8 @@ pub fn run(args: &args::Compare) -> Result<()> {
         }
     }
     let table = Table(rows);
-    output::replace(&path("txt"), &table.text())?;
-    output::replace(&path("md"), &table.markdown())?;
-    output::replace(&path("csv"), &table.csv()?)?;
-    output::replace(&path("json"), &table.json())?;
-    report::write(&path("html"), &name, &entries, Some(table.cells()))?;
-    output::note(&format!("Written: {}", path("{txt,md,csv,json,html}").display()));
+    let page = report::page(&name, &entries, Some(table.cells()))?;
+    files.write([table.text(), table.markdown(), table.csv()?, table.json(), page])?;
+    output::note(&format!("Written: {}", files.path("{txt,md,csv,json,html}").display()));
     output::show(&if args.json { table.json() } else { table.text() })
 }

@@ -1,21 +1,25 @@
 //! An experiment's table: means over seeds with Student's 95% intervals, in four formats.
 
-use mage_train::{Control, Error, Estimate, Row};
+use mage_train::{Control, Error, Estimate, Report, Row};
 use serde_json::json;
 
 use crate::output::inert;
 use crate::{Result, tables};
 
-/// What each format starts with, by which an earlier table is told from a user's own file.
-pub const MARKS: [(&str, &str); 4] = [
-    ("txt", "Reward on test tasks: means over seeds"),
-    ("md", "| variant | "),
-    ("csv", "variant,test,seeds,episode,"),
-    ("json", r#"{"rows":[{"#),
+/// Shares that get a column wherever one is above 0.
+const LOSSES: [(&str, Share); 6] = [
+    ("forfeited", |report| report.forfeits),
+    ("opponent forfeited", |report| report.opponent_forfeits),
+    ("episodes cut", |report| report.truncated),
+    ("prompts cut", |report| report.trimmed),
+    ("notes cut", |report| report.cut_notes),
+    ("actions cut", |report| report.cut_actions),
 ];
 const CONTROLS: [Option<Control>; 2] = [Some(Control::Shuffled), Some(Control::Blank)];
 /// Of more episodes than this, a table for reading has only the first two and the last.
 const LISTED: usize = 5;
+
+type Share = fn(&Report) -> f64;
 
 pub struct Table(pub Vec<Row>);
 
@@ -27,12 +31,16 @@ fn cell(estimate: Option<Estimate>) -> String {
     }
 }
 
+fn mean(row: &Row, of: Share) -> f64 {
+    row.runs.iter().map(|run| of(&run.report)).sum::<f64>() / row.runs.len() as f64
+}
+
 fn episodes(row: &Row) -> usize {
     row.runs[0].report.all.episodes.len()
 }
 
 impl Table {
-    /// A row's lead over the first variant under the same test, unless it is that one.
+    /// A row's lead over the first variant under the same test, unless it is that one or took another.
     fn lead(&self, row: &Row) -> Option<Estimate> {
         let first = self.0.iter().find(|first| first.test == row.test)?;
         row.lead_over(first).filter(|_| first.variant != row.variant)
@@ -59,13 +67,13 @@ impl Table {
         }
         let known =
             |estimate: Option<Estimate>| estimate.map(|_| cell(estimate)).unwrap_or_default();
-        columns.push(column("last, less the first row's".into(), &|row| known(self.lead(row))));
+        columns.push(column("lead over the first row".into(), &|row| known(self.lead(row))));
         columns.push(column("total".into(), &|row| known(row.total())));
         let last = |row: &Row| episodes(row) - 1;
         for (title, control) in ["last, shuffled", "last, blank"].into_iter().zip(CONTROLS) {
             columns.push(column(title.into(), &|row| known(row.reward(last(row), control))));
         }
-        columns.push(column("ever won".into(), &|row| cell(row.pass(last(row), None))));
+        columns.push(column("ever won".into(), &|row| known(row.pass(last(row), None))));
         let names = self.0.iter().flat_map(|row| row.runs[0].report.metrics.keys());
         for name in names.collect::<std::collections::BTreeSet<_>>() {
             let metric = |row: &Row| {
@@ -75,6 +83,13 @@ impl Table {
             };
             columns
                 .push(column(format!("last, {}", inert(name).replace(['\n', '\t'], " ")), &metric));
+        }
+        for (title, share) in LOSSES {
+            let percent =
+                |row: &Row| Some(100.0 * mean(row, share)).filter(|&percent| percent > 0.0);
+            columns.push(column(title.into(), &|row| {
+                percent(row).map(|x| format!("{x:.1}%")).unwrap_or_default()
+            }));
         }
         let best =
             |row: &Row| exact(row.runs[0].report.reference.and_then(|exact| exact.best_adaptive));
@@ -112,7 +127,7 @@ impl Table {
         let write = || -> csv::Result<Vec<u8>> {
             let mut csv = csv::Writer::from_writer(Vec::new());
             let heading = "variant test seeds episode reward reward_ci95 pass pass_ci95 shuffled \
-                shuffled_ci95 blank blank_ci95";
+                shuffled_ci95 blank blank_ci95 forfeits opponent_forfeits";
             csv.write_record(heading.split(' '))?;
             for row in &self.0 {
                 for index in 0..episodes(row) {
@@ -120,7 +135,8 @@ impl Table {
                     let figures = [row.reward(index, None), row.pass(index, None), shuffled, blank]
                         .map(|estimate| (estimate.map(|e| e.mean), estimate.and_then(|e| e.ci95)));
                     let (variant, test) = (text(&row.variant), text(&row.test));
-                    csv.serialize((variant, test, row.runs.len(), index + 1, figures))?;
+                    let forfeits = [LOSSES[0].1, LOSSES[1].1].map(|share| mean(row, share));
+                    csv.serialize((variant, test, row.runs.len(), index + 1, figures, forfeits))?;
                 }
             }
             Ok(csv.into_inner().map_err(|error| error.into_error())?)

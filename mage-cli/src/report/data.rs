@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mage_train::{Metrics, Run, Transcript, TranscriptTurn};
+use mage_train::{Metrics, Run, Transcript, TranscriptTurn, public_name};
 use serde_json::{Value, json};
 
 use super::Entry;
@@ -36,11 +36,12 @@ pub fn of(entry: &Entry) -> Result<Value> {
         "updates": last,
         "faults": total(|line| line.faults),
         "dropped": total(|line| line.dropped),
-        "settings": SETTINGS.map(|key| (key, run.config().get(key))),
+        "settings": SETTINGS.map(|key| (key, run.config().get(key).as_deref().map(public_name))),
         "league": metrics.last().map(|line| &line.league),
         "training": bins.map(point).collect::<Vec<_>>(),
         "validations": validations.collect::<Vec<_>>(),
         "verdict": verdict.map(ToString::to_string),
+        "losses": results.iter().flat_map(tables::tests).take(1).flat_map(|(_, report)| tables::losses(report)).collect::<Vec<_>>(),
         "tests": results.iter().flat_map(tables::tests).map(test).collect::<Vec<_>>(),
         "notes": results.iter().flat_map(|results| &results.notes).collect::<Vec<_>>(),
         "transcripts": transcripts(&run, last)?,

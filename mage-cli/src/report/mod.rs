@@ -30,14 +30,14 @@ pub fn run(args: args::Report) -> Result<()> {
     output::check_ours(&path, "a report", MARK)?;
     let entries: Vec<Entry> = args.runs.iter().map(|dir| entry(dir)).collect();
     let title = if let [only] = &entries[..] { only.name.as_str() } else { "Runs" };
-    write(&path, title, &entries, None)?;
+    output::replace(&path, &page(title, &entries, None)?)?;
     output::show(&path.display().to_string())
 }
 
 /// Writes a run's own report, and returns its path.
 pub fn of_run(dir: &Path) -> Result<PathBuf> {
     let (path, entry) = (dir.join(FILE), entry(dir));
-    write(&path, &entry.name.clone(), &[entry], None)?;
+    output::replace(&path, &page(&entry.name.clone(), &[entry], None)?)?;
     Ok(path)
 }
 
@@ -49,22 +49,17 @@ fn entry(dir: &Path) -> Entry {
 }
 
 /// `table` is an experiment's, with its heading first.
-pub fn write(
-    path: &Path,
-    title: &str,
-    entries: &[Entry],
-    table: Option<Vec<Vec<String>>>,
-) -> Result<()> {
+pub fn page(title: &str, entries: &[Entry], table: Option<Vec<Vec<String>>>) -> Result<String> {
     let runs = entries.iter().map(data::of).collect::<Result<Vec<_>>>()?;
-    publish(path, &json!({"title": title, "table": table, "runs": runs}))
+    Ok(html(&json!({"title": title, "table": table, "runs": runs})))
 }
 
 pub fn of_tournament(path: &Path, results: &Tournament) -> Result<()> {
-    publish(path, &json!({"title": "Tournament", "runs": [], "tournament": results}))
+    output::replace(path, &html(&json!({"title": "Tournament", "runs": [], "tournament": results})))
 }
 
-fn publish(path: &Path, data: &Value) -> Result<()> {
-    let page = format!(
+fn html(data: &Value) -> String {
+    format!(
         include_str!("page.html"),
         mark = MARK,
         style = include_str!("page.css"),
@@ -72,6 +67,5 @@ fn publish(path: &Path, data: &Value) -> Result<()> {
         data = data.to_string().replace('<', "\\u003c"),
         chart = concat!(include_str!("chart.js"), include_str!("tournament.js")),
         page = include_str!("page.js"),
-    );
-    output::replace(path, &page)
+    )
 }

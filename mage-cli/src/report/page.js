@@ -1,7 +1,7 @@
 // @ts-check
 "use strict";
 
-/** @typedef {{played: number, reward: number, reward_ci95: number, pass: number, pass_ci95: number}} Episode */
+/** @typedef {{played: number, reward: number, reward_ci95: number, pass: number | null, pass_ci95: number}} Episode */
 /** @typedef {{tasks: number, episodes: Episode[], total?: {mean: number, ci95: number}}} Figures */
 /**
  * @typedef {object} Extras
@@ -10,8 +10,6 @@
  * @property {Record<string, number>} [exact]
  * @property {Record<string, (number | null)[]>} [metrics]
  * @property {{value: number}} [exploitability]
- * @property {number} faults
- * @property {number} dropped
  */
 /** @typedef {Figures & Extras} Evaluation */
 /** @typedef {{episode: number, kind: string, response: string, action: string, note: string, valid: boolean}} Turn */
@@ -30,6 +28,7 @@
  * @property {string} name
  * @property {string} group
  * @property {string | null} verdict
+ * @property {string[]} losses
  * @property {number} updates
  * @property {number} faults
  * @property {number} dropped
@@ -197,7 +196,7 @@ function figures(corner, rows) {
     String(tasks),
     ...episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95) : "-")),
     total ? within(total.mean, total.ci95) : "-",
-    ...episodes.slice(-1).map((episode) => within(episode.pass, episode.pass_ci95)),
+    ...episodes.slice(-1).map((episode) => (episode.pass === null ? "-" : within(episode.pass, episode.pass_ci95))),
   ]);
   const all = [heading, ...lines];
   // Many episodes go down the page.
@@ -225,9 +224,7 @@ function results(run) {
     ...(run.league ? [table([["league", "rating", "groups that the agent lost"], ...run.league.snapshots.map(
       ({ update, rating, shortfall }) => [`update ${update}`,
         `${rating.rating.toFixed(0)} ± ${(1.96 * rating.deviation).toFixed(0)}`, `${(100 * shortfall).toFixed(0)}%`])])] : []),
-    ...(report.faults + report.dropped > 0
-      ? [make("p", {}, `Faults: ${report.faults}. Tasks that they left out of these figures: ${report.dropped}.`)]
-      : []),
+    ...run.losses.map((line) => make("p", {}, line)),
   ];
 }
 

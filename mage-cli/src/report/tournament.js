@@ -2,13 +2,13 @@
 "use strict";
 
 /** @typedef {{mean: number, ci95: number}} Interval */
-/** @typedef {{name: string, rating: Interval, against: (Interval | null)[]}} Entrant */
+/** @typedef {{name: string, rating: Interval, against: (Interval | null)[], forfeits: number}} Entrant */
 /** @typedef {{environment: string, episodes: number, tasks: number, entrants: Entrant[]}} Tournament */
 
 /** The cross-table as a heat map, the highest rated first. @param {Tournament} results @returns {Element[]} */
 function heatMap({ environment, episodes, tasks, entrants }) {
   const order = entrants.map((_, n) => n).sort((a, b) => entrants[b].rating.mean - entrants[a].rating.mean);
-  const largest = Math.max(1e-9, ...entrants.flatMap(({ against }) => against.map((won) => won?.mean ?? 0)));
+  const largest = Math.max(1e-9, ...entrants.flatMap(({ against }) => against.map((won) => Math.abs(won?.mean ?? 0))));
   const cell = (/** @type {Interval | null} */ won) => {
     if (!won) return make("td", {});
     const tint = `var(${won.mean > 0 ? "--c0" : "--c1"}) ${(60 * Math.abs(won.mean) / largest).toFixed(0)}%`;
@@ -26,5 +26,7 @@ function heatMap({ environment, episodes, tasks, entrants }) {
       "with 95% intervals. Blue is a gain, and orange a loss. Ratings are on Elo's scale."),
     make("div", { class: "scroll" }, make("table", { class: "heat" },
       make("tr", {}, ...heading.map((text) => make("th", {}, text))), ...order.map(row))),
+    ...entrants.filter(({ forfeits }) => forfeits > 0).map(({ name, forfeits }) =>
+      make("p", {}, `${name} forfeited ${(100 * forfeits).toFixed(1)}% of its episodes.`)),
   ];
 }

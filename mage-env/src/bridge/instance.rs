@@ -102,6 +102,7 @@ impl Instance {
             let lost = self.restarts && self.worker.broke_elsewhere(self.id);
             if lost { Error::Lost(error.to_string()) } else { error }
         })?;
+        self.worker.note_sources(reply.take_sources());
         self.teacher = if self.has_player { reply.take_scripted() } else { reply.teacher.take() };
         match reply.error.take() {
             Some(error) if reply.bad_input == Some(true) => return Err(Error::Input(error)),
@@ -148,7 +149,8 @@ impl Env for Instance {
             false => reply.into_opening().map(Ok),
         };
         let position = match self.call(Call::Reset(request), read)? {
-            Ok(opening) => {
+            Ok((opening, Some(ending))) => return Err(Error::Ended((opening, ending).into())),
+            Ok((opening, None)) => {
                 self.live = true;
                 return Ok(opening);
             }
@@ -157,11 +159,13 @@ impl Env for Instance {
         self.seated = Some(Seated {
             request: request.clone(),
             own: Perspective::new(request.seat.unwrap_or(Seat::First)),
-            rng: seed::rng("opponent", &[request.seed, request.episode.into()]),
+            rng: seed::rng("opponent", &[request.meta_seed(), request.episode.into()]),
         });
         match self.advance(position)? {
             (Some(opening), None) => Ok(opening),
-            _ => Err(Error::Failed("the game ended before the agent's first turn".into())),
+            (opening, step) => {
+                Err(opening.zip(step).map_or(Error::NoEpisode, |both| Error::Ended(both.into())))
+            }
         }
     }
 
@@ -178,7 +182,7 @@ impl Env for Instance {
         (self.has_player, self.seated) = (false, None);
         let read = |reply: Reply| reply.is_position().then(|| reply.into_start()).transpose();
         let position = self.call(Call::ResetBoth(request), read)?;
-        self.live = position.is_some();
+        self.live = position.as_ref().is_some_and(|position| position.turn.is_some());
         Ok(position)
     }
 

@@ -7,6 +7,7 @@ mod serve;
 mod worker;
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -39,6 +40,7 @@ const MAX_WORKERS: usize = 256;
 #[derive(Debug)]
 pub struct Bridge {
     workers: Vec<Mutex<Arc<Worker>>>,
+    launch: Arc<Launch>,
     next_id: AtomicU64,
     restarts: bool,
 }
@@ -73,7 +75,7 @@ impl Bridge {
                 let hint = if spaced { "; give each argument as an item of its own" } else { "" };
                 Error::Input(format!("cannot start the environment `{program}`: {error}{hint}"))
             })?;
-        Ok(Self { workers, next_id: AtomicU64::new(0), restarts: false })
+        Ok(Self { workers, launch, next_id: AtomicU64::new(0), restarts: false })
     }
 
     /// Starts a child again for the instances made after it has broken. Those that it held still
@@ -81,6 +83,11 @@ impl Bridge {
     /// [`Error::Lost`].
     pub fn restarting(self) -> Self {
         Self { restarts: true, ..self }
+    }
+
+    /// The files of their own code that the children have named so far.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        lock(&self.launch.sources).iter().cloned().collect()
     }
 
     /// A new instance, in each worker by turns. It costs nothing until its first reset.

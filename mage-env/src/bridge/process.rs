@@ -1,7 +1,9 @@
 //! A child process that outlives neither its owner nor this program, and its last words.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
+use std::path::PathBuf;
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -27,6 +29,8 @@ pub(super) struct Launch {
     /// Holds `mage_bridge.py`. A child in another language does without, so failing to write it is
     /// no error.
     module: Option<TempDir>,
+    /// The files of its own code that any child has named.
+    pub sources: Mutex<BTreeSet<PathBuf>>,
 }
 
 impl Launch {
@@ -36,6 +40,7 @@ impl Launch {
             program: program.into(),
             arguments: arguments.iter().map(|argument| argument.as_ref().into()).collect(),
             module: TempDir::with_prefix("mage-").ok().filter(written),
+            sources: Mutex::default(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
+use std::path::PathBuf;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -54,7 +55,7 @@ pub(super) struct Reply {
     anchor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
-    // These six take any JSON, since a child may have used the names before they had a meaning.
+    // These seven take any JSON, since a child may have used the names before they had a meaning.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     truncated: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -65,6 +66,8 @@ pub(super) struct Reply {
     turn: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     seats: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    sources: Value,
     /// The move of the request's `player`.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub scripted: Value,
@@ -83,23 +86,32 @@ impl Reply {
         serde_json::from_slice(line).map_err(|error| {
             let text = String::from_utf8_lossy(line);
             // Python writes these words, which JSON lacks, for non-finite floats.
-            let value = text.split_once("\"reward\":").map(|(_, rest)| rest.trim_start());
-            let words = ["NaN", "Infinity", "-Infinity"];
-            if value.is_some_and(|value| words.iter().any(|word| value.starts_with(word))) {
-                return format!("returned a reward that is not finite: {}", excerpt(&text));
+            let at = error.column().saturating_sub(1);
+            let rest = line.get(at..).unwrap_or_default();
+            if rest.starts_with(b"NaN") || rest.starts_with(b"Infinity") {
+                let before = line[..at].strip_suffix(b"-").unwrap_or(&line[..at]);
+                let is_reward = before.trim_ascii_end().ends_with(b"\"reward\":");
+                let what = if is_reward { "a reward" } else { "a number" };
+                return format!("returned {what} that is not finite: {}", excerpt(&text));
             }
             let why = excerpt(&error.to_string());
             format!("wrote a line that is not a reply ({why}): {}", excerpt(&text))
         })
     }
 
-    pub fn into_opening(mut self) -> Result<Opening, String> {
+    /// With how the episode ended, if it is already over.
+    pub fn into_opening(mut self) -> Result<(Opening, Option<Step>), String> {
         let instructions = self.instructions.take().ok_or("replied without `instructions`")?;
-        if self.done == Some(true) {
-            return Err("replied `done` to a reset: an episode has at least one turn".into());
-        }
         let tasks = self.tasks.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
-        Ok(Opening { tasks, ..Opening::new(instructions, self.take_observation(false)?) })
+        let opening = |seen| Opening { tasks, ..Opening::new(instructions, seen) };
+        match (self.done, self.outcome) {
+            (Some(true), None) => Err("replied `done` to a reset, with no `outcome`".into()),
+            (Some(true), Some(_)) => {
+                let ending = self.into_step()?;
+                Ok((opening(ending.observation.clone()), Some(ending)))
+            }
+            _ => Ok((opening(self.take_observation(false)?), None)),
+        }
     }
 
     pub fn into_step(mut self) -> Result<Step, String> {
@@ -112,7 +124,8 @@ impl Reply {
         let observation = self.take_observation(done)?;
         let metrics = self.metrics();
         let (valid, Self { outcome, summary, .. }) = (self.valid.unwrap_or(true), self);
-        Ok(Step { observation, reward, done, valid, outcome, summary, truncated, metrics })
+        let step = Step::new(observation, reward);
+        Ok(Step { done, valid, outcome, summary, truncated, metrics, ..step })
     }
 
     /// Whether it speaks of both seats of a game.
@@ -123,8 +136,9 @@ impl Reply {
     /// The position after a reset.
     pub fn into_start(self) -> Result<Position, String> {
         let position = self.into_position()?;
-        if position.turn.is_none() {
-            return Err("gave no `turn` after a reset: an episode has at least one".into());
+        let is_decided = |view: &View| view.outcome.is_some() || view.reward != 0.0;
+        if position.turn.is_none() && !position.views.iter().any(is_decided) {
+            return Err("gave no `turn` after a reset, and no result".into());
         }
         if position.views.iter().any(|view| view.instructions.is_empty()) {
             return Err("replied without `instructions` for both seats".into());
@@ -135,6 +149,14 @@ impl Reply {
     pub fn into_position(mut self) -> Result<Position, String> {
         let turn: Option<Seat> = serde_json::from_value(self.turn.take())
             .map_err(|_| "gave a `turn` that is not \"first\", \"second\" or null")?;
+        if self.reward.is_some_and(|reward| reward != 0.0) || self.outcome.is_some() {
+            return Err(
+                "gave a `reward` or an `outcome` beside `seats`: each seat has its own".into()
+            );
+        }
+        if self.done == Some(true) && turn.is_some() {
+            return Err("gave a `turn` although `done` is true".into());
+        }
         let truncated = self.truncated == true;
         let turn = turn.filter(|_| !truncated);
         let [first, second]: [Self; 2] = serde_json::from_value(self.seats.take())
@@ -161,6 +183,10 @@ impl Reply {
 
     pub fn take_scripted(&mut self) -> Option<String> {
         serde_json::from_value(self.scripted.take()).ok()
+    }
+
+    pub fn take_sources(&mut self) -> Vec<PathBuf> {
+        serde_json::from_value(self.sources.take()).unwrap_or_default()
     }
 
     fn metrics(&self) -> BTreeMap<String, f64> {
@@ -208,7 +234,8 @@ impl From<Opening> for Reply {
 
 impl From<Step> for Reply {
     fn from(step: Step) -> Self {
-        let Step { observation, reward, done, valid, outcome, summary, truncated, metrics } = step;
+        let Step { observation, reward, done, valid, outcome, summary, truncated, metrics, .. } =
+            step;
         let truncated = json!(truncated.then_some(true));
         let metrics = json!(Some(metrics).filter(|metrics| !metrics.is_empty()));
         let (reward, done, valid) = (Some(reward), Some(done), Some(valid));
@@ -239,6 +266,10 @@ impl From<Position> for Reply {
 
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
+        if let Error::Ended(both) = error {
+            let (opening, ending) = *both;
+            return Self { instructions: Some(opening.instructions), ..ending.into() };
+        }
         let bad_input = matches!(error, Error::Input(_)).then_some(true);
         Self { error: Some(error.to_string()), bad_input, ..Self::default() }
     }

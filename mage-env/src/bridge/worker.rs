@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, BufWriter, Write};
+use std::path::PathBuf;
 use std::process::{ChildStdin, ChildStdout};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -89,6 +90,12 @@ impl Worker {
         fault.as_ref().is_some_and(|(_, oldest)| oldest.as_ref().is_none_or(|(own, _)| *own != id))
     }
 
+    pub fn note_sources(&self, files: Vec<PathBuf>) {
+        if !files.is_empty() {
+            lock(&self.launch.sources).extend(files);
+        }
+    }
+
     /// Queues a request without waiting. Any failure is left for [`Self::receive`] to report.
     pub fn send(&self, id: u64, request: Arc<str>) -> Ticket {
         let (sender, reply) = mpsc::sync_channel(1);
@@ -119,7 +126,8 @@ impl Worker {
             exited = lock(&self.process).status().is_some();
             let mut ledger = lock(&self.ledger);
             if !ledger.pending.is_empty() && ledger.progress.elapsed() > self.timeout {
-                ledger.fail(Fault::Broke(format!("did not answer within {:?}", self.timeout)));
+                let seconds = self.timeout.as_secs_f64();
+                ledger.fail(Fault::Broke(format!("did not answer within {seconds} s")));
             }
         }
     }

@@ -2,27 +2,42 @@
 //! other wording, another memory or another kind of decoding.
 
 use mage_context::{EpisodeRecord, match_action};
-use mage_env::{Observation, Opening, Step};
+use mage_env::{Observation, Opening, Reset, Split, Step};
 use mage_policy::Policy;
 
 use super::prompter::Tokens;
 use super::{Prompter, tokens};
 use crate::error::Result;
-use crate::{Config, Kind, Transcript, TranscriptEpisode, Turn};
+use crate::{Config, Kind, Transcript, TranscriptEpisode, Turn, World};
+
+const KEY: &str = "warm_start.demonstrations";
+/// How many transcripts that name no split are held against the environment's tasks.
+const PROBES: usize = 8;
 
 /// A demonstrated meta-episode. A step is valid if its action is to be imitated.
 pub(crate) struct Demonstration(Vec<EpisodeRecord>);
 
 /// Those that `warm_start.demonstrations` names, if it names any.
-pub(crate) fn read(config: &Config) -> Result<Vec<Demonstration>> {
-    const KEY: &str = "warm_start.demonstrations";
+pub(crate) fn read(config: &Config, world: &World) -> Result<Vec<Demonstration>> {
     let path = &config.recipe.warm_start.demonstrations;
     if path.as_os_str().is_empty() {
         return Ok(Vec::new());
     }
+    let transcripts = Transcript::read(path).map_err(|error| config.error(KEY, error))?;
+    let unnamed = split_of(&transcripts, config, world);
     let mut all = Vec::new();
-    for (number, transcript) in (1..).zip(Transcript::read(path).map_err(|e| config.error(KEY, e))?)
-    {
+    for (number, transcript) in (1..).zip(transcripts) {
+        let held_out = match transcript.split.or(unnamed) {
+            Some(Split::Test) => Some("test"),
+            Some(Split::Validation) if config.recipe.eval.every > 0 => Some("validation"),
+            _ => None,
+        };
+        if let Some(split) = held_out {
+            return Err(config.error(KEY, format!(
+                "transcript {number} is of a {split} task, which the run will be judged on. Record \
+                 others with `mage eval --training`"
+            )));
+        }
         let episodes =
             (1..).zip(&transcript.episodes).map(|(n, seen)| episode(&transcript, n, seen));
         let episodes = episodes.collect::<std::result::Result<Vec<_>, _>>();
@@ -36,6 +51,24 @@ pub(crate) fn read(config: &Config) -> Result<Vec<Demonstration>> {
         return Err(config.error(KEY, format!("{} holds no valid action", path.display())));
     }
     Ok(all)
+}
+
+/// The split of transcripts that name none, if the tasks of only one open as they all do.
+fn split_of(transcripts: &[Transcript], config: &Config, world: &World) -> Option<Split> {
+    let unnamed = || transcripts.iter().filter(|one| one.split.is_none()).take(PROBES);
+    let opens_as = |transcript: &Transcript, split: Split| {
+        let mut request = Reset::new(split, transcript.task);
+        (request.opponent, request.seat) = (transcript.opponent.clone(), transcript.seat);
+        let opening = world.seated(config).ok().and_then(|mut env| env.reset(&request).ok());
+        opening.zip(transcript.episodes.first()).is_some_and(|(opening, first)| {
+            first.instructions == Some(opening.instructions)
+                && first.observations.first() == Some(&opening.observation.text)
+        })
+    };
+    let splits = [Split::Train, Split::Validation, Split::Test].into_iter();
+    let alike: Vec<Split> =
+        splits.filter(|&split| unnamed().all(|one| opens_as(one, split))).collect();
+    if let [only] = alike[..] { Some(only) } else { None }
 }
 
 fn episode(

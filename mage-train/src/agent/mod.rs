@@ -14,7 +14,7 @@ use mage_policy::{Decoding, Policy, Request, Response, Sampling};
 use serde::{Deserialize, Serialize};
 
 pub use self::player::Player;
-pub(crate) use self::prompter::{Prompter, Tokens};
+pub(crate) use self::prompter::{Prompter, Tokens, least_tokens};
 pub use self::serve::serve_agent;
 #[cfg(feature = "served")]
 pub use self::served::Served;
@@ -25,6 +25,15 @@ use crate::{Error, Kind};
 pub trait Agent: Sync {
     /// One response to each question. `Response::from` makes one from text.
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>>;
+
+    /// The same, where a question may be refused by itself. That costs only its own meta-episode.
+    fn answer_each(
+        &mut self,
+        questions: &[Question<'_>],
+        sampling: &Sampling,
+    ) -> Result<Vec<Result<Response>>> {
+        Ok(self.answer(questions, sampling)?.into_iter().map(Ok).collect())
+    }
 
     /// A prompt's tokens. Without any, a prompt's budget counts four bytes as a token.
     fn tokens(&self, _prompt: &str) -> Result<Option<Vec<u32>>> {
@@ -136,7 +145,16 @@ pub(crate) fn ask(
     questions: &[Question<'_>],
     sampling: &Sampling,
 ) -> Result<Vec<Response>> {
-    let responses = agent.answer(questions, sampling)?;
+    ask_each(agent, questions, sampling)?.into_iter().collect()
+}
+
+/// The same for [`Agent::answer_each`].
+pub(crate) fn ask_each(
+    agent: &mut dyn Agent,
+    questions: &[Question<'_>],
+    sampling: &Sampling,
+) -> Result<Vec<Result<Response>>> {
+    let responses = agent.answer_each(questions, sampling)?;
     match (responses.len(), questions.len()) {
         (given, asked) if given == asked => Ok(responses),
         (given, asked) => {

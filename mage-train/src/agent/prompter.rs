@@ -11,6 +11,17 @@ use crate::recipe::{self, Answering};
 use crate::{Config, Error, Kind, Turn};
 
 const BYTES_IN_A_TOKEN: usize = 4;
+/// A text with more bytes than this for each token of its budget is not worth tokenising.
+const MOST_BYTES_IN_A_TOKEN: usize = 64;
+
+/// A text's words, digits, marks and line ends. The tiny model spells each that it knows as one token.
+pub(crate) fn least_tokens(text: &str) -> usize {
+    let before = [' '].into_iter().chain(text.chars());
+    let starts = |(before, own): &(char, char)| {
+        *own != ' ' && !(own.is_alphabetic() && before.is_alphabetic())
+    };
+    before.zip(text.chars()).filter(starts).count()
+}
 
 /// [`Agent::tokens`](super::Agent::tokens).
 pub(crate) type Tokens<'a> = dyn Fn(&str) -> Result<Option<Vec<u32>>> + Sync + 'a;
@@ -18,6 +29,8 @@ pub(crate) type Tokens<'a> = dyn Fn(&str) -> Result<Option<Vec<u32>>> + Sync + '
 pub(crate) struct Prompter<'a> {
     pub layout: Layout,
     pub memory: &'a dyn MemoryKind,
+    /// A memory of the user's own may count on losing its oldest lines.
+    keeps_notes: bool,
     policy: &'a recipe::Policy,
 }
 
@@ -26,6 +39,7 @@ impl<'a> Prompter<'a> {
         Ok(Self {
             layout: config.layout(),
             memory: config.memory()?,
+            keeps_notes: config.recipe.parts.memory.is_empty(),
             policy: &config.recipe.policy,
         })
     }
@@ -49,7 +63,8 @@ impl<'a> Prompter<'a> {
         seed::derive("turn", &[reset_seed, (actions + notes + 1) as u64])
     }
 
-    /// A turn with its prompt, in the episode numbered `number`. Without `tokens` it has no budget.
+    /// A turn with its prompt, in the episode numbered `number`. Without `tokens`, its length
+    /// is taken to be the [least](least_tokens).
     pub fn open(
         &self,
         kind: Kind,
@@ -59,7 +74,10 @@ impl<'a> Prompter<'a> {
     ) -> Result<Turn> {
         let (memory, mut ids) = (self.memory.recall(earlier, &self.layout), Ok(None));
         let count = |text: &str| {
-            let Some(tokens) = tokens else { return 0 };
+            if text.len() / MOST_BYTES_IN_A_TOKEN > self.layout.max_tokens {
+                return least_tokens(text).max(text.len() / MOST_BYTES_IN_A_TOKEN);
+            }
+            let Some(tokens) = tokens else { return least_tokens(text) };
             ids = tokens(text);
             match &ids {
                 Ok(Some(ids)) => ids.len(),
@@ -75,6 +93,11 @@ impl<'a> Prompter<'a> {
             Kind::Reflect => (self.layout.reflection_prompt_with(&memory, episode, count), ""),
         };
         let prompt = prompt.map_err(Error::caused)?;
+        if prompt.lost_notes && self.keeps_notes && !self.has_garbled_note(earlier, tokens) {
+            let budget = self.layout.max_tokens;
+            let cause = format!("the agent's notes do not fit a prompt of {budget} tokens");
+            return Err(Error::Input(format!("{cause}: raise prompt.max_tokens")));
+        }
         Ok(Turn {
             episode: number as u32,
             kind,
@@ -85,6 +108,17 @@ impl<'a> Prompter<'a> {
             replies: self.replies(kind, episode.observation()),
             ..Turn::default()
         })
+    }
+
+    /// Whether a note takes far more tokens to read than it took to write, as an untrained model's
+    /// stray bytes do. No budget is at fault for losing that, and the loss is counted as trimming.
+    fn has_garbled_note(&self, earlier: &[EpisodeRecord], tokens: Option<&Tokens<'_>>) -> bool {
+        let length = |text: &str| Some(tokens?(text).ok()??.len());
+        let most = length("").unwrap_or(0) + 2 * self.policy.note_tokens;
+        earlier
+            .iter()
+            .filter_map(|episode| length(episode.note.as_deref()?))
+            .any(|length| length > most)
     }
 
     pub fn question<'q>(&self, turn: &'q Turn, seen: &'q Observation, seed: u64) -> Question<'q> {

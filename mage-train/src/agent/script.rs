@@ -99,17 +99,14 @@ pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
 }
 
 /// Whether the note that `turn` wrote has the words of the script's, or of a sentence that the
-/// episode showed. One that ran out of tokens need only start the same.
+/// episode showed.
 pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> bool {
     let steps = episode.steps.iter().map(|step| &step.result.observation);
     let seen = steps.chain([&episode.opening.observation]);
     let sentences = seen.flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
     let (own, written) = (note(episode, wording), turn.content.split_whitespace());
     let written: String = written.collect();
-    let agrees = |fact: &str| {
-        let fact: String = fact.split_whitespace().collect();
-        fact == written || (turn.response.truncated && fact.starts_with(&written))
-    };
+    let agrees = |fact: &str| fact.split_whitespace().collect::<String>() == written;
     !written.is_empty() && sentences.chain([own.as_str()]).any(agrees)
 }
 

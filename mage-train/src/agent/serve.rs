@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::io::{self, BufRead, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use mage_env::{Observation, Opening, Step};
 use serde::Deserialize;
@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 use super::{Agent, Player};
 use crate::error::Result;
 use crate::{Config, Error, Kind};
+
+/// The longest request, as on the bridge.
+const MAX_LINE: usize = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -41,17 +44,19 @@ enum Request {
 pub fn serve_agent(
     config: &Config,
     agent: &mut dyn Agent,
-    requests: impl BufRead,
+    mut requests: impl BufRead,
     mut replies: impl Write,
 ) -> Result<()> {
     config.memory()?;
     let mut players = HashMap::new();
-    for line in requests.split(b'\n') {
-        let line = line.map_err(Error::failed)?;
+    while let Some(line) = next_line(&mut requests).map_err(Error::failed)? {
         if line.trim_ascii().is_empty() {
             continue;
         }
-        let request = serde_json::from_slice::<Value>(&line);
+        let request = match line.len() {
+            ..=MAX_LINE => serde_json::from_slice::<Value>(&line),
+            _ => Err(serde::de::Error::custom("a line may have at most 4 MiB")),
+        };
         let id = request.as_ref().map_or(Value::Null, |request| request["id"].clone());
         let mut reply = request
             .and_then(serde_json::from_value)
@@ -65,6 +70,16 @@ pub fn serve_agent(
         }
     }
     Ok(())
+}
+
+/// Of a line that is too long, only enough to show that.
+fn next_line(requests: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    requests.take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)?;
+    if line.len() > MAX_LINE && !line.ends_with(b"\n") {
+        requests.skip_until(b'\n')?;
+    }
+    Ok(Some(line).filter(|line| !line.is_empty()))
 }
 
 fn answer<'a>(

@@ -131,6 +131,30 @@ impl Config {
         if self.is_game_package() { format!("{} {}", env.name, env.game) } else { env.name.clone() }
     }
 
+    /// The words of `env.command` after the program, but for those that are files.
+    pub(crate) fn arguments(&self) -> Vec<&String> {
+        let words = self.recipe.env.command.iter().skip(1);
+        words.filter(|word| !std::path::Path::new(word).is_absolute()).collect()
+    }
+
+    /// The same with a test against opponents that stay the same. An agent always draws with itself.
+    pub(crate) fn with_fixed_test(&self) -> Result<Self> {
+        let is_fixed = |member: &&Member| Name::parse(&member.name) != Some(Name::Itself);
+        let (own, training) = (&self.recipe.eval.opponents, &self.recipe.population.opponents);
+        if !own.is_empty() && !own.iter().any(|member| is_fixed(&member)) {
+            let cause = "a test against itself alone cannot show what an agent has learned";
+            return Err(self.error("eval.opponents", cause));
+        }
+        if !own.is_empty() || training.iter().all(|member| is_fixed(&member)) {
+            return Ok(self.clone());
+        }
+        let mut fixed: Vec<Member> = training.iter().filter(is_fixed).cloned().collect();
+        if fixed.is_empty() {
+            fixed = Pool::new([("random", 1.0)], Seats::Both)?.opponents().to_vec();
+        }
+        self.edit(|recipe| recipe.eval.opponents = fixed)
+    }
+
     pub(crate) fn has_league(&self) -> bool {
         self.training_opponents().any(|member| member.name.eq_ignore_ascii_case(LEAGUE))
     }
@@ -242,7 +266,9 @@ impl Config {
 
     pub(crate) fn layout(&self) -> Layout {
         let (prompt, mut layout) = (&self.recipe.prompt, Layout::default());
-        layout.max_tokens = prompt.max_tokens;
+        // A server's own context is its limit.
+        let is_unlimited = !self.recipe.policy.url.is_empty() && !self.is_own("prompt.max_tokens");
+        layout.max_tokens = if is_unlimited { usize::MAX } else { prompt.max_tokens };
         layout.recent_steps = Some(prompt.recent_steps);
         layout.earlier_observations = prompt.earlier_observations;
         layout.list_actions = prompt.list_actions;

@@ -8,10 +8,11 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::Config;
-use super::layer::Layer;
+use super::layer::{Entry, Layer};
 use super::source::Source;
 use crate::Error;
 use crate::error::Result;
+use crate::recipe::Key;
 
 /// The most seeds, variants or tests.
 const MAX_ITEMS: usize = 1000;
@@ -60,6 +61,7 @@ impl Experiment {
         }
         let build = |(name, own): (String, Layer)| {
             let mut layer = common.clone();
+            layer.forget_reference_under(&own);
             layer.extend(own.entries);
             layer.bases = if own.bases.is_empty() { layer.bases } else { own.bases };
             Ok((name, Config::build(layer, overrides)?))
@@ -95,7 +97,7 @@ impl Experiment {
     pub fn tests(&self, run: &Config) -> Result<Vec<(&str, Config)>> {
         let mut tests = Vec::new();
         for (name, test) in &self.tests {
-            let config = run.under(test.clone())?;
+            let config = run.on_another_task(test.clone())?;
             let evaluates = |key: &&str| key.starts_with("eval.") || key.starts_with("meta.");
             if let Some(key) = test.entries.keys().copied().find(|key| !evaluates(key)) {
                 return Err(config.error(key, "a test may set only `eval` and `meta` keys"));
@@ -104,6 +106,26 @@ impl Experiment {
         }
         Ok(tests)
     }
+}
+
+/// The settings of a file that may be an experiment, without its variants and with its first seed.
+pub(super) fn common(source: &Source) -> Result<Layer> {
+    let (mut common, mut first_seed) = (DeTable::new(), None);
+    for (key, value) in source.table()? {
+        let origin = source.origin(key.span().start);
+        match key.get_ref().to_lowercase().as_str() {
+            "seeds" => first_seed = Some((read_seeds(value, &origin)?[0], origin)),
+            "variants" | "grid" | "tests" => {}
+            _ => drop(common.insert(key, value)),
+        }
+    }
+    let mut layer = source.layer(common)?;
+    if let Some((seed, origin)) = first_seed {
+        let value = Key::find("seed").and_then(|key| key.check(&(seed as i64).into()));
+        let value = value.map_err(|cause| Error::Input(format!("{origin}: {cause}")))?;
+        layer.entries.entry("seed").or_insert(Entry::new(value, origin));
+    }
+    Ok(layer)
 }
 
 fn read_seeds(value: Spanned<DeValue<'_>>, origin: &str) -> Result<Vec<u64>> {

@@ -21,16 +21,26 @@ const PRESET: &str = "preset ";
 pub(super) struct Entry {
     pub value: Value,
     pub origin: String,
+    /// Whether it was written for another model than the one that now plays, or by another command.
+    pub is_inherited: bool,
 }
 
 impl Entry {
+    pub fn new(value: Value, origin: String) -> Self {
+        Self { value, origin, is_inherited: false }
+    }
+
     pub fn default_of(key: &Key) -> Self {
-        Self { value: key.default.clone(), origin: DEFAULTS.into() }
+        Self::new(key.default.clone(), DEFAULTS.into())
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.origin == DEFAULTS
     }
 
     /// Whether the user wrote it, and not a preset.
     pub fn is_chosen(&self) -> bool {
-        self.origin != DEFAULTS && !self.origin.starts_with(PRESET)
+        !self.is_default() && !self.origin.starts_with(PRESET)
     }
 }
 
@@ -42,10 +52,11 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    /// Relative paths in the file resolve against its folder.
+    /// Relative paths in the file resolve against its folder. Of an experiment, this is what its
+    /// variants share, with its first seed.
     pub fn file(path: &Path) -> Result<Self> {
         let source = Source::read(path)?;
-        let layer = source.layer(source.table()?)?;
+        let layer = super::experiment::common(&source)?;
         if layer.entries.is_empty() && layer.bases.is_empty() {
             return Err(Error::read(path, "it sets nothing"));
         }
@@ -61,7 +72,9 @@ impl Layer {
     pub fn overrides(overrides: &[impl AsRef<str>]) -> Result<Self> {
         let mut layer = Self::default();
         for text in overrides.iter().map(AsRef::as_ref) {
-            let origin = format!("the setting {text}");
+            // An address may hold a secret.
+            let shown = text.split_once('=').filter(|(_, value)| value.contains("://"));
+            let origin = format!("the setting {}", shown.map_or(text, |(name, _)| name));
             let fail = |cause: String| Error::Input(format!("{origin}: {cause}"));
             let (name, written) =
                 text.split_once('=').ok_or_else(|| fail("expected KEY=VALUE".into()))?;
@@ -74,7 +87,7 @@ impl Layer {
                 let value = written.parse::<Value>().unwrap_or(written.into());
                 let value =
                     key.check(&Table::from_iter([(own.into(), value)]).into()).map_err(fail)?;
-                layer.extend([(key.name.as_str(), Entry { value, origin })]);
+                layer.extend([(key.name.as_str(), Entry::new(value, origin))]);
                 continue;
             }
             let key = Key::find(&name.to_lowercase()).map_err(fail)?;
@@ -83,11 +96,22 @@ impl Layer {
                 .ok()
                 .filter(|value| value.is_str() || !key.default.is_str())
                 .unwrap_or(written.into());
-            let entry = Entry { value: key.check(&value).map_err(fail)?, origin };
+            let entry = Entry::new(key.check(&value).map_err(fail)?, origin);
             layer.entries.insert(&key.name, entry);
         }
         layer.anchor(Path::new(""));
         Ok(layer)
+    }
+
+    /// Takes out `eval.reference`, if `top` is about to make it another task's.
+    pub fn forget_reference_under(&mut self, top: &Self) {
+        let changes_task = top.entries.iter().any(|(name, entry)| {
+            let old = self.entries.get(name);
+            is_of_the_task(name) && old.is_none_or(|old| old.value != entry.value)
+        });
+        if changes_task {
+            self.entries.entry("eval.reference").and_modify(|old| old.value = Table::new().into());
+        }
     }
 
     /// Puts `entries` over its own. A table gains the other's names, and keeps the rest of its own.
@@ -133,8 +157,7 @@ impl Layer {
                 continue;
             }
             let key = Key::find(&name).map_err(fail)?;
-            let entry =
-                Entry { value: key.check(&value).map_err(fail)?, origin: origin_here.clone() };
+            let entry = Entry::new(key.check(&value).map_err(fail)?, origin_here.clone());
             if let Some(earlier) = self.entries.insert(&key.name, entry) {
                 return Err(fail(format!("`{name}` is also set at {}", earlier.origin)));
             }
@@ -178,4 +201,19 @@ impl Layer {
             }
         }
     }
+}
+
+/// Whether the key bears on what an evaluation's rewards can be.
+pub(super) fn is_of_the_task(name: &str) -> bool {
+    const OTHERS: [&str; 7] = [
+        "meta.episodes",
+        "meta.stop_on_win",
+        "meta.turn_limit",
+        "population.opponents",
+        "population.seat",
+        "eval.opponents",
+        "eval.seat",
+    ];
+    const INCIDENTAL: [&str; 4] = ["env.python", "env.workers", "env.timeout", "env.max_faults"];
+    OTHERS.contains(&name) || (name.starts_with("env.") && !INCIDENTAL.contains(&name))
 }

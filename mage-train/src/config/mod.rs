@@ -6,6 +6,7 @@ mod inherited;
 mod layer;
 mod presets;
 mod pretrained;
+mod reach;
 mod source;
 
 use std::fmt::Write;
@@ -19,6 +20,8 @@ use toml::{Table, Value};
 pub use self::experiment::Experiment;
 use self::layer::{Entry, Layer};
 pub use self::presets::presets;
+pub(crate) use self::reach::Address;
+pub use self::reach::Reach;
 pub(crate) use self::source::read_text;
 use crate::error::Result;
 use crate::recipe::{KEYS, Key, Recipe};
@@ -62,7 +65,7 @@ impl Config {
         Self::build(Layer::file(path)?, overrides)
     }
 
-    /// A run's own file. A key that is newer than the run takes its default, which is what the run
+    /// A run's own file. A key that is newer than the run takes the value that says what the run
     /// did, whatever a preset now says. Any other that it lacks has been lost.
     pub(crate) fn of_run(path: &Path) -> Result<Self> {
         let mut layer = Layer::file(path)?;
@@ -73,7 +76,11 @@ impl Config {
             {
                 return Err(Error::read(path, format!("it is damaged: it lacks `{}`", key.name)));
             }
-            layer.entries.entry(&key.name).or_insert_with(|| Entry::default_of(key));
+            let mut absent = Entry::default_of(key);
+            if key.name == "loss.soft_kl_cap" {
+                absent.value = false.into();
+            }
+            layer.entries.entry(&key.name).or_insert(absent).is_inherited = true;
         }
         Self::checked(layer)
     }
@@ -109,9 +116,58 @@ impl Config {
         self.of_layer(layer)
     }
 
-    /// The same, but no default follows a change of model.
-    pub(crate) fn edit_only(&self, change: impl FnOnce(&mut Recipe)) -> Result<Self> {
-        self.of_layer(self.edited(change)?)
+    /// The same for an opponent that is `model`, which `url` may serve. No default follows it.
+    pub(crate) fn for_opponent(&self, model: &str, url: &str) -> Result<Self> {
+        let mut layer = self.edited(|recipe| {
+            let policy = &mut recipe.policy;
+            (policy.model, policy.url, policy.lora_rank) = (model.into(), url.into(), 0);
+            recipe.train.init_from.clear();
+        })?;
+        for key in ["prompt.max_tokens", "policy.action_tokens", "policy.note_tokens"] {
+            layer.entries.entry(key).and_modify(|entry| entry.is_inherited = true);
+        }
+        self.of_layer(layer)
+    }
+
+    /// Whether a file or a setting gave `key`, and not a preset.
+    pub(crate) fn is_chosen(&self, key: &str) -> bool {
+        self.layer.entries[key].is_chosen()
+    }
+
+    /// Whether the user has just given `key`, for the model that is to play.
+    pub(crate) fn is_own(&self, key: &str) -> bool {
+        self.is_chosen(key) && !self.layer.entries[key].is_inherited
+    }
+
+    /// Whether anything has given `key`, a preset included.
+    #[cfg(feature = "served")]
+    pub(crate) fn is_set(&self, key: &str) -> bool {
+        !self.layer.entries[key].is_default()
+    }
+
+    /// The same with `value` for `key`, unless that was chosen. It then still counts as a preset's.
+    pub(crate) fn defaulting(&self, key: &'static str, value: Value) -> Result<Self> {
+        let mut layer = self.layer.clone();
+        if !self.is_chosen(key) {
+            layer.entries.entry(key).and_modify(|entry| entry.value = value);
+        }
+        self.of_layer(layer)
+    }
+
+    /// The same with at least `least` for `key`, unless that was chosen.
+    pub(crate) fn raised(&self, key: &'static str, least: usize) -> Result<Self> {
+        let now = self.layer.entries[key].value.as_integer().unwrap_or(0);
+        self.defaulting(key, now.max(least as i64).into())
+    }
+
+    /// Whether an evaluation of `other` poses the same tasks, against the same opponents.
+    pub(crate) fn has_test_of(&self, other: &Self) -> bool {
+        let is_pool = |name: &str| name.starts_with("population.") || name.starts_with("eval.");
+        let differs = |key: &Key| layer::is_of_the_task(&key.name) && !is_pool(&key.name);
+        let pool = |config: &Self| config.eval_pool().ok().flatten();
+        !self.differences(other).any(differs)
+            && self.recipe.eval.tasks == other.recipe.eval.tasks
+            && pool(self) == pool(other)
     }
 
     /// From a layer that has every key, with this one's parts.
@@ -127,7 +183,7 @@ impl Config {
             let value = key.name.split('.').fold(&all, |table, part| &table[part]);
             let value = key.check(value).map_err(Error::Input)?;
             if value != *self.value(key) {
-                changed.entries.insert(&key.name, Entry { value, origin: "an edit".into() });
+                changed.entries.insert(&key.name, Entry::new(value, "an edit".into()));
             }
         }
         changed.anchor(Path::new(""));
@@ -191,7 +247,9 @@ impl Config {
     }
 
     fn build(mut top: Layer, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        top.extend(Layer::overrides(overrides)?.entries);
+        let overrides = Layer::overrides(overrides)?;
+        top.forget_reference_under(&overrides);
+        top.extend(overrides.entries);
         if top.bases.is_empty() {
             let named = top.entries.get("env.name").and_then(|entry| entry.value.as_str());
             top.bases.push(named.unwrap_or("kuhn").into());
@@ -207,6 +265,17 @@ impl Config {
     /// The same with the user's keys in `top`.
     fn under(&self, top: Layer) -> Result<Self> {
         Ok(Self { parts: self.parts.clone(), ..Self::overlaid(self.layer.clone(), top)? })
+    }
+
+    /// The same with overrides that may change the task, whose known values then no longer hold.
+    pub(crate) fn evaluating(&self, overrides: &[impl AsRef<str>]) -> Result<Self> {
+        self.on_another_task(Layer::overrides(overrides)?)
+    }
+
+    fn on_another_task(&self, top: Layer) -> Result<Self> {
+        let mut config = self.clone();
+        config.layer.forget_reference_under(&top);
+        config.under(top)
     }
 
     /// From a `layer` that has every key, and the user's own.

@@ -9,7 +9,7 @@ use super::layer::Layer;
 use crate::Error;
 use crate::error::Result;
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 
 pub(super) struct Source {
     name: String,
@@ -24,13 +24,7 @@ impl Source {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        let read = std::fs::File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(|error| Error::read(path, error))? as u64 > MAX_BYTES {
-            return Err(Error::read(path, "a configuration may have at most 1 MiB"));
-        }
-        let text = decode(path, &bytes)?;
+        let text = read_text(path, MAX_MIB)?;
         let dir = path.parent().unwrap_or(Path::new("")).into();
         Ok(Self { name: path.display().to_string(), text, dir: Some(dir) })
     }
@@ -77,7 +71,19 @@ fn decode(path: &Path, bytes: &[u8]) -> Result<String> {
     }
 }
 
-/// The text of a file that a key names.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    decode(path, &std::fs::read(path).map_err(|error| Error::read(path, error))?)
+/// The text of a file of at most `most` MiB.
+pub(crate) fn read_text(path: &Path, most: u64) -> Result<String> {
+    let unreadable = |error| Error::read(path, error);
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    let is_too_long = |bytes: u64| bytes > most << 20;
+    let mut bytes = Vec::new();
+    // A pipe does not tell its length.
+    if is_too_long(file.metadata().map_err(unreadable)?.len())
+        || is_too_long(
+            file.take((most << 20) + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64
+        )
+    {
+        return Err(Error::read(path, format!("it may have at most {most} MiB")));
+    }
+    decode(path, &bytes)
 }

@@ -4,7 +4,9 @@ mod exploitability;
 mod ratings;
 mod report;
 mod statistics;
+mod tally;
 mod tournament;
+mod unseen;
 mod verdict;
 
 use std::path::Path;
@@ -17,10 +19,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::exploitability::Exploitability;
 pub use self::report::{Benchmarks, EpisodeFigures, Figures, Reference, Report};
-use self::report::{Scorecard, Tallies};
 pub(crate) use self::statistics::Moments;
 pub use self::statistics::{Estimate, Interval};
+use self::tally::{Scorecard, Tallies};
 pub use self::tournament::{Entrant, Tournament};
+use self::unseen::Words;
 pub use self::verdict::{Finding, Verdict};
 use crate::agent::{Borrowed, Prompter};
 use crate::error::Result;
@@ -31,6 +34,10 @@ use crate::{Agent, Config, Error, MetaEpisode, Trainer, Usage};
 
 /// Tasks tried before an environment that has opened none is taken to be broken.
 const PROBES: u32 = 3;
+/// How often a task is played before its fault fails the evaluation.
+const ATTEMPTS: u32 = 5;
+/// The tasks of a rank's first batch, which is small so that progress soon shows.
+const FIRST_BATCH: usize = 16;
 
 /// A way to take the agent's own memory from it. Adaptation that is real survives neither of the
 /// first two.
@@ -88,7 +95,7 @@ impl Evaluation<'_> {
 struct Share {
     interrupted: bool,
     faults: u32,
-    dropped: u32,
+    lost: u32,
 }
 
 impl Trainer<'_> {
@@ -110,8 +117,15 @@ impl Trainer<'_> {
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
         let (config, used) = (self.config, agent.usage().unwrap_or_default());
-        let report =
-            self.tally(&mut Actor::Agent(agent, config.eval_sampling()), evaluation, each)?;
+        let mut words = Words::default();
+        let actor = &mut Actor::Agent(agent, config.eval_sampling());
+        let mut report = self.tally(actor, evaluation, &mut |played| {
+            words.add(played);
+            each(played)
+        })?;
+        if config.recipe.policy.model == "tiny" {
+            report.unseen_words = words.unseen_by(agent)?;
+        }
         let exploitability = match evaluation.control {
             None => Exploitability::of(config, agent)?,
             Some(_) => None,
@@ -150,41 +164,49 @@ impl Trainer<'_> {
         let pool = config.eval_pool()?;
         let available = self.available_tasks(evaluation.split, pool.as_ref())?;
         let tasks = evaluation.tasks.min(available.unwrap_or(u32::MAX));
-        // Where task numbers wrap around, the one past the end would be the task itself.
-        let donor_offset = available.map_or(tasks, |available| (available / 2).max(1));
+        if evaluation.control == Some(Control::Shuffled) && available == Some(1) {
+            return Err(Error::Input(
+                "the control `shuffled` needs a split of at least two tasks".into(),
+            ));
+        }
+        let donor = |task: u32| donor(evaluation.split, task, tasks, available);
 
-        let (mut tallies, mut faults, mut dropped) = (Tallies::new(config), 0, 0);
-        let at_once = config.recipe.eval.batch * self.team.size();
-        for first in (0..tasks).step_by(at_once) {
-            let own = self.team.share(at_once.min((tasks - first) as usize));
-            let own: Vec<u32> = own.map(|task| first + task as u32).collect();
-            let (played, share) = match self.play_tasks(actor, evaluation, &own, donor_offset) {
+        let (mut tallies, mut faults, mut first) = (Tallies::new(config), 0, 0);
+        while first < tasks {
+            let batch =
+                config.recipe.eval.batch.min(if first == 0 { FIRST_BATCH } else { usize::MAX });
+            let count = (batch * self.team.size()).min((tasks - first) as usize);
+            let own: Vec<u32> = self.team.share(count).map(|task| first + task as u32).collect();
+            first += count as u32;
+            let (played, share) = match self.play_tasks(actor, evaluation, &own, &donor) {
                 Err(Error::Interrupted) => {
                     (Vec::new(), Share { interrupted: true, ..Share::default() })
                 }
                 played => {
-                    let Played { all, faults, cause } = played?;
+                    let Played { all, faults, cause, .. } = played?;
                     self.ledger().note(cause);
-                    let dropped = all.iter().filter(|played| played.is_none()).count() as u32;
-                    (all, Share { interrupted: false, faults, dropped })
+                    let finished: Vec<MetaEpisode> = all.into_iter().flatten().collect();
+                    let lost = (own.len() - finished.len()) as u32;
+                    (finished, Share { interrupted: false, faults, lost })
                 }
             };
-            for share in self.team.gather(share)? {
-                if share.interrupted {
-                    return Err(Error::Interrupted);
-                }
-                (faults, dropped) = (faults + share.faults, dropped + share.dropped);
+            played.iter().try_for_each(&mut *each)?;
+            let shares = self.team.gather(share)?;
+            if shares.iter().any(|share| share.interrupted) {
+                return Err(Error::Interrupted);
             }
-            let of = format!("of an evaluation's {tasks} tasks");
-            self.ledger().check(config, dropped as usize, tasks as usize, &of)?;
-            played.iter().flatten().try_for_each(&mut *each)?;
-            let scorecards = played
-                .iter()
-                .map(|played| played.as_ref().map(|played| Scorecard::of(config, played)));
+            faults += shares.iter().map(|share| share.faults).sum::<u32>();
+            if let lost @ 1.. = shares.iter().map(|share| share.lost).sum::<u32>() {
+                return Err(self.ledger().error(format!(
+                    "{lost} of an evaluation's first {first} tasks failed each time that they were \
+                     played, and a score must count every task"
+                )));
+            }
+            let scorecards = played.iter().map(|played| Scorecard::of(config, played));
             self.team.collect(scorecards.collect())?.into_iter().for_each(|card| tallies.add(card));
         }
         let report = tallies.report(self.world.exact(config, pool.as_ref())?);
-        Ok(Report { faults, dropped, available_tasks: available, ..report })
+        Ok(Report { faults, available_tasks: available, ..report })
     }
 
     /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
@@ -192,7 +214,9 @@ impl Trainer<'_> {
     pub fn exhibit(&self, policy: &mut dyn Policy, task: u32, watch: &Watch<'_>) -> Result<()> {
         let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
         let seed = seed::derive("exhibition", &[self.config.recipe.seed, task.into()]);
-        let rollout = Rollout { watch: Some(watch), ..Rollout::new(self.config, self.world) };
+        // A spectator would see every attempt.
+        let rollout =
+            Rollout { watch: Some(watch), attempts: 1, ..Rollout::new(self.config, self.world) };
         let assignment = Assignment { split: Split::Test, task, matchup, seed, luck: seed };
         let actor = &mut Actor::Agent(&mut Borrowed(policy), self.config.eval_sampling());
         let played = rollout.play(&[assignment], actor).map_err(Error::flat)?;
@@ -222,14 +246,14 @@ impl Trainer<'_> {
         actor: &mut Actor<'_>,
         evaluation: &Evaluation<'_>,
         tasks: &[u32],
-        donor_offset: u32,
+        donor: &dyn Fn(u32) -> u32,
     ) -> Result<Played> {
         let (config, Evaluation { split, control, stop, .. }) = (self.config, *evaluation);
-        let assign = |tasks: &[u32], pool: Option<Pool>, offset: u32| -> Vec<_> {
-            tasks.iter().map(|task| self.assign(split, task + offset, pool.as_ref())).collect()
+        let assign = |pool: Option<Pool>, chosen: &dyn Fn(u32) -> u32| -> Vec<_> {
+            tasks.iter().map(|&task| self.assign(split, chosen(task), pool.as_ref())).collect()
         };
-        let own = assign(tasks, config.eval_pool()?, 0);
-        let rollout = Rollout { stop, ..Rollout::new(config, self.world) };
+        let own = assign(config.eval_pool()?, &|task| task);
+        let rollout = Rollout { stop, attempts: ATTEMPTS, ..Rollout::new(config, self.world) };
         match control {
             None => rollout.play(&own, actor),
             Some(Control::Blank) => {
@@ -246,9 +270,9 @@ impl Trainer<'_> {
             }
             Some(Control::Shuffled) => {
                 // Donors play on past a win, so that each has a memory for every episode.
-                let donors = assign(tasks, config.pool()?, donor_offset);
+                let donors = assign(config.pool()?, donor);
                 let donors = Rollout { stop_on_win: false, ..rollout }.play(&donors, actor)?;
-                // A donor that was dropped gives its place to the next, so that no task is lost.
+                // A donor that failed gives its place to the next, so that no task is lost.
                 let sound = |index| donors.all[index..].iter().chain(&donors.all).flatten().next();
                 let Some(memories) = (0..tasks.len()).map(sound).collect::<Option<Vec<_>>>() else {
                     return Ok(donors);
@@ -262,5 +286,17 @@ impl Trainer<'_> {
                 })
             }
         }
+    }
+}
+
+/// The task whose memory `task` gets under [`Control::Shuffled`], in a test of `tasks`. It is drawn,
+/// since tasks at a fixed distance are alike in an environment that indexes a list.
+fn donor(split: Split, task: u32, tasks: u32, available: Option<u32>) -> u32 {
+    let draw = |count: u32| {
+        (seed::derive("donor", &[split as u64, task.into()]) % u64::from(count)) as u32
+    };
+    match available {
+        Some(available) => (task + 1 + draw(available - 1)) % available,
+        None => tasks + draw(tasks),
     }
 }

@@ -9,8 +9,8 @@ use super::statistics::{Interval, Z};
 const RESAMPLES: usize = 200;
 const ITERATIONS: usize = 500;
 
-/// Two entrants, and the first's share of each task: 1 for a win, 0 for a loss, or `None` if dropped.
-pub(super) type Pairing = (usize, usize, Vec<Option<f64>>);
+/// Two entrants, and the first's share of each task: 1 for a win, and 0 for a loss.
+pub(super) type Pairing = (usize, usize, Vec<f64>);
 
 /// On Elo's scale, where a lead of 400 is odds of ten to one, and with a mean of 0.
 pub(super) fn ratings(entrants: usize, pairings: &[Pairing], seed: u64) -> Vec<Interval> {
@@ -34,7 +34,7 @@ pub(super) fn ratings(entrants: usize, pairings: &[Pairing], seed: u64) -> Vec<I
 fn fit(entrants: usize, pairings: &[Pairing], tasks: &[usize]) -> Vec<f64> {
     let mut results = vec![Vec::new(); entrants];
     for (first, second, shares) in pairings {
-        let played = tasks.iter().filter_map(|&task| shares[task]);
+        let played = tasks.iter().map(|&task| shares[task]);
         let (won, games) =
             played.fold((0.5, 1.0), |(won, games), share| (won + share, games + 1.0));
         results[*first].push((*second, won, games - won));
@@ -61,8 +61,7 @@ mod tests {
     #[test]
     fn results_that_follow_the_model_give_its_ratings_back() {
         // Odds of 3, 3 and 9, over 10,000 tasks.
-        let shares =
-            |odds: usize| (0..10_000).map(|n| Some(f64::from(n % (odds + 1) > 0))).collect();
+        let shares = |odds: usize| (0..10_000).map(|n| f64::from(n % (odds + 1) > 0)).collect();
         let found = ratings(3, &[(0, 1, shares(3)), (1, 2, shares(3)), (0, 2, shares(9))], 0);
         let step = 400.0 * 3_f64.log10();
         for (found, expected) in found.iter().zip([step, 0.0, -step]) {
@@ -74,9 +73,9 @@ mod tests {
     #[test]
     fn the_interval_of_two_is_that_of_their_share() {
         // A share of 0.5 ± 0.031 is a lead of 0 ± 21.5, and each has half of it.
-        let even = (0..1000).map(|n| Some(f64::from(n % 2))).collect();
+        let even = (0..1000).map(|n| f64::from(n % 2)).collect();
         let found = ratings(2, &[(0, 1, even)], 0)[0];
         assert!(found.mean.abs() < 1e-6 && (found.ci95 - 10.8).abs() < 1.5, "{found}");
-        assert!(ratings(2, &[(0, 1, vec![Some(1.0); 50])], 0)[0].mean.is_finite());
+        assert!(ratings(2, &[(0, 1, vec![1.0; 50])], 0)[0].mean.is_finite());
     }
 }

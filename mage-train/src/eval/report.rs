@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use mage_env::Outcome;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Exploitability;
-use super::statistics::{Interval, Moments, share_margin};
-use crate::agent::script;
-use crate::method::metrics::{Mean, Named};
-use crate::{Config, MetaEpisode, Usage, data};
+use super::statistics::Interval;
+use crate::{Usage, public_name};
 
 /// What `mage eval --json` prints. Rewards are in the environment's own units.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,7 +15,8 @@ pub struct Report {
     /// Over all tasks.
     #[serde(flatten)]
     pub all: Figures,
-    /// In a game, by `opponent/seat`.
+    /// In a game, by `opponent/seat`, with the opponent's [public name](public_name).
+    #[serde(deserialize_with = "read_publicly")]
     pub by_opponent: BTreeMap<String, Figures>,
     /// The share of responses that were invalid.
     pub invalid: f64,
@@ -33,10 +31,28 @@ pub struct Report {
     /// The share of episodes that a limit cut short.
     #[serde(default)]
     pub truncated: f64,
+    /// The share of prompts that lost histories or steps to `prompt.max_tokens`.
+    #[serde(default)]
+    pub trimmed: f64,
+    /// The share of notes that reached their limit of tokens.
+    #[serde(default)]
+    pub cut_notes: f64,
+    /// The same of actions.
+    #[serde(default)]
+    pub cut_actions: f64,
+    /// In a game, the share of episodes that the agent ended with an invalid action.
+    #[serde(default)]
+    pub forfeits: f64,
+    /// The same of its opponents.
+    #[serde(default)]
+    pub opponent_forfeits: f64,
+    /// Some words of these tasks that the tiny model never met, and so reads as bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unseen_words: Vec<String>,
     /// How often a meta-episode failed, whether or not playing it again mended that.
     #[serde(default)]
     pub faults: u32,
-    /// Tasks that failed twice. No figure counts them.
+    /// Tasks that no figure counts. Only a file of an earlier release has any.
     #[serde(default)]
     pub dropped: u32,
     /// How many different tasks the split has, if it has an end. None is played twice.
@@ -52,9 +68,37 @@ pub struct Report {
     /// With `eval.exploitability`, and no control, what a best reply wins in the first episode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exploitability: Option<Exploitability>,
-    /// What each task adds to [`score`](Self::score), unless it was dropped. No file keeps them.
+    /// What each task adds to [`score`](Self::score), in order.
     #[serde(skip)]
-    pub(crate) scores: Vec<Option<f64>>,
+    pub(crate) scores: Vec<f64>,
+    /// In a game, the opponent's reward in each task's last episode.
+    #[serde(skip)]
+    pub(crate) opponent_rewards: Vec<f64>,
+}
+
+/// `by_opponent` under public names. Those that would be the same are numbered.
+pub(super) fn publicly(
+    by_opponent: impl IntoIterator<Item = (String, Figures)>,
+) -> BTreeMap<String, Figures> {
+    let mut all = BTreeMap::new();
+    for (matchup, figures) in by_opponent {
+        let (name, seat) = matchup.rsplit_once('/').unwrap_or((&matchup, ""));
+        let name = public_name(name);
+        let numbered = (2..).map(|number| format!("{name} ({number})/{seat}"));
+        let mut keys = [format!("{name}/{seat}")].into_iter().chain(numbered);
+        all.insert(keys.find(|key| !all.contains_key(key)).expect("some number is free"), figures);
+    }
+    all
+}
+
+fn read_publicly<'de, D: Deserializer<'de>>(
+    from: D,
+) -> Result<BTreeMap<String, Figures>, D::Error> {
+    BTreeMap::deserialize(from).map(publicly)
+}
+
+fn nan_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or(f64::NAN))
 }
 
 impl Report {
@@ -82,6 +126,8 @@ pub struct Figures {
 }
 
 /// `pass` is over all tasks. The rest are over those that played this episode, and 0 if none did.
+///
+/// The shares are NaN, and null in JSON, where an episode names no outcome and pays other than 1, 0 or −1.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EpisodeFigures {
@@ -94,12 +140,16 @@ pub struct EpisodeFigures {
     /// Half the width of its 95% interval.
     pub reward_ci95: f64,
     /// The share won.
+    #[serde(deserialize_with = "nan_if_null")]
     pub win: f64,
     /// The share drawn.
+    #[serde(deserialize_with = "nan_if_null")]
     pub draw: f64,
     /// The share of tasks won at least once so far.
+    #[serde(deserialize_with = "nan_if_null")]
     pub pass: f64,
     /// The distance from `pass` to the farther end of its 95% Wilson interval.
+    #[serde(deserialize_with = "nan_if_null")]
     pub pass_ci95: f64,
 }
 
@@ -122,188 +172,4 @@ pub struct Benchmarks {
     /// The share of tasks that can be won at all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub winnable: Option<f64>,
-}
-
-/// All that the figures need of one meta-episode.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Scorecard {
-    /// `opponent/seat`.
-    matchup: Option<String>,
-    /// Each one's reward and outcome.
-    episodes: Vec<(f64, Outcome)>,
-    /// Each one's own metrics.
-    metrics: Vec<BTreeMap<String, f64>>,
-    invalid: Mean,
-    truncated: Mean,
-    right_notes: Mean,
-}
-
-impl Scorecard {
-    pub fn of(config: &Config, played: &MetaEpisode) -> Self {
-        let (warm_start, mut right_notes) = (&config.recipe.warm_start, Mean::default());
-        if warm_start.steps > 0 && warm_start.demonstrations.as_os_str().is_empty() {
-            for turn in played.turns.iter().filter(|turn| turn.kind == crate::Kind::Reflect) {
-                let episode = &played.episodes[turn.episode as usize - 1];
-                right_notes.add(script::is_right(turn, episode, &warm_start.note));
-            }
-        }
-        let (matchup, mut invalid) = (played.opponent.as_ref().zip(played.seat), Mean::default());
-        played.turns.iter().for_each(|turn| invalid.add(!turn.valid));
-        let mut truncated = Mean::default();
-        played.episodes.iter().for_each(|episode| truncated.add(data::is_truncated(episode)));
-        Self {
-            matchup: matchup.map(|(opponent, seat)| format!("{opponent}/{seat}")),
-            episodes: played.episodes.iter().map(|e| (e.reward(), data::outcome(e))).collect(),
-            metrics: played.episodes.iter().map(data::metrics).collect(),
-            invalid,
-            truncated,
-            right_notes,
-        }
-    }
-}
-
-#[derive(Clone, Default)]
-struct Sums {
-    rewards: Moments,
-    wins: u32,
-    draws: u32,
-    passed: u32,
-}
-
-#[derive(Clone)]
-struct Tally {
-    totals: Moments,
-    episodes: Vec<Sums>,
-}
-
-impl Tally {
-    fn add(&mut self, played: &Scorecard) {
-        self.totals.add(played.episodes.iter().map(|(reward, _)| reward).sum());
-        let mut won = false;
-        for (index, sums) in self.episodes.iter_mut().enumerate() {
-            if let Some(&(reward, outcome)) = played.episodes.get(index) {
-                sums.rewards.add(reward);
-                sums.wins += u32::from(outcome == Outcome::Win);
-                sums.draws += u32::from(outcome == Outcome::Draw);
-                won |= outcome == Outcome::Win;
-            }
-            sums.passed += u32::from(won);
-        }
-    }
-
-    /// `span` is how far apart rewards can be, for all that is known.
-    fn figures(&self, span: f64) -> Figures {
-        let tasks = self.totals.count;
-        let episode = |(episode, sums): (u32, &Sums)| {
-            let (played, reward) = (sums.rewards.count, sums.rewards.interval(span));
-            let (n, pass) = (f64::from(played.max(1)), f64::from(sums.passed) / f64::from(tasks));
-            EpisodeFigures {
-                episode,
-                played,
-                reward: reward.mean,
-                reward_ci95: reward.ci95,
-                win: f64::from(sums.wins) / n,
-                draw: f64::from(sums.draws) / n,
-                pass,
-                pass_ci95: share_margin(tasks, pass),
-            }
-        };
-        Figures {
-            tasks,
-            episodes: (1..).zip(&self.episodes).map(episode).collect(),
-            total: Some(self.totals.interval(span)),
-        }
-    }
-}
-
-pub(crate) struct Tallies {
-    empty: Tally,
-    all: Tally,
-    by_opponent: BTreeMap<String, Tally>,
-    /// By episode.
-    metrics: Vec<Named>,
-    invalid: Mean,
-    truncated: Mean,
-    /// The lowest and the highest reward of any episode.
-    extremes: (f64, f64),
-    right_notes: Mean,
-    stop_on_win: bool,
-    scores: Vec<Option<f64>>,
-}
-
-impl Tallies {
-    pub fn new(config: &Config) -> Self {
-        let (episodes, stop_on_win) = (config.recipe.meta.episodes, config.recipe.meta.stop_on_win);
-        let empty = Tally {
-            totals: Moments::default(),
-            episodes: vec![Sums::default(); episodes as usize],
-        };
-        Self {
-            all: empty.clone(),
-            empty,
-            by_opponent: BTreeMap::new(),
-            metrics: vec![Named::default(); episodes as usize],
-            invalid: Mean::default(),
-            truncated: Mean::default(),
-            extremes: (f64::MAX, f64::MIN),
-            right_notes: Mean::default(),
-            stop_on_win,
-            scores: Vec::new(),
-        }
-    }
-
-    /// Takes the next task, or `None` for one that was dropped.
-    pub fn add(&mut self, played: Option<Scorecard>) {
-        let score = |&(reward, outcome): &(f64, Outcome)| {
-            if self.stop_on_win { (outcome == Outcome::Win).into() } else { reward }
-        };
-        self.scores.push(played.as_ref().and_then(|played| played.episodes.last().map(score)));
-        let Some(played) = played else { return };
-        self.right_notes = [self.right_notes, played.right_notes].into_iter().sum();
-        self.all.add(&played);
-        if let Some(matchup) = played.matchup.clone() {
-            self.by_opponent.entry(matchup).or_insert_with(|| self.empty.clone()).add(&played);
-        }
-        for &(reward, _) in &played.episodes {
-            self.extremes = (self.extremes.0.min(reward), self.extremes.1.max(reward));
-        }
-        self.metrics.iter_mut().zip(played.metrics).for_each(|(means, values)| means.add(values));
-        self.invalid = [self.invalid, played.invalid].into_iter().sum();
-        self.truncated = [self.truncated, played.truncated].into_iter().sum();
-    }
-
-    /// With no faults or usage yet.
-    pub fn report(self, exact: BTreeMap<String, f64>) -> Report {
-        let (lowest, highest) = self.extremes;
-        let span = if highest > lowest { highest - lowest } else { highest.abs().max(1.0) };
-        let by_episode: Vec<_> = self.metrics.iter().map(|named| Named::means([named])).collect();
-        let over_episodes = |name: String| {
-            let means = by_episode.iter().map(|means| means.get(&name).copied()).collect();
-            (name, means)
-        };
-        let standard = ["no_memory", "best_adaptive", "known_opponent", "winnable"]
-            .map(|name| exact.get(name).copied());
-        let [no_memory, best_adaptive, known_opponent, winnable] = standard;
-        let reference = Benchmarks { no_memory, best_adaptive, known_opponent, winnable };
-        Report {
-            all: self.all.figures(span),
-            by_opponent: self
-                .by_opponent
-                .into_iter()
-                .map(|(name, tally)| (name, tally.figures(span)))
-                .collect(),
-            invalid: self.invalid.get(),
-            reference: standard.iter().any(Option::is_some).then_some(reference),
-            exact,
-            metrics: Named::means(&self.metrics).into_keys().map(over_episodes).collect(),
-            truncated: self.truncated.get(),
-            faults: 0,
-            dropped: 0,
-            available_tasks: None,
-            usage: None,
-            exploitability: None,
-            right_notes: self.right_notes.known(),
-            scores: self.scores,
-        }
-    }
 }

@@ -12,19 +12,6 @@ fn student(count: f64) -> Option<f64> {
     StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975))
 }
 
-/// Half the interval of a mean of `count` values, whose squared deviations sum to `spread`.
-///
-/// Equal values leave room for others that were not drawn: as large a share as would be missed one
-/// time in twenty, at a distance of `span`.
-fn mean_margin(count: u32, spread: f64, span: f64) -> f64 {
-    let n = f64::from(count);
-    match count {
-        0 => 0.0,
-        _ if spread == 0.0 => span * (1.0 - 0.05_f64.powf(1.0 / n)),
-        _ => student(n).filter(|_| count < LARGE).unwrap_or(Z) * (spread / (n - 1.0) / n).sqrt(),
-    }
-}
-
 /// The distance from a `share` of `count` to the farther end of its Wilson interval.
 pub(super) fn share_margin(count: u32, share: f64) -> f64 {
     let pull = Z * Z / f64::from(count);
@@ -39,6 +26,8 @@ pub(crate) struct Moments {
     pub mean: f64,
     /// The sum of squared deviations.
     spread: f64,
+    /// The lowest value and the highest.
+    extremes: Option<[f64; 2]>,
 }
 
 impl Moments {
@@ -47,15 +36,39 @@ impl Moments {
         self.count += 1;
         self.mean += (value - before) / f64::from(self.count);
         self.spread += (value - before) * (value - self.mean);
+        let [lowest, highest] = self.extremes.unwrap_or([value; 2]);
+        self.extremes = Some([lowest.min(value), highest.max(value)]);
     }
 
     pub fn deviation(self) -> f64 {
         (self.spread / f64::from(self.count.max(1))).sqrt()
     }
 
-    /// `span` is as in [`mean_margin`].
+    /// Equal values leave room for others that were not drawn: as large a share as would be missed
+    /// one time in forty, at a distance of `span`.
     pub fn interval(self, span: f64) -> Interval {
-        Interval { mean: self.mean, ci95: mean_margin(self.count, self.spread, span) }
+        let count = f64::from(self.count);
+        let ci95 = match self.extremes {
+            None => 0.0,
+            Some(_) if self.spread == 0.0 => span * (1.0 - 0.025_f64.powf(1.0 / count)),
+            Some(extremes) => {
+                let factor = student(count).filter(|_| self.count < LARGE).unwrap_or(Z);
+                let plain = factor * (self.spread / (count - 1.0) / count).sqrt();
+                plain.max(self.padded_margin(extremes))
+            }
+        };
+        Interval { mean: self.mean, ci95 }
+    }
+
+    /// The distance to the farther end of Agresti and Coull's interval, which adds about two values
+    /// at each extreme. Student's alone is too short where one of those is rare.
+    fn padded_margin(self, extremes: [f64; 2]) -> f64 {
+        let (added, count) = (Z * Z / 2.0, f64::from(self.count) + Z * Z);
+        let offsets = extremes.map(|extreme| extreme - self.mean);
+        let shift = added * offsets.iter().sum::<f64>() / count;
+        let squares =
+            self.spread + added * offsets.iter().map(|offset| offset * offset).sum::<f64>();
+        shift.abs() + Z * ((squares / count - shift * shift) / count).sqrt()
     }
 }
 
@@ -71,7 +84,7 @@ pub struct Interval {
 
 impl Interval {
     /// Of `values`, unless there are none.
-    pub(super) fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+    pub(crate) fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let (mut moments, mut span) = (Moments::default(), 1.0_f64);
         for value in values {
             moments.add(value);
@@ -80,9 +93,9 @@ impl Interval {
         (moments.count > 0).then(|| moments.interval(span))
     }
 
-    /// Of `ours` less `theirs`, over the tasks that both have. What is luck of the task cancels.
-    pub(super) fn paired(ours: &[Option<f64>], theirs: &[Option<f64>]) -> Option<Self> {
-        Self::of(ours.iter().zip(theirs).filter_map(|(&ours, &theirs)| Some(ours? - theirs?)))
+    /// Of `ours` less `theirs`, task by task. What is luck of the task cancels.
+    pub(super) fn paired(ours: &[f64], theirs: &[f64]) -> Option<Self> {
+        Self::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs))
     }
 
     pub(super) fn is_gain(self) -> bool {
@@ -116,18 +129,30 @@ impl Estimate {
         (count > 0.0)
             .then(|| Self { mean, ci95: student(count).map(|t| t * (variance / count).sqrt()) })
     }
+
+    /// The same with the luck of the test's tasks, which all seeds share and so cannot show.
+    /// `margin` is half the interval that it gives by itself.
+    pub(crate) fn with_tasks(self, margin: f64) -> Self {
+        Self { ci95: self.ci95.map(|over_seeds| over_seeds.hypot(margin)), ..self }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::RngExt;
+
     use super::*;
+
+    fn margin(values: &[f64]) -> f64 {
+        Interval::of(values.iter().copied()).unwrap().ci95
+    }
 
     #[test]
     fn small_samples_get_students_intervals() {
         // t is 4.303 with two degrees of freedom, and the standard error here is 1 / √3.
         let over_seeds = Estimate::of(&[1.0, 2.0, 3.0]).and_then(|estimate| estimate.ci95);
-        for margin in [over_seeds.unwrap(), mean_margin(3, 2.0, 2.0)] {
-            assert!((margin - 2.484).abs() < 1e-3);
+        for found in [over_seeds.unwrap(), margin(&[1.0, 2.0, 3.0])] {
+            assert!((found - 2.484).abs() < 1e-3);
         }
         assert_eq!(Estimate::of(&[1.0]), Some(Estimate { mean: 1.0, ci95: None }));
         assert_eq!(Estimate::of(&[]), None);
@@ -135,8 +160,32 @@ mod tests {
 
     #[test]
     fn equal_rewards_are_not_taken_for_certainty() {
-        // Three wins in three leave a true rate as low as 0.368.
-        assert!((mean_margin(3, 0.0, 1.0) - 0.632).abs() < 1e-3);
-        assert!(mean_margin(100_000, 0.0, 1.0) < 1e-4);
+        // Three wins in three leave a true rate as low as 0.292.
+        assert!((margin(&[1.0; 3]) - 0.708).abs() < 1e-3);
+        assert!(margin(&vec![1.0; 100_000]) < 1e-4);
+    }
+
+    #[test]
+    fn intervals_cover_the_truth_for_rare_rewards_and_tiny_samples() {
+        let mut rng = mage_env::seed::rng("coverage", &[]);
+        // The chances of a reward of 1, and of one of −1.
+        for (gain, loss) in
+            [(0.5, 0.0), (0.1, 0.0), (0.02, 0.0), (0.9, 0.0), (0.05, 0.01), (0.3, 0.3)]
+        {
+            for count in [2, 3, 5, 10, 30, 100, 300] {
+                let mut draw = || {
+                    let luck: f64 = rng.random();
+                    f64::from(luck < gain) - f64::from(luck > 1.0 - loss)
+                };
+                let covered = (0..2000).filter(|_| {
+                    let found = Interval::of((0..count).map(|_| draw())).unwrap();
+                    (found.mean - (gain - loss)).abs() <= found.ci95
+                });
+                // Two equal values of three kinds cannot show how far apart those are.
+                let least = if count < 5 && loss > 0.1 { 1600 } else { 1870 };
+                let covered = covered.count();
+                assert!(covered >= least, "{covered} of 2000 at {gain}, {loss} and {count}");
+            }
+        }
     }
 }

@@ -9,10 +9,9 @@ use super::statistics::Interval;
 use crate::error::Result;
 use crate::opponents::Name;
 use crate::recipe::{EvalSeat, OpponentSampling};
-use crate::{Config, Error, Evaluation, Event, Report, Run, Session};
+use crate::{Config, Error, Evaluation, Event, Report, Run, Session, public_name};
 
-/// A tournament's results. Its figures are of the last episode of each meta-episode, and take one
-/// player's gain for the other's loss.
+/// A tournament's results. Its figures are of the last episode of each meta-episode.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tournament {
@@ -22,7 +21,7 @@ pub struct Tournament {
     pub episodes: u32,
     /// The test tasks that each pair played, once from each seat.
     pub tasks: u32,
-    /// Those of them that faults left out, over all pairs.
+    /// Those that no figure counts, which is none: a task that cannot be played is an error.
     pub dropped: u32,
     /// In the order given.
     pub entrants: Vec<Entrant>,
@@ -32,18 +31,53 @@ pub struct Tournament {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entrant {
-    /// As it was given.
+    /// The [public form](public_name) of what was given.
     pub name: String,
-    /// On Elo's scale, with a mean of 0 over the entrants.
+    /// On Elo's scale, with a mean of 0 over the entrants. It is by how far each outscores the other.
     pub rating: Interval,
     /// Its reward against each entrant, and `None` against itself.
     pub against: Vec<Option<Interval>>,
+    /// The share of its episodes that it ended with an invalid action.
+    #[serde(default)]
+    pub forfeits: f64,
+}
+
+/// How two entrants fared against each other, from both seats.
+struct Match {
+    /// Their places in the order of names.
+    players: [usize; 2],
+    /// Each one's, by task.
+    rewards: [Vec<f64>; 2],
+    forfeits: [f64; 2],
+}
+
+impl Match {
+    /// From the reports of the first of `players`.
+    fn of(players: [usize; 2], [first, second]: &[Report; 2]) -> Self {
+        let mean = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a.midpoint(*b)).collect();
+        Self {
+            players,
+            rewards: [
+                mean(&first.scores, &second.scores),
+                mean(&first.opponent_rewards, &second.opponent_rewards),
+            ],
+            forfeits: [
+                first.forfeits.midpoint(second.forfeits),
+                first.opponent_forfeits.midpoint(second.opponent_forfeits),
+            ],
+        }
+    }
+
+    fn leads(&self) -> impl Iterator<Item = f64> {
+        self.rewards[0].iter().zip(&self.rewards[1]).map(|(own, other)| own - other)
+    }
 }
 
 impl Tournament {
-    /// The first of `entrants` that is a run.
+    /// Of the `entrants` that are runs, the first in the order of their names.
     pub fn first_run(entrants: &[String]) -> Result<Option<Run>> {
-        let names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
+        let mut names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
+        names.sort();
         let dir = names.iter().find_map(|name| match Name::parse(name)? {
             Name::Run(dir, _) => Some(dir),
             _ => None,
@@ -61,62 +95,72 @@ impl Tournament {
         if let Some(twice) = (1..names.len()).find(|&n| names[..n].contains(&names[n])) {
             return Err(Error::Input(format!("`{}` is entered twice", entrants[twice])));
         }
-        for name in &names {
-            if Name::parse(name).is_some() {
-                session.world.rivals().find(name, config)?;
-            }
-            let doubts =
-                session.world.check_opponents(&facing(config, config, name, Seat::First)?)?;
-            doubts.into_iter().next().map_or(Ok(()), |doubt| Err(Error::Input(doubt)))?;
-        }
+        // Playing in the order of names leaves nothing to the order given.
+        let mut sorted: Vec<&str> = names.iter().map(String::as_str).collect();
+        sorted.sort_unstable();
+        let game = facing(config, config, &sorted, Seat::First)?;
+        session.world.rivals().tournament = Some(game.clone());
+        let matches = play_all(&game, &sorted, session);
+        session.world.rivals().tournament = None;
 
-        let mut pairings: Vec<Pairing> = Vec::new();
-        for (a, b) in (0..names.len()).flat_map(|b| (0..b).map(move |a| (a, b))) {
-            // A script moves inside the environment, and so cannot be the one that meets an agent.
-            let (own, other) = if Name::parse(&names[a]).is_some() { (a, b) } else { (b, a) };
-            let what = format!("{} against {}", entrants[own], entrants[other]);
-            let [first, second] = meet(config, [&names[own], &names[other]], &what, session)?;
-            let both = first.scores.iter().zip(&second.scores);
-            pairings.push((
-                own,
-                other,
-                both.map(|(a, b)| Some((a.as_ref()? + b.as_ref()?) / 2.0)).collect(),
-            ));
-        }
-        Ok(Self::of(config, entrants, &pairings))
-    }
-
-    /// `pairings` hold rewards.
-    fn of(config: &Config, names: &[String], pairings: &[Pairing]) -> Self {
-        let all = || pairings.iter().flat_map(|(.., rewards)| rewards);
-        let largest =
-            all().flatten().fold(f64::MIN_POSITIVE, |most, reward| reward.abs().max(most));
-        let shares = |(own, other, rewards): &Pairing| {
-            let share = |reward: &Option<f64>| reward.map(|reward| 0.5 + reward / largest / 2.0);
-            (*own, *other, rewards.iter().map(share).collect())
+        let matches = matches?;
+        let rows = rows(&sorted, &matches, config.recipe.seed);
+        let places: Vec<usize> = names
+            .iter()
+            .map(|name| sorted.partition_point(|other| *other < name.as_str()))
+            .collect();
+        let entrant = |(name, &own): (&String, &usize)| Entrant {
+            name: public_name(name.as_str()),
+            against: places.iter().map(|&other| rows[own].against[other]).collect(),
+            ..rows[own]
         };
-        let shares: Vec<Pairing> = pairings.iter().map(shares).collect();
-        let entrant = |(name, rating): (&String, _)| Entrant {
-            name: name.clone(),
-            rating,
-            against: vec![None; names.len()],
-        };
-        let ratings = ratings(names.len(), &shares, config.recipe.seed);
-        let mut entrants: Vec<Entrant> = names.iter().zip(ratings).map(entrant).collect();
-        for (own, other, rewards) in pairings {
-            let won = Interval::of(rewards.iter().flatten().copied());
-            entrants[*own].against[*other] = won;
-            entrants[*other].against[*own] =
-                won.map(|won| Interval { mean: 0.0 - won.mean, ..won });
-        }
-        Self {
+        Ok(Self {
             environment: config.environment(),
             episodes: config.recipe.meta.episodes,
-            tasks: pairings.first().map_or(0, |(.., rewards)| rewards.len() as u32),
-            dropped: all().filter(|reward| reward.is_none()).count() as u32,
-            entrants,
-        }
+            tasks: matches[0].rewards[0].len() as u32,
+            dropped: 0,
+            entrants: entrants.iter().zip(&places).map(entrant).collect(),
+        })
     }
+}
+
+fn play_all(game: &Config, names: &[&str], session: &mut Session<'_>) -> Result<Vec<Match>> {
+    for name in names.iter().filter(|name| Name::parse(name).is_some()) {
+        session.world.rivals().find(name, game)?;
+    }
+    session.world.check_opponents(game)?;
+    let mut matches = Vec::new();
+    for (a, b) in (0..names.len()).flat_map(|b| (0..b).map(move |a| (a, b))) {
+        // A script moves inside the environment, and so cannot be the one that meets an agent.
+        let players = if Name::parse(names[a]).is_some() { [a, b] } else { [b, a] };
+        matches.push(Match::of(players, &meet(game, players.map(|place| names[place]), session)?));
+    }
+    Ok(matches)
+}
+
+/// A row for each of `names`.
+fn rows(names: &[&str], matches: &[Match], seed: u64) -> Vec<Entrant> {
+    let leads = matches.iter().flat_map(Match::leads);
+    let largest = leads.fold(f64::MIN_POSITIVE, |most, lead| lead.abs().max(most));
+    let pairing = |played: &Match| {
+        let shares = played.leads().map(|lead| 0.5 + lead / largest / 2.0);
+        (played.players[0], played.players[1], shares.collect())
+    };
+    let pairings: Vec<Pairing> = matches.iter().map(pairing).collect();
+    let row = |(name, rating): (&&str, _)| Entrant {
+        name: public_name(name),
+        rating,
+        against: vec![None; names.len()],
+        forfeits: 0.0,
+    };
+    let mut rows: Vec<Entrant> =
+        names.iter().zip(ratings(names.len(), &pairings, seed)).map(row).collect();
+    for (played, side) in matches.iter().flat_map(|played| [(played, 0), (played, 1)]) {
+        let row = &mut rows[played.players[side]];
+        row.against[played.players[1 - side]] = Interval::of(played.rewards[side].iter().copied());
+        row.forfeits += played.forfeits[side] / (names.len() - 1) as f64;
+    }
+    rows
 }
 
 /// `name` as a configuration would hold it. Here any run's folder will do without `run:`.
@@ -126,10 +170,12 @@ fn resolved(name: &str) -> String {
     Name::anchored(name, here).or_else(bare).unwrap_or_else(|| name.into())
 }
 
-/// `own`'s settings for meeting `opponent` from `seat` in `game`.
-fn facing(own: &Config, game: &Config, opponent: &str, seat: Seat) -> Result<Config> {
+/// `own`'s settings for meeting `opponents` from `seat` in `game`.
+fn facing(own: &Config, game: &Config, opponents: &[&str], seat: Seat) -> Result<Config> {
     let opponents =
-        mage_population::Pool::new([(opponent, 1.0)], Seats::Both)?.opponents().to_vec();
+        mage_population::Pool::new(opponents.iter().map(|&name| (name, 1.0)), Seats::Both)?
+            .opponents()
+            .to_vec();
     let game = &game.recipe;
     own.edit(|recipe| {
         (recipe.seed, recipe.env) = (game.seed, game.env.clone());
@@ -146,20 +192,22 @@ fn facing(own: &Config, game: &Config, opponent: &str, seat: Seat) -> Result<Con
 }
 
 /// How `own` does against `other` from each seat.
-fn meet(
-    game: &Config,
-    [own, other]: [&str; 2],
-    what: &str,
-    session: &mut Session<'_>,
-) -> Result<[Report; 2]> {
+fn meet(game: &Config, [own, other]: [&str; 2], session: &mut Session<'_>) -> Result<[Report; 2]> {
     let world = session.world;
+    let what = &format!("{} against {}", public_name(own), public_name(other));
     world.rivals().unload();
     let rival = Name::parse(own).map(|_| world.rivals().find(own, game)).transpose()?;
     let mut agent = rival.as_ref().map(|_| world.rivals().load(own, game)).transpose()?;
     let mut from = |seat: Seat| {
-        let config = facing(rival.as_ref().map_or(game, |rival| &rival.config), game, other, seat)?;
+        let config =
+            facing(rival.as_ref().map_or(game, |rival| &rival.config), game, &[other], seat)?;
         let evaluation = Evaluation { stop: Some(session.stop), ..Evaluation::test(&config) };
         let (trainer, tasks) = (session.trainer(&config), 2 * evaluation.tasks);
+        session.observer.observe(Event::Testing {
+            what,
+            done: seat as u32 * evaluation.tasks,
+            tasks,
+        });
         let mut each = |played: &crate::MetaEpisode| {
             let done = seat as u32 * evaluation.tasks + played.task + 1;
             session.observer.observe(Event::Testing { what, done, tasks });

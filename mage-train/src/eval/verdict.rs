@@ -11,22 +11,28 @@ use crate::{Config, Metrics, Report, Results};
 const RIGHT_NOTES: f64 = 0.9;
 /// Below this entropy, in nats, the agent has stopped trying other actions.
 const SETTLED: f64 = 0.05;
+/// Above this share of prompts or responses, a budget is too small.
+const OFTEN: f64 = 0.05;
+/// Below this share of the room, an agent that adapts is still told what may hold it back.
+const MOST_ROOM: f64 = 0.9;
 
 /// The kinds of [`Verdict`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finding {
-    /// It beats its start, both controls, and the best without memory if that is known.
+    /// It beats its start, both controls, and passes the best without memory if that is known.
     Adapts,
     /// It is level with its start, and beats all of the others: the warm start or the pretrained
     /// model did the work.
     AdaptedAlready,
-    /// It beats its start, but not all of the others.
+    /// It beats its start, but not both controls.
     IgnoresMemory,
+    /// It beats its start and both controls, but does not pass the best without memory.
+    BelowNoMemory,
     /// It beats its start, and has no memory to test.
     Learns,
-    /// Its validation rose over the last third of the run, and is short of any known best.
+    /// It does not yet adapt, and both its validation and its training rose to the end.
     StillImproving,
     /// It is worse than its start, or level with it and does not adapt.
     DidNotLearn,
@@ -38,6 +44,7 @@ impl fmt::Display for Finding {
             Self::Adapts => "adapts",
             Self::AdaptedAlready => "adapts, as it did before RL",
             Self::IgnoresMemory => "learns but ignores its memory",
+            Self::BelowNoMemory => "uses its memory, but does no better than is possible without",
             Self::Learns => "learns, and has no memory",
             Self::StillImproving => "is still improving",
             Self::DidNotLearn => "did not learn",
@@ -85,66 +92,102 @@ impl Verdict {
         } else {
             (known.no_memory, known.best_adaptive)
         };
-        let uses_memory = [over_shuffled, over_blank].iter().flatten().all(|lead| lead.is_gain())
-            && floor.is_none_or(|floor| score.mean - score.ci95 > floor);
+        let uses_memory = [over_shuffled, over_blank].iter().flatten().all(|lead| lead.is_gain());
+        let adapts =
+            config.has_memory() && uses_memory && floor.is_none_or(|floor| score.mean > floor);
         let has_room = best.is_none_or(|best| score.mean + score.ci95 < best);
-        let finding = if has_room && is_rising(metrics, stop_on_win) {
-            Finding::StillImproving
-        } else if config.has_memory() && uses_memory && over_start.mean.abs() <= over_start.ci95 {
-            Finding::AdaptedAlready
-        } else if !over_start.is_gain() {
-            Finding::DidNotLearn
-        } else if !config.has_memory() {
-            Finding::Learns
-        } else if uses_memory {
-            Finding::Adapts
-        } else {
-            Finding::IgnoresMemory
+        let rises = has_room && is_rising(metrics, stop_on_win);
+        let finding = match over_start.is_gain() {
+            true if adapts => Finding::Adapts,
+            true if !config.has_memory() => Finding::Learns,
+            false if adapts && over_start.mean.abs() <= over_start.ci95 => Finding::AdaptedAlready,
+            _ if rises => Finding::StillImproving,
+            false => Finding::DidNotLearn,
+            true if uses_memory => Finding::BelowNoMemory,
+            true => Finding::IgnoresMemory,
         };
         let room = floor.zip(best).filter(|(floor, best)| best > floor);
-        let advice = match finding {
-            Finding::Adapts | Finding::Learns => Vec::new(),
-            Finding::AdaptedAlready if !has_room => Vec::new(),
+        let room = room.map(|(floor, best)| (score.mean - floor) / (best - floor));
+
+        let mut advice =
+            Vec::from_iter(rises.then(|| "train for longer, with a higher train.updates".into()));
+        match finding {
+            Finding::Adapts | Finding::Learns if room.is_none_or(|room| room >= MOST_ROOM) => {}
+            Finding::Adapts | Finding::Learns => advice.extend(losses(config, trained)),
+            Finding::AdaptedAlready if !has_room => {}
             Finding::AdaptedAlready if best.is_none() => {
-                vec!["set eval.reference, to see whether RL had anything left to gain".into()]
+                advice
+                    .push("set eval.reference, to see whether RL had anything left to gain".into());
             }
-            _ => advice(config, finding, start, metrics),
-        };
+            _ => {
+                advice.splice(..0, losses(config, trained));
+                advice.extend(remedies(config, finding, start, metrics));
+            }
+        }
         Some(Self {
             finding,
             over_start,
             over_shuffled,
             over_blank,
             over_untrained: results.untrained.as_ref().and_then(over),
-            room: room.map(|(floor, best)| (score.mean - floor) / (best - floor)),
+            room,
             advice,
         })
     }
 }
 
-/// Whether the last validation beats the latest one from the first two thirds of the run.
+/// Whether the last validation beats the latest one before the run's last sixth, and training's
+/// reward was higher in that sixth than in the one before.
 fn is_rising(metrics: &[Metrics], stop_on_win: bool) -> bool {
     let latest = |lines: &[Metrics]| {
         lines.iter().rev().find_map(|line| Some(line.validation.as_ref()?.score(stop_on_win)))
     };
-    let (early, late) = metrics.split_at(metrics.len() * 2 / 3);
+    let (early, late) = metrics.split_at(metrics.len() * 5 / 6);
+    let reward = |lines: &[Metrics]| {
+        Interval::of(lines.iter().filter_map(|line| line.rewards.last().copied()))
+    };
+    let before = &early[early.len().saturating_sub(late.len())..];
+    let trains_better =
+        reward(before).zip(reward(late)).is_none_or(|(before, late)| late.mean > before.mean);
     let both = latest(early).zip(latest(late));
-    both.is_some_and(|(early, late)| late.mean - early.mean > late.ci95.hypot(early.ci95))
+    trains_better
+        && both.is_some_and(|(early, late)| late.mean - early.mean > late.ci95.hypot(early.ci95))
 }
 
-fn advice(config: &Config, finding: Finding, start: &Report, metrics: &[Metrics]) -> Vec<String> {
+/// What the agent could not read or write in its test.
+fn losses(config: &Config, test: &Report) -> impl Iterator<Item = String> {
+    let words = test.unseen_words.join(", ");
+    let cut = |share: f64, what: &str, key: &str| {
+        let now = config.get(key).unwrap_or_default();
+        (share > OFTEN).then(|| {
+            format!("{:.0}% of {what} were cut short: raise {key} from {now}", 100.0 * share)
+        })
+    };
+    let all = [
+        (!words.is_empty()).then(|| format!(
+            "the test has words that the tiny model never met, such as {words}: use them in training's tasks too, or use a pretrained model"
+        )),
+        cut(test.cut_notes, "notes", "policy.note_tokens"),
+        cut(test.cut_actions, "actions", "policy.action_tokens"),
+        cut(test.trimmed, "prompts", "prompt.max_tokens"),
+    ];
+    all.into_iter().flatten()
+}
+
+/// What training's figures suggest.
+fn remedies(config: &Config, finding: Finding, start: &Report, metrics: &[Metrics]) -> Vec<String> {
     // The first half shows whether there was anything to learn from while there was time to.
     let early = &metrics[..metrics.len().div_ceil(2)];
     let mean = |of: fn(&Metrics) -> f64| early.iter().map(of).sum::<f64>() / early.len() as f64;
     let recipe = &config.recipe;
     let unread = config.has_memory() && config.warm_steps() > 0 && recipe.warm_start.recall == 0.0;
     let all = [
-        (finding == Finding::StillImproving, "train for longer, with a higher train.updates"),
         (
-            start.right_notes.is_some_and(|share| share < RIGHT_NOTES),
+            start.right_notes.is_some_and(|share| share < RIGHT_NOTES)
+                && start.cut_notes <= OFTEN
+                && start.unseen_words.is_empty(),
             "the warm start's notes are often wrong: raise warm_start.steps, or shorten the summaries",
         ),
-        (mean(|line| line.trimmed) > 0.05, "prompts were trimmed: raise prompt.max_tokens"),
         (mean(|line| line.invalid) > 0.2, "many responses were invalid: list the legal actions"),
         (
             mean(|line| line.action_entropy) < SETTLED,

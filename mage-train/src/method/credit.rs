@@ -1,5 +1,7 @@
 //! From rewards to scores, returns and advantages.
 
+use mage_policy::Support;
+
 use super::estimator::GroupRelative;
 use crate::error::Result;
 use crate::recipe::{Answering, CreditKind};
@@ -16,6 +18,8 @@ pub struct Credit {
     /// The part of that which it can change, less its own penalties. A differential return also
     /// holds the previous episode's reward, which was settled before the turn.
     pub causal: f64,
+    /// Its own penalties.
+    pub penalty: f64,
     /// What the estimator makes of those: by default, its episode and step advantages, weighted.
     pub advantage: f64,
 }
@@ -27,6 +31,7 @@ pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
     if !credits.iter().all(|credit| credit.score.is_finite() && credit.returns.is_finite()) {
         return Err(Error::Failed("a reward, or a sum of rewards, is not finite".into()));
     }
+    blame_failures(config, group, &mut credits);
     let recipe = &config.recipe;
     let own = config.part(
         "parts.estimator",
@@ -36,10 +41,7 @@ pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
     if credits.is_empty() {
         return Ok(credits);
     }
-    let standard = GroupRelative {
-        settings: &recipe.advantage,
-        by_step: recipe.train.method.has_step_advantage(),
-    };
+    let standard = GroupRelative { settings: &recipe.advantage, method: recipe.train.method };
     let advantages = own.unwrap_or(&standard).advantages(group, &credits);
     if advantages.len() != credits.len()
         || !advantages.iter().all(|advantage| advantage.is_finite())
@@ -51,6 +53,24 @@ pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
     }
     credits.iter_mut().zip(advantages).for_each(|(credit, advantage)| credit.advantage = advantage);
     Ok(credits)
+}
+
+/// Puts every turn of a member that failed below all those of the others, so that no action gains by
+/// breaking the environment.
+fn blame_failures(config: &Config, group: &Group, credits: &mut [Credit]) {
+    if group.members.iter().all(|member| !member.failed) {
+        return;
+    }
+    let failed =
+        || group.members.iter().flat_map(|member| member.turns.iter().map(|_| member.failed));
+    let sound = credits.iter().zip(failed()).filter(|(_, failed)| !failed);
+    let values = sound.flat_map(|(credit, _)| [credit.score, credit.returns, credit.causal]);
+    let (least, most) =
+        values.fold((0.0_f64, 0.0_f64), |(a, b), value| (a.min(value), b.max(value)));
+    let worst = least - if most > least { most - least } else { config.recipe.credit.reward_scale };
+    for (credit, _) in credits.iter_mut().zip(failed()).filter(|(_, failed)| *failed) {
+        (credit.score, credit.returns, credit.causal) = (worst, worst, worst);
+    }
 }
 
 /// Each turn's score and return, walking backwards.
@@ -87,7 +107,7 @@ fn returns(config: &Config, member: &MetaEpisode) -> Vec<Credit> {
         }
         let penalty = penalty(config, turn);
         (credit.returns, credit.causal) = (next_return, next_return - settled - penalty);
-        credit.score -= penalty;
+        (credit.score, credit.penalty) = (credit.score - penalty, penalty);
     }
     credits
 }
@@ -97,7 +117,8 @@ fn penalty(config: &Config, turn: &Turn) -> f64 {
     let half =
         if turn.kind == Kind::Act { policy.action_tokens } else { policy.note_tokens } as f64 / 2.0;
     let excess = ((turn.response.tokens.len() as f64 - half) / half).clamp(0.0, 1.0);
-    let long =
-        if policy.decoding == Answering::Free { settings.length_penalty * excess } else { 0.0 };
+    let is_free =
+        policy.decoding == Answering::Free || turn.response.supports.contains(&Support::Any);
+    let long = if is_free { settings.length_penalty * excess } else { 0.0 };
     long + if turn.valid { 0.0 } else { settings.invalid_penalty }
 }

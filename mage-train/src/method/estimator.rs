@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::recipe::Advantage;
+use crate::recipe::{Advantage, Method};
 use crate::{Credit, Group, Kind};
 
 /// Decides how much better than expected each turn was. Give one to
@@ -17,17 +17,23 @@ pub trait Estimator: Send + Sync {
 /// turns in the same state. Without the second it is GRPO's.
 pub(super) struct GroupRelative<'a> {
     pub settings: &'a Advantage,
-    pub by_step: bool,
+    pub method: Method,
 }
 
 impl Estimator for GroupRelative<'_> {
     fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
         let settings = self.settings;
-        let scores: Vec<f64> = credits.iter().map(|credit| credit.score).collect();
-        let weight = if self.by_step || settings.episode != 0.0 { settings.episode } else { 1.0 };
+        let is_optional = self.method.is_meta();
+        let weight = if is_optional || settings.episode != 0.0 { settings.episode } else { 1.0 };
+        // Where neither advantage would hold the penalties, they are compared by themselves.
+        let (weight, part): (f64, fn(&Credit) -> f64) = match weight == 0.0 && !settings.causal {
+            true => (1.0, |credit| -credit.penalty),
+            false => (weight, |credit| credit.score),
+        };
+        let scores: Vec<f64> = credits.iter().map(part).collect();
         let mut advantages: Vec<f64> =
             centre(&scores, settings.normalise).map(|centred| weight * centred).collect();
-        if !self.by_step {
+        if !self.method.has_step_advantage() {
             return advantages;
         }
 

@@ -82,7 +82,7 @@ pub(crate) fn learn(
     let (train, loss, span) =
         (&config.recipe.train, &config.recipe.loss, config.schedule_updates());
     let objectives = [&loss.action, &loss.note].map(|part| {
-        let shares = if part.divide_by_episodes { config.recipe.meta.episodes as f64 } else { 1.0 };
+        let shares = if part.divide_by_episodes { config.training_episodes().into() } else { 1.0 };
         Objective {
             clip: loss.clip,
             dual_clip: loss.dual_clip,
@@ -198,8 +198,13 @@ fn step(
     let weight = |row: &Row<'_>| weights[row.turn.kind as usize];
 
     // A turn with nothing to learn counts in `shares`, but costs no pass.
-    let rows: Vec<&Row<'_>> =
-        rows.iter().copied().filter(|row| row.teaches() && weight(row) != 0.0).collect();
+    let (rows, idle): (Vec<&Row<'_>>, Vec<_>) =
+        rows.iter().copied().partition(|row| row.teaches() && weight(row) != 0.0);
+    for Row { turn, .. } in idle {
+        // A drawn token's surprise is an unbiased estimate of the entropy that it was drawn with.
+        let surprises = turn.response.drawn().map(|index| -turn.response.logprobs[index]);
+        surprises.for_each(|surprise| tally.entropy[turn.kind as usize].add(surprise));
+    }
     let samples: Vec<Sample<'_>> = rows.iter().map(|row| row.turn.sample()).collect();
     let scores = policy
         .backward(&samples, config.recipe.policy.temperature as f32, &|sample, index, score| {

@@ -51,7 +51,7 @@ pub struct Metrics {
     pub steps: u32,
     /// How often a meta-episode failed, whether or not playing it again mended that.
     pub faults: u32,
-    /// Groups left out because a member failed twice.
+    /// Groups left out because every member failed twice.
     pub dropped: u32,
     /// The share of episodes that a limit cut short.
     pub truncated: f64,

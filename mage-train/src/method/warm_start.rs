@@ -126,9 +126,15 @@ impl Trainer<'_> {
         Err(first_cause.expect("a meta-episode is dropped only for a cause"))
     }
 
+    /// Those of `count` scripted meta-episodes that come to their end.
+    pub(crate) fn sample(&self, count: usize) -> Result<Vec<MetaEpisode>> {
+        Ok(self.scripted("sample", 0, 0..count, None, None)?.all.into_iter().flatten().collect())
+    }
+
     fn demonstrations(&self) -> Result<&[Demonstration]> {
         let wanted = self.config.warm_steps() > 0;
-        let read = || if wanted { demonstrations::read(self.config) } else { Ok(Vec::new()) };
+        let read =
+            || if wanted { demonstrations::read(self.config, self.world) } else { Ok(Vec::new()) };
         self.demonstrations.get_or_init(read).as_deref().map_err(Clone::clone)
     }
 

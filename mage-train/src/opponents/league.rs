@@ -94,9 +94,12 @@ pub(crate) struct Bout {
 
 impl Bout {
     /// One for each snapshot that `group` met.
-    pub fn of(group: &Group) -> Vec<Self> {
+    pub fn of(group: &Group, stop_on_win: bool) -> Vec<Self> {
         let lead = |member: &MetaEpisode| {
-            Some(member.episodes.last()?.reward() - member.opponent_episodes.last()?.reward())
+            // Where the learner's win ends play, only the first episode is fair to both.
+            let judged = if stop_on_win { 0 } else { member.episodes.len().checked_sub(1)? };
+            let [own, theirs] = [&member.episodes, &member.opponent_episodes];
+            Some(own.get(judged)?.reward() - theirs.get(judged)?.reward())
         };
         let sets = group.members.chunk_by(|a, b| a.opponent == b.opponent);
         let bout = |set: &[MetaEpisode]| match Name::parse(set[0].opponent.as_deref()?)? {

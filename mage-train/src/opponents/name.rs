@@ -4,6 +4,7 @@ use std::path::Path;
 
 use mage_population::Pool;
 
+use crate::config::Address;
 use crate::{Checkpoint, Run};
 
 pub(crate) const LEAGUE: &str = "league";
@@ -67,6 +68,24 @@ impl<'a> Name<'a> {
     }
 }
 
+/// The name of an opponent or a model as reports and tables give it: without the folders above its
+/// own, and without an address's password or query.
+pub fn public_name(name: &str) -> String {
+    let short = |path: &str| match Path::new(path).file_name() {
+        Some(last) if Path::new(path).is_absolute() => last.to_string_lossy().into_owned(),
+        _ => path.to_owned(),
+    };
+    match (Name::parse(name), name.split_once(':')) {
+        (Some(Name::Served { model, url }), _) if !url.is_empty() => {
+            format!("served:{}@{}", short(model), Address::parse(url))
+        }
+        (Some(Name::Run(..) | Name::Model(_)), Some((kind, path))) => {
+            format!("{kind}:{}", short(path))
+        }
+        _ => short(name),
+    }
+}
+
 /// Whether `pool` holds no agent.
 pub(crate) fn is_scripted(pool: &Pool) -> bool {
     pool.opponents().iter().all(|member| Name::parse(&member.name).is_none())
@@ -75,6 +94,21 @@ pub(crate) fn is_scripted(pool: &Pool) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(unix)]
+    fn a_public_name_has_no_secret_and_no_path() {
+        for (name, public) in [
+            ("served:m@https://me:pa/ss@host:8/v1?key=secret", "served:m@https://host:8/v1"),
+            ("run:/home/me/runs/kuhn@start", "run:kuhn@start"),
+            ("model:/home/me/base/", "model:base"),
+            ("/home/me/base", "base"),
+            ("model:org/m", "model:org/m"),
+            ("cfr", "cfr"),
+        ] {
+            assert_eq!([public_name(name), public_name(public)], [public; 2]);
+        }
+    }
 
     #[test]
     fn an_at_sign_may_be_part_of_a_folder_a_model_or_an_address() {

@@ -1,6 +1,7 @@
 //! The models behind the agents' names, each loaded when it first has to move.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use mage_policy::{
 use super::{Name, snapshot_folder};
 use crate::agent::{self, requests};
 use crate::error::Result;
-use crate::{Agent, Config, Error, Kind, Observer, Question, Run};
+use crate::{Agent, Config, Error, Kind, Observer, Question, Run, public_name};
 
 /// On a GPU, whose free memory is the learner's to plan with, the tokens of an opponent's cache.
 const GPU_CACHE: usize = 16_384;
@@ -22,35 +23,38 @@ pub(crate) struct Rival {
     pub config: Config,
     /// The folder of its weights, if a run saved them.
     saved: Option<PathBuf>,
+    /// Keeps those from being pruned, if their run trains on.
+    _pin: Option<File>,
+    /// The server that its host's key is for.
+    #[cfg_attr(not(feature = "served"), allow(dead_code, reason = "only a request needs it"))]
+    key_server: Option<String>,
 }
 
 impl Rival {
     /// Finds what `name` stands for in a game that `host` configures, without loading it.
     fn find(name: Name<'_>, host: &Config, league: Option<&Path>) -> Result<Self> {
-        let foreign = |model: &str, url: &str| {
-            let config = host.edit_only(|recipe| {
-                let policy = &mut recipe.policy;
-                (policy.model, policy.url, policy.lora_rank) = (model.into(), url.into(), 0);
-                recipe.train.init_from.clear();
-            })?;
-            Ok(Self { config, saved: None })
-        };
+        let of = |config, saved, _pin| Self { config, saved, _pin, key_server: host.key_server() };
+        let foreign = |model, url| Ok(of(host.for_opponent(model, url)?, None, None));
         match name {
             Name::Itself => Err(Error::Input("it means the agent that is being played".into())),
             Name::Snapshot(update) => {
                 let absent =
                     || Error::Input("a league's snapshots play only in its training".into());
                 let saved = snapshot_folder(league.ok_or_else(absent)?, update);
-                Ok(Self { config: host.clone(), saved: Some(saved) })
+                Ok(of(host.clone(), Some(saved), None))
             }
             Name::Run(dir, checkpoint) => {
                 let run = Run::open(dir)?;
+                run.config().refuse_served()?;
                 let (theirs, ours) = (run.config().environment(), host.environment());
                 if theirs != ours {
                     return Err(Error::Input(format!("it was trained on {theirs}, not on {ours}")));
                 }
-                let saved = Some(run.checkpoint(checkpoint, &mut ())?);
-                Ok(Self { config: run.config().clone(), saved })
+                if ours == "process" && !run.had_program_of(host) {
+                    return Err(Error::Input("it was trained with another env.command".into()));
+                }
+                let (saved, pin) = run.pinned(checkpoint)?;
+                Ok(of(run.config().clone(), Some(saved), pin))
             }
             Name::Model(model) => foreign(model, ""),
             Name::Served { model, url } if model.is_empty() || url.is_empty() => {
@@ -58,6 +62,12 @@ impl Rival {
             }
             Name::Served { model, url } => foreign(model, url),
         }
+    }
+
+    /// Whether it plays as `host`'s evaluation says. A run's checkpoint plays as its own does.
+    fn suits(&self, host: &Config) -> bool {
+        let manner = |config: &Config| (config.eval_sampling(), config.recipe.meta.memory);
+        self.saved.is_some() || manner(&self.config) == manner(host)
     }
 
     /// Its files, downloaded if need be. A served model has none.
@@ -74,7 +84,7 @@ impl Rival {
 
     fn served(&self) -> Result<Box<dyn Agent + Send>> {
         #[cfg(feature = "served")]
-        return Ok(Box::new(crate::Served::new(&self.config)?));
+        return Ok(Box::new(crate::Served::among(&self.config, self.key_server.as_deref())?));
         #[cfg(not(feature = "served"))]
         Err(Error::Input("turn on the Cargo feature `served`".into()))
     }
@@ -138,6 +148,8 @@ pub(crate) struct Rivals {
     /// Where the league's snapshots are, during training.
     pub league: Option<PathBuf>,
     pub on_download: Option<OnDownload>,
+    /// The settings of a tournament, which its entrants are found under whoever meets them.
+    pub tournament: Option<Config>,
     found: BTreeMap<String, Arc<Rival>>,
     loaded: BTreeMap<String, Box<dyn Agent + Send>>,
 }
@@ -145,12 +157,16 @@ pub(crate) struct Rivals {
 impl Rivals {
     /// The agent called `name`, in a game that `host` configures.
     pub fn find(&mut self, name: &str, host: &Config) -> Result<Arc<Rival>> {
-        if let Some(rival) = self.found.get(name) {
+        let host = self.tournament.as_ref().unwrap_or(host);
+        if let Some(rival) = self.found.get(name).filter(|rival| rival.suits(host)) {
             return Ok(rival.clone());
         }
+        self.loaded.remove(name);
         let parsed = Name::parse(name).expect("only agents are looked for");
         let rival = Rival::find(parsed, host, self.league.as_deref()).map_err(about(name))?;
-        Ok(self.found.entry(name.into()).or_insert(Arc::new(rival)).clone())
+        let rival = Arc::new(rival);
+        self.found.insert(name.into(), rival.clone());
+        Ok(rival)
     }
 
     /// Fails now if `name` is wrong, and not at its first move, which may be hours away.
@@ -207,5 +223,5 @@ impl Rivals {
 }
 
 fn about(name: &str) -> impl Fn(Error) -> Error {
-    move |error| error.within(format!("opponent `{name}`"))
+    move |error| error.within(format!("opponent `{}`", public_name(name)))
 }

@@ -13,7 +13,8 @@ const MAX_TOKENS: f64 = 131_072.0;
 section! {
     /// What the agent reads.
     Prompt {
-        /// The budget. A longer prompt loses its oldest parts.
+        /// The budget. Unless you set it, it grows to fit the task. A longer prompt loses histories
+        /// and steps, and is refused before it would lose a note.
         max_tokens: usize = 512_usize => within(1.0, MAX_TOKENS).raisable(),
         /// Earlier steps of this episode that an action's prompt shows.
         recent_steps: usize = 1000_usize,
@@ -66,6 +67,9 @@ section! {
         timeout: f64 = 300.0 => within(0.001, 86_400.0).local().since(2),
         /// With a url, how often a request that failed is made again.
         retries: u32 = 5_u32 => within(0.0, 100.0).local().since(2),
+        /// With a url, more fields for every request, such as { reasoning_effort = "low" }.
+        request: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()
+            => form(Form::Table).since(7),
         /// constrained: only legal actions can be spelled. free: the action is read from tags.
         decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]),
         /// Under constrained decoding, the words that open a reply before its listed action. A chat
@@ -78,7 +82,7 @@ section! {
         temperature: f64 = 1.0 => within(0.001, 1000.0),
         /// The most tokens of a free action, or of the free slot in a constrained one.
         action_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
-        /// The most tokens of a note.
+        /// The most tokens of a note. Unless you set it, it grows to fit the task.
         note_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
         /// The chat template's thinking switch.
         thinking: bool = false,

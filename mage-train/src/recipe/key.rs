@@ -133,13 +133,21 @@ impl Key {
                  scores. Evaluation has `eval.top_p` and `eval.top_k`"
             ));
         }
-        let last = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
-        let distance = |key: &&Key| {
-            let whole = strsim::damerau_levenshtein(name, &key.name);
-            (if last(name) == last(&key.name) { whole.min(2) } else { whole }, whole)
-        };
-        let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| &key.name);
-        Err(format!("unknown key `{name}`; did you mean `{nearest}`?"))
+        let hint = Self::meant(name).map(|key| format!("; did you mean `{key}`?"));
+        Err(format!("unknown key `{name}`{}", hint.unwrap_or_default()))
+    }
+
+    /// The key that `name` is a slip for, or that has the same last part in another section.
+    fn meant(name: &str) -> Option<&'static str> {
+        let (section, last) = name.rsplit_once('.').unwrap_or(("", name));
+        let last = if last == "lr" { "learning_rate" } else { last };
+        let parts = |key: &'static Self| key.name.rsplit_once('.').unwrap_or(("", &key.name));
+        let siblings = KEYS.iter().map(parts).filter(|(own, _)| *own == section);
+        let last = mage_env::nearest(last, siblings.map(|(_, own)| own)).unwrap_or(last);
+        let namesakes = KEYS.iter().filter(|key| parts(key).1 == last);
+        let nearest =
+            namesakes.min_by_key(|key| strsim::damerau_levenshtein(section, parts(key).0));
+        nearest.map(|key| key.name.as_str())
     }
 
     pub fn is_path(&self) -> bool {

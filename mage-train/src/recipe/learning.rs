@@ -136,7 +136,7 @@ section! {
         reward_scale: f64 = 1.0 => within(1e-6, 1e6),
         /// Taken from the score of a turn with an invalid response.
         invalid_penalty: f64 = 0.5,
-        /// Under free decoding, the most taken from the score of a turn with a long response.
+        /// The most taken from the score of a turn whose free text is long.
         length_penalty: f64 = 0.0,
     }
 }
@@ -159,7 +159,7 @@ pub enum CreditKind {
 section! {
     /// From scores and returns to advantages.
     Advantage {
-        /// The weight of the episode advantage. grpo has no other, so there 0 means 1.
+        /// The weight of the episode advantage. grpo and gigpo need it, so there 0 means 1.
         episode: f64 = 1.0,
         /// The weight of the step advantage. grpo leaves it out.
         step: f64 = 1.0,
@@ -195,7 +195,7 @@ section! {
         standardise: bool = false => since(3),
         /// Bound the KL term's slope, and not its value, so that it still pulls back a token that has
         /// become rare. The paper bounds the value.
-        soft_kl_cap: bool = false => since(5),
+        soft_kl_cap: bool = true => since(5),
         ;
         /// The actions' part.
         action: LossPart,
@@ -213,7 +213,7 @@ section! {
         entropy: Schedule = [0.6, 0.0] => form(Form::Schedule).under("loss.note.", 0.0),
         /// The pull towards the policy as RL began: a number, or [first, last].
         kl: Schedule = 0.0 => form(Form::Schedule).under("loss.note.", 2.4),
-        /// Divide entropy and kl by meta.episodes. Differential credit shares one episode's worth of
+        /// Divide entropy and kl by the episodes trained on. Differential credit shares one episode's worth of
         /// reward among all, so the same values then suit any number of them.
         divide_by_episodes: bool = false => since(5),
     }

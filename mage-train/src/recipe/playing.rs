@@ -40,7 +40,7 @@ section! {
         workers: usize = 1_usize => within(1.0, 256.0).local(),
         /// alfworld, textarena, openspiel, process: seconds that a child may take over a reply.
         timeout: f64 = 60.0 => within(0.001, 86_400.0).local(),
-        /// The run stops once faults have cost more than this share of its last 200 groups, or of a test.
+        /// The run stops once faults have spoiled more than this share of its last 200 groups.
         max_faults: f64 = 0.1 => within(0.0, 1.0).free().since(2),
         /// The keys of an environment written in Rust.
         options: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()

@@ -18,7 +18,7 @@ use self::history::HistoryLines;
 pub(crate) use self::table::Assignment;
 use self::table::{Fault, Side, Table};
 use crate::agent::Prompter;
-use crate::data::outcome;
+use crate::data::{is_win_or_loss, outcome};
 use crate::error::Result;
 use crate::{Agent, Config, Error, Kind, MetaEpisode, World};
 
@@ -72,6 +72,8 @@ pub(crate) struct Rollout<'a> {
     pub turn_limit: Option<usize>,
     pub recall: Recall<'a>,
     pub notes: Option<SharedNotes>,
+    /// How often a meta-episode is played before its fault is taken to last.
+    pub attempts: u32,
     pub stop: Option<&'a AtomicBool>,
     pub watch: Option<&'a Watch<'a>>,
 }
@@ -91,6 +93,7 @@ impl<'a> Rollout<'a> {
             turn_limit: config.turn_limit(u32::MAX),
             recall: Recall::Own,
             notes: None,
+            attempts: 2,
             stop: None,
             watch: None,
         }
@@ -107,6 +110,10 @@ impl<'a> Rollout<'a> {
             in_turn(&mut live, |table| table.announce_reset(episode));
             each(&mut live, Table::begin)?;
             self.play_episode(&prompter, &mut live, actor)?;
+            if self.stop_on_win {
+                live.iter()
+                    .try_for_each(|table| self.check_outcome(table.episode(Side::Learner)))?;
+            }
             let goes_on = |table: &&mut Table| {
                 let won = outcome(table.episode(Side::Learner)) == Outcome::Win;
                 episode < self.episodes && !(self.stop_on_win && won)
@@ -158,6 +165,18 @@ impl<'a> Rollout<'a> {
              or end such episodes with meta.turn_limit",
             table.reset.task
         ))))
+    }
+
+    /// A reward that is merely positive does not tell whether play is to end.
+    fn check_outcome(&self, episode: &EpisodeRecord) -> Result<()> {
+        let reward = episode.reward();
+        if episode.outcome().is_some() || is_win_or_loss(episode) || reward < 0.0 {
+            return Ok(());
+        }
+        let cause = format!(
+            "an episode paid {reward} and named no `outcome`, so it is not known to be won"
+        );
+        Err(self.config.error("meta.stop_on_win", cause))
     }
 
     fn check_stop(&self) -> Result<()> {

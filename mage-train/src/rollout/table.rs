@@ -2,11 +2,13 @@
 
 use mage_context::EpisodeRecord;
 use mage_env::{Call, Env, Observation, Perspective, Position, Reset, Seat, Split, Step, seed};
+use mage_policy::Response;
 use mage_population::Matchup;
 
 use crate::agent::Prompter;
 use crate::error::Result;
 use crate::opponents::Name;
+use crate::tasks::unseated;
 use crate::{Error, MetaEpisode, Turn, World};
 
 /// One meta-episode to play.
@@ -27,7 +29,10 @@ impl Assignment {
         if rival.is_some() && env.reset_both(&reset).map_err(Error::caused)?.is_some() {
             return Ok(None);
         }
-        Ok(env.reset(&reset).map_err(Error::caused)?.tasks)
+        match env.reset(&reset) {
+            Err(mage_env::Error::Ended(ended)) => Ok(ended.0.tasks),
+            opening => Ok(opening.map_err(Error::caused)?.tasks),
+        }
     }
 }
 
@@ -66,6 +71,8 @@ pub(super) struct Table {
     /// The actions of each [`Side`] in this episode.
     pub moves: [usize; 2],
     pub fault: Option<Fault>,
+    /// The learner's turns in an earlier attempt, which a fault ended.
+    pub earlier: Vec<Turn>,
 }
 
 /// A player at a table.
@@ -101,11 +108,18 @@ impl Table {
             env: world.env().map_err(Error::caused)?,
             reset,
             seed: Prompter::reset_seed(seed),
-            played: MetaEpisode { task, opponent, seat, ..MetaEpisode::default() },
+            played: MetaEpisode {
+                split: Some(split),
+                task,
+                opponent,
+                seat,
+                ..MetaEpisode::default()
+            },
             rival,
             mover: None,
             moves: [0; 2],
             fault: None,
+            earlier: Vec::new(),
         })
     }
 
@@ -132,7 +146,7 @@ impl Table {
     pub fn seed(&self, side: Side) -> u64 {
         match side {
             Side::Learner => self.seed,
-            Side::Rival => seed::derive("rival", &[self.reset.seed]),
+            Side::Rival => seed::derive("rival", &[self.reset.meta_seed()]),
         }
     }
 
@@ -142,6 +156,14 @@ impl Table {
 
     pub fn turn(&self, side: Side) -> &Turn {
         self.side(side).turns.last().expect("a turn is opened before it is answered")
+    }
+
+    /// What an earlier attempt answered to the open turn's prompt. Asking again would give a second
+    /// chance to an agent whose mistakes make the environment fail.
+    pub fn answered(&self, side: Side) -> Option<Response> {
+        let before = self.earlier.get(self.played.turns.len().checked_sub(1)?)?;
+        let is_same = side == Side::Learner && before.prompt == self.turn(side).prompt;
+        is_same.then(|| before.response.clone())
     }
 
     pub fn push_turn(&mut self, side: Side, turn: Turn) {
@@ -166,7 +188,7 @@ impl Table {
     }
 
     pub fn announce_reset(&mut self, episode: u32) -> Done {
-        self.reset.episode = episode;
+        self.reset.move_to(episode);
         let call = if self.rival.is_some() { Call::ResetBoth } else { Call::Reset };
         Ok(self.env.announce(call(&self.reset))?)
     }
@@ -175,14 +197,18 @@ impl Table {
         self.moves = [0; 2];
         if let Some(rival) = &mut self.rival {
             rival.perspectives = perspectives(&self.reset);
-            match self.env.reset_both(&self.reset)? {
-                Some(position) => return self.show(position, None),
-                None => self.rival = None,
-            }
+            let name = self.reset.opponent.as_deref().unwrap_or_default();
+            let position = self.env.reset_both(&self.reset)?;
+            let position = position.ok_or_else(|| Fault::Fatal(unseated(name)))?;
+            return self.show(position, None);
         }
-        self.played.episodes.push(EpisodeRecord::new(self.env.reset(&self.reset)?));
-        self.mover = Some(Side::Learner);
-        Ok(())
+        let (opening, ending) = match self.env.reset(&self.reset) {
+            Err(mage_env::Error::Ended(ended)) => (ended.0, Some(ended.1)),
+            opening => (opening?, None),
+        };
+        self.played.episodes.push(EpisodeRecord::new(opening));
+        self.mover = ending.is_none().then_some(Side::Learner);
+        ending.map_or(Ok(()), |step| self.record(Side::Learner, step))
     }
 
     pub fn announce_step(&mut self, side: Side) -> Done {

@@ -12,9 +12,9 @@ use crate::error::Result;
 use crate::opponents::Name;
 use crate::{Agent, Error, Kind, Question, Turn};
 
-/// The steps of an episode whose whole prompts a corpus holds. Later ones add only their
+/// The turns of a meta-episode whose whole prompts a corpus holds. Later ones add only their
 /// observations, so that it grows no faster than the turns.
-const CORPUS_STEPS: usize = 32;
+const CORPUS_TURNS: usize = 36;
 
 /// Whose turn, of what kind, and how it is put to them.
 #[derive(Clone, Copy)]
@@ -127,10 +127,9 @@ impl Rollout<'_> {
     ) -> Result<()> {
         let (Cue { side, prompter, .. }, tokens) = (cue, |text: &str| agent.tokens(text));
         each(tables, |table| self.open_turn(cue, table, Some(&tokens)))?;
-        if tables.is_empty() {
-            return Ok(());
-        }
-        let questions = tables.iter().map(|table| {
+        let known: Vec<_> = tables.iter().map(|table| table.answered(side)).collect();
+        let unknown = tables.iter().zip(&known).filter(|(_, known)| known.is_none());
+        let questions = unknown.map(|(table, _)| {
             let own = prompter.turn_seed(table.seed(side), &table.side(side).episodes);
             let shared = self.notes.filter(|_| cue.kind == Kind::Reflect);
             let seed = shared.map_or(own, |notes| notes.seed(own, &table.turn(side).prompt));
@@ -139,15 +138,30 @@ impl Rollout<'_> {
                 ..prompter.question(table.turn(side), table.episode(side).observation(), seed)
             }
         });
-        let responses = agent::ask(agent, &questions.collect::<Vec<_>>(), sampling);
+        let questions: Vec<_> = questions.collect();
+        let responses = match questions.is_empty() {
+            true => Ok(Vec::new()),
+            false => agent::ask_each(agent, &questions, sampling),
+        };
         self.check_stop()?;
-        for (table, response) in tables.iter_mut().zip(responses?) {
+        let mut responses = responses?.into_iter();
+        for (table, known) in tables.iter_mut().zip(known) {
+            let response = known.map(Ok).or_else(|| responses.next());
+            let response = match response.expect("each question has its response") {
+                Ok(response) => response,
+                Err(refusal) => {
+                    table.side_mut(side).turns.pop();
+                    table.fault = Some(Fault::Own(refusal));
+                    continue;
+                }
+            };
             let (turn, episode, _) = table.open(side);
             prompter.read(turn, episode.observation(), response);
             if cue.kind == Kind::Reflect {
                 episode.note = turn.valid.then(|| turn.content.clone());
             }
         }
+        tables.retain(|table| table.fault.is_none());
         Ok(())
     }
 
@@ -162,9 +176,9 @@ impl Rollout<'_> {
             Some(policy) => {
                 self.open_turn(cue, table, Some(&|text| agent::tokens(policy, text)))?
             }
-            None if kind == Kind::Act && table.episode(side).steps.len() > CORPUS_STEPS => {
+            None if table.played.turns.len() > CORPUS_TURNS => {
                 let prompt = table.episode(side).observation().text.clone();
-                table.push_turn(side, Turn { prompt, ..Turn::default() });
+                table.push_turn(side, Turn { kind, prompt, ..Turn::default() });
             }
             None => self.open_turn(cue, table, None)?,
         }

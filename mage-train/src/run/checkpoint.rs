@@ -116,13 +116,11 @@ impl Checkpoints {
 
     /// Keeps the `keep` newest up to `now`, the best that each of them names, and the start. Any
     /// past `now` is a damaged one that the run fell back from, and must not take a sound one's
-    /// place. While another process [holds](Self::hold) them, all stay until the next time.
+    /// place. While another process [holds](Self::hold) them, all stay until the next time, as
+    /// does one that is held by itself.
     pub fn prune(&self, now: Stage, keep: usize) -> Result<()> {
         let folder = File::open(&self.0);
-        if folder
-            .as_ref()
-            .is_ok_and(|folder| matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock)))
-        {
+        if folder.as_ref().is_ok_and(is_held) {
             return Ok(());
         }
         let stages: Vec<Stage> = self.stages().into_iter().filter(|&stage| stage <= now).collect();
@@ -133,7 +131,9 @@ impl Checkpoints {
             ))
         };
         let kept: Vec<Stage> = recent.iter().filter_map(best).chain([Stage::Update(0)]).collect();
-        let mut unwanted = older.iter().filter(|stage| !kept.contains(stage));
+        let is_pinned =
+            |stage: &Stage| File::open(self.path(*stage)).is_ok_and(|folder| is_held(&folder));
+        let mut unwanted = older.iter().filter(|stage| !kept.contains(stage) && !is_pinned(stage));
         unwanted.try_for_each(|&stage| {
             self.remove(stage).map_err(|error| Error::write(&self.path(stage), error))
         })
@@ -141,7 +141,7 @@ impl Checkpoints {
 
     /// Keeps any from being pruned until the file is dropped, on systems that lock folders.
     pub fn hold(&self) -> Option<File> {
-        File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
+        hold(&self.0)
     }
 
     /// Renames first, so that a checkpoint is never seen half removed.
@@ -195,6 +195,16 @@ impl Checkpoints {
             Err(Error::read(&self.0, "every checkpoint is damaged"))
         }
     }
+}
+
+/// A shared lock on a folder, on systems that have them.
+pub(super) fn hold(dir: &Path) -> Option<File> {
+    File::open(dir).ok().filter(|folder| folder.lock_shared().is_ok())
+}
+
+/// If not, `folder` is now locked until it is dropped.
+fn is_held(folder: &File) -> bool {
+    matches!(folder.try_lock(), Err(fs::TryLockError::WouldBlock))
 }
 
 /// Adds the state and the manifest, and syncs everything.

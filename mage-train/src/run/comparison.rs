@@ -9,98 +9,29 @@ use mage_env::seed;
 use mage_policy::Device;
 use serde::{Deserialize, Serialize};
 
-use super::inputs::Inputs;
-use super::{Event, Observer, Run, Session, files, loading};
+use super::inputs::{Inputs, test_opponents};
+use super::{Event, Observer, Row, Run, Session, Tested, files, loading};
 use crate::error::Result;
 use crate::recipe::KEYS;
 use crate::team::ALONE;
-use crate::{
-    Config, Control, EpisodeFigures, Estimate, Evaluation, Experiment, Report, Trainer, World,
-};
+use crate::{Config, Evaluation, Experiment, Trainer, World};
 
 /// Sizes that may be left to the device, and then may have been anything.
 const PLANNED: [&str; 2] = ["policy.micro_batch", "policy.cache_tokens"];
 
-/// One variant under one test.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Row {
-    /// The variant's name.
-    pub variant: String,
-    /// The test's name. Empty if the experiment has no tests.
-    pub test: String,
-    /// One for each seed.
-    pub runs: Vec<Tested>,
-}
-
-/// One run under one test.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Tested {
-    /// Its seed.
-    pub seed: u64,
-    /// Its folder.
-    pub folder: String,
-    /// Its figures.
-    pub report: Report,
-    /// The same with another task's memory, if it has a memory.
-    pub shuffled: Option<Report>,
-    /// The same with its memory blanked, if it has a memory.
-    pub blank: Option<Report>,
-}
-
-impl Row {
-    /// The reward in the episode at `index` under `control`, over the seeds that played it.
-    pub fn reward(&self, index: usize, control: Option<Control>) -> Option<Estimate> {
-        self.over_seeds(index, control, |figures| (figures.played > 0).then_some(figures.reward))
-    }
-
-    /// The share of tasks won by the episode at `index` under `control`, over the seeds.
-    pub fn pass(&self, index: usize, control: Option<Control>) -> Option<Estimate> {
-        self.over_seeds(index, control, |figures| Some(figures.pass))
-    }
-
-    /// A task's reward in all its episodes together, over the seeds.
-    pub fn total(&self) -> Option<Estimate> {
-        let totals = self.runs.iter().filter_map(|run| Some(run.report.all.total?.mean));
-        Estimate::of(&totals.collect::<Vec<_>>())
-    }
-
-    /// Its lead over `other` in the last episode's reward, seed by seed. Runs of one seed share
-    /// their first weights and their tasks, so that luck cancels.
-    pub fn lead_over(&self, other: &Self) -> Option<Estimate> {
-        let last = |run: &Tested| {
-            run.report.all.episodes.last().filter(|last| last.played > 0).map(|last| last.reward)
-        };
-        let lead = |run: &Tested| {
-            Some(last(run)? - last(other.runs.iter().find(|theirs| theirs.seed == run.seed)?)?)
-        };
-        Estimate::of(&self.runs.iter().filter_map(lead).collect::<Vec<_>>())
-    }
-
-    fn over_seeds(
-        &self,
-        index: usize,
-        control: Option<Control>,
-        of: fn(&EpisodeFigures) -> Option<f64>,
-    ) -> Option<Estimate> {
-        let value = |run: &Tested| {
-            let report = match control {
-                None => &run.report,
-                Some(Control::Shuffled) => run.shuffled.as_ref()?,
-                Some(Control::Blank) => run.blank.as_ref()?,
-                Some(Control::Untrained) => return None,
-            };
-            of(report.all.episodes.get(index)?)
-        };
-        Estimate::of(&self.runs.iter().filter_map(value).collect::<Vec<_>>())
-    }
+/// A test's file in its run's folder.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    tested: Tested,
+    /// Each task's, which a lead is worked out from.
+    scores: Vec<f64>,
 }
 
 impl Experiment {
     /// Trains and tests every variant with every seed, with the memory controls, and gives a row for
     /// each variant and test. The runs are folders in `dir`. One that is already there is used
-    /// again if it differs only in its `eval` keys, and the files that it read have not changed.
+    /// again if it differs only in its `eval` keys, and nothing that it depends on has changed.
     pub fn run(
         &self,
         dir: &Path,
@@ -118,19 +49,20 @@ impl Experiment {
         for (variant, config) in self.variants() {
             let first = rows.len();
             for (seed, config) in self.runs(config)? {
-                let config = Run::settled(&config.on_device(device)?)?;
+                let (config, world) = bench.prepare(&config)?;
                 let mut tests = self.tests(&config)?;
                 if tests.is_empty() {
                     tests.push(("", config.clone()));
                 }
                 if rows.len() == first {
-                    rows.extend(tests.iter().map(|(test, _)| Row {
+                    rows.extend(tests.iter().map(|(test, config)| Row {
                         variant: variant.into(),
                         test: (*test).into(),
                         runs: Vec::new(),
+                        config: config.clone(),
                     }));
                 }
-                let tested = bench.test(variant, seed, &config, &tests)?;
+                let tested = bench.test(variant, seed, (&config, &world), &tests)?;
                 rows[first..]
                     .iter_mut()
                     .zip(tested)
@@ -150,12 +82,19 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    /// `config` as its run records it, and its world.
+    fn prepare(&self, config: &Config) -> Result<(Config, World)> {
+        let config = Run::settled(&config.on_device(self.device)?)?;
+        let world = World::of(&config)?.with_device(self.device.clone());
+        world.rivals().on_download = Some(self.observer.on_download());
+        Ok((config.fitted(&world)?, world))
+    }
+
     /// Finds what would stop a variant at its start, if it has a run to make.
     fn check(&mut self, runs: Vec<(u64, Config)>) -> Result<()> {
         for (_, config) in runs {
-            let config = Run::settled(&config.on_device(self.device)?)?;
-            if self.shelf.find(&config).is_none() {
-                let world = World::of(&config)?;
+            let (config, world) = self.prepare(&config)?;
+            if self.shelf.find(&config, &world).is_none() {
                 let trainer = Trainer::new(&config, &world);
                 world.check_opponents(&config)?;
                 trainer.rehearse(None, true)?;
@@ -171,41 +110,45 @@ impl Bench<'_> {
         &mut self,
         variant: &str,
         seed: u64,
-        config: &Config,
+        (config, world): (&Config, &World),
         tests: &[(&str, Config)],
     ) -> Result<Vec<Tested>> {
-        let mut run = match self.shelf.find(config) {
+        let mut run = match self.shelf.find(config, world) {
             Some(dir) => Run::open(dir)?,
             None => Run::new(&Run::vacant_folder(self.dir, &format!("{variant}-{seed}")), config)?,
         };
         let dir = run.dir.clone();
         let name = |test: &Config| {
-            format!("test-{:016x}.json", seed::derive(&values(test, |_| true), &[]))
+            let opponents: Vec<u64> = test_opponents(test).into_iter().map(u64::from).collect();
+            format!("test-{:016x}.json", seed::derive(&values(test, |_| true), &opponents))
         };
         let folder = dir.display().to_string();
         let on_file = |test: &Config| {
-            let tested: Tested = files::read_json(&dir.join(name(test))).ok()??;
+            let Stored { mut tested, scores } = files::read_json(&dir.join(name(test))).ok()??;
+            tested.report.scores = scores;
             Some(Tested { folder: folder.clone(), ..tested })
         };
         let mut all: Vec<_> = tests.iter().map(|(_, test)| on_file(test)).collect();
         let (label, is_done) = (format!("{variant}, seed {seed}"), all.iter().all(Option::is_some));
         self.observer.observe(Event::Run { label: &label, dir: &dir, is_done });
         if !is_done {
-            let (world, is_new) = (World::of(config)?, !run.exists);
-            let mut model = run.train(&world, self.device.clone(), self.stop, self.observer)?;
+            let is_new = !run.exists;
+            let mut model = run.train(world, self.device.clone(), self.stop, self.observer)?;
             if is_new {
                 self.shelf.add(run);
             }
             let mut session =
-                Session { world: &world, team: &ALONE, stop: self.stop, observer: self.observer };
+                Session { world, team: &ALONE, stop: self.stop, observer: self.observer };
             for ((_, test), place) in
                 tests.iter().zip(&mut all).filter(|(_, place)| place.is_none())
             {
                 let report = session.test(test, &mut model, Evaluation::test(test))?.report;
                 let [shuffled, blank] = session.controls(test, &mut model)?;
-                let tested =
-                    place.insert(Tested { seed, folder: folder.clone(), report, shuffled, blank });
-                files::write_json(&dir, &name(test), tested)?;
+                let scores = report.scores.clone();
+                let tested = Tested { seed, folder: folder.clone(), report, shuffled, blank };
+                let stored = Stored { tested, scores };
+                files::write_json(&dir, &name(test), &stored)?;
+                *place = Some(stored.tested);
             }
         }
         Ok(all.into_iter().flatten().collect())
@@ -235,13 +178,16 @@ impl Shelf {
         }
     }
 
-    fn find(&self, config: &Config) -> Option<&Path> {
-        let (alike, now) = (self.0.get(&Self::identity(config))?, Inputs::of(config));
+    fn find(&self, config: &Config, world: &World) -> Option<&Path> {
+        let (alike, now) = (self.0.get(&Self::identity(config))?, Inputs::of(config, world));
         let sized = |theirs: &Config, key| {
             config.get(key).as_deref() == Some("0") || config.get(key) == theirs.get(key)
         };
         let suits = |(_, theirs, inputs): &&(_, Config, Inputs)| {
-            inputs.always_were(&now) && PLANNED.iter().all(|key| sized(theirs, key))
+            // Its own validation must call no server that this experiment does not.
+            theirs.reach() == config.reach()
+                && inputs.always_were(&now)
+                && PLANNED.iter().all(|key| sized(theirs, key))
         };
         alike.iter().find(suits).map(|(dir, ..)| dir.as_path())
     }

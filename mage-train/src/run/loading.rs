@@ -38,7 +38,7 @@ impl Trainer<'_> {
         if policy.chat_template.as_os_str().is_empty() {
             return Ok(blueprint);
         }
-        let template = read_text(&policy.chat_template)
+        let template = read_text(&policy.chat_template, 1)
             .map_err(|e| config.error("policy.chat_template", e))?;
         Ok(blueprint.with_template(&template))
     }

@@ -7,6 +7,7 @@ mod inputs;
 mod journal;
 mod loading;
 mod results;
+mod row;
 mod session;
 mod snapshots;
 mod start;
@@ -19,14 +20,16 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use self::checkpoint::{Checkpoints, Stage};
-pub use self::comparison::{Row, Tested};
 pub use self::results::{NotePair, Results};
+pub use self::row::{Row, Tested};
 pub use self::session::{Event, Observer, Session};
 use crate::error::Result;
 use crate::recipe::{Change, KEYS, Key};
+use crate::tasks::fit;
 use crate::{Config, Error};
 
 const CONFIG: &str = "config.toml";
+const CHECKPOINTS: &str = "checkpoints";
 const LOCK: &str = ".lock";
 
 /// Which of a run's checkpoints. Parse one from `last`, `best`, `start` or an update's number.
@@ -63,21 +66,30 @@ pub struct Run {
     checkpoints: Checkpoints,
     /// Whether the folder was found with a run in it.
     exists: bool,
+    /// Whether `env.command` has been given other arguments than those that it trained with.
+    has_new_arguments: bool,
+    accepts_changes: bool,
 }
 
 impl Run {
     /// A run that will go in `dir`, which must be empty or absent. Nothing is written until
     /// [`Run::train`] has loaded the model.
     pub fn new(dir: &Path, config: &Config) -> Result<Self> {
-        let config = Self::settled(config)?;
-        let run = Self {
-            dir: dir.into(),
-            config,
-            checkpoints: Checkpoints(dir.join("checkpoints")),
-            exists: false,
-        };
+        let run = Self::of(dir, Self::settled(config)?, false);
         run.check_vacant()?;
         Ok(run)
+    }
+
+    fn of(dir: &Path, config: Config, exists: bool) -> Self {
+        let checkpoints = Checkpoints(dir.join(CHECKPOINTS));
+        Self {
+            dir: dir.into(),
+            config,
+            checkpoints,
+            exists,
+            has_new_arguments: false,
+            accepts_changes: false,
+        }
     }
 
     /// The run in `dir` if there is one, which must be of `config`, and otherwise a new one. It
@@ -92,7 +104,12 @@ impl Run {
             let span = &mut recipe.train.schedule_updates;
             *span = if *span == 0 { pinned } else { *span };
         };
-        run.adopt(Self::settled(&config.edit(keep_schedules)?)?)?;
+        let mut config = Self::settled(&config.edit(keep_schedules)?)?;
+        for key in [fit::PROMPT, fit::NOTE] {
+            let fitted = run.config.value(Key::find(key).map_err(Error::Input)?);
+            config = config.defaulting(key, fitted.clone())?;
+        }
+        run.adopt(config)?;
         Ok(run)
     }
 
@@ -100,8 +117,9 @@ impl Run {
     fn settled(config: &Config) -> Result<Config> {
         config.refuse_served()?;
         // Pinned now, so that a run that is later extended keeps its schedules.
-        let config =
-            config.with(&[format!("train.schedule_updates={}", config.schedule_updates())])?;
+        let config = config
+            .with(&[format!("train.schedule_updates={}", config.schedule_updates())])?
+            .with_fixed_test()?;
         Self::source_of(&config)?
             .map_or_else(|| Ok(config.clone()), |run| config.inherit(&run.config))
     }
@@ -123,13 +141,12 @@ impl Run {
                 dir.display()
             )));
         }
-        let checkpoints = Checkpoints(dir.join("checkpoints"));
         let config = Config::of_run(&dir.join(CONFIG)).or_else(|error| {
             // A newer format explains keys that are unknown here.
-            checkpoints.latest(&mut drop)?;
+            Checkpoints(dir.join(CHECKPOINTS)).latest(&mut drop)?;
             Err(error)
         })?;
-        Ok(Self { dir: dir.into(), config, checkpoints, exists: true })
+        Ok(Self::of(dir, config, true))
     }
 
     /// Whether `dir` holds a run.
@@ -141,6 +158,11 @@ impl Run {
     /// refused: start a new run with `train.init_from` instead.
     pub fn amend(&mut self, overrides: &[impl AsRef<str>]) -> Result<()> {
         self.adopt(self.config.with(overrides)?)
+    }
+
+    /// Lets it train on although its environment, or a file or a run that it depends on, has changed.
+    pub fn accept_changes(&mut self) {
+        self.accepts_changes = true;
     }
 
     fn adopt(&mut self, amended: Config) -> Result<()> {
@@ -163,6 +185,7 @@ impl Run {
             );
             return Err(amended.error(&key.name, cause));
         }
+        self.has_new_arguments |= amended.arguments() != self.config.arguments();
         self.config =
             amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
         Ok(())
@@ -171,7 +194,7 @@ impl Run {
     /// The run's configuration with `overrides`, for playing its model. Those that describe another
     /// model are refused.
     pub fn config_with(&self, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        let config = self.config.with(overrides)?;
+        let config = self.config.evaluating(overrides)?;
         if config.recipe.policy.url.is_empty() { config.inherit(&self.config) } else { Ok(config) }
     }
 
@@ -223,6 +246,14 @@ impl Run {
         }
         self.checkpoints.verify(stage)?.map_err(Error::Input)?;
         Ok(self.checkpoints.path(stage))
+    }
+
+    /// [`Run::checkpoint`], and a file that keeps it from being pruned until that is dropped.
+    pub(crate) fn pinned(&self, checkpoint: Checkpoint) -> Result<(PathBuf, Option<File>)> {
+        let _all = self.checkpoints.hold();
+        let dir = self.checkpoint(checkpoint, &mut ())?;
+        let pin = checkpoint::hold(&dir);
+        Ok((dir, pin))
     }
 
     fn check_vacant(&self) -> Result<()> {

@@ -8,8 +8,6 @@ use crate::error::Result;
 use crate::{Agent, Config, Control, Evaluation, MetaEpisode, Report, Verdict};
 
 const FILE: &str = "results.json";
-/// The name of the trained agent's own test.
-const TESTING: &str = "testing";
 /// The first tasks of a test, whose meta-episodes are kept.
 const SAMPLES: usize = 4;
 
@@ -135,7 +133,7 @@ impl Session<'_> {
         evaluation: Evaluation<'_>,
     ) -> Result<Outcome> {
         let what = match evaluation.control {
-            None => TESTING,
+            None => "testing",
             Some(Control::Shuffled) => "testing, memory shuffled",
             Some(Control::Blank) => "testing, memory blanked",
             Some(Control::Untrained) => "testing, with the start's notes",
@@ -153,6 +151,7 @@ impl Session<'_> {
         let evaluation = Evaluation { stop: Some(self.stop), ..evaluation };
         let trainer = self.trainer(config);
         let mut samples = Vec::new();
+        self.observer.observe(Event::Testing { what, done: 0, tasks: evaluation.tasks });
         let report = trainer.evaluate_agent(agent, &evaluation, &mut |played| {
             if samples.len() < SAMPLES {
                 samples.push(played.clone());
@@ -164,10 +163,6 @@ impl Session<'_> {
             });
             Ok(())
         })?;
-        // Training has told of faults, and a control meets the same ones as its test.
-        if report.dropped > 0 && what == TESTING {
-            self.warn(trainer.fault_warning());
-        }
         Ok(Outcome { report, samples })
     }
 

@@ -71,14 +71,14 @@ impl Run {
         let held = (writes && self.exists).then(|| self.lock()).transpose()?;
         let saved = self.checkpoints.latest(&mut |damage| session.warn(damage))?;
         let (state, recorded) = self.resume_from(saved.clone())?;
-        let (inputs, edited) = match saved {
-            Some(_) => Inputs::of(&self.config).after(&Inputs::recorded(&self.dir)?),
-            None => (Inputs::of(&self.config), None),
-        };
-        session.warn(edited);
         session.world.rivals().on_download = Some(session.observer.on_download());
-        for warning in session.world.check_opponents(&self.config)? {
-            session.warn(warning);
+        session.world.check_opponents(&self.config)?;
+        if !self.exists {
+            self.config = self.config.fitted(session.world)?;
+        }
+        let mut inputs = Inputs::of(&self.config, session.world);
+        if saved.is_some() {
+            inputs = self.continued(inputs)?;
         }
 
         let dir = saved.map(|state| self.checkpoints.path(state.stage));
@@ -116,6 +116,20 @@ impl Run {
         // No rank goes on to read a checkpoint that rank 0 is still writing.
         session.team.gather(())?;
         Ok(policy)
+    }
+
+    /// The inputs to record, if the run may go on with those of `now`.
+    fn continued(&self, now: Inputs) -> Result<Inputs> {
+        let before = Inputs::recorded(&self.dir)?;
+        let change =
+            now.change_since(&before).or(self.has_new_arguments.then(|| "env.command".into()));
+        match change {
+            Some(what) if !self.accepts_changes => Err(Error::Input(format!(
+                "{what} has changed since this run last trained. Start another from it with \
+                 train.init_from, or go on in this one with --accept-changes"
+            ))),
+            change => Ok(now.after(&before, change.is_some())),
+        }
     }
 
     /// The state to go on from, and the updates that the metrics must hold for it.

@@ -4,38 +4,46 @@
 //! protocol compiler or an image library.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use crate::error::Result;
 use crate::{Error, Metrics, Report};
 
+/// A later file has a number after this, and so is read after it.
+const NAME: &str = "events.out.tfevents.mage";
+
 pub(super) struct Events {
     path: PathBuf,
-    file: File,
+    /// What the file starts with, until there is something to add to it.
+    head: Vec<u8>,
 }
 
 impl Events {
-    /// Starts the file afresh from the `kept` lines of `metrics.jsonl`, so that the two agree
-    /// whenever the run was last killed.
+    /// A new file, which follows the `kept` lines of `metrics.jsonl`. Earlier files stay as they
+    /// are, and where there is none this one starts with those lines.
     pub fn create(run: &Path, start: Option<&Report>, kept: &[Metrics]) -> Result<Self> {
-        let (dir, name) = (run.join("tensorboard"), "events.out.tfevents.mage");
-        let seconds = |metrics: &Metrics| metrics.seconds;
-        let mut time = now() - kept.iter().map(seconds).sum::<f64>();
-        let mut bytes = record(&event(time, 0, 3, b"brain.Event:2"));
-        bytes.extend(start.into_iter().flat_map(|report| scalars(time, 0, validation(report))));
-        for metrics in kept {
-            time += seconds(metrics);
-            bytes.extend(scalars(time, metrics.update, figures(metrics)));
+        let dir = run.join("tensorboard");
+        fs::create_dir_all(&dir).map_err(|error| Error::write(&dir, error))?;
+        let mut path = dir.join(NAME);
+        let mut head = record(&event(now(), 0, 3, b"brain.Event:2"));
+        if path.exists() {
+            let mut later = (2..).map(|number| dir.join(format!("{NAME}.{number:06}")));
+            path = later.find(|path| !path.exists()).expect("some number is free");
+            // A `SessionLog` of START hides the earlier events from its step on, which are made again.
+            let step = kept.last().map_or(0, |last| last.update + 1);
+            head.extend(record(&event(now(), step.into(), 7, &[1 << 3, 1])));
+            return Ok(Self { path, head });
         }
-        let path = dir.join(name);
-        let create = || {
-            let mut file = fs::create_dir_all(&dir).and_then(|()| File::create(&path))?;
-            file.write_all(&bytes)?;
-            Ok::<_, io::Error>(file)
-        };
-        Ok(Self { file: create().map_err(|error| Error::write(&path, error))?, path })
+        let mut time = now() - kept.iter().map(|metrics| metrics.seconds).sum::<f64>();
+        head.extend(start.into_iter().flat_map(|report| scalars(time, 0, validation(report))));
+        for metrics in kept {
+            time += metrics.seconds;
+            head.extend(scalars(time, metrics.update, figures(metrics)));
+        }
+        let mut events = Self { path, head };
+        events.append(&[]).map(|()| events)
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
@@ -47,8 +55,14 @@ impl Events {
     }
 
     fn write(&mut self, update: u32, values: Tagged) -> Result<()> {
-        let bytes = scalars(now(), update, values);
-        self.file.write_all(&bytes).map_err(|error| Error::write(&self.path, error))
+        self.append(&scalars(now(), update, values))
+    }
+
+    fn append(&mut self, records: &[u8]) -> Result<()> {
+        let bytes = [&std::mem::take(&mut self.head), records].concat();
+        let file = File::options().create(true).append(true).open(&self.path);
+        file.and_then(|mut file| file.write_all(&bytes))
+            .map_err(|error| Error::write(&self.path, error))
     }
 }
 
@@ -63,7 +77,8 @@ fn scalars(time: f64, update: u32, values: Tagged) -> Vec<u8> {
         let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
         field(1, &[field(1, tag.as_bytes()), simple_value].concat())
     };
-    record(&event(time, update.into(), 5, &Vec::from_iter(values.into_iter().flat_map(scalar))))
+    let known = values.into_iter().filter(|(_, value)| !value.is_nan());
+    record(&event(time, update.into(), 5, &Vec::from_iter(known.flat_map(scalar))))
 }
 
 fn figures(metrics: &Metrics) -> Tagged {

@@ -1,6 +1,7 @@
 //! The environments that `env.name` can name.
 
 use std::ffi::OsString;
+use std::sync::Arc;
 use std::time::Duration;
 
 use mage_env::python::{AlfWorld, OpenSpiel, TextArena};
@@ -33,7 +34,10 @@ pub(crate) fn names() -> Vec<&'static str> {
 
 pub(super) fn world(config: &Config) -> Result<World> {
     if let Some(game) = config.game() {
-        return Ok(World::new(move || Ok(mage_population::arena(game))));
+        return Ok(World {
+            is_named_game: true,
+            ..World::new(move || Ok(mage_population::arena(game)))
+        });
     }
     let found = REGISTRY.iter().find(|(name, _)| *name == config.recipe.env.name);
     found.expect("env.name was checked against the registry").1(config)
@@ -46,7 +50,8 @@ fn solved(
 ) -> World {
     World::new(move || Ok(Box::new(env.clone()))).with_exact(move |config| {
         let meta = &config.recipe.meta;
-        let values = if meta.stop_on_win { Vec::new() } else { exact(meta.episodes) };
+        let is_whole = !meta.stop_on_win && meta.turn_limit.is_zero();
+        let values = if is_whole { exact(meta.episodes) } else { Vec::new() };
         values.into_iter().map(|(name, value)| (name.into(), value)).collect()
     })
 }
@@ -109,7 +114,8 @@ fn bridged(config: &Config, command: &[OsString]) -> Result<World> {
     let env = &config.recipe.env;
     let bridge =
         Bridge::start(command, env.workers, Duration::from_secs_f64(env.timeout))?.restarting();
-    Ok(World::new(move || Ok(bridge.env())))
+    let bridge = Arc::new(bridge);
+    Ok(World { bridge: Some(bridge.clone()), ..World::new(move || Ok(bridge.env())) })
 }
 
 fn require(config: &Config, key: &str) -> Result<()> {

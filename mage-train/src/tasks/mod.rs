@@ -2,14 +2,17 @@
 
 pub(crate) mod budget;
 mod builtin;
+mod fingerprint;
+pub(crate) mod fit;
 mod priorities;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mage_env::conformance::Violation;
-use mage_env::{Env, Opening, Position, Reset, Seat, Split, Step, conformance, seed};
+use mage_env::{Bridge, Env, Opening, Position, Reset, Seat, Split, Step, conformance, seed};
 use mage_policy::Device;
 use mage_population::{Matchup, Pool};
 
@@ -17,7 +20,7 @@ pub(crate) use self::builtin::names;
 pub(crate) use self::priorities::{Meeting, Priorities};
 use crate::error::Result;
 use crate::opponents::{Name, Rivals, is_scripted};
-use crate::{Config, Error};
+use crate::{Config, Error, public_name};
 
 type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
 type Exact = dyn Fn(&Config) -> Vec<(String, f64)> + Send + Sync;
@@ -27,6 +30,9 @@ type Exact = dyn Fn(&Config) -> Vec<(String, f64)> + Send + Sync;
 pub struct World {
     make: Box<dyn Fn() -> Made + Send + Sync>,
     exact: Option<Box<Exact>>,
+    /// Whether it is the game that its configuration names, and so has that game's exact values.
+    is_named_game: bool,
+    bridge: Option<Arc<Bridge>>,
     rivals: Mutex<Rivals>,
 }
 
@@ -34,7 +40,13 @@ impl World {
     /// An environment of your own. Configure it as `process`, which assumes nothing about it. Its
     /// own keys go in `env.options`, which [`Config::options`] reads.
     pub fn new(make: impl Fn() -> Made + Send + Sync + 'static) -> Self {
-        Self { make: Box::new(make), exact: None, rivals: Mutex::default() }
+        Self {
+            make: Box::new(make),
+            exact: None,
+            is_named_game: false,
+            bridge: None,
+            rivals: Mutex::default(),
+        }
     }
 
     /// The environment that `config` names. Child processes last as long as the world does.
@@ -68,19 +80,16 @@ impl World {
     }
 
     /// Finds the files of every agent among `config`'s opponents, sends one request to each served
-    /// model, and asks OpenSpiel or TextArena for each of its bots. Returns a warning for each
-    /// agent's name that the environment takes for a script's.
-    pub fn check_opponents(&self, config: &Config) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
+    /// model, and asks OpenSpiel or TextArena for each of its bots.
+    pub fn check_opponents(&self, config: &Config) -> Result<()> {
         let all = config.training_opponents().chain(&config.recipe.eval.opponents);
         for name in BTreeSet::from_iter(all.map(|member| &member.name)) {
             let mut request = Reset::new(Split::Train, 0);
             (request.opponent, request.seat) = (Some(name.clone()), Some(Seat::Second));
             match Name::parse(name) {
-                Some(_) if self.env()?.reset_both(&request)?.is_none() => warnings.push(format!(
-                    "the environment does not hand over its other seat, so it is left to play \
-                     `{name}` itself"
-                )),
+                Some(_) if self.env()?.reset_both(&request)?.is_none() => {
+                    return Err(unseated(name));
+                }
                 Some(Name::Itself) => {}
                 Some(_) => self.rivals().check(name, config)?,
                 // From the second seat, the bot must move at once.
@@ -92,7 +101,12 @@ impl World {
                 None => {}
             }
         }
-        Ok(warnings)
+        Ok(())
+    }
+
+    /// The files of the environment's own code that its children have named so far.
+    pub(crate) fn sources(&self) -> Vec<PathBuf> {
+        self.bridge.as_ref().map(|bridge| bridge.sources()).unwrap_or_default()
     }
 
     /// The game's values against `pool`, then this world's own, then those of `eval.reference`.
@@ -102,7 +116,9 @@ impl World {
         pool: Option<&Pool>,
     ) -> Result<BTreeMap<String, f64>> {
         let (meta, mut all) = (&config.recipe.meta, BTreeMap::new());
-        if let Some((game, pool)) = config.game().zip(pool.filter(|pool| is_scripted(pool))) {
+        // A limit on turns makes it another game.
+        let game = config.game().filter(|_| self.is_named_game && meta.turn_limit.is_zero());
+        if let Some((game, pool)) = game.zip(pool.filter(|pool| is_scripted(pool))) {
             let values = game.exact_values(pool, meta.episodes, meta.stop_on_win)?;
             all.extend(values.into_iter().map(|(name, value)| (name.into(), value)));
         }
@@ -119,7 +135,7 @@ impl World {
         let request = |(split, task): (Split, u32)| {
             let mut request = Reset::new(split, task);
             request.seed = task.into();
-            request.episode = if task % 2 == 0 { 1 } else { config.recipe.meta.episodes };
+            request.move_to(if task % 2 == 0 { 1 } else { config.recipe.meta.episodes });
             request
         };
         let splits = [Split::Train, Split::Validation, Split::Test];
@@ -153,6 +169,14 @@ impl World {
         let make = || Ok(Box::new(Seated { env: self.env()?, pool: pool.clone() }) as Box<dyn Env>);
         Ok(mage_env::serve(make, requests, replies)?)
     }
+}
+
+/// The error for an agent that the environment would not let play.
+pub(crate) fn unseated(name: &str) -> Error {
+    let name = public_name(name);
+    Error::Input(format!(
+        "the environment does not hand over its other seat, so `{name}` cannot play"
+    ))
 }
 
 /// An environment that fills in a missing opponent and seat.

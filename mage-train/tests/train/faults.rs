@@ -27,48 +27,51 @@ fn a_passing_fault_changes_nothing_but_the_count() {
 }
 
 #[test]
-fn a_member_that_always_fails_takes_its_whole_group_with_it() {
-    let config = config("process", &["train.tasks=16"]);
-    let world = fails_when(|request| request.seed % 16 == 0);
-    let (mut trainer, mut model) = (Trainer::new(&config, &world), model(&config, &world));
-    let (metrics, groups) = trainer.update(&mut model, 1).unwrap();
-    assert!(metrics.dropped > 0 && metrics.faults >= 2 * metrics.dropped && metrics.steps == 1);
-    assert_eq!(groups.len(), 16 - metrics.dropped as usize);
-    assert!(groups.iter().all(|group| group.members.len() == 4));
+fn a_member_that_breaks_the_environment_is_credited_below_all_others() {
+    let config = config("process", &["train.tasks=8", "train.group=8", "meta.episodes=1"]);
+    // Every sound episode costs, so that vanishing would pay.
+    let world = doors(None, |_, mut step| {
+        let won = std::mem::replace(&mut step.reward, -5.0) > 0.0;
+        if won { Ok(step) } else { broken() }
+    });
+    let trainer = Trainer::new(&config, &world);
+    let batch = trainer.collect(&mut Blind, 1).unwrap();
+    let mut failures = 0;
+    for group in &batch.groups {
+        for (member, credit) in
+            group.members.iter().zip(mage_train::credit(&config, group).unwrap())
+        {
+            assert!(!member.failed || credit.advantage < 0.0, "{credit:?}");
+            failures += u32::from(member.failed);
+        }
+    }
+    assert!(failures > 16 && batch.faults == 2 * failures);
     assert!(trainer.fault_warning().unwrap().contains("out of order"));
     assert_eq!(trainer.fault_warning(), None);
 }
 
 #[test]
-fn a_test_counts_the_tasks_that_each_kind_of_fault_costs_it() {
+fn a_test_fails_at_a_lasting_fault_of_any_kind() {
     let config = config("process", &["meta.max_turns=5"]);
-    let world = doors(None, |request, mut step| {
-        match request.task {
-            3 => return broken(),
-            11 => step.reward = f64::INFINITY,
-            17 => step.observation = Observation::new("word ".repeat(1000)),
-            23 => (step.done, step.outcome) = (false, None),
-            // A donor under the shuffled control.
-            45 => return broken(),
-            _ => {}
-        }
-        Ok(step)
-    });
-    for control in [None, Some(Control::Shuffled)] {
-        let (report, played) = evaluate(&config, &world, &mut Blind, control).unwrap();
-        // With a borrowed memory there is no reflection, so no prompt shows the long ending.
-        let dropped = if control.is_none() { 4 } else { 3 };
-        assert_eq!(
-            (report.dropped, report.all.tasks, played.len() as u32),
-            (dropped, 40 - dropped, 40 - dropped)
-        );
+    for kind in 0..4 {
+        let world = doors(None, move |request, mut step| {
+            match kind {
+                _ if request.task != 23 => {}
+                0 => return broken(),
+                1 => step.reward = f64::INFINITY,
+                2 => step.observation = Observation::new("word ".repeat(1000)),
+                _ => (step.done, step.outcome) = (false, None),
+            }
+            Ok(step)
+        });
+        let error = evaluate(&config, &world, &mut Blind, None).unwrap_err();
+        assert!(error.to_string().contains("1 of an evaluation's first 40 tasks"), "{error}");
+        assert!(kind > 0 || error.source().unwrap().to_string() == "out of order");
     }
-
-    let strict = config.with(&["env.max_faults=0.05"]).unwrap();
-    let error =
-        evaluate(&strict, &fails_when(|request| request.task < 3), &mut Blind, None).unwrap_err();
-    assert!(error.to_string().contains("3 of an evaluation's 40 tasks"), "{error}");
-    assert_eq!(error.source().unwrap().to_string(), "out of order");
+    // Only a donor under the shuffled control meets this one.
+    let world = fails_when(|request| request.task >= 40 && request.task % 4 == 0);
+    let (report, _) = evaluate(&config, &world, &mut Blind, Some(Control::Shuffled)).unwrap();
+    assert!(report.all.tasks == 40 && report.faults > 0);
 }
 
 #[test]
@@ -113,8 +116,15 @@ fn too_many_faults_stop_a_run_at_its_last_whole_update_and_it_resumes_as_if_unbr
 
 #[test]
 fn a_run_that_never_takes_a_step_fails() {
-    let config =
-        config("process", &["warm_start.steps=0", "train.updates=3", "credit.reward_scale=1e6"]);
+    let config = config(
+        "small",
+        &[
+            "warm_start.steps=0",
+            "train.updates=3",
+            "credit.reward_scale=1e6",
+            "loss.standardise=false",
+        ],
+    );
     let world = doors(None, |_, mut step| {
         step.reward *= 1e200;
         Ok(step)

@@ -3,6 +3,7 @@
 mod common;
 mod config;
 mod credit;
+mod evidence;
 mod faults;
 mod opponents;
 mod pretrained;

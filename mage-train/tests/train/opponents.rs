@@ -34,8 +34,8 @@ fn each_seat_has_its_own_view_and_notes_and_both_are_asked_in_batches() {
         evaluate(&config, &World::of(&config).unwrap(), &mut agent, None).unwrap();
     assert_eq!(Vec::from_iter(report.by_opponent.keys()), ["self/first", "self/second"]);
     assert!(report.exact.is_empty());
-    // A hand takes at most five batches, and the notes two.
-    assert!(agent.0.len() <= 3 * 5 + 2 * 2, "{}", agent.0.len());
+    // A hand takes at most five batches, and the notes two. The first few tasks go by themselves.
+    assert!(agent.0.len() <= 2 * (3 * 5 + 2 * 2), "{}", agent.0.len());
 
     let prompts = agent.0.concat();
     for played in &played {
@@ -113,7 +113,7 @@ fn an_opponent_that_forfeits_at_once_still_gives_the_agent_its_episodes() {
 }
 
 #[test]
-fn an_environment_that_keeps_its_seat_is_given_the_name() {
+fn an_agent_that_the_environment_cannot_seat_is_refused() {
     struct Named;
 
     impl Env for Named {
@@ -129,9 +129,10 @@ fn an_environment_that_keeps_its_seat_is_given_the_name() {
 
     let config = config("process", &["population.opponents=['run:nowhere']"]);
     let world = World::new(|| Ok(Box::new(Named)));
-    let (_, played) = evaluate(&config, &world, &mut Blind, None).unwrap();
-    assert_eq!(played[0].episodes[0].opening.observation.text, "run:nowhere");
-    assert!(world.check_opponents(&config).unwrap()[0].contains("left to play `run:nowhere`"));
+    let played = evaluate(&config, &world, &mut Blind, None).map(drop);
+    for refusal in [played, world.check_opponents(&config)] {
+        assert!(refusal.unwrap_err().to_string().contains("`run:nowhere` cannot play"));
+    }
 }
 
 #[test]

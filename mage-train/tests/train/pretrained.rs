@@ -99,11 +99,12 @@ fn an_action_follows_its_lead_and_the_environment_gets_it_bare() {
 
 #[test]
 fn a_note_goes_on_from_its_lead_and_only_its_own_words_are_trained() {
-    let (config, world, mut model) = kuhn(&["meta.history_share=0"]);
+    let (config, world, mut model) = kuhn(&["meta.history_share=0", "policy.note_lead=I chose"]);
     let (metrics, groups) = Trainer::new(&config, &world).update(&mut model, 1).unwrap();
     assert_eq!(metrics.logprob_gap, 0.0);
     let notes: Vec<&Turn> = turns(&groups).filter(|turn| turn.kind == Kind::Reflect).collect();
-    assert!(notes.iter().all(|note| note.content.starts_with("I chose")));
+    assert!(notes.iter().all(|note| note.response.text.starts_with("I chose")));
+    assert!(notes.iter().any(|note| note.content.starts_with("I chose")));
     assert_eq!(notes.iter().map(|note| note.response.drawn().count()).max(), Some(4));
     assert!(BTreeSet::from_iter(notes.iter().map(|note| &note.content)).len() > 1);
 }

@@ -48,6 +48,7 @@ fn demonstrations_teach_what_they_show_under_other_wording() {
     let shown = config("process", &["prompt.wording.options=Choose from", "eval.tasks=8"]);
     let line = |played| {
         let mut transcript = Transcript::from(played);
+        transcript.split = Some(mage_env::Split::Train);
         for turn in &mut transcript.turns {
             (turn.action, turn.note) = (Some("RIGHT".into()), Some("Go right.".into()));
         }
@@ -73,6 +74,10 @@ fn demonstrations_teach_what_they_show_under_other_wording() {
     {
         assert_eq!(turn.content, if turn.kind == Kind::Act { "right" } else { "Go right." });
     }
+
+    std::fs::write(&file, lines.replace(r#""split":"train""#, r#""split":"test""#)).unwrap();
+    let error = Trainer::new(&config, &world).corpus().unwrap_err();
+    assert!(error.to_string().contains("is of a test task"), "{error}");
 
     std::fs::write(&file, format!("{lines}{{\"turns\": 3}}")).unwrap();
     let error = Trainer::new(&config, &world).corpus().unwrap_err();

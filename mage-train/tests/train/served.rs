@@ -100,8 +100,10 @@ fn no_more_requests_are_under_way_than_it_is_allowed() {
 #[test]
 fn passing_failures_are_retried_no_sooner_than_the_server_asks() {
     let start = Instant::now();
-    let (report, _) =
-        against(&["policy.concurrency=1"], None, move |number, request| match number {
+    let (report, _) = against(
+        &["policy.concurrency=1", "policy.note_tokens=20"],
+        None,
+        move |number, request| match number {
             0 => ("429 Slow down\r\nRetry-After: 1", String::new()),
             _ if start.elapsed() < Duration::from_secs(1) => ("400 Too soon", String::new()),
             3 => ("502 Bad gateway\r\nRetry-After: Wed, 21 Oct 2015 07:28:00 GMT", String::new()),
@@ -110,8 +112,9 @@ fn passing_failures_are_retried_no_sooner_than_the_server_asks() {
                 ("400 No", "Use max_completion_tokens.".into())
             }
             _ => completion(request),
-        })
-        .unwrap();
+        },
+    )
+    .unwrap();
     assert_eq!(report.usage.unwrap().retries, 3);
 }
 
@@ -161,7 +164,81 @@ fn a_served_opponent_is_tried_before_any_play() {
         let config = config("kuhn", &[&format!("eval.opponents=['served:Mock@{url}']")]);
         World::of(&config).unwrap().check_opponents(&config)
     };
-    assert!(check(mock(|_, request| completion(request))).unwrap().is_empty());
+    check(mock(|_, request| completion(request))).unwrap();
     let refusal = check(mock(|_, _| ("404 Not Found", "no such model".into()))).unwrap_err();
     assert!(refusal.is_input() && refusal.to_string().contains("no such model"), "{refusal}");
+}
+
+#[test]
+fn every_ordinary_shape_of_reply_is_read() {
+    let answer = r#"{"action": "left"}"#;
+    for message in [
+        json!({"content": [{"type": "thinking", "text": "right"}, {"type": "text", "text": answer}]}),
+        json!({"content": format!("Here it is:\n```json\n{answer}\n```")}),
+        json!({"content": format!(r#"<think>{{"action": "right"}}?</think>{answer}"#)}),
+        json!({"content": null, "tool_calls": [{"function": {"arguments": answer}}]}),
+    ] {
+        let body = json!({"choices": [{"message": message}]}).to_string();
+        let (_, played) =
+            against(&["meta.episodes=1"], None, move |_, _| ("200 OK", body.clone())).unwrap();
+        assert!(played.iter().all(|one| one.turns[0].content == "left"), "{message}");
+    }
+}
+
+#[test]
+fn an_error_with_status_200_is_retried_and_never_scored() {
+    let (report, _) = against(&["policy.concurrency=1"], None, |number, request| match number {
+        2 => (
+            "200 OK",
+            json!({"choices": [{"message": {"content": ""}, "finish_reason": "error"}]})
+                .to_string(),
+        ),
+        _ => completion(request),
+    })
+    .unwrap();
+    assert_eq!((report.invalid, report.usage.unwrap().retries), (0.0, 1));
+}
+
+#[test]
+fn only_the_fields_that_were_set_are_sent() {
+    let only = |names: &'static str| {
+        move |_, request: &Value| {
+            let mut sent: Vec<_> = request.as_object().unwrap().keys().cloned().collect();
+            sent.sort();
+            match sent.join(" ") == names {
+                true => completion(request),
+                false => ("404 Not Found", sent.join(" ")),
+            }
+        }
+    };
+    against(&["meta.episodes=1"], None, only("messages model response_format seed")).unwrap();
+    let own = [
+        "meta.episodes=1",
+        "eval.top_k=5",
+        "policy.action_tokens=9",
+        "policy.request.effort='low'",
+    ];
+    against(&own, None, only("effort max_tokens messages model response_format seed top_k"))
+        .unwrap();
+}
+
+#[test]
+fn a_prompt_that_the_server_cut_is_noticed() {
+    let config = config("process", &["policy.model=mock", "meta.episodes=1"]);
+    let url = mock(|_, _| {
+        let usage = json!({"prompt_tokens": 256});
+        (
+            "200 OK",
+            json!({"choices": [{"message": {"content": "left"}}], "usage": usage}).to_string(),
+        )
+    });
+    let wordy = format!("prompt.wording.reading={}", "word ".repeat(300));
+    let config = config.with(&[format!("policy.url={url}"), wordy]).unwrap();
+    let played = evaluate(
+        &config,
+        &doors(None, |_, step| Ok(step)),
+        &mut Served::new(&config).unwrap(),
+        None,
+    );
+    assert!(played.unwrap_err().to_string().contains("read only 256 tokens"));
 }

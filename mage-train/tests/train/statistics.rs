@@ -45,7 +45,7 @@ fn a_standardised_loss_is_the_same_for_rewards_of_any_size() {
     let norm = |standardise: bool, size: f64| {
         let setting = format!("loss.standardise={standardise}");
         let blind = ["meta.episodes=1", "prompt.show_reward=false"];
-        let config = config("process", &[&setting, blind[0], blind[1]]);
+        let config = config("small", &[&setting, blind[0], blind[1]]);
         let world = doors(None, move |_, mut step| {
             step.reward *= size;
             Ok(step)

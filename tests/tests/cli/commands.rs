@@ -118,8 +118,8 @@ fn an_export_is_a_pretrained_model_that_lora_can_train_and_merge() {
     };
     let [tuned, merged, base] = [
         played("t", "tuned"),
-        played("m", "kuhn --set policy.model=merged"),
-        played("b", "kuhn --set policy.model=base"),
+        played("m", "tuned/config.toml --set policy.model=merged"),
+        played("b", "tuned/config.toml --set policy.model=base"),
     ];
     let gap =
         |other: &[f64]| tuned.iter().zip(other).map(|(a, b)| (a - b).abs()).fold(0.0, f64::max);

@@ -29,11 +29,13 @@ fn an_experiment_gives_one_table_in_four_formats_and_repeats_no_run() {
 
     let alone = [0, 1].map(|seed| {
         let line = format!("eval out/runs/mage-{seed} --backend cpu --opponent maniac --json");
-        desk.json(&line)["episodes"][2]["reward"].as_f64().unwrap()
+        desk.json(&line)["episodes"][2].clone()
     });
+    let of_tasks = alone.iter().map(|last| last["reward_ci95"].as_f64().unwrap() / 2.0).sum();
+    let alone = alone.map(|last| last["reward"].as_f64().unwrap());
     let reward = &rows[0]["episodes"][2]["reward"];
     assert_eq!(reward["mean"], (alone[0] + alone[1]) / 2.0);
-    let margin = 12.7062 * (alone[0] - alone[1]).abs() / 2.0;
+    let margin = f64::hypot(12.7062 * (alone[0] - alone[1]) / 2.0, of_tasks);
     assert!((reward["ci95"].as_f64().unwrap() - margin).abs() < 1e-3);
     let last = |row: usize| rows[row]["episodes"][2]["reward"]["mean"].as_f64().unwrap();
     assert!((rows[2]["lead"]["mean"].as_f64().unwrap() - (last(2) - last(0))).abs() < 1e-9);
@@ -49,11 +51,26 @@ fn an_experiment_gives_one_table_in_four_formats_and_repeats_no_run() {
     assert_eq!(again.err.matches("already done").count(), 4, "{}", again.err);
     assert_eq!(again.out.trim(), text(&desk, "out/e.json"));
 
+    fs::write(desk.path("out/e.md"), text(&desk, "out/e.md") + "My own remarks.").unwrap();
+    desk.refuses(&line, "e.md exists");
+
     // Another name for the same run shares it, and the same name for another run does not.
     let other = "seeds = [1]\n[variants.plain]\n[variants.mage]\nmeta.memory = 'none'";
     fs::write(desk.path("f.toml"), other).unwrap();
     desk.ok(&format!("compare f.toml --out out {QUICK}"));
     assert!(desk.path("out/runs/mage-1-2").exists() && !desk.path("out/runs/plain-1").exists());
+}
+
+#[test]
+fn variants_that_took_different_tests_get_no_lead() {
+    let desk = Desk::default();
+    let pools = "seeds = [0]\n[variants.a]\n[variants.b]\npopulation.opponents = ['folder']";
+    fs::write(desk.path("e.toml"), pools).unwrap();
+    let line = format!("compare e.toml --json {QUICK} --set train.updates=0");
+    assert!(desk.json(&line)["rows"][1]["lead"].is_null());
+    assert!(
+        desk.json(&format!("{line} --set eval.opponents=['cfr']"))["rows"][1]["lead"].is_object()
+    );
 }
 
 #[test]

@@ -59,10 +59,25 @@ fn module_edits_are_seen_by_resume_and_by_compare() {
 
     fs::write(desk.path("flaky.py"), [&b"# Edited.\n"[..], &desk.read("flaky.py")].concat())
         .unwrap();
-    let ran = desk.run("train --resume runs/a-0 --backend cpu");
-    assert!(ran.code == Some(0) && ran.err.contains("flaky.py has changed"), "{}", ran.err);
+    desk.refuses("train --resume runs/a-0 --backend cpu", "flaky.py has changed");
+    desk.ok("train --resume runs/a-0 --backend cpu --accept-changes");
     assert_eq!([compare(), compare()], [false, true]);
     assert!(desk.path("runs/a-0-2").exists());
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn module_a_run_of_someone_elses_starts_its_program_only_with_consent() {
+    let desk = desk(0.0);
+    desk.ok(&format!("train my.toml {QUICK} --out run"));
+    desk.ok("eval run --backend cpu");
+    fs::remove_dir_all(desk.path(".state")).unwrap();
+    for line in ["eval run", "play run", "train --resume run", "tournament run random"] {
+        desk.refuses(line, "add --trust");
+    }
+    desk.ok("report run");
+    desk.ok("eval run --backend cpu --trust");
+    desk.ok("eval run --backend cpu");
 }
 
 #[test]

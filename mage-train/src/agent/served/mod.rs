@@ -1,38 +1,39 @@
 //! A model behind an OpenAI-compatible chat endpoint.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+mod reply;
+mod request;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use mage_env::SLOT;
 use mage_policy::{Response, Sampling};
-use serde_json::{Value, json};
+use serde_json::Value;
 use ureq::tls::{RootCerts, TlsConfig};
 
+use self::reply::Unusable;
+use self::request::Requests;
 use super::{Agent, Question, Usage};
+use crate::config::Address;
 use crate::error::Result;
 use crate::{Config, Error};
 
 /// The longest that a server may ask us to wait.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 const FIRST_WAIT: Duration = Duration::from_millis(250);
-/// Tokens allowed for the JSON around a constrained action.
-const WRAPPING: usize = 128;
 
 /// The model that `policy.url` serves as `policy.model`. It plays, and cannot be trained.
 ///
-/// The key in `OPENAI_API_KEY`, if there is one, goes to that address alone: redirects are refused.
+/// It is sent the key in `OPENAI_API_KEY` only if it is the one server that the key is for.
+/// Redirects are refused, and plain HTTP never passes through a proxy.
 pub struct Served {
     http: ureq::Agent,
-    url: String,
+    address: Address,
     key: Option<String>,
-    model: String,
-    system: String,
+    requests: Requests,
     concurrency: usize,
     retries: u32,
-    /// Whether the server wants `max_completion_tokens` for `max_tokens`.
-    renamed_limit: AtomicBool,
     usage: Mutex<Usage>,
 }
 
@@ -40,68 +41,79 @@ pub struct Served {
 enum Failure {
     /// It may do better after a wait, which the server may have named.
     Passing(String, Option<Duration>),
+    /// Another prompt may do better.
+    Refused(Error),
     Lasting(Error),
 }
 
 impl Served {
     /// Checks the settings. Nothing is sent until a question is asked.
     pub fn new(config: &Config) -> Result<Self> {
+        Self::among(config, config.key_server().as_deref())
+    }
+
+    /// As one of several servers, of which the key is for `key_server`.
+    pub(crate) fn among(config: &Config, key_server: Option<&str>) -> Result<Self> {
         let policy = &config.recipe.policy;
-        let base = policy.url.trim().trim_end_matches('/').trim_end_matches("/chat/completions");
-        let parsed = base.parse::<ureq::http::Uri>().ok();
-        if !parsed.is_some_and(|url| matches!(url.scheme_str(), Some("http" | "https"))) {
-            return Err(
-                config.error("policy.url", "expected an address such as http://127.0.0.1:8080/v1")
-            );
+        let address = Address::parse(&policy.url);
+        if !address.is_http() {
+            let cause = "expected an address such as http://127.0.0.1:8080/v1";
+            return Err(config.error("policy.url", cause));
+        }
+        if address.has_password {
+            let cause = "an address may not hold a name or a password, which a run's folder would \
+                keep. Give the secret in OPENAI_API_KEY";
+            return Err(config.error("policy.url", cause));
         }
         if policy.model == "tiny" {
-            return Err(config.error(
-                "policy.model",
-                "with policy.url, set it to the server's name for the model",
-            ));
+            let cause = "with policy.url, set it to the server's name for the model";
+            return Err(config.error("policy.model", cause));
         }
         let key = std::env::var("OPENAI_API_KEY").ok().map(|key| key.trim().to_owned());
+        let is_its_key = key_server == Some(&address.server);
         let http = ureq::Agent::config_builder()
             .timeout_global(Some(Duration::from_secs_f64(policy.timeout)))
             .http_status_as_error(false)
             .max_redirects(0)
+            .proxy(ureq::Proxy::try_from_env().filter(|_| address.is_encrypted()))
             .max_idle_connections(policy.concurrency)
             .max_idle_connections_per_host(policy.concurrency)
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build());
         Ok(Self {
             http: http.build().into(),
-            url: format!("{base}/chat/completions"),
-            key: key.filter(|key| !key.is_empty()),
-            model: policy.model.clone(),
-            system: config.recipe.prompt.system.clone(),
+            address,
+            key: key.filter(|key| is_its_key && !key.is_empty()),
+            requests: Requests::new(config),
             concurrency: policy.concurrency,
             retries: policy.retries,
-            renamed_limit: AtomicBool::new(false),
             usage: Mutex::default(),
         })
     }
 
-    /// Asks until there is an answer, the retries are spent, or `give_up` says so.
+    /// Asks until there is an answer or a refusal, the retries are spent, or `give_up` says so.
     fn persist(
         &self,
         question: &Question<'_>,
         sampling: &Sampling,
         give_up: &dyn Fn() -> bool,
-    ) -> Result<Response> {
+    ) -> Result<Result<Response>> {
         for attempt in 0.. {
             let (cause, named) = match self.request(question, sampling) {
-                Ok(response) => return Ok(response),
-                Err(Failure::Lasting(error)) => return Err(error),
+                Ok(response) => return Ok(Ok(response)),
+                // A server that has answered nothing yet is refusing the settings.
+                Err(Failure::Refused(error)) if self.used().requests > 0 => return Ok(Err(error)),
+                Err(Failure::Refused(error) | Failure::Lasting(error)) => return Err(error),
                 Err(Failure::Passing(cause, named)) => (cause, named),
             };
             let wait = named.unwrap_or(FIRST_WAIT * (1 << attempt.min(7)));
             if attempt >= self.retries || wait > MAX_WAIT {
                 let asked =
                     named.map(|wait| format!(", and asks for a wait of {} s", wait.as_secs()));
-                let (url, tries) = (&self.url, attempt + 1);
+                let asked = asked.unwrap_or_default();
+                let tries = attempt + 1;
                 return Err(Error::Failed(format!(
-                    "{url} {cause}{} ({tries} tries)",
-                    asked.unwrap_or_default()
+                    "{} {cause}{asked} ({tries} tries)",
+                    self.address
                 )));
             }
             let start = Instant::now();
@@ -121,11 +133,11 @@ impl Served {
         question: &Question<'_>,
         sampling: &Sampling,
     ) -> std::result::Result<Response, Failure> {
-        let mut request = self.http.post(&self.url).content_type("application/json");
+        let mut request = self.http.post(self.address.endpoint()).content_type("application/json");
         if let Some(key) = &self.key {
             request = request.header("Authorization", format!("Bearer {key}"));
         }
-        let body = self.body(question, sampling);
+        let body = self.requests.body(question, sampling);
         let broken = |error: ureq::Error| match error {
             ureq::Error::Timeout(_) => {
                 Failure::Passing("did not answer within policy.timeout".into(), None)
@@ -138,90 +150,47 @@ impl Served {
         let mut reply = request.send(body.to_string()).map_err(broken)?;
         let (status, wait) = (reply.status(), retry_after(reply.headers()));
         let text = reply.body_mut().read_to_string().map_err(broken)?;
-        let said = || format!("answered {status}: {}", self.shown(&text));
+        let said = format!("answered {status}: {}", self.shown(&text));
+        let error = |hint: &str| Error::Input(format!("{} {said}{hint}", self.address));
         match status.as_u16() {
-            200..300 => {}
-            408 | 409 | 429 | 500.. => return Err(Failure::Passing(said(), wait)),
-            400 if text.contains("max_completion_tokens") && body.get("max_tokens").is_some() => {
-                self.renamed_limit.store(true, Ordering::Relaxed);
-                return self.request(question, sampling);
-            }
-            code => {
-                let hint = match code {
-                    401 | 403 => ". The key comes from OPENAI_API_KEY",
-                    400 if body.get("response_format").is_some() => {
-                        ". If it cannot follow a JSON schema, set policy.decoding to free"
-                    }
-                    _ => "",
-                };
-                return Err(Failure::Lasting(Error::Input(format!(
-                    "{} {}{hint}",
-                    self.url,
-                    said()
-                ))));
-            }
+            200..300 => self.read(&text, question, said),
+            408 | 409 | 429 | 500.. => Err(Failure::Passing(said, wait)),
+            400 | 422 if self.requests.adapt(&body, &text) => self.request(question, sampling),
+            400 | 413 | 422 => Err(Failure::Refused(error(&request::hint(&body, &text)))),
+            401 | 403 => Err(Failure::Lasting(error(
+                ". The key comes from OPENAI_API_KEY. Of several servers, OPENAI_BASE_URL names the \
+                 one that gets it",
+            ))),
+            _ => Err(Failure::Lasting(error(""))),
         }
-        let completion = serde_json::from_str(&text).unwrap_or_default();
-        self.read(&completion, question).ok_or_else(|| {
-            Failure::Passing(format!("gave no chat completion: it {}", said()), None)
-        })
     }
 
-    fn body(&self, question: &Question<'_>, sampling: &Sampling) -> Value {
-        let system = json!({"role": "system", "content": self.system});
-        let user = json!({"role": "user", "content": question.prompt});
-        let mut body = json!({
-            "model": self.model,
-            "messages": if self.system.is_empty() { vec![user] } else { vec![system, user] },
-            "temperature": sampling.temperature,
-            "top_p": sampling.top_p,
-            "seed": question.seed >> 33,
-        });
-        if sampling.top_k > 0 {
-            body["top_k"] = sampling.top_k.into();
-        }
-        let mut limit = question.decoding.max_tokens + question.decoding.thinking;
-        if let Some(choices) = question.decoding.choices {
-            // A slot is free text, so such a list is left to the prompt.
-            let action = match choices.iter().any(|choice| choice.contains(SLOT)) {
-                true => json!({"type": "string"}),
-                false => json!({"type": "string", "enum": choices}),
-            };
-            let schema = json!({
-                "type": "object",
-                "properties": {"action": action},
-                "required": ["action"],
-                "additionalProperties": false,
-            });
-            body["response_format"] = json!({"type": "json_schema", "json_schema": {"name": "action", "strict": true, "schema": schema}});
-            limit += WRAPPING;
-        }
-        let renamed = self.renamed_limit.load(Ordering::Relaxed);
-        body[if renamed { "max_completion_tokens" } else { "max_tokens" }] = limit.into();
-        body
-    }
-
-    fn read(&self, completion: &Value, question: &Question<'_>) -> Option<Response> {
-        let choice = &completion["choices"][0];
-        let message = choice.get("message").filter(|message| message.is_object())?;
-        let content = message["content"].as_str().unwrap_or_default();
-        let mut response = Response::from(content.to_owned());
-        if question.decoding.choices.is_some()
-            && let Ok(wrapped) = serde_json::from_str::<Value>(content)
-            && let Some(action) = wrapped["action"].as_str()
-        {
-            response.answer = action.into();
-        }
-        if let Some(thinking) =
-            message["reasoning_content"].as_str().or(message["reasoning"].as_str())
-        {
-            response.text = format!("<think>{thinking}</think>{content}");
-        }
-        response.truncated = choice["finish_reason"] == "length";
+    fn read(
+        &self,
+        text: &str,
+        question: &Question<'_>,
+        said: String,
+    ) -> std::result::Result<Response, Failure> {
+        let completion: Value = serde_json::from_str(text).unwrap_or_default();
+        let refused = |cause| Failure::Refused(Error::Input(format!("{} {cause}", self.address)));
+        let response = reply::read(&completion, question).map_err(|unusable| match unusable {
+            Unusable::Broken => {
+                Failure::Passing(format!("gave no chat completion: it {said}"), None)
+            }
+            Unusable::Filtered => refused(format!("withheld its reply: it {said}")),
+            Unusable::PromptCut { tokens, words } => refused(format!(
+                "read only {tokens} tokens of a prompt of {words} words: give its model a longer \
+                 context, or set prompt.max_tokens"
+            )),
+        })?;
         let [prompt_tokens, completion_tokens] = ["prompt_tokens", "completion_tokens"]
             .map(|name| completion["usage"][name].as_u64().unwrap_or(0));
         self.count(Usage { requests: 1, retries: 0, prompt_tokens, completion_tokens });
-        Some(response)
+        Ok(response)
+    }
+
+    fn used(&self) -> Usage {
+        *self.usage.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn count(&self, more: Usage) {
@@ -252,9 +221,16 @@ fn retry_after(headers: &ureq::http::HeaderMap) -> Option<Duration> {
 
 impl Agent for Served {
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>> {
+        self.answer_each(questions, sampling)?.into_iter().collect()
+    }
+
+    fn answer_each(
+        &mut self,
+        questions: &[Question<'_>],
+        sampling: &Sampling,
+    ) -> Result<Vec<Result<Response>>> {
         let (next, failure) = (AtomicUsize::new(0), OnceLock::new());
-        let responses: Vec<OnceLock<Response>> =
-            questions.iter().map(|_| OnceLock::new()).collect();
+        let responses: Vec<OnceLock<_>> = questions.iter().map(|_| OnceLock::new()).collect();
         let work = || loop {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let Some(question) = questions.get(index) else { return };
@@ -278,6 +254,6 @@ impl Agent for Served {
     }
 
     fn usage(&self) -> Option<Usage> {
-        Some(*self.usage.lock().unwrap_or_else(PoisonError::into_inner))
+        Some(self.used())
     }
 }

@@ -1,0 +1,118 @@
+//! What a chat server is sent.
+
+use std::collections::BTreeSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use mage_env::SLOT;
+use mage_policy::Sampling;
+use serde_json::{Map, Value, json};
+
+use crate::{Config, Kind, Question};
+
+/// Tokens allowed for the JSON around a constrained action.
+const WRAPPING: usize = 128;
+/// Each has the key of its name in the section `eval`.
+const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
+const LIMIT: &str = "max_tokens";
+const NEWER_LIMIT: &str = "max_completion_tokens";
+
+/// Writes requests, and learns which fields the server does not take.
+pub(super) struct Requests {
+    model: String,
+    system: String,
+    sends_temperature: bool,
+    /// By [`Kind`], whether the user has limited its length. Other limits are for a small model.
+    is_limited: [bool; 2],
+    /// The user's own fields.
+    extra: Map<String, Value>,
+    /// Fields that the user did not ask for, and so that may be left out.
+    optional: Vec<&'static str>,
+    refused: Mutex<BTreeSet<&'static str>>,
+}
+
+impl Requests {
+    pub fn new(config: &Config) -> Self {
+        let unasked = SAMPLING.into_iter().filter(|name| !config.is_own(&format!("eval.{name}")));
+        Self {
+            model: config.recipe.policy.model.clone(),
+            system: config.recipe.prompt.system.clone(),
+            sends_temperature: config.is_set("eval.temperature"),
+            is_limited: ["policy.action_tokens", "policy.note_tokens"]
+                .map(|key| config.is_own(key)),
+            extra: config.recipe.policy.request.clone(),
+            optional: unasked.chain(["seed"]).collect(),
+            refused: Mutex::default(),
+        }
+    }
+
+    pub fn body(&self, question: &Question<'_>, sampling: &Sampling) -> Value {
+        let system = json!({"role": "system", "content": self.system});
+        let user = json!({"role": "user", "content": question.prompt});
+        let mut body = json!({
+            "model": self.model,
+            "messages": if self.system.is_empty() { vec![user] } else { vec![system, user] },
+        });
+        let refused = self.refused();
+        let mut limit = question.decoding.max_tokens + question.decoding.thinking;
+        if let Some(choices) = question.decoding.choices {
+            body["response_format"] = format_of(choices);
+            limit += WRAPPING;
+        }
+        let is_limited = self.is_limited[usize::from(question.kind == Kind::Reflect)];
+        let fields = [
+            ("seed", true, json!(question.seed >> 33)),
+            ("temperature", self.sends_temperature, json!(sampling.temperature)),
+            ("top_p", sampling.top_p < 1.0, json!(sampling.top_p)),
+            ("top_k", sampling.top_k > 0, json!(sampling.top_k)),
+            (LIMIT, is_limited, json!(limit)),
+            (NEWER_LIMIT, is_limited && refused.contains(LIMIT), json!(limit)),
+        ];
+        for (name, is_wanted, value) in fields {
+            if is_wanted && !refused.contains(name) {
+                body[name] = value;
+            }
+        }
+        self.extra.iter().for_each(|(name, value)| body[name] = value.clone());
+        body
+    }
+
+    /// Takes in the `complaint` about `body`. True if the next request will differ.
+    pub fn adapt(&self, body: &Value, complaint: &str) -> bool {
+        let optional = self.optional.iter().map(|&name| (name, name));
+        let mut at_fault = optional.chain([(LIMIT, NEWER_LIMIT)]).filter(|(name, sign)| {
+            body.get(name).is_some() && !self.extra.contains_key(*name) && complaint.contains(sign)
+        });
+        at_fault.next().map(|(name, _)| self.refused().insert(name)).is_some()
+    }
+
+    fn refused(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What the user can do about the `complaint` about `body`.
+pub(super) fn hint(body: &Value, complaint: &str) -> String {
+    let named = SAMPLING.iter().find(|name| body.get(name).is_some() && complaint.contains(*name));
+    match named {
+        Some(name) => format!(". To leave that field out, do not set eval.{name}"),
+        None if body.get("response_format").is_some() => {
+            ". If it cannot follow a JSON schema, set policy.decoding to free".into()
+        }
+        None => String::new(),
+    }
+}
+
+fn format_of(choices: &[String]) -> Value {
+    // A slot is free text, so such a list is left to the prompt.
+    let action = match choices.iter().any(|choice| choice.contains(SLOT)) {
+        true => json!({"type": "string"}),
+        false => json!({"type": "string", "enum": choices}),
+    };
+    let schema = json!({
+        "type": "object",
+        "properties": {"action": action},
+        "required": ["action"],
+        "additionalProperties": false,
+    });
+    json!({"type": "json_schema", "json_schema": {"name": "action", "strict": true, "schema": schema}})
+}

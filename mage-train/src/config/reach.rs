@@ -1,0 +1,120 @@
+//! What a configuration reaches outside the process: programs, and servers.
+
+use std::fmt;
+
+use super::Config;
+use crate::opponents::Name;
+
+const OPENAI: &str = "https://api.openai.com";
+
+/// Something that playing a configuration starts or calls. It displays with no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reach {
+    /// A program, with its arguments.
+    Program(Vec<String>),
+    /// A chat server's address.
+    Server(String),
+}
+
+impl fmt::Display for Reach {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Program(words) => write!(f, "start the program {}", serde_json::json!(words)),
+            Self::Server(url) => write!(f, "call the server {}", serde_json::json!(url)),
+        }
+    }
+}
+
+/// A chat server's address. It displays without its password and its query, which may hold a key.
+pub(crate) struct Address {
+    /// The scheme, the host and the port.
+    pub server: String,
+    #[cfg_attr(not(feature = "served"), allow(dead_code, reason = "only a request needs it"))]
+    pub has_password: bool,
+    path: String,
+    #[cfg_attr(not(feature = "served"), allow(dead_code, reason = "only a request needs it"))]
+    query: String,
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Self {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("", url.trim()));
+        let (rest, query) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+        // A password may hold a slash, so any at sign is taken to end one.
+        let (password, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        let (host, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        Self {
+            server: format!("{scheme}://{host}").to_lowercase(),
+            has_password: !password.is_empty(),
+            path: path.trim_end_matches('/').trim_end_matches("/chat/completions").into(),
+            query: query.into(),
+        }
+    }
+}
+
+#[cfg(feature = "served")]
+impl Address {
+    pub fn endpoint(&self) -> String {
+        format!("{self}/chat/completions{}", self.query)
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.server.starts_with("https://")
+    }
+
+    pub fn is_http(&self) -> bool {
+        let has_scheme = self.is_encrypted() || self.server.starts_with("http://");
+        has_scheme && self.endpoint().parse::<ureq::http::Uri>().is_ok()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.server, self.path)
+    }
+}
+
+impl Config {
+    /// The programs that it starts and the servers that it calls. Ask before playing one that came
+    /// from someone else.
+    pub fn reach(&self) -> Vec<Reach> {
+        let env = &self.recipe.env;
+        let has_own_python = env.python.as_os_str() != "python3";
+        let program = match env.name.as_str() {
+            "process" => env.command.clone(),
+            "alfworld" | "textarena" | "openspiel" if has_own_python => {
+                vec![env.python.to_string_lossy().into()]
+            }
+            _ => Vec::new(),
+        };
+        let program = (!program.is_empty()).then_some(Reach::Program(program));
+        let servers = self.addresses().map(|address| Reach::Server(address.to_string()));
+        program.into_iter().chain(servers).collect()
+    }
+
+    /// The one server that `OPENAI_API_KEY` is for, if that is clear.
+    pub(crate) fn key_server(&self) -> Option<String> {
+        if let Some(url) = std::env::var("OPENAI_BASE_URL").ok().filter(|url| !url.is_empty()) {
+            return Some(Address::parse(&url).server);
+        }
+        let servers: Vec<String> = self.addresses().map(|address| address.server).collect();
+        if servers.iter().any(|server| server == OPENAI) {
+            return Some(OPENAI.into());
+        }
+        let is_agents = !self.recipe.policy.url.is_empty();
+        let is_only = servers.iter().all(|server| *server == servers[0]);
+        servers.into_iter().next().filter(|_| is_agents || is_only)
+    }
+
+    /// The agent's, and then its opponents'.
+    fn addresses(&self) -> impl Iterator<Item = Address> {
+        let opponents = self.training_opponents().chain(&self.recipe.eval.opponents);
+        let served = opponents.filter_map(|member| match Name::parse(&member.name)? {
+            Name::Served { url, .. } => Some(url),
+            _ => None,
+        });
+        let urls = [self.recipe.policy.url.as_str()].into_iter().chain(served);
+        urls.filter(|url| !url.is_empty()).map(Address::parse)
+    }
+}
