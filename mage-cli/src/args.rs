@@ -94,6 +94,9 @@ pub enum Command {
     Doctor {
         #[command(flatten)]
         backend: Backend,
+        /// Check one layer of a 4B model's shape instead. It takes up to 8 GB
+        #[arg(long)]
+        large: bool,
         /// Print one JSON object
         #[arg(long)]
         json: bool,

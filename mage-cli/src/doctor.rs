@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{Result, output};
 
-pub fn run(backend: &str, as_json: bool) -> Result<()> {
+pub fn run(backend: &str, large: bool, as_json: bool) -> Result<()> {
     let (mut devices, mut unavailable) = (Vec::new(), Vec::new());
     for backend in Backend::ALL {
         match backend.devices() {
@@ -26,7 +26,7 @@ pub fn run(backend: &str, as_json: bool) -> Result<()> {
     output::note(&format!(
         "Checking {device}. A GPU first compiles its shaders, which can take minutes."
     ));
-    let found = Diagnosis::of(&device)?;
+    let found = if large { Diagnosis::at_scale(&device)? } else { Diagnosis::of(&device)? };
     output::show(&match as_json {
         true => json!({
             "devices": devices,
@@ -65,6 +65,17 @@ fn describe(device: &Device, found: &Diagnosis) -> String {
             check.tolerance,
             if check.agrees() { "ok" } else { "FAILED" },
         )
+    }));
+    if !found.strategies.is_empty() {
+        lines.push("The tuner's strategies, on products of ragged sizes:".into());
+    }
+    lines.extend(found.strategies.iter().map(|tried| {
+        let verdict = match (tried.products, tried.wrong) {
+            (0, _) => "does not run here".into(),
+            (products, 0) => format!("all {products} exact: ok"),
+            (products, wrong) => format!("{wrong} of {products} wrong: FAILED"),
+        };
+        format!("  {:<72}{verdict}", tried.name)
     }));
     let (rollout, update) = (found.rollout_seconds, found.update_seconds);
     lines.push(format!("A rollout takes {rollout:.3} s, and an update {update:.3} s."));

@@ -33,6 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 type Result<T> = std::result::Result<T, Error>;
 
 fn main() -> ExitCode {
+    output::show_logged_warnings();
     let Err(error) = dispatch(Cli::parse().command) else { return ExitCode::SUCCESS };
     output::note(&format!("error: {error}"));
     ExitCode::from(match error {
@@ -51,7 +52,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Report(args) => report::run(args),
         Command::Play(args) => play::run(args),
         Command::Export(args) => export::run(&args),
-        Command::Doctor { backend, json } => doctor::run(&backend.name, json),
+        Command::Doctor { backend, large, json } => doctor::run(&backend.name, large, json),
         Command::Config { preset: None, overrides } if overrides.set.is_empty() => {
             output::show(&tables::presets())
         }

@@ -101,6 +101,27 @@ pub fn warn(warnings: impl IntoIterator<Item = String>) {
     warnings.into_iter().for_each(|warning| note(&format!("warning: {warning}")));
 }
 
+/// What mage's own crates log as a warning, on any rank.
+pub fn show_logged_warnings() {
+    struct Warnings;
+    impl log::Log for Warnings {
+        fn enabled(&self, about: &log::Metadata<'_>) -> bool {
+            about.target().starts_with("mage_")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            if self.enabled(record.metadata()) {
+                alarm(&format!("warning: {}", record.args()));
+            }
+        }
+
+        fn flush(&self) {}
+    }
+    if log::set_logger(&Warnings).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
+
 /// Writes to standard error, muted or not. There is nowhere to report that this failed.
 pub fn alarm(text: &str) {
     let _ = writeln!(io::stderr(), "{}", inert(text));

@@ -11,6 +11,7 @@ use mage_train::{Event, Observer, Report};
 
 use crate::output::{is_muted, note};
 
+const TRAINING: &str = "training";
 /// The updates that a line of progress averages.
 const SMOOTHING: usize = 20;
 /// Of more episodes than this, a line shows only the first two and the last two.
@@ -28,16 +29,21 @@ struct Pace {
     total: u64,
     /// How long it had taken to come to `done`.
     taken: Duration,
+    /// The time that was then left, where the steps are not alike.
+    forecast: Option<Duration>,
     detail: String,
 }
 
 impl Pace {
     fn line(&self, phase: &str) -> String {
         let Self { first, done, total, .. } = *self;
-        let left = (done > first).then(|| {
+        let evenly = (done > first).then(|| {
             let whole = self.taken.as_secs_f64() * total.saturating_sub(first) as f64
                 / (done - first) as f64;
-            let whole = Duration::try_from_secs_f64(whole).unwrap_or(Duration::MAX);
+            Duration::try_from_secs_f64(whole).unwrap_or(Duration::MAX)
+        });
+        let whole = self.forecast.map(|left| self.taken.saturating_add(left)).or(evenly);
+        let left = whole.map(|whole| {
             format!(", {:#} left", HumanDuration(whole.saturating_sub(self.began.elapsed())))
         });
         format!("{phase} {done}/{total}{}  {}", left.unwrap_or_default(), self.detail)
@@ -53,6 +59,7 @@ impl Pace {
             done,
             total,
             taken: Duration::ZERO,
+            forecast: None,
             detail: String::new(),
         };
         let pace = Arc::new(Mutex::new(pace));
@@ -74,6 +81,8 @@ pub struct Progress {
     phase: Option<(String, ProgressBar)>,
     /// Where the bar cannot be shown.
     pace: Option<Arc<Mutex<Pace>>>,
+    /// The time that training has left.
+    forecast: Option<Duration>,
     /// The latest updates' rewards by episode, and their entropy.
     recent: VecDeque<(Vec<f64>, f64)>,
 }
@@ -99,9 +108,13 @@ impl Progress {
         if is_muted() {
             return;
         }
+        let forecast = self.forecast.filter(|_| phase == TRAINING);
         if self.phase.as_ref().is_none_or(|(name, _)| name != phase) {
             self.phase = None;
-            let template = "{prefix} [{bar:30}] {percent}%, {eta} left  {wide_msg}";
+            let template = match forecast {
+                Some(_) => "{prefix} [{bar:30}] {percent}%, {wide_msg}",
+                None => "{prefix} [{bar:30}] {percent}%, {eta} left  {wide_msg}",
+            };
             let style = ProgressStyle::with_template(template)
                 .expect("the template is valid")
                 .progress_chars("=> ");
@@ -115,9 +128,13 @@ impl Progress {
         }
         let Some((_, bar)) = &self.phase else { return };
         bar.set_position(done);
-        let Some(pace) = &self.pace else { return bar.set_message(detail()) };
+        let Some(pace) = &self.pace else {
+            let left = forecast.map(|left| format!("{:#} left  ", HumanDuration(left)));
+            return bar.set_message(left.unwrap_or_default() + &detail());
+        };
         let mut pace = pace.lock().unwrap_or_else(PoisonError::into_inner);
         (pace.done, pace.taken, pace.detail) = (done, pace.began.elapsed(), detail());
+        pace.forecast = forecast;
     }
 
     fn smoothed(&self) -> String {
@@ -131,7 +148,7 @@ impl Progress {
     }
 
     pub fn finish(&mut self) {
-        (self.phase, self.pace) = (None, None);
+        (self.phase, self.pace, self.forecast) = (None, None, None);
         self.recent.clear();
     }
 
@@ -185,15 +202,21 @@ impl Observer for Progress {
                 }
                 self.recent.push_back((metrics.rewards.clone(), metrics.action_entropy));
                 let detail = self.smoothed();
-                self.advance("training", metrics.update.into(), updates.into(), || detail);
+                self.advance(TRAINING, metrics.update.into(), updates.into(), || detail);
                 if let Some(report) = &metrics.validation {
                     self.say(&validation(metrics.update, report));
                 }
             }
-            Event::Forecast(left) if !left.is_zero() => self.say(&format!(
-                "At this pace, the rest of training will take about {}, and then comes any test.",
-                HumanDuration(left)
-            )),
+            Event::Forecast(left) => {
+                let is_first = self.forecast.replace(left).is_none();
+                if is_first && !left.is_zero() {
+                    self.say(&format!(
+                        "At this pace, the rest of training will take about {}, and then comes any \
+                         test.",
+                        HumanDuration(left)
+                    ));
+                }
+            }
             Event::Warning(warning) => self.say(&format!("warning: {warning}")),
             Event::Note(text) => self.say(&text),
             Event::Testing { what, done, tasks, .. } => {
@@ -222,5 +245,19 @@ impl Observer for Progress {
                 progress.finish();
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_forecast_stands_in_for_the_even_pace() {
+        let (began, taken, detail) = (Instant::now(), Duration::from_secs(10), String::new());
+        let mut pace = Pace { began, first: 0, done: 1, total: 60, taken, forecast: None, detail };
+        assert_eq!(pace.line(TRAINING), "training 1/60, 10m left");
+        pace.forecast = Some(Duration::from_secs(1790));
+        assert_eq!(pace.line(TRAINING), "training 1/60, 30m left");
     }
 }

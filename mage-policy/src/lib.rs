@@ -49,6 +49,7 @@ pub use files::hub::OnDownload;
 pub use front::blueprint::Blueprint;
 pub use front::diagnosis::{Check, Diagnosis};
 pub use front::model::Model;
+pub use kernels::StrategyCheck;
 pub use model::shape::Tiny;
 pub use policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
 pub use policy::{Score, Scores, Support};

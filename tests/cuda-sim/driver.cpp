@@ -1,5 +1,6 @@
 // The part of CUDA's driver and of NVRTC that CubeCL calls. A "PTX" here is the kernel's C++ source.
 #include <dlfcn.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -11,7 +12,10 @@
 #include <fstream>
 #include <map>
 #include <mutex>
+#include <regex>
 #include <string>
+
+#include "include/sim_map.h"
 
 namespace {
 
@@ -65,9 +69,31 @@ void* pages(size_t bytes) {
     return start == MAP_FAILED ? nullptr : start;
 }
 
+// Each buffer ends where this many bytes begin that no kernel may touch, and as many come before its pages.
+constexpr size_t FENCE = 1 << 20, PAGE = 4096, ALIGNMENT = 256;
+size_t rounded(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+void* fenced(size_t bytes) {
+    size_t room = rounded(bytes, PAGE);
+    char* start = (char*)pages(room + 2 * FENCE);
+    if (!start || mprotect(start, FENCE, PROT_NONE) || mprotect(start + FENCE + room, FENCE, PROT_NONE)) return nullptr;
+    return start + FENCE + room - rounded(bytes, ALIGNMENT);
+}
+
+// Runs `work`, and names the kernel if it touches a fence.
+template <class Work> void within_bounds(const std::string& name, Work work) {
+    static const char* running;
+    struct sigaction ours = {}, earlier;
+    running = name.c_str();
+    ours.sa_handler = [](int) { dprintf(2, "cuda-sim: %s: it reaches outside its buffers\n", running), abort(); };
+    sigaction(SIGSEGV, &ours, &earlier);
+    work();
+    sigaction(SIGSEGV, &earlier, nullptr);
+}
+
 int allocate(void** start, size_t bytes) {
     LOCKED;
-    if (totals.launches >= full_after || totals.used + bytes > capacity || !(*start = pages(bytes ? bytes : 1))) return OUT_OF_MEMORY;
+    if (totals.launches >= full_after || totals.used + bytes > capacity || !(*start = fenced(bytes))) return OUT_OF_MEMORY;
     totals.blocks[uintptr_t(*start)] = bytes, totals.allocations++;
     totals.peak = std::max(totals.peak, totals.used += bytes);
     return OK;
@@ -77,7 +103,7 @@ int release(void* start) {
     LOCKED;
     auto block = totals.blocks.find(uintptr_t(start));
     if (block == totals.blocks.end()) return INVALID_VALUE;
-    munmap(start, block->second);
+    munmap((char*)(uintptr_t(start) / PAGE * PAGE) - FENCE, rounded(block->second, PAGE) + 2 * FENCE);
     totals.used -= block->second;
     totals.blocks.erase(block);
     return OK;
@@ -106,6 +132,32 @@ int copy(bool reads, char* to, size_t to_pitch, const char* from, size_t from_pi
     return OK;
 }
 
+// Each `asm volatile("a.b::c ..." : "=r"(x) : "r"(y));` becomes `ptx::a_b_c(x, y);`.
+std::string without_ptx(const std::string& source) {
+    static const std::regex opcode(R"([a-z]+\.(sync|async)[\w.:]*)"), operand(R"~("[=+]?[a-z]"\((\w+)\))~"), marks("[.:]+");
+    std::string out;
+    size_t done = 0;
+    for (size_t at; (at = source.find("asm volatile(", done)) != std::string::npos;) {
+        size_t end = source.find(");", at);
+        std::string statement = source.substr(at, end - at), arguments;
+        std::smatch name;
+        std::regex_search(statement, name, opcode);
+        for (std::sregex_iterator each(statement.begin(), statement.end(), operand), last; each != last; ++each)
+            arguments += (arguments.empty() ? "" : ", ") + (*each)[1].str();
+        out += source.substr(done, at - done) + "ptx::" + std::regex_replace(name.str(), marks, "_") + "(" + arguments;
+        done = end;
+    }
+    return out + source.substr(done);
+}
+
+// After its last `mma`, cubek passes results between lanes through shared memory with no barrier,
+// since a warp that has just met runs in step. Here it does not, so each such store gets barriers.
+std::string in_step(const std::string& source) {
+    static const std::regex store(R"(\n_tmp_\d+\[\w+\] = [^;]+;)");
+    size_t last = std::min(source.rfind("__mma_m16n8"), source.size());
+    return source.substr(0, last) + std::regex_replace(source.substr(last), store, " __syncwarp();$& __syncwarp();");
+}
+
 // Keeps the source under its hash and, when kernels are executed, compiles it for this processor.
 Launch compile(const std::string& source, const std::string& name, bool& failed) {
     std::string stem = getenv("CUDA_SIM_KERNELS") + ("/" + name.substr(0, 80) + "-");
@@ -115,10 +167,11 @@ Launch compile(const std::string& source, const std::string& name, bool& failed)
     if (access((stem + ".so").c_str(), F_OK)) {
         bool waits = source.find("_sync") != std::string::npos || source.find("__sync") != std::string::npos;
         std::string part = stem + "." + std::to_string(getpid());
-        std::ofstream(part + ".cpp") << source << "\nSIM_ENTRY(" << name << ", " << waits << ")\n";
-        std::string command = "g++ -std=c++17 -O1 -w -fno-strict-aliasing -fvisibility=hidden -shared -fPIC -I'" +
+        std::ofstream(part + ".cpp") << without_ptx(in_step(source)) << "\nSIM_ENTRY(" << name << ", " << waits << ")\n";
+        std::string command = "g++ -std=c++17 -O1 -w -Wno-psabi -fno-strict-aliasing -fvisibility=hidden -shared -fPIC -I'" +
                               std::string(getenv("CUDA_PATH")) + "/include' '" + part + ".cpp' -o '" + part + "'";
-        if ((failed = system(command.c_str()))) return nullptr;
+        // The tuner would take a failure for a strategy that this card lacks.
+        if (system(command.c_str())) fprintf(stderr, "cuda-sim: g++ cannot compile %s.cpp\n", part.c_str()), abort();
         rename(part.c_str(), (stem + ".so").c_str());
         unlink((part + ".cpp").c_str());
     }
@@ -166,7 +219,19 @@ int cuDeviceTotalMem_v2(size_t* bytes, int) { return *bytes = capacity, OK; }
 int cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = capacity - totals.used, *total = capacity, OK; }
 int cuGetErrorName(int, const char** text) { return *text = "simulated error", OK; }
 int cuGetErrorString(int code, const char** text) { return *text = code == 2 ? "out of memory" : "failed", OK; }
-int cuTensorMapEncodeTiled() { return executes ? NOT_SUPPORTED : OK; }
+
+int cuTensorMapEncodeTiled(SimMap* map, int type, unsigned rank, const char* data, const uint64_t* sizes,
+                           const uint64_t* strides, const unsigned* box, const unsigned* steps, int interleave, int swizzle) {
+    enum { F16 = 6, BF16 = 9 };
+    if ((type != F16 && type != BF16) || interleave || swizzle > 3 || rank > 5) return NOT_SUPPORTED;
+    *map = {data, rank, 2, unsigned(swizzle)};
+    bool valid = uintptr_t(data) % 16 == 0 && 2 * box[0] % 16 == 0 && (!swizzle || 2 * box[0] <= 16u << swizzle);
+    for (unsigned d = 0; d < rank; d++) {
+        map->box[d] = box[d], map->sizes[d] = sizes[d], map->strides[d] = d ? strides[d - 1] : 2;
+        valid &= box[d] && box[d] <= 256 && steps[d] == 1 && (!d || strides[d - 1] % 16 == 0);
+    }
+    return valid ? OK : INVALID_VALUE;
+}
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
     const std::map<int, int> known = {{1, 1024},  {2, 1024},  {3, 1024},       {4, 64},         {5, INT32_MAX},
@@ -211,7 +276,7 @@ int cuLaunchKernel(Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsign
     if (totals.launches >= broken_after) return LAUNCH_FAILED;
     totals.launches++, totals.launches_by_name[kernel->name]++;
     if (totals.trace) fprintf(totals.trace, "launch %s %u %u\n", kernel->name.c_str(), gx * gy * gz, bx * by * bz);
-    if (executes) kernel->launch(grid, block, shared, arguments);
+    if (executes) within_bounds(kernel->name, [&] { kernel->launch(grid, block, shared, arguments); });
     return OK;
 }
 }

@@ -4,7 +4,7 @@ use super::interface::{Engine, Pass, Set};
 use super::scheduler::Stream;
 use crate::device::Fault;
 use crate::error::Result;
-use crate::kernels::{Kept, Values};
+use crate::kernels::{Kept, StrategyCheck, Values};
 use crate::model::layout::Id;
 use crate::policy::{AdamW, Sample, Sampling, Scores};
 
@@ -47,6 +47,10 @@ impl Engine for Guarded {
 
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32> {
         self.fault.guard(|| self.engine.step(optimiser, count))
+    }
+
+    fn strategies(&mut self) -> Result<Vec<StrategyCheck>> {
+        self.pass(|engine| engine.strategies())
     }
 
     fn freeze_reference(&mut self) {

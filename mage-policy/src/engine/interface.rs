@@ -2,7 +2,7 @@
 
 use super::scheduler::Stream;
 use crate::error::Result;
-use crate::kernels::{Kept, Values};
+use crate::kernels::{Kept, StrategyCheck, Values};
 use crate::model::layout::Id;
 use crate::policy::{AdamW, Loss, Sample, Sampling, Scores};
 
@@ -28,6 +28,7 @@ pub(crate) trait Engine: Send + Sync {
     -> Result<Scores>;
     /// `count` numbers the step, from 1. Returns the gradient's norm.
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32>;
+    fn strategies(&mut self) -> Result<Vec<StrategyCheck>>;
     fn freeze_reference(&mut self);
     fn has(&self, kept: Kept) -> bool;
     fn read(&self, set: Set, id: Id) -> Result<Vec<f32>>;

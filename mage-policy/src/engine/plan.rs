@@ -53,7 +53,9 @@ pub(crate) fn plan(
         design.settings.cache_tokens = settings.context;
     }
     if settings.micro_batch == Settings::PLANNED {
-        design.settings.micro_batch = if tuned { 8192 } else { 1024 };
+        // WGPU's devices are slower, and a desktop resets one that a launch keeps busy for long.
+        let long = tuned && device.backend == Backend::Cuda;
+        design.settings.micro_batch = if long { 8192 } else { 1024 };
         // Sampling's own work should not crowd out the cache.
         let too_large = |design: &Design| {
             let memory = Footprint::of(design, None);

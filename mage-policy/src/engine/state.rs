@@ -10,7 +10,7 @@ use super::scheduler::Stream;
 use super::scoring::Scoring;
 use super::trace::Trace;
 use crate::error::Result;
-use crate::kernels::{AdamStep, Kept, Kernels, Values, Weights};
+use crate::kernels::{AdamStep, Kept, Kernels, StrategyCheck, Values, Weights};
 use crate::model::Design;
 use crate::model::layout::Id;
 use crate::policy::{AdamW, Sample, Sampling, Scores};
@@ -97,6 +97,10 @@ impl<K: Kernels> Engine for State<K> {
             }
         }
         Ok(norm)
+    }
+
+    fn strategies(&mut self) -> Result<Vec<StrategyCheck>> {
+        self.kernels.strategies()
     }
 
     fn freeze_reference(&mut self) {

@@ -9,7 +9,7 @@ use super::model::Model;
 use crate::device::{Backend, Device};
 use crate::engine::Set;
 use crate::error::Result;
-use crate::kernels::Kept;
+use crate::kernels::{Kept, StrategyCheck};
 use crate::model::shape::Tiny;
 use crate::policy::{AdamW, Decoding, Policy, Request, Response, Sample, Sampling, Score};
 use crate::settings::{Precision, Settings};
@@ -18,7 +18,7 @@ const TEMPERATURE: f32 = 0.8;
 const SAMPLING: Sampling =
     Sampling { temperature: TEMPERATURE, top_k: 40, top_p: 0.95, precedes_step: false };
 
-/// How one device did on the built-in cases. The first five fields are those of the plain f32 one.
+/// How one device did on the built-in cases. The first five fields are those of the first, in f32.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
@@ -29,12 +29,14 @@ pub struct Diagnosis {
     pub gradient_error: f32,
     /// The most that either error may be.
     pub tolerance: f32,
-    /// The time to sample 16 responses, once shaders are compiled.
+    /// The time to sample its responses, once shaders are compiled.
     pub rollout_seconds: f64,
     /// The time of their backward pass and an optimiser step, likewise.
     pub update_seconds: f64,
     /// Every case.
     pub checks: Vec<Check>,
+    /// The tuner's strategies, on a device with tensor cores.
+    pub strategies: Vec<StrategyCheck>,
 }
 
 /// How a device did on one case.
@@ -69,6 +71,8 @@ struct Case {
     precision: Precision,
     lora_rank: usize,
     vocabulary: usize,
+    /// Layers, width, heads, key-value heads, a head's width and the feed-forward block's.
+    sizes: [usize; 6],
     streams: usize,
     /// How many times each prompt repeats its rules.
     rules: usize,
@@ -79,25 +83,49 @@ const PLAIN: Case = Case {
     precision: Precision::F32,
     lora_rank: 0,
     vocabulary: 0,
+    sizes: [2, 64, 4, 2, 16, 128],
     streams: 16,
     rules: 1,
 };
 const LORA: Case = Case { name: "LoRA", lora_rank: 4, ..PLAIN };
 const WIDE: Case = Case { name: "a large vocabulary", vocabulary: 33_000, streams: 4, ..PLAIN };
 const LONG: Case = Case { name: "long paths", streams: 2, rules: 70, ..PLAIN };
+const HEADS: Case =
+    Case { name: "heads of 128", sizes: [1, 64, 4, 1, 128, 128], streams: 4, rules: 9, ..PLAIN };
+/// One layer of Qwen3-4B.
+const LARGE: Case = Case {
+    name: "4B, every weight",
+    sizes: [1, 2560, 32, 8, 128, 9728],
+    streams: 8,
+    rules: 9,
+    ..PLAIN
+};
+const LARGE_LORA: Case = Case { name: "4B, LoRA", lora_rank: 16, vocabulary: 151_936, ..LARGE };
 
 impl Diagnosis {
     /// Runs the cases on `device`'s tuned kernels: each in f32, and again in 16 bits if it has
     /// those. For the CPU itself, it is the portable kernels that are compared.
     pub fn of(device: &Device) -> Result<Self> {
-        let exact = [PLAIN, LORA, WIDE, LONG];
-        let halved = exact.map(|case| Case { precision: Precision::Auto, ..case });
-        let (mut checks, mut seconds) = (Vec::new(), None);
-        for case in exact.iter().chain(halved.iter().filter(|_| device.half().is_some())) {
+        Self::of_cases(device, &[PLAIN, LORA, WIDE, LONG, HEADS], true)
+    }
+
+    /// The same for one layer of a 4B model's shape, which takes up to 8 GB. No strategy is tried.
+    pub fn at_scale(device: &Device) -> Result<Self> {
+        Self::of_cases(device, &[LARGE, LARGE_LORA], false)
+    }
+
+    fn of_cases(device: &Device, exact: &[Case], tries_strategies: bool) -> Result<Self> {
+        let halved = exact.iter().map(|&case| Case { precision: Precision::Auto, ..case });
+        let halved: Vec<Case> = halved.filter(|_| device.half().is_some()).collect();
+        let (mut checks, mut strategies, mut seconds) = (Vec::new(), Vec::new(), None);
+        for case in exact.iter().chain(&halved) {
             let mut trial = Trial::new(case, device)?;
             checks.push(trial.check(case)?);
             if seconds.is_none() {
                 seconds = Some(trial.time()?);
+            }
+            if tries_strategies && strategies.is_empty() {
+                strategies = trial.tried.engine.strategies()?;
             }
         }
         let Check { logprob_error, gradient_error, tolerance, .. } = checks[0];
@@ -109,12 +137,13 @@ impl Diagnosis {
             rollout_seconds,
             update_seconds,
             checks,
+            strategies,
         })
     }
 
-    /// Whether every case agrees.
+    /// Whether every case agrees, and every strategy is right.
     pub fn agrees(&self) -> bool {
-        self.checks.iter().all(Check::agrees)
+        self.checks.iter().all(Check::agrees) && self.strategies.iter().all(|s| s.wrong == 0)
     }
 }
 
@@ -132,7 +161,8 @@ impl Trial {
         let rules = "Roll two dice and call the total.\n".repeat(case.rules);
         let text = |i: usize| format!("{rules}The first die shows {}. Your call?", i % 6 + 1);
         let texts: Vec<String> = (0..case.streams).map(text).collect();
-        let tiny = Tiny { qk_norm: true, vocabulary: case.vocabulary, ..Tiny::default() };
+        let mut tiny = Tiny { qk_norm: true, vocabulary: case.vocabulary, ..Tiny::default() };
+        [tiny.layers, tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn] = case.sizes;
         let blueprint = || Blueprint::tiny(&tiny, texts.iter().map(String::as_str), 1);
         let exact = Settings {
             context: 1024,
@@ -184,16 +214,17 @@ impl Trial {
 
     /// Steps both models by one made-up gradient, and compares where that leaves them.
     fn step(&mut self) -> Result<f32> {
-        const RATE: f32 = 0.02;
+        // A sum over a wider row moves further.
+        let rate = 1.28 / self.cpu.design.shape.width as f32;
         let mut norms = Vec::new();
         for model in [&mut self.cpu, &mut self.tried] {
             let slope = |(i, slope): (usize, &mut f32)| *slope = (i * 7919 % 251) as f32 - 125.5;
             model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(slope))?;
-            norms.push(model.step(&AdamW::new(RATE))?);
+            norms.push(model.step(&AdamW::new(rate))?);
         }
         let [weights, squares] = [self.both(Set::Weights)?, self.both(Set::Kept(Kept::Moment(1)))?];
         let errors = [
-            difference(&weights[0], &weights[1]) / RATE,
+            difference(&weights[0], &weights[1]) / rate,
             difference(&squares[0], &squares[1]) / largest(squares[0].iter().copied()),
             norms[1] / norms[0] - 1.0,
         ];

@@ -12,6 +12,8 @@ pub(crate) mod portable;
 pub(crate) mod separate;
 mod weights;
 
+use serde::Serialize;
+
 pub(crate) use self::weights::{AdamStep, Kept, Values, Weights};
 use crate::error::Result;
 use crate::model::layout::{Id, Layer, Linear};
@@ -20,6 +22,18 @@ use crate::policy::Sampling;
 
 /// Stands in for the logit of a token that is not allowed. Finite, so that 0 × it is 0.
 pub(crate) const MASKED: f32 = -1e30;
+
+/// How one of the tuner's strategies did on products of ragged sizes.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StrategyCheck {
+    /// The library's name for it.
+    pub name: String,
+    /// The products that it ran. The device may lack it, and some sizes are kept from it.
+    pub products: usize,
+    /// Those with a wrong result, or a write outside it.
+    pub wrong: usize,
+}
 
 /// A matrix as one side of a product.
 pub(crate) enum Side<'a, M> {
@@ -129,6 +143,11 @@ pub(crate) trait Kernels: Matrices {
     type Gradient: Send + Sync;
     /// Some rows' positions and whom they attend to, prepared once for all layers.
     type Plan: Send + Sync;
+
+    /// Tries each strategy that a tuner chooses among, if there is one.
+    fn strategies(&self) -> Result<Vec<StrategyCheck>> {
+        Ok(Vec::new())
+    }
 
     /// Plans for the nodes `queries` of a slice, and for their backward pass if it `learns`.
     fn plan(

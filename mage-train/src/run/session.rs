@@ -69,7 +69,7 @@ pub enum Event<'a> {
         /// How many updates there will be.
         updates: u32,
     },
-    /// About how long the rest of training will take, judged by the step that was just taken.
+    /// About how long the rest of training will take, at the pace so far. It precedes each update's event.
     Forecast(Duration),
     /// Something is wrong, but the run goes on.
     Warning(String),

@@ -62,14 +62,13 @@ impl<'a, 's> Training<'a, 's> {
             self.journal.iter_mut().try_for_each(|journal| journal.record_start(&report))?;
             self.session.observer.observe(Event::Start(&report));
         }
+        let mut pace = Pace::default();
         for update in done + 1..=config.recipe.train.updates {
             let batch = self.trainer.collect(&mut Borrowed(policy), update);
             let batch = self.or_save(policy, batch)?;
             let credits = self.or_save(policy, self.trainer.credits(&batch))?;
             let metrics = self.trainer.learn(policy, update, &batch, &credits)?;
-            if update == done + 1 {
-                self.session.observer.observe(Event::Forecast(forecast(config, &metrics)));
-            }
+            self.session.observer.observe(Event::Forecast(pace.forecast(config, &metrics)));
             self.tend_league(policy, update)?;
             (self.state.stage, self.is_saved) = (Stage::Update(update), false);
             self.state.priorities = self.trainer.priorities.clone();
@@ -213,12 +212,23 @@ impl<'a, 's> Training<'a, 's> {
     }
 }
 
-/// The time that the remaining updates will take, at the pace of the `latest`.
-fn forecast(config: &Config, latest: &Metrics) -> Duration {
-    let train = &config.recipe.train;
-    let like_it = match train.token_budget {
-        0 => train.updates.saturating_sub(latest.update).into(),
-        _ => budget::left(config, latest.update) / latest.distinct_tokens.max(1) as f64,
-    };
-    Duration::try_from_secs_f64(latest.seconds * like_it).unwrap_or(Duration::MAX)
+/// The time and the work of the updates so far.
+#[derive(Default)]
+struct Pace {
+    seconds: f64,
+    work: f64,
+}
+
+impl Pace {
+    /// The time that the updates after the `latest` will take. Under a budget they differ in size,
+    /// so work is counted in distinct tokens.
+    fn forecast(&mut self, config: &Config, latest: &Metrics) -> Duration {
+        let train = &config.recipe.train;
+        let (work, left) = match train.token_budget {
+            0 => (1.0, train.updates.saturating_sub(latest.update).into()),
+            _ => (latest.distinct_tokens.max(1) as f64, budget::left(config, latest.update)),
+        };
+        (self.seconds, self.work) = (self.seconds + latest.seconds, self.work + work);
+        Duration::try_from_secs_f64(self.seconds * left / self.work).unwrap_or(Duration::MAX)
+    }
 }

@@ -5,6 +5,7 @@ use cubecl::prelude::*;
 use super::Gpu;
 use super::block::{Block, LANES, Rows, launch, over_block, over_group};
 use super::memory::{Mat, Number};
+use crate::device::Backend;
 use crate::kernels::{Draw, MASKED, Pick};
 use crate::policy::Sampling;
 
@@ -279,11 +280,12 @@ fn mage_pick_back<E: Float>(
 }
 
 impl<R: Runtime> Gpu<R> {
-    /// At least two groups, so that a draw can divide its span.
+    /// At least two groups, so that a draw can divide its span. Metal may allow a kernel fewer
+    /// threads than the device's limit, and WGPU then skips it with no error: 256 are safe.
     fn head_block(&self, columns: usize) -> Block {
         let wide = self.planes && columns > 1 << 14;
-        let most = self.client.properties().hardware.max_units_per_cube as usize / LANES;
-        Block { groups: if wide { most.min(32) } else { 4 }, planes: self.planes }
+        let most = if self.design.settings.device.backend == Backend::Cuda { 32 } else { 8 };
+        Block { groups: if wide { most } else { 4 }, planes: self.planes }
     }
 
     pub(super) fn sample(&self, logits: &Mat, draws: &[Draw], sampling: &Sampling) -> Mat {

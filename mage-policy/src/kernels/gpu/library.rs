@@ -21,18 +21,20 @@ use crate::kernels::Side;
 /// Products with fewer columns, or fewer terms in each sum, would leave the library's tiles empty.
 const LARGE: usize = 64;
 /// Rows start on a multiple of this many elements, which the library's widest loads need.
-const ALIGNED: usize = 8;
+pub(super) const ALIGNED: usize = 8;
 const CHECKED_ROWS: usize = 16;
+/// The terms of each sum that a strategy stages at a time.
+const STAGE: usize = 32;
 
 /// For each kind of shape met so far, whether the autotuner's choice gave the right product.
-pub(super) type Verdicts = Mutex<HashMap<MatmulAutotuneKey, bool>>;
+pub(super) type Verdicts = Mutex<HashMap<(MatmulAutotuneKey, bool), bool>>;
 
 #[derive(Clone)]
-struct Job<R: Runtime> {
-    gpu: Gpu<R>,
+pub(super) struct Job<R: Runtime> {
+    pub gpu: Gpu<R>,
     /// Each side, and whether it is transposed.
-    sides: [(Mat, bool); 2],
-    out: Mat,
+    pub sides: [(Mat, bool); 2],
+    pub out: Mat,
 }
 
 fn binding<R: Runtime>(x: &Mat, transposed: bool) -> TensorBinding<R> {
@@ -50,7 +52,16 @@ impl<R: Runtime> Job<R> {
         self.sides.each_ref().map(|(x, transposed)| binding(x, *transposed))
     }
 
-    fn run(&self, strategy: &Strategy) -> Result<(), String> {
+    /// Whether each sum is a whole, odd number of stages.
+    fn has_odd_stages(&self) -> bool {
+        let (a, transposed) = &self.sides[0];
+        (if *transposed { a.rows } else { a.columns }) % (2 * STAGE) == STAGE
+    }
+
+    pub fn run(&self, strategy: &Strategy) -> Result<(), String> {
+        if self.has_odd_stages() && overruns_odd_stages(strategy) {
+            return Err("it would read past its operands".into());
+        }
         let (half, out) = (self.gpu.number.storage(), Number::F32.storage());
         let [a, b] = self.bindings().map(|side| InputBinding::new(side, half));
         let mut types = MatmulElems::from_globals(&MatmulGlobalElems { lhs: half, rhs: half, out });
@@ -89,7 +100,9 @@ impl<R: Runtime> Job<R> {
                 set.with(Tunable::new(&strategy.to_string(), move |job: Self| job.run(&strategy)))
             })
         });
-        TUNER.execute(&self.gpu.model, &self.gpu.client, tunables, self.clone());
+        // The library's key does not tell these sizes from their neighbours.
+        let name = self.gpu.model.clone() + if self.has_odd_stages() { "-odd" } else { "" };
+        TUNER.execute(&name, &self.gpu.client, tunables, self.clone());
     }
 
     /// Whether the last rows of the result are what our own kernel gives. `None` if they cannot
@@ -98,8 +111,8 @@ impl<R: Runtime> Job<R> {
         let (gpu, [(a, a_transposed), (b, b_transposed)]) = (&self.gpu, &self.sides);
         let count = self.out.rows.min(CHECKED_ROWS);
         let first = self.out.rows - count;
-        let a = if *a_transposed { a.columns(first, count) } else { a.rows(first, count) };
         let side = |x, transposed| if transposed { Side::Transposed(x) } else { Side::Plain(x) };
+        let a = side(a, *a_transposed).rows(first, count);
         let out = gpu.pool.scratch(Number::F32, [count, self.out.columns]);
         let own = Product { out: &out, a: side(&a, *a_transposed), b: side(b, *b_transposed) };
         gpu.products(&[own], 1.0, false);
@@ -112,13 +125,22 @@ impl<R: Runtime> Job<R> {
     /// is checked at first use. False if that choice is not to be used.
     fn run_tuned(&self) -> bool {
         let verdicts = || self.gpu.verdicts.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = self.key();
+        let key = (self.key(), self.has_odd_stages());
         let known = verdicts().get(&key).copied();
         if known == Some(false) {
             return false;
         }
         self.run_fastest();
         let verdict = known.or_else(|| self.is_right());
+        if verdict == Some(false) {
+            log::warn!(
+                "the fastest strategy on {} gave a wrong product of {} by {}, so a slower one \
+                 computes products of that shape. `mage doctor` tries each strategy",
+                self.gpu.design.settings.device,
+                self.out.rows,
+                self.out.columns,
+            );
+        }
         verdicts().extend(verdict.map(|verdict| (key, verdict)));
         verdict == Some(true)
     }
@@ -129,8 +151,14 @@ fn fixed() -> Strategy {
     Strategy::SimpleCyclicCmma(Default::default())
 }
 
-/// Few, since each is compiled for each kind of shape.
-fn candidates() -> [Strategy; 6] {
+/// These take stages in pairs, yet check no bounds where the stages are whole (cubek's issue 434).
+/// TMA is safe, since the hardware checks.
+fn overruns_odd_stages(strategy: &Strategy) -> bool {
+    matches!(strategy, Strategy::OrderedDoubleMma(_) | Strategy::SpecializedCyclicMma(_))
+}
+
+/// Few, since each is compiled for each kind of shape. The fixed one is the first.
+pub(super) fn candidates() -> [Strategy; 6] {
     let ordered = |rows| {
         Strategy::OrderedDoubleMma(Inferred(OrderedSelectionArgs {
             partition_k: Some(2),
@@ -176,7 +204,7 @@ impl<R: Runtime> Gpu<R> {
         }
         let sides = [a, b].map(|side| (side.mat().clone(), side.is_transposed()));
         let job = Job { gpu: self.clone(), sides, out: out.clone() };
-        if !(self.autotune && job.run_tuned())
+        if !(self.autotune && self.has_candidates && job.run_tuned())
             && let Err(cause) = job.run(&fixed())
         {
             self.fault.record(&cause);

@@ -23,6 +23,7 @@ mod optimiser;
 mod packing;
 mod passes;
 mod product;
+mod ragged;
 mod rotary;
 mod rows;
 mod weights;
@@ -54,6 +55,9 @@ pub(crate) struct Context<R: Runtime> {
     tensor_cores: bool,
     /// Whether planes have operations of their own, and [`LANES`] threads.
     planes: bool,
+    /// Whether strategies besides the fixed one are sound. Before sm_80 the `mma` instruction is 8
+    /// deep, and `cubek` loads the wrong rows for it.
+    has_candidates: bool,
     autotune: bool,
     /// The name that the autotuner keeps its choices under.
     model: String,
@@ -89,6 +93,7 @@ impl<R: Runtime> Gpu<R> {
         let (half, cd_type) = (number.storage(), Number::F32.storage());
         let tile = MmaConfig { a_type: half, b_type: half, cd_type, m: 16, n: 16, k: 16 };
         let tensor_cores = design.half.is_some() && planes && features.matmul.cmma.contains(&tile);
+        let has_candidates = features.matmul.mma.contains(&MmaConfig { n: 8, ..tile });
         let pool =
             Pool::new(client.clone(), design.budget, design.settings.device.largest_buffer());
         Self(Arc::new(Context {
@@ -101,6 +106,7 @@ impl<R: Runtime> Gpu<R> {
             fault,
             number,
             tensor_cores,
+            has_candidates,
             planes,
             pool,
         }))

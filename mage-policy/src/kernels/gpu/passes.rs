@@ -11,6 +11,7 @@ use super::weights::{Gradient, Slabs};
 use crate::device::Half;
 use crate::error::Result;
 use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::StrategyCheck;
 use crate::kernels::{Allowed, Attended, Draw, Head, Kernels, KeyValue, Matrices, Pick, Placed};
 use crate::model::layout::{Id, Layer, Linear};
 use crate::model::slice::Slice;
@@ -84,6 +85,10 @@ impl<R: Runtime> Kernels for Gpu<R> {
     type Weights = Slabs<R>;
     type Gradient = Gradient;
     type Plan = Plan;
+
+    fn strategies(&self) -> Result<Vec<StrategyCheck>> {
+        self.try_strategies()
+    }
 
     fn plan(&self, _: &Slabs<R>, slice: &Slice<'_>, queries: &[u32], learns: bool) -> Plan {
         Plan::new(self, slice, queries, learns)

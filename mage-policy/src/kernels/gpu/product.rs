@@ -6,6 +6,7 @@ use cubecl::prelude::*;
 use super::Gpu;
 use super::block::launch;
 use super::memory::Mat;
+use crate::device::Backend;
 use crate::kernels::Side;
 
 /// A block is this many threads on each side.
@@ -13,6 +14,11 @@ const SIDE: usize = 16;
 const THREADS: usize = SIDE * SIDE;
 /// The most products in one launch: those of queries, keys and values.
 const MOST: usize = 3;
+/// The most multiplications that WGPU is handed at once. A desktop resets a GPU that is busy for two
+/// seconds, and an integrated one takes a few tenths of a second over these.
+const AT_ONCE: usize = 1 << 34;
+/// The same for a software driver, so that the tests' products are divided too.
+const AT_ONCE_IN_SOFTWARE: usize = 1 << 24;
 
 /// `out (+)= a · b`.
 pub(super) struct Product<'a> {
@@ -29,6 +35,19 @@ impl<'a> Side<'a, Mat> {
 
     pub(super) fn is_transposed(&self) -> bool {
         matches!(self, Self::Transposed(_))
+    }
+
+    /// `x`, transposed if this is.
+    fn like<'b>(&self, x: &'b Mat) -> Side<'b, Mat> {
+        if self.is_transposed() { Side::Transposed(x) } else { Side::Plain(x) }
+    }
+
+    /// The part of the matrix that gives `count` rows of this side, from `first`.
+    pub(super) fn rows(&self, first: usize, count: usize) -> Mat {
+        match self {
+            Self::Plain(x) => x.rows(first, count),
+            Self::Transposed(x) => x.columns(first, count),
+        }
     }
 
     pub(super) fn size(&self) -> [usize; 2] {
@@ -205,6 +224,31 @@ impl<R: Runtime> Gpu<R> {
     /// Up to three products in one launch, each times `factor`. They share their three buffers and
     /// strides. An entry is summed in the same order whatever the tile.
     pub(super) fn products(&self, products: &[Product<'_>], factor: f32, add: bool) {
+        let work: usize = products.iter().map(|p| p.out.len() * p.a.size()[1]).sum();
+        let device = &self.design.settings.device;
+        let most = if device.software { AT_ONCE_IN_SOFTWARE } else { AT_ONCE };
+        if device.backend != Backend::Wgpu || work <= most / 16 {
+            return self.launch_products(products, factor, add);
+        }
+        for product in products {
+            let (rows, [inner, columns]) = (product.out.rows, product.b.size());
+            let step = 1 << (most / (inner * columns)).max(SIDE).ilog2();
+            for first in (0..rows).step_by(step) {
+                self.product_rows(product, first, step.min(rows - first), factor, add);
+                // Up to 32 launches would otherwise be submitted together.
+                let _ = self.fault.pass(self.client.flush());
+            }
+        }
+    }
+
+    /// `count` rows of a product, from `first`.
+    fn product_rows(&self, whole: &Product<'_>, first: usize, count: usize, by: f32, add: bool) {
+        let (out, a) = (whole.out.rows(first, count), whole.a.rows(first, count));
+        let part = Product { out: &out, a: whole.a.like(&a), b: whole.b.like(whole.b.mat()) };
+        self.launch_products(&[part], by, add);
+    }
+
+    fn launch_products(&self, products: &[Product<'_>], factor: f32, add: bool) {
         let Product { out, a, b } = &products[0];
         let alike = |x: &Mat, y: &Mat| x.shares_buffer(y) && x.stride == y.stride;
         let largest =

@@ -1,0 +1,1 @@
+// See sim_ptx.h.
