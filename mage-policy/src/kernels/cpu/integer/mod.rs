@@ -8,10 +8,12 @@ mod sums;
 mod tile;
 mod weight;
 
+use std::cell::RefCell;
+
 use multiversion::multiversion;
 
 use self::sums::{Run, WIDE};
-use self::tile::{Columns, DEEP, Segment};
+use self::tile::{Columns, DEEP, MOST_PANELS, Panels, Segment};
 pub(super) use self::weight::Quantised;
 use super::simd;
 use super::tile::Strided;
@@ -21,9 +23,15 @@ const SEGMENTS: usize = 256;
 /// With no more rows than this, widening a panel costs more than reading it in place.
 const FEW: usize = 24;
 
-/// One panel of the right side, widened.
+/// Panels of the right side, widened.
 #[repr(align(64))]
-struct Panel([[Run<i16>; WIDE / 2]; DEEP / WIDE]);
+struct Widened([[[Run<i16>; WIDE / 2]; DEEP / WIDE]; MOST_PANELS]);
+
+thread_local! {
+    /// Kept, since clearing it would be much of a small matmul.
+    static WIDENED: RefCell<Box<Widened>> =
+        RefCell::new(Box::new(Widened([[[[[0; 2]; WIDE]; WIDE / 2]; DEEP / WIDE]; MOST_PANELS])));
+}
 
 /// Adds to `out` the `n` columns of `a · w`, or of `a · wᵀ`, that start at `first`.
 pub(super) fn multiply_add(
@@ -38,11 +46,11 @@ pub(super) fn multiply_add(
         true => [&w.column_scales, &w.row_scales],
         false => [&w.row_scales, &w.column_scales],
     };
-    let mut panel = Panel([[[[0; 2]; WIDE]; WIDE / 2]; DEEP / WIDE]);
-    let mut segments = Vec::new();
+    let wide = tile::panels_at_once() * WIDE;
     let high = m.div_ceil(m.div_ceil(SEGMENTS));
     // With few rows, a stage spans the whole depth, and the weight is read straight through.
     let stage = SEGMENTS / high * DEEP;
+    let mut segments = Vec::with_capacity(high * stage.min(k).div_ceil(DEEP));
     for (i, start) in (0..m).step_by(high).flat_map(|i| (0..k).step_by(stage).map(move |p| (i, p)))
     {
         let height = high.min(m - i);
@@ -52,21 +60,37 @@ pub(super) fn multiply_add(
             let scales = &inner_scales[p..k.min(p + DEEP)];
             segments.extend((i..i + height).map(|i| round(&a.data[i * a.row + p..], scales)));
         }
-        for j in (0..n).step_by(WIDE) {
-            let scales = &outer_scales[first + j..first + n.min(j + WIDE)];
+        for j in (0..n).step_by(wide) {
+            let scales = &outer_scales[first + j..first + n.min(j + wide)];
             for (p, rows) in depths().zip(segments.chunks(height)) {
                 let columns = Columns { data: &mut out[i * n + j..], stride: n, scales };
-                let blocks = DEEP.min(k - p).div_ceil(WIDE);
-                match (transposed && height <= FEW).then(|| w.in_place(first + j, p)).flatten() {
-                    Some(held) => tile::multiply(columns, rows, held[..blocks].as_flattened()),
-                    None => {
-                        widen(w, transposed, [p, first + j], &mut panel.0[..blocks]);
-                        tile::multiply(columns, rows, panel.0[..blocks].as_flattened());
-                    }
-                }
+                multiply_panels(columns, rows, (w, transposed), [p, first + j], DEEP.min(k - p));
             }
         }
     }
+}
+
+/// Adds to `out` the product of `rows` and `terms` rows of the right side, from (`p`, `j`) on.
+fn multiply_panels(
+    out: Columns<'_>,
+    rows: &[Segment],
+    (w, transposed): (&Quantised, bool),
+    [p, j]: [usize; 2],
+    terms: usize,
+) {
+    let blocks = terms.div_ceil(WIDE);
+    let depth = blocks * WIDE / 2;
+    if let Some(held) = (transposed && rows.len() <= FEW).then(|| w.in_place(j, p)).flatten() {
+        let stride = w.column_scales.len().next_multiple_of(WIDE) / 2;
+        return tile::multiply(out, rows, &Panels { runs: held.as_flattened(), stride, depth });
+    }
+    WIDENED.with_borrow_mut(|widened| {
+        for (panel, j) in widened.0.iter_mut().zip((j..j + out.scales.len()).step_by(WIDE)) {
+            widen(w, transposed, [p, j], &mut panel[..blocks]);
+        }
+        let runs = widened.0.as_flattened().as_flattened();
+        tile::multiply(out, rows, &Panels { runs, stride: DEEP / 2, depth });
+    });
 }
 
 /// Rounds each of `values` times its scale. One that is not finite leaves no result finite.

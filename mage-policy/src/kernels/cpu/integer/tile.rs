@@ -21,103 +21,163 @@ pub(super) struct Segment {
     pub scale: f32,
 }
 
+/// The most panels that one tile spans.
+pub(super) const MOST_PANELS: usize = 4;
+
 /// What the right side may be stored as. No value is below −127.
 pub(super) trait Weight: Sized {
+    /// `ahead` runs on lies the one that the next call of [`multiply`] reads in this one's place.
+    ///
     /// # Safety
     ///
     /// The processor must have `S`'s instructions.
-    unsafe fn load<S: Sums>(run: &Run<Self>) -> S::Weights;
+    unsafe fn load<S: Sums>(run: &Run<Self>, ahead: usize) -> S::Weights;
 }
 
 impl Weight for i16 {
     #[inline(always)]
-    unsafe fn load<S: Sums>(run: &Run<Self>) -> S::Weights {
+    unsafe fn load<S: Sums>(run: &Run<Self>, _: usize) -> S::Weights {
         unsafe { S::load_i16(run) }
     }
 }
 
-/// Read where the model holds it, so the next panel is fetched while this one is used.
+/// Read where the model holds it, so the next panels are fetched while these are used.
 impl Weight for i8 {
     #[inline(always)]
-    unsafe fn load<S: Sums>(run: &Run<Self>) -> S::Weights {
-        prefetch(std::ptr::from_ref(run).wrapping_add(DEEP / 2));
+    unsafe fn load<S: Sums>(run: &Run<Self>, ahead: usize) -> S::Weights {
+        prefetch(std::ptr::from_ref(run).wrapping_add(ahead));
         unsafe { S::load_i8(run) }
     }
 }
 
-/// The columns of the result that one panel gives.
+/// The right side: panels of `depth` runs, which start `stride` runs apart.
+pub(super) struct Panels<'a, W> {
+    pub runs: &'a [Run<W>],
+    pub stride: usize,
+    pub depth: usize,
+}
+
+/// The columns of the result that some panels give.
 pub(super) struct Columns<'a> {
     pub data: &'a mut [f32],
     pub stride: usize,
-    /// A factor for each column, of which there are at most [`WIDE`].
+    /// A factor for each column.
     pub scales: &'a [f32],
 }
 
-/// `out += rows · panel`.
-pub(super) fn multiply(out: Columns<'_>, rows: &[Segment], panel: &[Run<impl Weight>]) {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw") {
-        // SAFETY: the processor has what the function asks for.
-        return unsafe { avx512_vnni(out, rows, panel) };
-    } else if is_x86_feature_detected!("avxvnni") {
-        // SAFETY: the same.
-        return unsafe { avx_vnni(out, rows, panel) };
-    } else if is_x86_feature_detected!("avx2") {
-        // SAFETY: the same.
-        return unsafe { avx2(out, rows, panel) };
+impl Columns<'_> {
+    fn panels(&self) -> usize {
+        self.scales.len().div_ceil(WIDE)
     }
-    // SAFETY: every processor has these.
-    unsafe { tiles::<Baseline, 6>(out, rows, panel) };
 }
 
 #[cfg(target_arch = "x86_64")]
+fn has_avx512_vnni() -> bool {
+    is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw")
+}
+
+/// How many panels [`multiply`] is best given at once.
+pub(super) fn panels_at_once() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx512_vnni() {
+        return MOST_PANELS;
+    }
+    1
+}
+
+/// `out += rows · panels`.
+pub(super) fn multiply(out: Columns<'_>, rows: &[Segment], panels: &Panels<'_, impl Weight>) {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx512_vnni() {
+        // SAFETY: the processor has what the function asks for.
+        return unsafe { avx512_vnni(out, rows, panels) };
+    } else if is_x86_feature_detected!("avxvnni") {
+        // SAFETY: the same.
+        return unsafe { avx_vnni(out, rows, panels) };
+    } else if is_x86_feature_detected!("avx2") {
+        // SAFETY: the same.
+        return unsafe { avx2(out, rows, panels) };
+    }
+    // SAFETY: every processor has these.
+    unsafe { narrow::<Baseline>(out, rows, panels) };
+}
+
+/// A tile of one panel loads as often as it multiplies, and runs at half the rate of a wider one.
+#[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512vnni,avx512bw")]
-fn avx512_vnni(out: Columns<'_>, rows: &[Segment], panel: &[Run<impl Weight>]) {
+fn avx512_vnni(mut out: Columns<'_>, rows: &[Segment], panels: &Panels<'_, impl Weight>) {
+    let count = out.panels();
     // SAFETY: this function has the instructions.
-    unsafe { tiles::<__m512i, 8>(out, rows, panel) };
+    unsafe {
+        if count == MOST_PANELS && rows.len() > 16 {
+            return tiles::<__m512i, 6, MOST_PANELS>(&mut out, rows, panels, 0);
+        }
+        for pair in 0..count / 2 {
+            tiles::<__m512i, 8, 2>(&mut out, rows, panels, 2 * pair);
+        }
+        if count % 2 == 1 {
+            tiles::<__m512i, 8, 1>(&mut out, rows, panels, count - 1);
+        }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avxvnni")]
-fn avx_vnni(out: Columns<'_>, rows: &[Segment], panel: &[Run<impl Weight>]) {
+fn avx_vnni(out: Columns<'_>, rows: &[Segment], panels: &Panels<'_, impl Weight>) {
     // SAFETY: this function has the instructions.
-    unsafe { tiles::<Avx2<true>, 6>(out, rows, panel) };
+    unsafe { narrow::<Avx2<true>>(out, rows, panels) };
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-fn avx2(out: Columns<'_>, rows: &[Segment], panel: &[Run<impl Weight>]) {
+fn avx2(out: Columns<'_>, rows: &[Segment], panels: &Panels<'_, impl Weight>) {
     // SAFETY: this function has the instructions.
-    unsafe { tiles::<Avx2<false>, 6>(out, rows, panel) };
+    unsafe { narrow::<Avx2<false>>(out, rows, panels) };
 }
 
-/// Tiles of up to `R` rows.
+/// # Safety
+///
+/// The processor must have `S`'s instructions.
+#[inline(always)]
+unsafe fn narrow<S: Sums>(
+    mut out: Columns<'_>,
+    rows: &[Segment],
+    panels: &Panels<'_, impl Weight>,
+) {
+    for panel in 0..out.panels() {
+        unsafe { tiles::<S, 6, 1>(&mut out, rows, panels, panel) };
+    }
+}
+
+/// Tiles of up to `R` rows by `P` panels, from `panel` on.
 ///
 /// # Safety
 ///
 /// The processor must have `S`'s instructions.
 #[inline(always)]
-unsafe fn tiles<S: Sums, const R: usize>(
-    mut out: Columns<'_>,
+unsafe fn tiles<S: Sums, const R: usize, const P: usize>(
+    out: &mut Columns<'_>,
     rows: &[Segment],
-    panel: &[Run<impl Weight>],
+    panels: &Panels<'_, impl Weight>,
+    panel: usize,
 ) {
     let mut first = 0;
     while first < rows.len() {
         // The last two tiles share their rows evenly: one of a row or two waits on its own sums.
         let left = rows.len() - first;
         let height = if left <= R { left } else { R.min(left.div_ceil(2)) };
+        let at = [first, panel];
         // SAFETY: the caller vouches for the instructions.
         unsafe {
             match R.min(height) {
-                1 => tile::<S, 1>(&mut out, rows, first, panel),
-                2 => tile::<S, 2>(&mut out, rows, first, panel),
-                3 => tile::<S, 3>(&mut out, rows, first, panel),
-                4 => tile::<S, 4>(&mut out, rows, first, panel),
-                5 => tile::<S, 5>(&mut out, rows, first, panel),
-                6 => tile::<S, 6>(&mut out, rows, first, panel),
-                7 => tile::<S, 7>(&mut out, rows, first, panel),
-                _ => tile::<S, R>(&mut out, rows, first, panel),
+                1 => tile::<S, 1, P>(out, rows, panels, at),
+                2 => tile::<S, 2, P>(out, rows, panels, at),
+                3 => tile::<S, 3, P>(out, rows, panels, at),
+                4 => tile::<S, 4, P>(out, rows, panels, at),
+                5 => tile::<S, 5, P>(out, rows, panels, at),
+                6 => tile::<S, 6, P>(out, rows, panels, at),
+                7 => tile::<S, 7, P>(out, rows, panels, at),
+                _ => tile::<S, R, P>(out, rows, panels, at),
             }
         }
         first += height;
@@ -128,44 +188,56 @@ unsafe fn tiles<S: Sums, const R: usize>(
 ///
 /// The processor must have `S`'s instructions.
 #[inline(always)]
-unsafe fn tile<S: Sums, const R: usize>(
+unsafe fn tile<S: Sums, const R: usize, const P: usize>(
     out: &mut Columns<'_>,
     rows: &[Segment],
-    first: usize,
-    panel: &[Run<impl Weight>],
+    panels: &Panels<'_, impl Weight>,
+    [first, panel]: [usize; 2],
 ) {
     let rows: &[Segment; R] = rows[first..].first_chunk().expect("a tile lies within the rows");
     for r in 0..R {
-        prefetch(out.data.as_ptr().wrapping_add((first + r) * out.stride));
+        for q in 0..P {
+            prefetch(out.data.as_ptr().wrapping_add((first + r) * out.stride + (panel + q) * WIDE));
+        }
     }
-    // SAFETY: the caller vouches for the instructions.
+    let (depth, ahead) = (panels.depth.min(DEEP / 2), out.panels() * panels.stride);
+    let runs = &panels.runs[panel * panels.stride..][..(P - 1) * panels.stride + depth];
+    // SAFETY: the caller vouches for the instructions, and `runs` ends with the last one read.
     let sums = unsafe {
-        let mut sums = [S::zero(); R];
-        for (p, run) in (0..DEEP / 2).zip(panel) {
-            let weights = Weight::load::<S>(run);
+        let mut sums = [[S::zero(); P]; R];
+        for p in 0..depth {
+            let mut weights = [Weight::load::<S>(runs.get_unchecked(p), ahead); P];
+            for (q, weights) in weights.iter_mut().enumerate().skip(1) {
+                *weights = Weight::load::<S>(runs.get_unchecked(q * panels.stride + p), ahead);
+            }
             for r in 0..R {
-                sums[r] = sums[r].add(rows[r].pairs[p], weights);
+                for q in 0..P {
+                    sums[r][q] = sums[r][q].add(rows[r].pairs[p], weights[q]);
+                }
             }
         }
         sums
     };
-    let width = out.scales.len();
-    let mut scales = [0.0; WIDE];
-    match out.scales.first_chunk() {
-        Some(whole) => scales = *whole,
-        None => scales[..width].copy_from_slice(out.scales),
-    }
-    for r in 0..R {
-        // SAFETY: the same.
-        let sums = unsafe { sums[r].values() };
-        let mut terms = [0.0; WIDE];
-        for j in 0..WIDE {
-            terms[j] = sums[j] as f32 * rows[r].scale * scales[j];
+    for q in 0..P {
+        let start = (panel + q) * WIDE;
+        let width = WIDE.min(out.scales.len() - start);
+        let mut scales = [0.0; WIDE];
+        match out.scales[start..].first_chunk() {
+            Some(whole) => scales = *whole,
+            None => scales[..width].copy_from_slice(&out.scales[start..]),
         }
-        let entries = &mut out.data[(first + r) * out.stride..][..width];
-        match entries.first_chunk_mut::<WIDE>() {
-            Some(whole) => (0..WIDE).for_each(|j| whole[j] += terms[j]),
-            None => add_edge(entries, terms),
+        for (r, (sums, row)) in sums.iter().zip(rows).enumerate() {
+            // SAFETY: the same.
+            let sums = unsafe { sums[q].values() };
+            let mut terms = [0.0; WIDE];
+            for j in 0..WIDE {
+                terms[j] = sums[j] as f32 * row.scale * scales[j];
+            }
+            let entries = &mut out.data[(first + r) * out.stride + start..][..width];
+            match entries.first_chunk_mut::<WIDE>() {
+                Some(whole) => (0..WIDE).for_each(|j| whole[j] += terms[j]),
+                None => add_edge(entries, terms),
+            }
         }
     }
 }
@@ -181,7 +253,7 @@ fn add_edge(entries: &mut [f32], terms: [f32; WIDE]) {
 mod tests {
     use super::*;
 
-    type Path<E> = fn(Columns<'_>, &[Segment], &[Run<E>]);
+    type Path<E> = fn(Columns<'_>, &[Segment], &Panels<'_, E>);
 
     /// Against sums in 64 bits. The first row and column hold the largest values throughout.
     fn check<E: Weight + From<i8>>(path: Path<E>) {
@@ -193,14 +265,20 @@ mod tests {
             0 => -127,
             _ => ((p * 31 + j * 17) % 255).wrapping_sub(127) as i8,
         };
-        for (height, width, depth) in (1..=18).flat_map(|m| [(m, WIDE, DEEP), (m, m % 15 + 1, 6)]) {
+        let sizes = |m| [(m, MOST_PANELS * WIDE, DEEP), (m, m * 13 % 63 + 1, 6)];
+        for (height, width, depth) in (1..=24).flat_map(sizes) {
             let segment = |i: usize| Segment {
                 pairs: std::array::from_fn(|p| [left(i, 2 * p), left(i, 2 * p + 1)]),
                 scale: 0.3 + i as f32,
             };
             let rows: Vec<Segment> = (0..height).map(segment).collect();
-            let run = |p| std::array::from_fn(|j| [0, 1].map(|q| E::from(right(2 * p + q, j))));
-            let panel: Vec<Run<E>> = (0..depth / 2).map(run).collect();
+            let stride = depth / 2 + 1;
+            let run = |at: usize| {
+                let (p, first) = (2 * (at % stride), at / stride * WIDE);
+                std::array::from_fn(|j| [p, p + 1].map(|p| E::from(right(p, first + j))))
+            };
+            let runs: Vec<Run<E>> = (0..MOST_PANELS * stride).map(run).collect();
+            let panel = Panels { runs: &runs, stride, depth: depth / 2 };
             let scales: Vec<f32> = (0..width).map(|j| 0.7 - j as f32).collect();
             let entry = |i: usize, j: usize| {
                 let terms = (0..depth).map(|p| i64::from(left(i, p)) * i64::from(right(p, j)));
@@ -217,7 +295,7 @@ mod tests {
     fn check_each_instruction_set<E: Weight + From<i8>>() {
         check::<E>(multiply);
         // SAFETY: every processor has these.
-        check::<E>(|out, rows, panel| unsafe { tiles::<[i32; WIDE], 6>(out, rows, panel) });
+        check::<E>(|out, rows, panel| unsafe { narrow::<[i32; WIDE]>(out, rows, panel) });
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2") {
             // SAFETY: the processor has what the function asks for.
