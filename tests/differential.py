@@ -112,13 +112,14 @@ def mage(*words, **settings):
     return subprocess.run([MAGE, *map(str, words), *flags], capture_output=True, text=True)
 
 
-def differences(folder, work, system):
+def differences(folder, work, system, lead):
     """What mage does differently with `folder`."""
     transcript = work / "t.jsonl"
     transcript.unlink(missing_ok=True)
     ran = mage(
         *("eval", "process", "--backend", "cpu", "--tasks", 6, "--transcripts", transcript),
         policy__model=str(folder),
+        policy__action_lead=lead,
         env__command=[sys.executable, str(work / "env.py")],
         meta__episodes=1,
         prompt__system=system,
@@ -139,7 +140,7 @@ def differences(folder, work, system):
     if turns[0]["prompt_ids"] != prompt:
         yield f"the prompt is {turns[0]['prompt_ids']}, and not {prompt}"
     for turn in turns:
-        whole = tokenizer.encode(text + turn["action"], add_special_tokens=False)
+        whole = tokenizer.encode(text + lead + turn["action"], add_special_tokens=False)
         # Where the answer merges with the template's end, there is nothing to compare it with.
         if whole[: len(prompt)] == prompt and turn["response_ids"][:-1] != whole[len(prompt) :]:
             yield f"{turn['action']} is {turn['response_ids']}, and not {whole[len(prompt) :]}"
@@ -170,7 +171,8 @@ serve(Doors)
             **more,
         }.items():
             (folder / path).write_text(json.dumps(value))
-        for difference in list(differences(folder, work, "Be brief." * (number % 3 == 0)))[:1]:
+        system, lead = "Be brief." * (number % 3 == 0), "Answer: " * (number % 5 < 2)
+        for difference in list(differences(folder, work, system, lead))[:1]:
             failures += 1
             print(f"{layout}, {name}: {difference}")
     print(f"{len(cases) - failures} of {len(cases)} folders agree")

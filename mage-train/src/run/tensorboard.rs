@@ -31,11 +31,10 @@ impl Events {
         if path.exists() {
             let mut later = (2..).map(|number| dir.join(format!("{NAME}.{number:06}")));
             path = later.find(|path| !path.exists()).expect("some number is free");
-            // A `SessionLog` of START hides the earlier events from its step on, which are made again.
-            let step = kept.last().map_or(0, |last| last.update + 1);
-            head.extend(record(&event(now(), step.into(), 7, &[1 << 3, 1])));
+            head.extend(session_start(kept.last().map_or(0, |last| last.update + 1)));
             return Ok(Self { path, head });
         }
+        head.extend(session_start(0));
         let mut time = now() - kept.iter().map(|metrics| metrics.seconds).sum::<f64>();
         head.extend(start.into_iter().flat_map(|report| scalars(time, 0, validation(report))));
         for metrics in kept {
@@ -64,6 +63,11 @@ impl Events {
         file.and_then(|mut file| file.write_all(&bytes))
             .map_err(|error| Error::write(&self.path, error))
     }
+}
+
+/// A `SessionLog` of START. Each but a run's first hides the earlier events from its step on.
+fn session_start(step: u32) -> Vec<u8> {
+    record(&event(now(), step.into(), 7, &[1 << 3, 1]))
 }
 
 fn now() -> f64 {

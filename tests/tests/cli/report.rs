@@ -106,7 +106,7 @@ fn tensorboard_reads_each_update_once_after_a_resume() {
     desk.ok("train --resume run --backend cpu --set train.updates=130 --set eval.every=0");
     let script = "import json, sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-events = EventAccumulator(sys.argv[1], purge_orphaned_data=False).Reload()
+events = EventAccumulator(sys.argv[1]).Reload()
 print(json.dumps([[(s.step, s.value) for s in events.Scalars(tag)] for tag in sys.argv[2:]]))";
     let output = Command::new(std::env::var("MAGE_PYTHON").unwrap_or("python3".into()))
         .args(["-c", script])
