@@ -18,10 +18,14 @@ import argparse
 import importlib
 import json
 import sys
+from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict
+from unittest import mock
 
 TOLERANCE = 1e-3
+#: The day that mage tells a chat template it is.
+TEMPLATE_DATE = datetime(2024, 7, 26)
 
 
 class Turn(TypedDict):
@@ -58,9 +62,11 @@ def load(name: str, adapter: str | None = None, dtype: str = "float32") -> Any:
 def prompt_ids(tokenizer: Any, turn: Turn, thinking: bool) -> list[int]:
     # mage drops a prompt's outer white space, as Llama 3's own template does.
     messages = [{"role": "user", "content": turn["prompt"].strip()}]
-    encoded = tokenizer.apply_chat_template(
-        messages, add_generation_prompt=True, enable_thinking=thinking, return_dict=True
-    )
+    with mock.patch("transformers.utils.chat_template_utils.datetime") as clock:
+        clock.now.return_value = TEMPLATE_DATE
+        encoded = tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, enable_thinking=thinking, return_dict=True
+        )
     return list(encoded["input_ids"])
 
 
