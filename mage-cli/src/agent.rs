@@ -13,14 +13,20 @@ pub struct Chosen {
     pub config: Config,
     source: String,
     pub run: Option<Run>,
-    checkpoint: Checkpoint,
+    pub checkpoint: Checkpoint,
 }
 
 impl Chosen {
-    pub fn new(source: &str, overrides: &[String], checkpoint: Option<Checkpoint>) -> Result<Self> {
+    pub fn new(
+        source: &str,
+        on: Option<&str>,
+        overrides: &[String],
+        checkpoint: Option<Checkpoint>,
+    ) -> Result<Self> {
         let run = input::run(source)?;
         let config = match &run {
-            Some(run) => run.config_with(overrides)?,
+            Some(run) => input::playing(run, on, overrides)?,
+            None if on.is_some() => return Err(input::needs_run(source)),
             None => input::config(Some(source), overrides)?,
         };
         let is_served = !config.recipe().policy.url.is_empty();
@@ -73,7 +79,7 @@ impl Chosen {
 }
 
 pub fn serve(args: &args::ServeAgent) -> Result<()> {
-    let chosen = Chosen::new(&args.source, &args.overrides.set, args.checkpoint)?;
+    let chosen = Chosen::new(&args.source, None, &args.overrides.set, args.checkpoint)?;
     // Only a served model reaches anything here.
     if let Some(run) = chosen.run.as_ref().filter(|_| !chosen.config.recipe().policy.url.is_empty())
     {

@@ -162,6 +162,10 @@ pub struct Eval {
     /// A run's folder; or a preset or a TOML file, whose model is tested untrained
     #[arg(value_name = "RUN")]
     pub source: String,
+    /// Test the run's agent in another environment, with every control: a preset, a TOML file, or
+    /// an entry of its mix
+    #[arg(long, value_name = "PRESET_OR_FILE", conflicts_with = "player")]
+    pub on: Option<String>,
     /// Play this opponent instead of the configured ones; repeat for several. It is a script's
     /// name, self, run:FOLDER, run:FOLDER@CHECKPOINT, model:ID or served:MODEL@URL
     #[arg(long, value_name = "NAME")]
@@ -287,6 +291,9 @@ pub struct Play {
     /// A run's folder; or a preset or a TOML file
     #[arg(value_name = "RUN|PRESET")]
     pub source: String,
+    /// Have the run's agent play in another environment: a preset, a TOML file, or an entry of its mix
+    #[arg(long, value_name = "PRESET_OR_FILE")]
+    pub on: Option<String>,
     /// Your seat in a game [default: as configured]
     #[arg(long, value_parser = ["first", "second"], ignore_case = true)]
     pub seat: Option<String>,

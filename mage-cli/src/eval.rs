@@ -1,7 +1,11 @@
 //! `mage eval`.
 
+use mage_env::Split;
 use mage_policy::Device;
-use mage_train::{Control, Error, Evaluation, MetaEpisode, Run, Trainer, World};
+use mage_train::{
+    Control, Error, Evaluation, MetaEpisode, Report, Results, Run, Session, Trainer, World,
+};
+use serde_json::json;
 
 use crate::agent::Chosen;
 use crate::output::Whole;
@@ -10,16 +14,16 @@ use crate::{Result, args, input, output, tables};
 
 pub fn run(args: args::Eval) -> Result<()> {
     input::refuse_ranks("eval")?;
-    let mut overrides = args.overrides.set;
+    let mut overrides = args.overrides.set.clone();
     overrides.extend(args.tasks.map(|tasks| format!("eval.tasks={tasks}")));
-    overrides.extend(args.seat.map(|seat| format!("eval.seat={seat}")));
+    overrides.extend(args.seat.as_ref().map(|seat| format!("eval.seat={seat}")));
     overrides.extend(args.exploitability.then(|| "eval.exploitability=true".into()));
     if !args.opponent.is_empty() {
         // A JSON list of strings is TOML too.
-        overrides.push(format!("eval.opponents={}", serde_json::json!(args.opponent)));
+        overrides.push(format!("eval.opponents={}", json!(args.opponent)));
     }
     let device: Device = args.backend.name.parse()?;
-    let mut chosen = Chosen::new(&args.source, &overrides, args.checkpoint)?;
+    let mut chosen = Chosen::new(&args.source, args.on.as_deref(), &overrides, args.checkpoint)?;
     chosen.config = chosen.config.on_device(&device)?;
     if let Some(path) = args.transcripts.as_ref().filter(|path| path.is_file()) {
         return Err(Error::Input(format!(
@@ -31,11 +35,10 @@ pub fn run(args: args::Eval) -> Result<()> {
         args.trust.check(run, &chosen.config)?;
     }
     let world = World::of(&chosen.config)?.with_device(device.clone());
-    if chosen.run.is_none() && args.player.is_none() {
+    if (chosen.run.is_none() || args.on.is_some()) && args.player.is_none() {
         chosen.config = chosen.config.fitted(&world)?;
     }
     let config = &chosen.config;
-    let mut progress = Progress::default();
     // Training's opponents are met only by the shuffled control's donors.
     let met = config.edit(|recipe| {
         recipe.population.early_opponents.clear();
@@ -44,10 +47,64 @@ pub fn run(args: args::Eval) -> Result<()> {
         }
     })?;
     Trainer::new(&met, &world).check_opponents()?;
-    let load = || chosen.load(device, Some(&world), &mut progress);
+
+    let mut transcripts = args.transcripts.as_deref().map(Whole::create).transpose()?;
+    let mut finished = 0;
+    let mut keep = |played: &MetaEpisode| {
+        finished += 1;
+        let line = || serde_json::to_string(played).map_err(Error::failed);
+        transcripts.as_mut().map_or(Ok(()), |file| file.write(&(line()? + "\n")))
+    };
+    let wants_all = args.on.is_some() && args.memory_control.is_none();
+    let shown = match chosen.run.as_ref().filter(|_| config.recipe().policy.url.is_empty()) {
+        Some(run) if wants_all => {
+            output::note(&format!("Playing on {device}."));
+            let mut progress = Progress::default();
+            let mut session = Session::new(&world);
+            session.stop = input::stop_flag()?;
+            session.observer = &mut progress;
+            let agent = (chosen.checkpoint, device);
+            let results = run.test_on(&mut session, (config, split(&args)), agent, &mut keep);
+            results.map(|all| if args.json { with_controls(all) } else { tables::results(&all) })
+        }
+        _ => evaluate(&args, &chosen, &world, device, &mut keep).map(|report| match args.json {
+            true => json!(report).to_string(),
+            false => tables::report(&report),
+        }),
+    };
+    // What was played is kept, even if the rest could not be.
+    let kept = transcripts.filter(|_| finished > 0).map(Whole::finish).transpose();
+    if let (Err(_), Ok(Some(()))) = (&shown, &kept) {
+        output::note(&format!("The transcripts hold the {finished} tasks that were finished."));
+    }
+    let shown = shown?;
+    kept?;
+    output::show(&shown)
+}
+
+fn split(args: &args::Eval) -> Split {
+    match (args.validation, args.training) {
+        (true, _) => Split::Validation,
+        (_, true) => Split::Train,
+        _ => Split::Test,
+    }
+}
+
+/// One evaluation, under the control that was asked for.
+fn evaluate(
+    args: &args::Eval,
+    chosen: &Chosen,
+    world: &World,
+    device: Device,
+    keep: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+) -> Result<Report> {
+    let config = &chosen.config;
+    let mut progress = Progress::default();
+    let load = || chosen.load(device, Some(world), &mut progress);
     let mut agent = args.player.is_none().then(load).transpose()?;
 
     let mut evaluation = Evaluation::test(config);
+    evaluation.split = split(args);
     evaluation.stop = Some(input::stop_flag()?);
     evaluation.control = args.memory_control.map(|control| match control {
         args::Control::Blank => Control::Blank,
@@ -55,37 +112,34 @@ pub fn run(args: args::Eval) -> Result<()> {
         args::Control::Untrained => Control::Untrained,
     });
     evaluation.run = chosen.run.as_ref().map(Run::dir);
-    if args.validation {
-        evaluation.split = mage_env::Split::Validation;
-    } else if args.training {
-        evaluation.split = mage_env::Split::Train;
-    }
-    let mut transcripts = args.transcripts.as_deref().map(Whole::create).transpose()?;
-    let trainer = Trainer::new(config, &world);
+    let trainer = Trainer::new(config, world);
+    let played =
+        config.recipe().mix.iter().filter(|own| !own.held_out || evaluation.split == Split::Test);
+    let tasks = u64::from(evaluation.tasks) * played.count().max(1) as u64;
     let mut finished = 0;
-    progress.advance("testing", 0, evaluation.tasks.into(), String::new);
+    progress.advance("testing", 0, tasks, String::new);
     let mut each = |played: &MetaEpisode| {
         finished += 1;
-        progress.advance("testing", finished, evaluation.tasks.into(), String::new);
-        let line = || serde_json::to_string(played).map_err(Error::failed);
-        transcripts.as_mut().map_or(Ok(()), |file| file.write(&(line()? + "\n")))
+        progress.advance("testing", finished, tasks, String::new);
+        keep(played)
     };
-    let report = match (&mut agent, args.player.unwrap_or_default()) {
+    let report = match (&mut agent, args.player.as_deref().unwrap_or_default()) {
         (Some(agent), _) => trainer.evaluate_agent(&mut **agent, &evaluation, &mut each),
-        (None, name) => trainer.evaluate_script(&name, &evaluation, &mut each),
+        (None, name) => trainer.evaluate_script(name, &evaluation, &mut each),
     };
     progress.finish();
-    // What was played is kept, even if the rest could not be.
-    let kept = transcripts.filter(|_| finished > 0).map(Whole::finish).transpose();
-    if let (Err(_), Ok(Some(()))) = (&report, &kept) {
-        output::note(&format!("The transcripts hold the {finished} tasks that were finished."));
+    report.inspect(|_| output::warn(trainer.fault_warning()))
+}
+
+/// The agent's own report, as any evaluation gives it, with the other tests and the verdict as more keys.
+fn with_controls(results: Results) -> String {
+    let Results { trained, shuffled, blank, untrained, start, verdict, .. } = results;
+    let mut all = json!(trained);
+    for (name, report) in
+        [("shuffled", shuffled), ("blank", blank), ("untrained", untrained), ("start", start)]
+    {
+        all[name] = json!(report);
     }
-    let report = report?;
-    kept?;
-    output::warn(trainer.fault_warning());
-    output::show(&if args.json {
-        serde_json::json!(report).to_string()
-    } else {
-        tables::report(&report)
-    })
+    all["verdict"] = json!(verdict);
+    all.to_string()
 }

@@ -26,6 +26,19 @@ pub fn run(source: &str) -> Result<Option<Run>> {
     (Run::is_in(dir) || (dir.is_dir() && !is_preset(source))).then(|| Run::open(dir)).transpose()
 }
 
+/// The configuration with which `run`'s agent plays: in its own environment, or `on` another.
+pub fn playing(run: &Run, on: Option<&str>, overrides: &[String]) -> Result<Config> {
+    let Some(on) = on else { return run.config_with(overrides) };
+    let is_named = |own: &Config| own.entry().is_some_and(|entry| entry.name == on);
+    let entry = run.config().environments().into_iter().find(is_named);
+    run.config_on(&entry.map_or_else(|| config(Some(on), &[]), Ok)?, overrides)
+}
+
+/// The error for `--on` with a `source` that is no run.
+pub fn needs_run(source: &str) -> Error {
+    Error::Input(format!("--on needs a run, and {source} is not one"))
+}
+
 fn is_preset(source: &str) -> bool {
     mage_train::presets().any(|(name, _)| name.eq_ignore_ascii_case(source))
 }

@@ -26,9 +26,11 @@ pub fn run(args: args::Play) -> Result<()> {
         .map(|seat| if seat.eq_ignore_ascii_case("first") { Seat::First } else { Seat::Second });
     let result = match input::run(&args.source)? {
         Some(run) => {
-            args.trust.check(&run, &run.config_with(&overrides)?)?;
-            against_agent(&run, overrides, task, seat, &args.backend.name)
+            let on = args.on.as_deref();
+            args.trust.check(&run, &input::playing(&run, on, &overrides)?)?;
+            against_agent(&run, on, overrides, task, seat, &args.backend.name)
         }
+        None if args.on.is_some() => Err(input::needs_run(&args.source)),
         None => {
             overrides.extend(seat.map(|seat| format!("population.seat={seat}")));
             alone(&input::config(Some(&args.source), &overrides)?, task)
@@ -40,21 +42,28 @@ pub fn run(args: args::Play) -> Result<()> {
 /// Outside a game there is no seat for the person, who watches instead.
 fn against_agent(
     run: &Run,
+    on: Option<&str>,
     mut overrides: Vec<String>,
     task: u32,
     seat: Option<Seat>,
     backend: &str,
 ) -> Result<()> {
     overrides.extend(seat.map(|seat| format!("eval.seat={}", seat.other())));
-    let mut config = run.config_with(&overrides)?;
+    let mut config = input::playing(run, on, &overrides)?;
+    if !config.recipe().mix.is_empty() {
+        return Err(Error::Input("the run is of a mix, so choose an environment with --on".into()));
+    }
     let mut world = World::of(&config)?;
+    if on.is_some() {
+        config = config.fitted(&world)?;
+    }
     let is_game = !config.recipe().population.opponents.is_empty()
         && world.seated(&config)?.reset_both(&Reset::new(Split::Test, task))?.is_some();
     if is_game {
         // The person takes this opponent's place. A win of the agent's does not end their fun.
         overrides
             .splice(..0, ["eval.opponents=['random']".into(), "meta.stop_on_win=false".into()]);
-        config = run.config_with(&overrides)?;
+        config = config.with(&overrides)?;
         let game = world;
         world = World::new(move || Ok(Box::new(WithPerson { game: game.env()?, seats: None })));
     }

@@ -9,7 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::{Footprint, OnDownload};
 use mage_train::{Event, Observer, Report};
 
-use crate::output::{is_muted, note};
+use crate::output::{inert, is_muted, note};
 
 const TRAINING: &str = "training";
 /// The updates that a line of progress averages.
@@ -96,6 +96,14 @@ fn by_episode(rewards: impl Iterator<Item = f64>) -> String {
 }
 
 fn validation(update: u32, report: &Report) -> String {
+    if !report.by_environment.is_empty() {
+        let each = report.by_environment.iter().map(|(name, own)| match own.room {
+            Some(room) => format!("{} {:.0}%", inert(name), 100.0 * room),
+            None => format!("{} {:+.3}", inert(name), own.score().mean),
+        });
+        let each = each.collect::<Vec<_>>().join(", ");
+        return format!("update {update:>5}: validation, share of the room or last reward: {each}");
+    }
     let episodes = &report.all.episodes;
     let rewards = episodes.iter().map(|e| e.reward);
     let pass = episodes.last().map_or(0.0, |e| e.pass);
@@ -146,7 +154,9 @@ impl Progress {
             mean(self.recent.iter().filter_map(|(rewards, _)| rewards.get(n).copied()).collect())
         };
         let entropy = mean(self.recent.iter().map(|&(_, entropy)| entropy).collect());
-        format!("{}, entropy {entropy:.2}", by_episode((0..episodes).map(reward)))
+        // A mix has no rewards of its own.
+        let rewards = (episodes > 0).then(|| by_episode((0..episodes).map(reward)) + ", ");
+        format!("{}entropy {entropy:.2}", rewards.unwrap_or_default())
     }
 
     pub fn finish(&mut self) {

@@ -169,6 +169,44 @@ pub fn tests(results: &Results) -> impl Iterator<Item = (&'static str, &Report)>
     all.into_iter().filter_map(|(name, report)| Some((name, report.as_ref()?)))
 }
 
+/// A mix's figures: a heading, and a line for each environment. Those held out come last.
+pub fn by_environment(tests: &[(&str, &Report)]) -> Vec<Vec<String>> {
+    let Some((_, first)) = tests.first() else { return Vec::new() };
+    let names = tests.iter().map(|(name, _)| name.trim());
+    let exact = ["without memory", "at best", "room"];
+    let heading = ["environment", "episodes"].into_iter().chain(names).chain(exact);
+    let line = |(name, own): (&String, &Report)| {
+        let title = format!("{}{}", inert(name), if own.held_out { " (held out)" } else { "" });
+        let scores =
+            tests.iter().map(|(_, test)| Some(test.by_environment.get(name)?.score().to_string()));
+        let known = own.reference.unwrap_or_default();
+        let bounds = match own.stop_on_win {
+            true => [None, known.winnable],
+            false => [known.no_memory, known.best_adaptive],
+        };
+        let room = own.room.map(|room| format!("{:.0}%", 100.0 * room));
+        let cells = scores.chain(bounds.map(|bound| bound.map(share))).chain([room]);
+        let cells = cells.map(|cell| cell.unwrap_or("-".into()));
+        [title, own.all.episodes.len().to_string()].into_iter().chain(cells).collect()
+    };
+    let mut all = Vec::from_iter(&first.by_environment);
+    all.sort_by_key(|(_, own)| own.held_out);
+    [heading.map(String::from).collect()].into_iter().chain(all.into_iter().map(line)).collect()
+}
+
+/// The same as text, with what each environment's first test lost.
+fn mix(tests: &[(&str, &Report)]) -> String {
+    let each = tests.iter().take(1).flat_map(|(_, first)| &first.by_environment);
+    let lost = each
+        .flat_map(|(name, own)| losses(own).map(move |line| format!("\n{}: {line}", inert(name))));
+    format!(
+        "The last episode's reward or, where a win ends play, the share of tasks ever won, with 95% \
+         intervals:\n\n{}{}\n",
+        table(&by_environment(tests)),
+        lost.collect::<String>()
+    )
+}
+
 pub fn results(results: &Results) -> String {
     let Some((_, first)) = tests(results).next() else {
         return "No verdict: the run has no test, since eval.tasks is 0.\n".into();
@@ -184,11 +222,19 @@ pub fn results(results: &Results) -> String {
         .verdict
         .as_ref()
         .map_or("No verdict: the run made no update.".into(), ToString::to_string);
+    let figures = match first.by_environment.is_empty() {
+        true => {
+            let table = by_episode("", tests(results).map(|(name, report)| (name, &report.all)));
+            let tasks = first.all.tasks;
+            format!(
+                "Reward on {tasks} test tasks, with 95% intervals:\n\n{table}{}",
+                remarks(first)
+            )
+        }
+        false => mix(&Vec::from_iter(tests(results))),
+    };
     format!(
-        "Reward on {} test tasks, with 95% intervals:\n\n{}{}{notes}\n{}{}\n\n{verdict}\n\n",
-        first.all.tasks,
-        by_episode("", tests(results).map(|(name, report)| (name, &report.all))),
-        remarks(first),
+        "{figures}{notes}\n{}{}\n\n{verdict}\n\n",
         results.sample.as_ref().map(transcript).unwrap_or_default(),
         results.notes.iter().map(note_pair).collect::<String>(),
     )
@@ -202,6 +248,12 @@ fn note_pair(NotePair { seen, before, after, .. }: &NotePair) -> String {
 }
 
 pub fn report(report: &Report) -> String {
+    if !report.by_environment.is_empty() {
+        let section =
+            |(name, own): (&String, _)| format!("{}: {}\n", inert(name), self::report(own));
+        return report.by_environment.iter().map(section).collect::<String>()
+            + &mix(&[("agent", report)]);
+    }
     let mut rows =
         vec![["episode", "played", "reward", "win", "draw", "pass"].map(String::from).to_vec()];
     rows.extend(report.all.episodes.iter().map(|e| {
@@ -267,7 +319,8 @@ pub fn transcript(played: &MetaEpisode) -> String {
         .as_deref()
         .map(public_name)
         .map(|name| format!(", against {name} (a name that the agent never sees)"));
-    let heading = format!("Test task {}{}:", played.task, against.unwrap_or_default());
+    let within = played.environment.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
+    let heading = format!("Test task {}{within}{}:", played.task, against.unwrap_or_default());
     let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));
     [inert(&heading)].into_iter().chain(episodes).collect::<Vec<_>>().join("\n")
 }

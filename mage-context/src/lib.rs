@@ -32,6 +32,7 @@ mod memory;
 mod record;
 mod render;
 mod response;
+mod spare;
 mod text;
 mod wording;
 
@@ -41,4 +42,5 @@ pub use legal::match_action;
 pub use memory::{Memory, MemoryKind, Piece};
 pub use record::{EpisodeRecord, StepRecord};
 pub use response::Style;
+pub use spare::{KnownWords, SpareWords};
 pub use wording::Wording;

@@ -7,9 +7,9 @@
 //! environment can hand over both its seats, and then answers with [`Position`]s.
 //!
 //! [`Sokoban`], [`Minesweeper`] and `WebShop` (with the Cargo feature `webshop`) are environments
-//! for one player, as are [`Bandit`], [`Darkroom`], [`Oracle`] and [`Witness`], whose best values are
-//! known exactly. A [`Bridge`] runs one that is written in any language, such as those in
-//! [`python`], and [`serve`] offers any [`Env`] to another process.
+//! for one player, as are [`Bandit`], [`Darkroom`], [`Oracle`], [`Witness`] and the generated
+//! [`Family`], whose best values are known exactly. A [`Bridge`] runs one that is written in any
+//! language, such as those in [`python`], and [`serve`] offers any [`Env`] to another process.
 //!
 //! ```
 //! use mage_env::kuhn::{Action, Kuhn};
@@ -29,6 +29,7 @@ mod bridge;
 pub mod conformance;
 mod env;
 mod error;
+mod family;
 mod game;
 mod grid;
 pub mod kuhn;
@@ -46,6 +47,7 @@ mod webshop;
 pub use bridge::{Bridge, serve};
 pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
 pub use error::{Error, nearest};
+pub use family::{Family, Structure};
 pub use game::Game;
 pub use minesweeper::Minesweeper;
 pub use position::{Perspective, Position, View};

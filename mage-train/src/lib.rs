@@ -65,7 +65,9 @@ pub use method::Method;
 pub use names::{Checkpoint, public_name};
 pub use parts::{Credit, Estimator};
 pub use ranks::{Job, Ranks};
-pub use report::{Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, Report, Usage};
+pub use report::{
+    Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, PlayMetrics, Report, Usage,
+};
 pub use run::{Finding, NotePair, Results, Row, Run, Tested, Verdict};
 pub use session::{Event, Observer, Session};
 pub use trainer::{Trainer, credit};

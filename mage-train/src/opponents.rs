@@ -30,12 +30,14 @@ pub(crate) struct OpponentAgent {
     saved: Option<PathBuf>,
     /// Keeps those from being pruned, if their run trains on.
     _pin: Option<File>,
+    /// Why it cannot be an opponent here, if it is a run of another environment. It can still write notes.
+    misfit: Option<Error>,
 }
 
 impl OpponentAgent {
     /// Finds what `name` stands for in the game that `game` configures, without loading it.
     fn find(name: Name<'_>, game: &Config, league: Option<&Snapshots>) -> Result<Self> {
-        let of = |config| Self { config, served: None, saved: None, _pin: None };
+        let of = |config| Self { config, served: None, saved: None, _pin: None, misfit: None };
         let refuse = |cause: &str| Error::Input(cause.into());
         match name {
             Name::Itself => Err(refuse("it means the agent that is being played")),
@@ -47,16 +49,15 @@ impl OpponentAgent {
             Name::Run(dir, checkpoint) => {
                 let run = RunFolder::open(dir)?;
                 run.config.refuse_served()?;
-                let theirs = run.config.environment();
-                let ours = game.environment();
-                if theirs != ours {
-                    return Err(refuse(&format!("it was trained on {theirs}, not on {ours}")));
-                }
-                if ours == "process" && !run.had_program_of(game) {
-                    return Err(refuse("it was trained with another env.command"));
-                }
+                let own = run.playing(game);
+                let misfit = own.as_ref().err().cloned();
                 let (saved, _pin) = run.pinned(checkpoint)?;
-                Ok(Self { saved: Some(saved), _pin, ..of(run.config) })
+                Ok(Self {
+                    saved: Some(saved),
+                    _pin,
+                    misfit,
+                    ..of(own.unwrap_or_else(|_| game.clone()))
+                })
             }
             Name::Model(model) => Ok(of(game.for_opponent(model, "")?)),
             Name::Served { model, url } if model.is_empty() || url.is_empty() => {
@@ -171,22 +172,36 @@ pub(crate) struct Opponents {
     pub on_download: Option<OnDownload>,
     /// The settings of a tournament, which its entrants are found under whoever meets them.
     pub tournament: Option<Config>,
-    found: BTreeMap<String, Arc<OpponentAgent>>,
-    loaded: BTreeMap<String, Box<dyn Agent + Send>>,
+    found: BTreeMap<Posting, Arc<OpponentAgent>>,
+    loaded: BTreeMap<Posting, Box<dyn Agent + Send>>,
+}
+
+/// An agent's name and, in a mix, that of the entry where it plays.
+type Posting = (String, Option<String>);
+
+fn posting(name: &str, game: &Config) -> Posting {
+    (name.into(), game.name().map(Into::into))
 }
 
 impl Opponents {
     /// The agent called `name`, in the game that `game` configures.
     pub fn find(&mut self, name: &str, game: &Config) -> Result<Arc<OpponentAgent>> {
+        let opponent = self.find_any(name, game)?;
+        opponent.misfit.clone().map_or(Ok(opponent), |misfit| Err(about(name)(misfit)))
+    }
+
+    /// The same, wherever it was trained.
+    fn find_any(&mut self, name: &str, game: &Config) -> Result<Arc<OpponentAgent>> {
+        let key = posting(name, game);
         let game = self.tournament.as_ref().unwrap_or(game);
-        if let Some(opponent) = self.found.get(name).filter(|opponent| opponent.suits(game)) {
+        if let Some(opponent) = self.found.get(&key).filter(|opponent| opponent.suits(game)) {
             return Ok(opponent.clone());
         }
-        self.loaded.remove(name);
+        self.loaded.remove(&key);
         let parsed = Name::parse(name).expect("only agents are looked for");
         let opponent = OpponentAgent::find(parsed, game, self.league.as_ref());
         let opponent = Arc::new(opponent.map_err(about(name))?);
-        self.found.insert(name.into(), opponent.clone());
+        self.found.insert(key, opponent.clone());
         Ok(opponent)
     }
 
@@ -198,7 +213,7 @@ impl Opponents {
     /// A model of its own for `name`.
     pub fn load(&mut self, name: &str, game: &Config) -> Result<Box<dyn Agent + Send>> {
         let device = self.device.clone().unwrap_or_else(Device::cpu);
-        self.find(name, game)?.load(&device, &self.on_download()).map_err(about(name))
+        self.find_any(name, game)?.load(&device, &self.on_download()).map_err(about(name))
     }
 
     fn on_download(&self) -> OnDownload {
@@ -214,8 +229,9 @@ impl Opponents {
         config: &Config,
         work: impl FnOnce(&mut dyn Agent) -> Result<T>,
     ) -> Result<T> {
-        let opponent = self.find(name, config)?;
-        if !self.loaded.contains_key(name) {
+        let opponent = self.find_any(name, config)?;
+        let key = posting(name, config);
+        if !self.loaded.contains_key(&key) {
             if let Some(mut adapter) = learner.and_then(|own| opponent.on_base_of(own, config)) {
                 return work(&mut adapter).map_err(about(name));
             }
@@ -226,9 +242,9 @@ impl Opponents {
                 }
             }
             let agent = self.load(name, config)?;
-            self.loaded.insert(name.into(), agent);
+            self.loaded.insert(key.clone(), agent);
         }
-        work(&mut **self.loaded.get_mut(name).expect("it is loaded")).map_err(about(name))
+        work(&mut **self.loaded.get_mut(&key).expect("it is loaded")).map_err(about(name))
     }
 
     /// Frees every model. The names still mean the same checkpoints.
@@ -240,8 +256,8 @@ impl Opponents {
     pub fn keep_snapshots(&mut self, kept: impl Fn(u32) -> bool) {
         let stays =
             |name: &String| !matches!(Name::parse(name), Some(Name::Snapshot(n)) if !kept(n));
-        self.found.retain(|name, _| stays(name));
-        self.loaded.retain(|name, _| stays(name));
+        self.found.retain(|(name, _), _| stays(name));
+        self.loaded.retain(|(name, _), _| stays(name));
     }
 }
 

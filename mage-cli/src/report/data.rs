@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mage_train::{Metrics, Run, Transcript, TranscriptTurn, public_name};
+use mage_train::{Config, Metrics, Report, Results, Run, Transcript, TranscriptTurn, public_name};
 use serde_json::{Value, json};
 
 use super::ShownRun;
@@ -15,28 +15,73 @@ const UPDATES: usize = 12;
 const SETTINGS: [&str; 6] =
     ["env.name", "policy.model", "train.method", "meta.memory", "meta.episodes", "seed"];
 
-pub fn of(entry: &ShownRun) -> Result<Value> {
+/// A run as the page shows it. A mix is shown as a run for each environment.
+pub fn of(entry: &ShownRun) -> Result<Vec<Value>> {
     let run = Run::open(&entry.dir)?;
     let metrics = run.metrics()?;
     let last = metrics.last().map_or(0, |metrics| metrics.update);
     let results = run.results()?.filter(|results| results.update == last);
-    let test = |(name, report): (&str, _)| json!({"name": name.trim(), "report": report});
     let first = run.first_validation()?;
+    let all = Figures { last, metrics, results, first };
+    let transcripts = transcripts(&run, last)?;
+    let environment = |config: &Config| {
+        let Some(name) = config.entry().map(|entry| entry.name.as_str()) else {
+            return shown(entry, config, &all, &transcripts);
+        };
+        let own = Figures {
+            last,
+            metrics: all.metrics.iter().filter_map(|line| line.of_environment(name)).collect(),
+            results: all.results.as_ref().map(|results| results.of_environment(name)),
+            first: all.first.as_ref().and_then(|first| first.by_environment.get(name).cloned()),
+        };
+        let mut shown = shown(entry, config, &own, &transcripts);
+        shown["environment"] = json!(name);
+        shown
+    };
+    let mut shown: Vec<Value> = run.config().environments().iter().map(environment).collect();
+    if let Some(results) = all.results.filter(|_| !run.config().recipe().mix.is_empty()) {
+        let table = tables::by_environment(&Vec::from_iter(tables::tests(&results)));
+        shown[0]["mix"] =
+            json!({"verdict": results.verdict.map(|own| own.to_string()), "table": table});
+    }
+    Ok(shown)
+}
+
+/// What a run's folder holds, as far as its `last` update.
+struct Figures {
+    last: u32,
+    metrics: Vec<Metrics>,
+    results: Option<Results>,
+    /// The validation as RL began.
+    first: Option<Report>,
+}
+
+fn shown(
+    entry: &ShownRun,
+    config: &Config,
+    figures: &Figures,
+    transcripts: &[(u32, Transcript)],
+) -> Value {
+    let Figures { last, metrics, results, first } = figures;
+    let environment = config.entry().map(|entry| &entry.name);
+    let samples =
+        transcripts.iter().filter(|(_, played)| played.environment.as_ref() == environment);
+    let test = |(name, report): (&str, _)| json!({"name": name.trim(), "report": report});
     let later = metrics.iter().map(|line| (line.update, &line.validation));
-    let validations = [(0, &first)].into_iter().chain(later).filter(|(_, report)| report.is_some());
+    let validations = [(0, first)].into_iter().chain(later).filter(|(_, report)| report.is_some());
     let validations =
         validations.map(|(update, report)| json!({"update": update, "report": report}));
     let verdict = results.as_ref().and_then(|results| results.verdict.as_ref());
     let bins = metrics.chunks(metrics.len().div_ceil(POINTS).max(1));
     let total =
         |of: fn(&Metrics) -> u32| metrics.iter().map(|line| u64::from(of(line))).sum::<u64>();
-    Ok(json!({
+    json!({
         "name": entry.name,
         "group": entry.group,
         "updates": last,
         "faults": total(|line| line.faults),
         "dropped": total(|line| line.dropped),
-        "settings": SETTINGS.map(|key| (key, run.config().get(key).as_deref().map(public_name))),
+        "settings": SETTINGS.map(|key| (key, config.get(key).as_deref().map(public_name))),
         "league": metrics.last().map(|line| &line.league),
         "training": bins.map(point).collect::<Vec<_>>(),
         "validations": validations.collect::<Vec<_>>(),
@@ -44,8 +89,8 @@ pub fn of(entry: &ShownRun) -> Result<Value> {
         "losses": results.iter().flat_map(tables::tests).take(1).flat_map(|(_, report)| tables::losses(report)).collect::<Vec<_>>(),
         "tests": results.iter().flat_map(tables::tests).map(test).collect::<Vec<_>>(),
         "notes": results.iter().flat_map(|results| &results.notes).collect::<Vec<_>>(),
-        "transcripts": transcripts(&run, last)?,
-    }))
+        "transcripts": samples.map(|(update, played)| sample(*update, played)).collect::<Vec<_>>(),
+    })
 }
 
 /// The means of neighbouring updates.
@@ -76,18 +121,19 @@ fn point(lines: &[Metrics]) -> Value {
     })
 }
 
-/// Samples from evenly spaced updates up to `last`, without their tokens.
-fn transcripts(run: &Run, last: u32) -> Result<Vec<Value>> {
+/// Samples from evenly spaced updates up to `last`, each with its update.
+fn transcripts(run: &Run, last: u32) -> Result<Vec<(u32, Transcript)>> {
     let updates: Vec<u32> =
         run.transcribed().into_iter().filter(|&update| update <= last).collect();
     let shown = updates.len().min(UPDATES);
     let mut samples = Vec::new();
     for update in (0..shown).map(|n| updates[n * (updates.len() - 1) / (shown - 1).max(1)]) {
-        samples.extend(run.transcripts(update)?.iter().map(|played| sample(update, played)));
+        samples.extend(run.transcripts(update)?.into_iter().map(|played| (update, played)));
     }
     Ok(samples)
 }
 
+/// Without its tokens.
 fn sample(update: u32, played: &Transcript) -> Value {
     let turn = |turn: &TranscriptTurn| {
         json!({

@@ -51,7 +51,7 @@ fn entry(dir: &Path) -> ShownRun {
 
 /// `table` is an experiment's, with its heading first.
 pub fn page(title: &str, entries: &[ShownRun], table: Option<Vec<Vec<String>>>) -> Result<String> {
-    let runs = entries.iter().map(data::of).collect::<Result<Vec<_>>>()?;
+    let runs = entries.iter().map(data::of).collect::<Result<Vec<_>>>()?.concat();
     Ok(html(&json!({"title": title, "table": table, "runs": runs})))
 }
 

@@ -10,6 +10,7 @@
  * @property {Record<string, number>} [exact]
  * @property {Record<string, (number | null)[]>} [metrics]
  * @property {{value: number}} [exploitability]
+ * @property {number} [room]
  */
 /** @typedef {Figures & Extras} Evaluation */
 /** @typedef {{episode: number, kind: string, aside: boolean, response: string, action: string, note: string, valid: boolean}} Turn */
@@ -27,6 +28,8 @@
  * @typedef {object} Run
  * @property {string} name
  * @property {string} group
+ * @property {string} [environment] its name, if it is one of a mix
+ * @property {{verdict: string | null, table: string[][]}} [mix] the whole mix's test, beside its first environment
  * @property {string | null} verdict
  * @property {string[]} losses
  * @property {number} updates
@@ -43,9 +46,10 @@
 
 /** @type {{title: string, table?: string[][] | null, runs: Run[], tournament?: Tournament}} */
 const data = JSON.parse(document.getElementById("data")?.textContent ?? "");
-const { runs } = data;
-const groups = runs.map((run, index) => (run.group ? `group ${run.group}` : `run ${index}`));
-const colourOf = (/** @type {Run} */ run) => colour([...new Set(groups)].indexOf(groups[runs.indexOf(run)]));
+/** Those that are shown. Of mixes, that is one environment at a time. */
+let { runs } = data;
+const groupOf = (/** @type {Run} */ run) => (run.group ? `group ${run.group}` : `run ${runs.indexOf(run)}`);
+const colourOf = (/** @type {Run} */ run) => colour([...new Set(runs.map(groupOf))].indexOf(groupOf(run)));
 const runLegend = () =>
   legend(runs.length > 1 ? runs.map((run) => ({ name: run.group || run.name, colour: colourOf(run) })) : []);
 
@@ -70,19 +74,19 @@ const HEALTH = {
 };
 
 /** Each run's latest exact values. */
-const known = runs.flatMap((run) => [...run.tests.slice(0, 1), ...run.validations.slice(-1)].slice(0, 1))
+const known = () => runs.flatMap((run) => [...run.tests.slice(0, 1), ...run.validations.slice(-1)].slice(0, 1))
   .map(({ report }) => new Map(Object.entries({ ...report.reference, ...report.exact })));
 /** Those of a reward, with the user's own names. */
-const REWARDS = {
-  ...Object.fromEntries(known.flatMap((values) => [...values.keys()])
+const rewardNames = () => ({
+  ...Object.fromEntries(known().flatMap((values) => [...values.keys()])
     .filter((name) => name !== "winnable" && !Object.hasOwn(TOTALS, name)).map((name) => [name, name])),
   ...EXACT,
-};
+});
 
 /** The exact values that every run shares. @param {Record<string, string>} names @returns {Exact[]} */
 function exact(names) {
   return Object.entries(names).flatMap(([key, name]) => {
-    const [value, ...others] = new Set(known.map((values) => values.get(key)));
+    const [value, ...others] = new Set(known().map((values) => values.get(key)));
     return value === undefined || others.length > 0 ? [] : [/** @type {Exact} */ ([name, value])];
   });
 }
@@ -118,7 +122,7 @@ function adaptation() {
     : byRun((run) => points(evaluated(run)[0]?.report));
   const title = `Reward on ${runs.every((run) => run.tests.length) ? "test" : "validation"} tasks. ` +
     "Dashes are exact values for the last episode";
-  const charts = chart(title, series, { height: 300, exact: exact(REWARDS), across: "episode" });
+  const charts = chart(title, series, { height: 300, exact: exact(rewardNames()), across: "episode" });
   return section("Adaptation, by episode", runs.length === 1 ? legend(series) : runLegend(), charts, "grid wide");
 }
 
@@ -131,7 +135,7 @@ function learning() {
       const line = points(n).map((point) => (isLast ? point : { ...point, margin: 0 }));
       return { name: `episode ${n + 1}`, colour: shade(n, count(only)), points: line };
     });
-  const rewards = { height: 280, exact: exact(REWARDS) };
+  const rewards = { height: 280, exact: exact(rewardNames()) };
   const shares = { height: 280, exact: exact({ winnable: "winnable" }), isShare: true };
   const charts = runs.length === 1
     ? [
@@ -171,7 +175,7 @@ function health() {
   ];
 }
 
-/** @param {Run} run @returns {Element[]} */
+/** @param {{verdict: string | null}} run @returns {Element[]} */
 function verdict(run) {
   if (!run.verdict) return [];
   const [finding, ...reasons] = run.verdict.split("\n");
@@ -317,14 +321,46 @@ function details() {
   return [make("h2", {}, "One run"), make("div", { class: "filters" }, runMenu), body];
 }
 
+/** @returns {Element[]} */
+const view = () => runs.length === 1
+  ? [about(runs[0]), ...verdict(runs[0]), ...adaptation(), ...learning(), make("h2", {}, "Results"),
+    ...results(runs[0]), ...notes(runs[0]), ...health(), ...transcripts(runs[0])]
+  : [...adaptation(), ...learning(), ...health(), ...details()];
+
+/** One mix's environments side by side. @returns {Element[]} */
+function overview() {
+  const { mix } = data.runs[0];
+  const series = data.runs.filter((run) => run.validations.length > 0).map((run, n) => ({
+    name: run.environment ?? "",
+    colour: colour(n),
+    points: run.validations.map(({ update, report }) => ({ x: update, y: report.room ?? null })),
+  }));
+  const rooms = chart("Share of the room, in validation", series, { height: 300, includes: [0, 1] });
+  return [
+    ...(mix ? [...verdict(mix), make("p", {}, "The last episode on test tasks, with 95% intervals."), table(mix.table)] : []),
+    ...section("Learning, by environment", legend(series), rooms, "grid wide"),
+  ];
+}
+
+/** With a mix among the runs, a menu picks the environment that is shown. @returns {Element[]} */
+function environments() {
+  const names = [...new Set(data.runs.map((run) => run.environment))];
+  const body = make("div", {});
+  const show = () => {
+    runs = data.runs.filter((run) => run.environment === names[chosen.selectedIndex]);
+    body.replaceChildren(...view());
+  };
+  const [list, chosen] = menu("Environment", names.map((name) => name ?? "(no mix)"), show);
+  show();
+  const isOneMix = new Set(data.runs.map((run) => run.name)).size === 1 && names.length === data.runs.length;
+  return [...(isOneMix ? overview() : []), make("h2", {}, "One environment"), make("div", { class: "filters" }, list), body];
+}
+
 document.title = `${data.title}: mage report`;
 document.querySelector("main")?.append(
   make("h1", {}, data.title),
   ...(data.table
     ? [make("p", {}, "Reward on test tasks: means over seeds, with 95% intervals."), table(data.table)]
     : []),
-  ...(data.tournament ? heatMap(data.tournament) : runs.length === 1
-    ? [about(runs[0]), ...verdict(runs[0]), ...adaptation(), ...learning(), make("h2", {}, "Results"),
-      ...results(runs[0]), ...notes(runs[0]), ...health(), ...transcripts(runs[0])]
-    : [...adaptation(), ...learning(), ...health(), ...details()]),
+  ...(data.tournament ? heatMap(data.tournament) : runs.some((run) => run.environment) ? environments() : view()),
 );

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use mage_context::{Ask, EpisodeRecord, Layout, Piece};
+use mage_context::{Ask, EpisodeRecord, KnownWords, Layout, Piece};
 use mage_env::{Observation, SLOT, Split, seed};
 use mage_policy::{Decoding, Response};
 
@@ -40,6 +40,7 @@ pub(crate) struct Prompter {
     scaffold: Arc<dyn Scaffold>,
     /// A memory of the user's own may count on losing its oldest lines.
     keeps_notes: bool,
+    known_words: Option<KnownWords>,
     policy: PolicyKeys,
 }
 
@@ -52,6 +53,7 @@ impl Prompter {
             memory: method.memory.clone(),
             scaffold: method.scaffold.clone(),
             keeps_notes: !config.has_part("memory"),
+            known_words: config.known_words(),
             policy: config.recipe.policy.clone(),
         })
     }
@@ -124,12 +126,18 @@ impl Prompter {
     ) -> Result<Turn> {
         let kind = cue.kind;
         let mut ids = Ok(None);
+        let mut spare = None;
         let count = |text: &str| {
             if text.len() / MOST_BYTES_IN_A_TOKEN > self.layout.max_tokens {
                 return least_tokens(text).max(text.len() / MOST_BYTES_IN_A_TOKEN);
             }
             let Some(tokens) = tokens else { return least_tokens(text) };
-            ids = tokens(text);
+            spare = self.known_words.as_ref().map(|known| {
+                let mut words = known.spare_for(episode);
+                let shown = words.hide_prompt(text);
+                Box::new((words, shown))
+            });
+            ids = tokens(spare.as_ref().map_or(text, |spare| &spare.1));
             match &ids {
                 Ok(Some(ids)) => ids.len(),
                 Ok(None) => text.len().div_ceil(BYTES_IN_A_TOKEN),
@@ -154,19 +162,28 @@ impl Prompter {
             let cause = format!("the agent's notes do not fit a prompt of {budget} tokens");
             return Err(Error::Input(format!("{cause}: raise prompt.max_tokens")));
         }
+        let ids = ids?;
+        // An agent with no tokens reads plain text.
+        let mut spare = spare.filter(|_| ids.is_some());
+        let seen = episode.observation();
+        let replies = match (&mut spare, self.listed(kind, seen)) {
+            _ if cue.is_aside => Vec::new(),
+            (Some(spare), Some(actions)) => spare.0.choices(actions),
+            (Some(spare), None) => {
+                self.replies(kind, seen).iter().map(|reply| spare.0.hide(reply)).collect()
+            }
+            (None, _) => self.replies(kind, seen),
+        };
         Ok(Turn {
             episode: number as u32,
             kind,
             is_aside: cue.is_aside,
             prompt: prompt.text,
-            prompt_ids: ids?.unwrap_or_default(),
+            prompt_ids: ids.unwrap_or_default(),
             trimmed: prompt.trimmed,
             anchor,
-            replies: if cue.is_aside {
-                Vec::new()
-            } else {
-                self.replies(kind, episode.observation())
-            },
+            replies,
+            spare,
             ..Turn::default()
         })
     }
@@ -185,7 +202,7 @@ impl Prompter {
     pub fn question<'q>(&self, turn: &'q Turn, seen: &'q Observation, seed: u64) -> Question<'q> {
         Question {
             kind: turn.kind,
-            prompt: &turn.prompt,
+            prompt: turn.spare.as_ref().map_or(&turn.prompt, |spare| &spare.1),
             prompt_ids: &turn.prompt_ids,
             decoding: self.decoding(turn, seen),
             seed,
@@ -194,7 +211,16 @@ impl Prompter {
     }
 
     /// Gives `turn` its response, and what that says.
-    pub fn read(&self, turn: &mut Turn, seen: &Observation, response: Response) {
+    pub fn read(&self, turn: &mut Turn, seen: &Observation, mut response: Response) {
+        if let Some(spare) = turn.spare.take() {
+            let listed = self.listed(turn.kind, seen).unwrap_or_default().iter().zip(&turn.replies);
+            let mut chosen = listed.filter(|(_, reply)| **reply == response.answer);
+            let answer = chosen.next().map(|(action, _)| action.clone());
+            let thinking = response.text.strip_suffix(&response.answer).unwrap_or_default();
+            let thinking = spare.0.restore(thinking);
+            response.answer = answer.unwrap_or_else(|| spare.0.restore(&response.answer));
+            response.text = thinking + &response.answer;
+        }
         let content = match turn.kind {
             Kind::Act => {
                 let action = response.answer.strip_prefix(self.lead(turn));
@@ -221,6 +247,15 @@ impl Prompter {
                 self.layout.style.spell_note(content)
             }
             Kind::Reflect => format!("{} {content}", self.lead(turn)),
+        };
+        let answer = match turn.spare.take() {
+            Some(mut spare) => {
+                let mut listed =
+                    self.listed(turn.kind, seen).unwrap_or_default().iter().zip(&turn.replies);
+                let chosen = listed.find(|(action, _)| *action == content);
+                chosen.map_or_else(|| spare.0.hide(&answer), |(_, reply)| reply.clone())
+            }
+            None => answer,
         };
         turn.response = match learner {
             Some(learner) => learner.tokenise(&answer, &self.decoding(turn, seen))?,

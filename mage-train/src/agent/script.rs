@@ -106,8 +106,9 @@ pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> b
     let sentences = seen.flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
     let own = note(episode, wording);
     let written = turn.content.split_whitespace();
-    let written: String = written.collect();
-    let agrees = |fact: &str| fact.split_whitespace().collect::<String>() == written;
+    // Spare tokens keep no letter case.
+    let written = written.collect::<String>().to_lowercase();
+    let agrees = |fact: &str| fact.split_whitespace().collect::<String>().to_lowercase() == written;
     !written.is_empty() && sentences.chain([own.as_str()]).any(agrees)
 }
 

@@ -61,6 +61,16 @@ impl Config {
                 self.error("eval.exploitability", "it is known only for the built-in scaffold")
             );
         }
+        let is_word = |word: &&String| !word.is_empty() && word.chars().all(char::is_alphabetic);
+        if let Some(word) = values.policy.known_words.iter().find(|word| !is_word(word)) {
+            let cause = format!("`{}` is not one word, of letters alone", word.escape_debug());
+            return Err(self.error("policy.known_words", cause));
+        }
+        if self.known_words().is_some() && !values.policy.action_lead.is_empty() {
+            return Err(
+                self.error("policy.action_lead", "with policy.known_words an action has no lead")
+            );
+        }
         self.init_checkpoint()?;
         self.pool_at(0)?;
         self.eval_pool().map(drop)

@@ -1,6 +1,6 @@
 //! What follows from several keys together.
 
-use mage_context::{Layout, Memory, Style};
+use mage_context::{KnownWords, Layout, Memory, Style};
 use mage_env::seed;
 use mage_policy::{Device, Sampling, Settings};
 use mage_population::GameKind;
@@ -81,7 +81,8 @@ impl Config {
 
     /// The words of `env.command` after the program, but for those that are files.
     pub(crate) fn arguments(&self) -> Vec<&String> {
-        let words = self.recipe.env.command.iter().skip(1);
+        let all = self.mixed.iter().filter(|own| !own.is_held_out()).chain([self]);
+        let words = all.flat_map(|own| own.recipe.env.command.iter().skip(1));
         words.filter(|word| !std::path::Path::new(word).is_absolute()).collect()
     }
 
@@ -132,9 +133,26 @@ impl Config {
         layout
     }
 
+    /// The tiny model's words, if it reads all others as spare tokens.
+    pub(crate) fn known_words(&self) -> Option<KnownWords> {
+        let policy = &self.recipe.policy;
+        (policy.model == "tiny" && !policy.known_words.is_empty())
+            .then(|| KnownWords::new(&policy.known_words))
+    }
+
     /// Episodes in a meta-episode of training.
     pub(crate) fn training_episodes(&self) -> u32 {
         if self.recipe.train.method.is_meta() { self.recipe.meta.episodes } else { 1 }
+    }
+
+    /// The same on average over a mix, by weight.
+    pub(crate) fn mean_episodes(&self) -> f64 {
+        let trained = self.mixed.iter().zip(&self.recipe.mix).filter(|(_, entry)| !entry.held_out);
+        let weighed =
+            trained.map(|(own, entry)| (f64::from(own.training_episodes()), entry.weight));
+        let (sum, total) =
+            weighed.fold((0.0, 0.0), |(sum, total), (n, w)| (sum + n * w, total + w));
+        if self.is_mix() { sum / total } else { self.training_episodes().into() }
     }
 
     /// Single-episode methods get larger groups, so that every method plays as many episodes.

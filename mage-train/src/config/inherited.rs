@@ -12,7 +12,8 @@ impl Config {
         let mut layer = self.layer.clone();
         let is_tiny = theirs.recipe.policy.model == "tiny";
         let matters = |key: &Key| {
-            let unused = (key.name.starts_with("policy.tiny.") && !is_tiny)
+            let unused = (!is_tiny
+                && (key.name.starts_with("policy.tiny.") || key.name == "policy.known_words"))
                 || (["policy.lora_alpha", "policy.lora_layers"].contains(&key.name.as_str())
                     && theirs.recipe.policy.lora_rank == 0);
             key.of_model && !unused

@@ -7,6 +7,8 @@ use serde::Deserialize;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 use toml::{Spanned, Table, Value};
 
+use super::entries;
+use super::mix::MIX;
 use super::source::Source;
 use crate::error::{Error, Result};
 use crate::names::Name;
@@ -58,8 +60,7 @@ pub(super) struct Layer {
 impl Layer {
     /// Relative paths in the file resolve against its folder. Of an experiment, this is what its
     /// variants share, with its first seed.
-    pub fn file(path: &Path) -> Result<Self> {
-        let source = Source::read(path)?;
+    pub fn file(source: Source) -> Result<Self> {
         let mut common = DeTable::new();
         let mut first_seed = None;
         for (key, value) in source.table()? {
@@ -77,14 +78,32 @@ impl Layer {
             layer.entries.entry("seed").or_insert(Entry::new(value, origin));
         }
         if layer.entries.is_empty() && layer.bases.is_empty() && layer.retired.is_empty() {
-            return Err(Error::read(path, "it sets nothing"));
+            return Err(Error::read(source.name().as_ref(), "it sets nothing"));
         }
         Ok(layer)
     }
 
+    /// The same of a user's file. One that `mage` wrote in full means what it did then.
+    pub fn written(source: Source) -> Result<Self> {
+        let mut layer = Self::file(source)?;
+        if layer.is_whole() {
+            layer.migrate();
+        }
+        layer.current()
+    }
+
+    /// Takes `name`, in any letter case, out of `table`.
+    pub fn remove<'de>(table: &mut DeTable<'de>, name: &str) -> Option<Spanned<DeValue<'de>>> {
+        let key = table.keys().find(|key| key.get_ref().trim().eq_ignore_ascii_case(name))?.clone();
+        table.remove(&key)
+    }
+
     /// The settings in `table`, which is all of `source` or a part.
-    pub fn of(source: &Source, table: DeTable<'_>) -> Result<Self> {
+    pub fn of(source: &Source, mut table: DeTable<'_>) -> Result<Self> {
         let mut layer = Self::default();
+        if let Some(list) = Self::remove(&mut table, MIX) {
+            layer.entries.insert(MIX, entries::read(source, list)?);
+        }
         layer.take(table, "", &|offset| source.origin(offset))?;
         if let Some(dir) = &source.dir {
             layer.anchor(dir);
@@ -118,6 +137,13 @@ impl Layer {
                 text.split_once('=').ok_or_else(|| fail("expected KEY=VALUE".into()))?;
             let name = name.trim();
             let written = written.trim();
+            if name.eq_ignore_ascii_case(MIX) {
+                let mut source =
+                    Source::builtin(format!("the setting {MIX}"), &format!("{MIX} = {written}"));
+                source.dir = Some("".into());
+                layer.extend(Self::of(&source, source.table()?)?.current()?.entries);
+                continue;
+            }
             let within = |key: &&Key| {
                 key.is_table() && name.to_lowercase().starts_with(&format!("{}.", key.name))
             };

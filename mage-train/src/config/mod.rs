@@ -2,11 +2,13 @@
 
 mod check;
 mod derived;
+mod entries;
 mod experiment;
 mod inherited;
 mod layer;
 mod listing;
 mod migration;
+mod mix;
 mod opponents;
 mod parts;
 mod presets;
@@ -15,6 +17,7 @@ mod reach;
 mod source;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
@@ -24,8 +27,9 @@ use self::layer::{Entry, Layer};
 use self::parts::OwnParts;
 pub use self::presets::presets;
 pub use self::reach::Reach;
+use self::source::Source;
 use crate::error::{Error, Result};
-use crate::recipe::{KEYS, Key, Recipe};
+use crate::recipe::{KEYS, Key, MixEntry, Recipe};
 
 /// A whole, checked configuration. Its keys are those that `mage config` prints.
 #[derive(Clone, Debug)]
@@ -34,6 +38,10 @@ pub struct Config {
     layer: Layer,
     pub(crate) recipe: Recipe,
     parts: OwnParts,
+    /// One for each entry of its mix.
+    mixed: Arc<[Config]>,
+    /// What it stands for in a mix.
+    entry: Option<MixEntry>,
 }
 
 impl Config {
@@ -45,16 +53,12 @@ impl Config {
     /// A TOML file, with overrides. It builds on the preset that its key `preset` names, or else on
     /// its environment's. One that `mage` wrote in full means what it did then.
     pub fn file(path: &Path, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        let mut layer = Layer::file(path)?;
-        if layer.is_whole() {
-            layer.migrate();
-        }
-        Self::build(layer.current()?, overrides)
+        Self::build(Layer::written(Source::read(path)?)?, overrides)
     }
 
     /// A run's own file, which no preset and no default of today's enters.
     pub(crate) fn of_run(path: &Path) -> Result<Self> {
-        let mut layer = Layer::file(path)?;
+        let mut layer = Layer::file(Source::read(path)?)?;
         if let Some(key) = layer.lost_key() {
             return Err(Error::read(path, format!("it is damaged: it lacks `{key}`")));
         }
@@ -64,7 +68,7 @@ impl Config {
     }
 
     /// The overrides on the preset of the environment that they name. That is `process` if they
-    /// give only `env.command`, and `kuhn` if they give neither.
+    /// give only `env.command` or a `mix`, and `kuhn` if they give neither.
     pub fn new(overrides: &[impl AsRef<str>]) -> Result<Self> {
         Self::build(Layer::default(), overrides)
     }
@@ -154,7 +158,11 @@ impl Config {
 
     /// From a layer that has every key, with this one's parts.
     fn of_layer(&self, layer: Layer) -> Result<Self> {
-        Ok(Self { parts: self.parts.clone(), ..Self::checked(layer)? })
+        Ok(self.carried_to(Self::checked(layer)?))
+    }
+
+    fn carried_to(&self, config: Self) -> Self {
+        Self { parts: self.parts.clone(), entry: self.entry.clone(), ..config }
     }
 
     fn edited(&self, change: impl FnOnce(&mut Recipe)) -> Result<Layer> {
@@ -207,7 +215,8 @@ impl Config {
         top.extend(overrides.entries);
         if top.bases.is_empty() {
             let named = top.entries.get("env.name").and_then(|entry| entry.value.as_str());
-            let unnamed = if top.entries.contains_key("env.command") { "process" } else { "kuhn" };
+            let is_own = ["env.command", mix::MIX].iter().any(|key| top.entries.contains_key(key));
+            let unnamed = if is_own { "process" } else { "kuhn" };
             top.bases.push(named.unwrap_or(unnamed).into());
         }
         let default =
@@ -221,7 +230,7 @@ impl Config {
 
     /// The same with the user's keys in `top`.
     fn under(&self, top: Layer) -> Result<Self> {
-        Ok(Self { parts: self.parts.clone(), ..Self::overlaid(self.layer.clone(), top)? })
+        Ok(self.carried_to(Self::overlaid(self.layer.clone(), top)?))
     }
 
     /// The same with overrides that may change the task, whose known values then no longer hold.
@@ -238,7 +247,8 @@ impl Config {
     /// From a `layer` that has every key, and the user's own.
     fn overlaid(mut layer: Layer, top: Layer) -> Result<Self> {
         let was_tiny = layer.has_tiny_model();
-        layer.extend(top.entries);
+        layer.extend(top.entries.clone());
+        layer.leave_to_entries(&top)?;
         if was_tiny {
             layer.follow_model()?;
         }
@@ -258,9 +268,10 @@ impl Config {
         let recipe = table
             .try_into()
             .map_err(|error: toml::de::Error| Error::Input(error.message().into()))?;
-        let config = Self { layer, recipe, parts: OwnParts::default() };
+        let config =
+            Self { layer, recipe, parts: OwnParts::default(), mixed: [].into(), entry: None };
         config.check()?;
-        Ok(config)
+        Ok(Self { mixed: config.of_entries()?.into(), ..config })
     }
 }
 

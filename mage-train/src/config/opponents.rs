@@ -68,6 +68,16 @@ impl Config {
 
     /// The same with a test against opponents that stay the same. An agent always draws with itself.
     pub(crate) fn with_fixed_test(&self) -> Result<Self> {
+        if self.is_mix() {
+            let mut mix = self.recipe.mix.clone();
+            for (entry, own) in mix.iter_mut().zip(self.mixed.iter()) {
+                let fixed = own.with_fixed_test()?.recipe.eval.opponents;
+                if !fixed.is_empty() {
+                    entry.keys.insert("eval.opponents".into(), serde_json::json!(fixed));
+                }
+            }
+            return self.edit(|recipe| recipe.mix = mix);
+        }
         let is_fixed = |member: &&Member| Name::parse(&member.name) != Some(Name::Itself);
         let own = &self.recipe.eval.opponents;
         let training = &self.recipe.population.opponents;

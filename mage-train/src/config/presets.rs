@@ -48,6 +48,9 @@ const PRESETS: &[(&str, &str)] = presets![
     "darkroom",
     "oracle",
     "witness",
+    "family",
+    "generalist",
+    "generalist-llm",
 ];
 
 /// Each preset's name and what it is for.

@@ -30,6 +30,12 @@ impl Config {
     /// The programs that it starts and the servers that it calls. Ask before playing one that came
     /// from someone else.
     pub fn reach(&self) -> Vec<Reach> {
+        let programs = self.mixed.iter().chain([self]).filter_map(Self::program);
+        let servers = self.addresses().map(|address| Reach::Server(address.to_string()));
+        programs.chain(servers).collect()
+    }
+
+    fn program(&self) -> Option<Reach> {
         let env = &self.recipe.env;
         let has_own_python = env.python.as_os_str() != "python3";
         let program = match env.name.as_str() {
@@ -39,9 +45,7 @@ impl Config {
             }
             _ => Vec::new(),
         };
-        let program = (!program.is_empty()).then_some(Reach::Program(program));
-        let servers = self.addresses().map(|address| Reach::Server(address.to_string()));
-        program.into_iter().chain(servers).collect()
+        (!program.is_empty()).then_some(Reach::Program(program))
     }
 
     /// The one server that `OPENAI_API_KEY` is for, if that is clear.
@@ -60,7 +64,8 @@ impl Config {
 
     /// The agent's, and then its opponents'.
     fn addresses(&self) -> impl Iterator<Item = Address> {
-        let opponents = self.recipe.training_opponents().chain(&self.recipe.eval.opponents);
+        let recipes = self.mixed.iter().chain([self]).map(|own| &own.recipe);
+        let opponents = recipes.flat_map(|own| own.training_opponents().chain(&own.eval.opponents));
         let served = opponents.filter_map(|member| match Name::parse(&member.name)? {
             Name::Served { url, .. } => Some(url),
             _ => None,

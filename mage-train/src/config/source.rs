@@ -14,17 +14,27 @@ pub(super) struct Source {
     text: String,
     /// What a file's relative paths resolve against.
     pub dir: Option<PathBuf>,
+    /// Whether it is read for an entry of a mix.
+    pub is_used: bool,
 }
 
 impl Source {
     pub fn builtin(name: String, text: &str) -> Self {
-        Self { name, text: text.into(), dir: None }
+        Self { name, text: text.into(), dir: None, is_used: false }
     }
 
     pub fn read(path: &Path) -> Result<Self> {
         let text = read_text(path, MAX_MIB)?;
         let dir = path.parent().unwrap_or(Path::new("")).into();
-        Ok(Self { name: path.display().to_string(), text, dir: Some(dir) })
+        Ok(Self { name: path.display().to_string(), text, dir: Some(dir), is_used: false })
+    }
+
+    pub fn used(self) -> Self {
+        Self { is_used: true, ..self }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     pub fn table(&self) -> Result<DeTable<'_>> {

@@ -1,15 +1,17 @@
 //! The plain data that passes from the rollout to credit, the loss and transcripts.
 
 mod transcript;
+mod trend;
 
 use std::collections::BTreeMap;
 
-use mage_context::EpisodeRecord;
+use mage_context::{EpisodeRecord, SpareWords};
 use mage_env::{Outcome, Seat, Split};
 use mage_policy::{Response, Sample};
 use serde::{Deserialize, Serialize};
 
 pub use self::transcript::{Transcript, TranscriptEpisode, TranscriptTurn};
+pub(crate) use self::trend::RewardTrend;
 
 /// What a turn asks of the agent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,8 +52,10 @@ pub struct Turn {
     pub anchor: String,
     /// The temperature that it was drawn at, where a scaffold chose one.
     pub temperature: Option<f32>,
-    /// The replies allowed, where a lead makes them differ from the listed actions.
+    /// The replies allowed, where a lead or spare tokens make them differ from the listed actions.
     pub(crate) replies: Vec<String>,
+    /// Until it has its response: its spare tokens, if the agent reads any, and its prompt in them.
+    pub(crate) spare: Option<Box<(SpareWords, String)>>,
 }
 
 impl Turn {
@@ -70,6 +74,8 @@ impl Turn {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct MetaEpisode {
+    /// In a mix, its entry's name.
+    pub environment: Option<String>,
     /// The stream that its task is from.
     pub split: Option<Split>,
     /// The task, within its split.
@@ -116,6 +122,8 @@ impl Group {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Experience {
+    /// In a mix, its entry's name.
+    pub environment: Option<String>,
     /// The training task.
     pub task: u32,
     /// In a game, the opponent's name.
@@ -131,6 +139,7 @@ pub struct Experience {
 impl From<&MetaEpisode> for Experience {
     fn from(played: &MetaEpisode) -> Self {
         Self {
+            environment: played.environment.clone(),
             task: played.task,
             opponent: played.opponent.clone(),
             episodes: played.episodes.clone(),
@@ -152,6 +161,8 @@ pub struct Batch {
     pub faults: u32,
     /// The time that it took.
     pub seconds: f64,
+    /// By each environment's place: its part of the faults, and of the groups that are empty.
+    pub(crate) losses: Vec<[u32; 2]>,
 }
 
 impl Batch {

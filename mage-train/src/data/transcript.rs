@@ -20,6 +20,9 @@ const MAX_MIB: u64 = 2048;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Transcript {
+    /// In a mix, its entry's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
     /// The stream that its task is from. A file may leave it out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub split: Option<Split>,
@@ -152,6 +155,7 @@ impl From<&EpisodeRecord> for TranscriptEpisode {
 impl From<&MetaEpisode> for Transcript {
     fn from(played: &MetaEpisode) -> Self {
         Self {
+            environment: played.environment.clone(),
             split: played.split,
             task: played.task,
             opponent: played.opponent.as_deref().map(public_name),

@@ -5,6 +5,7 @@ mod tally;
 mod tournament;
 mod unseen;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
@@ -22,7 +23,7 @@ use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
 use crate::names::is_scripted;
 use crate::report::{Report, Usage};
-use crate::rollout::{Actor, Assignment, Played, Recall, Rollout, Watch};
+use crate::rollout::{Actor, Assignment, Faults, Played, Recall, Rollout, Watch};
 use crate::trainer::Trainer;
 use crate::world::matchup;
 
@@ -110,19 +111,43 @@ impl Trainer {
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
+        if evaluation.control == Some(Control::Untrained) && !self.config.writes_notes() {
+            return Err(untrained_needs("a memory of notes, and at least two episodes"));
+        }
+        if !self.config.is_mix() {
+            return self.evaluate_in(0, agent, evaluation, each);
+        }
+        let mut all = BTreeMap::new();
+        for (place, entry) in self.config.recipe.mix.iter().enumerate() {
+            if !entry.held_out || evaluation.split == Split::Test {
+                let report = self.evaluate_in(place, agent, evaluation, each)?;
+                all.insert(entry.name.clone(), Report { held_out: entry.held_out, ..report });
+            }
+        }
+        Ok(Report::of_mix(all))
+    }
+
+    /// The same in the environment at `place` alone.
+    fn evaluate_in(
+        &self,
+        place: usize,
+        agent: &mut dyn Agent,
+        evaluation: &Evaluation<'_>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Report> {
         let config = &self.config;
         let used = agent.usage().unwrap_or_default();
         let mut words = Words::default();
         let actor = &mut Actor::Agent(agent);
-        let mut report = self.tally(actor, evaluation, &mut |played| {
+        let mut report = self.tally(place, actor, evaluation, &mut |played| {
             words.add(played);
             each(played)
         })?;
-        if config.recipe.policy.model == "tiny" {
+        if config.recipe.policy.model == "tiny" && config.known_words().is_none() {
             report.unseen_words = words.unseen_by(agent)?;
         }
         let exploitability = match evaluation.control {
-            None => self.exploitability(agent)?,
+            None => self.exploitability(place, agent)?,
             Some(_) => None,
         };
         let usage = agent.usage().map(|now| now.zip(used, u64::saturating_sub));
@@ -138,31 +163,35 @@ impl Trainer {
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
+        self.config.refuse_mix("a script")?;
         if !self.config.eval_pool()?.is_some_and(|pool| is_scripted(&pool)) {
             return Err(Error::Input(format!(
                 "`{name}` is a script, so it needs scripted opponents"
             )));
         }
-        self.tally(&mut Actor::Named(name), evaluation, each)
+        self.tally(0, &mut Actor::Named(name), evaluation, each)
     }
 
     fn tally(
         &self,
+        place: usize,
         actor: &mut Actor<'_>,
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
-        let config = &self.config;
+        let environment = &self.environments[place];
+        let config = &environment.config;
         if evaluation.tasks == 0 {
             return Err(config.error("eval.tasks", "an evaluation needs at least one task"));
         }
         let pool = config.eval_pool()?;
-        let available = self.available_tasks(evaluation.split, pool.as_ref())?;
+        let available = self
+            .available_tasks(place, evaluation.split, pool.as_ref())
+            .map_err(|e| config.charged(e))?;
         let tasks = evaluation.tasks.min(available.unwrap_or(u32::MAX));
         if evaluation.control == Some(Control::Shuffled) && available == Some(1) {
-            return Err(Error::Input(
-                "the control `shuffled` needs a split of at least two tasks".into(),
-            ));
+            let cause = "the control `shuffled` needs a split of at least two tasks";
+            return Err(config.charged(Error::Input(cause.into())));
         }
         // Children and a server's slots are there to be used at once.
         let sampler = if let Actor::Agent(agent) = actor { agent.sampler() } else { None };
@@ -180,13 +209,14 @@ impl Trainer {
             let count = (batch * self.ranks.size()).min((tasks - first) as usize);
             let own: Vec<u32> = self.ranks.share(count).map(|task| first + task as u32).collect();
             first += count as u32;
-            let (played, share) = match self.play_tasks(actor, evaluation, &own, &donor) {
+            let (played, share) = match self.play_tasks(place, actor, evaluation, &own, &donor) {
                 Err(Error::Interrupted) => {
                     (Vec::new(), RankShare { interrupted: true, ..RankShare::default() })
                 }
                 played => {
-                    let Played { all, faults, cause, .. } = played?;
-                    self.faults().note(cause);
+                    let Played { all, mut faults, .. } = played?;
+                    let Faults { count: faults, cause } = faults.swap_remove(place);
+                    environment.faults().note(cause);
                     let finished: Vec<MetaEpisode> = all.into_iter().flatten().collect();
                     let lost = (own.len() - finished.len()) as u32;
                     (finished, RankShare { interrupted: false, faults, lost })
@@ -199,10 +229,10 @@ impl Trainer {
             }
             faults += shares.iter().map(|share| share.faults).sum::<u32>();
             if let lost @ 1.. = shares.iter().map(|share| share.lost).sum::<u32>() {
-                return Err(self.faults().error(format!(
+                return Err(config.charged(environment.faults().error(format!(
                     "{lost} of an evaluation's first {first} tasks failed each time that they were \
                      played, and a score must count every task"
-                )));
+                ))));
             }
             let scorecards = played.iter().map(|played| Scorecard::of(&config.recipe, played));
             self.ranks
@@ -210,24 +240,34 @@ impl Trainer {
                 .into_iter()
                 .for_each(|card| tallies.add(card));
         }
-        let report = tallies.report(self.world.exact(config, pool.as_ref())?);
+        let report = tallies.report(environment.world.exact(config, pool.as_ref())?);
         Ok(Report { faults, available_tasks: available, ..report })
     }
 
     /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
     /// shown each episode as soon as it has its note.
     pub fn exhibit(&self, agent: &mut dyn Agent, task: u32, watch: &Watch<'_>) -> Result<()> {
+        self.config.refuse_mix("watching the agent")?;
         let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
         let seed = seed::derive("exhibition", &[self.config.recipe.seed, task.into()]);
         // A spectator would see every attempt.
         let rollout = Rollout { watch: Some(watch), attempts: 1, ..self.rollout()? };
-        let assignment = Assignment { split: Split::Test, task, matchup, seed, luck: seed };
-        rollout.play(&[assignment], &mut Actor::Agent(agent))?.cause.map_or(Ok(()), Err)
+        let assignment =
+            Assignment { environment: 0, split: Split::Test, task, matchup, seed, luck: seed };
+        let mut played = rollout.play(&[assignment], &mut Actor::Agent(agent))?;
+        played.faults.remove(0).cause.map_or(Ok(()), Err)
     }
 
     /// How many different tasks `split` has, if its first opening says.
-    fn available_tasks(&self, split: Split, pool: Option<&Pool>) -> Result<Option<u32>> {
-        let open = |task| self.assign(split, task, pool).available_tasks(&self.world);
+    fn available_tasks(
+        &self,
+        place: usize,
+        split: Split,
+        pool: Option<&Pool>,
+    ) -> Result<Option<u32>> {
+        let open = |task| {
+            self.assign(place, split, task, pool).available_tasks(&self.environments[place].world)
+        };
         let mut opening = open(0);
         for task in 1..PROBES {
             if opening.as_ref().is_err_and(|error| !error.is_input()) {
@@ -237,23 +277,27 @@ impl Trainer {
         Ok(self.ranks.gather(opening?)?.into_iter().flatten().min())
     }
 
-    fn assign(&self, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
+    fn assign(&self, place: usize, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
         let matchup = pool.map(|pool| matchup(pool, split, task));
         let seed = Prompter::evaluation_seed(self.config.recipe.seed, split, task);
-        Assignment { split, task, matchup, seed, luck: seed }
+        Assignment { environment: place, split, task, matchup, seed, luck: seed }
     }
 
     fn play_tasks(
         &self,
+        place: usize,
         actor: &mut Actor<'_>,
         evaluation: &Evaluation<'_>,
         tasks: &[u32],
         donor: &dyn Fn(u32) -> u32,
     ) -> Result<Played> {
-        let config = &self.config;
+        let config = &self.environments[place].config;
         let Evaluation { split, control, stop, .. } = *evaluation;
         let assign = |pool: Option<Pool>, chosen: &dyn Fn(u32) -> u32| -> Vec<_> {
-            tasks.iter().map(|&task| self.assign(split, chosen(task), pool.as_ref())).collect()
+            tasks
+                .iter()
+                .map(|&task| self.assign(place, split, chosen(task), pool.as_ref()))
+                .collect()
         };
         let own = assign(config.eval_pool()?, &|task| task);
         let rollout = Rollout { stop, attempts: ATTEMPTS, ..self.rollout()? };
@@ -263,19 +307,14 @@ impl Trainer {
                 Rollout { recall: Recall::Nothing, ..rollout }.play(&own, actor)
             }
             Some(Control::Untrained) => {
-                let refuse = |need| Error::Input(format!("the control `untrained` needs {need}"));
-                if !config.writes_notes() {
-                    return Err(refuse("a memory of notes, and at least two episodes"));
-                }
-                let run = evaluation.run.ok_or_else(|| refuse("a run's agent"))?;
+                let run = evaluation.run.ok_or_else(|| untrained_needs("a run's agent"))?;
                 let start = format!("run:{}@start", run.display());
                 Rollout { recall: Recall::WrittenBy(&start), ..rollout }.play(&own, actor)
             }
             Some(Control::Shuffled) => {
                 // Donors play on past a win, so that each has a memory for every episode.
                 let donors = assign(config.pool()?, donor);
-                let donors =
-                    Rollout { stop_on_win: false, ..rollout.clone() }.play(&donors, actor)?;
+                let donors = rollout.clone().unstopped().play(&donors, actor)?;
                 // A donor that failed gives its place to the next, so that no task is lost.
                 let sound = |index| donors.all[index..].iter().chain(&donors.all).flatten().next();
                 let Some(memories) = (0..tasks.len()).map(sound).collect::<Option<Vec<_>>>() else {
@@ -283,14 +322,16 @@ impl Trainer {
                 };
                 let played =
                     Rollout { recall: Recall::Borrowed(&memories), ..rollout }.play(&own, actor)?;
-                Ok(Played {
-                    faults: played.faults + donors.faults,
-                    cause: played.cause.or(donors.cause),
-                    ..played
-                })
+                let mut faults = donors.faults;
+                Faults::add(&mut faults, played.faults);
+                Ok(Played { faults, ..played })
             }
         }
     }
+}
+
+fn untrained_needs(what: &str) -> Error {
+    Error::Input(format!("the control `untrained` needs {what}"))
 }
 
 /// The task whose memory `task` gets under [`Control::Shuffled`], in a test of `tasks`. It is drawn,

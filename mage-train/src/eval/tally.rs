@@ -234,8 +234,14 @@ impl Tallies {
         let reference = Benchmarks { no_memory, best_adaptive, known_opponent, winnable };
         let figures = |tally: &Tally| tally.figures(span, self.has_outcomes);
         let shares = self.shares;
+        let all = figures(&self.all);
+        let room =
+            no_memory.zip(best_adaptive).filter(|(floor, best)| best > floor && !self.stop_on_win);
+        let room = room.zip(all.episodes.last());
         Report {
-            all: figures(&self.all),
+            room: room.map(|((floor, best), last)| (last.reward - floor) / (best - floor)),
+            stop_on_win: self.stop_on_win,
+            all,
             by_opponent: publicly(
                 self.by_opponent.iter().map(|(name, tally)| (name.clone(), figures(tally))),
             ),
@@ -249,15 +255,10 @@ impl Tallies {
             cut_actions: shares.cut_actions.get(),
             forfeits: shares.forfeits.get(),
             opponent_forfeits: shares.opponent_forfeits.get(),
-            unseen_words: Vec::new(),
-            faults: 0,
-            dropped: 0,
-            available_tasks: None,
-            usage: None,
-            exploitability: None,
             right_notes: shares.right_notes.known(),
             opponent_rewards: self.opponent_rewards,
             scores: self.scores,
+            ..Report::default()
         }
     }
 }

@@ -48,6 +48,7 @@ impl Tournament {
     /// Plays `entrants`, named as opponents are, on `eval.tasks` test tasks of `config`'s game. A
     /// run plays with its own prompts, memory and temperature.
     pub fn play(config: &Config, entrants: &[String], session: &mut Session<'_>) -> Result<Self> {
+        config.refuse_mix("a tournament")?;
         let names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
         if names.is_empty() {
             return Err(Error::Input("a tournament needs at least two entrants".into()));

@@ -3,13 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use mage_env::seed;
 use mage_population::Member;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::MANIFEST;
 use super::{RunFolder, files};
 use crate::config::Config;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::names::{Checkpoint, Name};
 use crate::world::World;
 
@@ -38,15 +39,23 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// As they are now.
     pub fn of(config: &Config, world: &World) -> Self {
-        let recipe = &config.recipe;
-        let named = [&recipe.warm_start.demonstrations, &recipe.policy.chat_template];
-        let files = command_files(config).chain(named.map(PathBuf::clone));
-        // Playing comes first, since it makes the environment load its code.
-        let play = world.fingerprint(config);
+        let mut files = Vec::new();
+        let mut sources = Vec::new();
+        let mut plays = Vec::new();
+        for own in config.environments().iter().filter(|own| !own.is_held_out()) {
+            let recipe = &own.recipe;
+            let named = [&recipe.warm_start.demonstrations, &recipe.policy.chat_template];
+            files.extend(command_files(own).chain(named.map(PathBuf::clone)));
+            files.extend(manifests(recipe.training_opponents()));
+            // Playing comes first, since it makes the environment load its code.
+            let world = world.part(own);
+            plays.extend(world.fingerprint(own));
+            sources.extend(world.sources());
+        }
         Self {
-            files: summed(files.chain(manifests(recipe.training_opponents()))),
-            sources: summed(world.sources()),
-            play,
+            files: summed(files),
+            sources: summed(sources),
+            play: plays.into_iter().reduce(|all, next| seed::derive("mix", &[all, next])),
             start: checksums(&summed(start_files(config))),
             mixed: false,
         }
@@ -100,19 +109,38 @@ impl Inputs {
 }
 
 impl RunFolder {
-    /// Whether it was trained with the program that `other` names, wherever that now is.
-    pub(crate) fn had_program_of(&self, other: &Config) -> bool {
+    /// Its configuration in `game`'s environment, if it was trained there.
+    pub(crate) fn playing(&self, game: &Config) -> Result<Config> {
+        let ours = game.environment();
+        let mut trained = self.config.environments();
+        trained.retain(|own| !own.is_held_out());
+        let theirs: Vec<String> = trained.iter().map(Config::environment).collect();
+        if !theirs.contains(&ours) {
+            let theirs = theirs.join(", ");
+            return Err(Error::Input(format!("it was trained on {theirs}, not on {ours}")));
+        }
+        let is_same = |own: &Config| {
+            own.environment() == ours && (ours != "process" || self.had_program_of(own, game))
+        };
+        let own = trained.into_iter().find(is_same);
+        let own =
+            own.ok_or_else(|| Error::Input("it was trained with another env.command".into()))?;
+        Ok(own.alone())
+    }
+
+    /// Whether `config`, one of its environments, had the program that `other` names, wherever that now is.
+    fn had_program_of(&self, config: &Config, other: &Config) -> bool {
         let recorded = Inputs::recorded(&self.dir).unwrap_or_default().checksums();
-        let own: Vec<PathBuf> = command_files(&self.config).collect();
+        let own: Vec<PathBuf> = command_files(config).collect();
         let is_known = |(path, sum): &(PathBuf, u32)| own.contains(path) || recorded.contains(sum);
-        self.config.arguments() == other.arguments()
-            && summed(command_files(other)).iter().all(is_known)
+        config.arguments() == other.arguments() && summed(command_files(other)).iter().all(is_known)
     }
 }
 
 /// The checksums of the checkpoints that `config`'s test meets.
 pub(crate) fn test_opponents(config: &Config) -> Vec<u32> {
-    checksums(&summed(manifests(config.recipe.eval.opponents.iter())))
+    let all = config.environments();
+    checksums(&summed(manifests(all.iter().flat_map(|own| &own.recipe.eval.opponents))))
 }
 
 /// Without a script's interpreter, which may be replaced freely.

@@ -14,7 +14,7 @@ use mage_policy::{Blueprint, OnDownload};
 use self::checkpoint::Checkpoints;
 pub(crate) use self::inputs::{Inputs, test_opponents};
 pub(crate) use self::snapshots::Snapshots;
-pub(crate) use self::state::{Best, RunState, Stage, TrainerState};
+pub(crate) use self::state::{Best, EnvironmentState, RunState, Stage, TrainerState};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::names::{Checkpoint, RUN_CONFIG};

@@ -1,10 +1,16 @@
 //! A checkpoint's `state.json`.
 
+use std::collections::BTreeMap;
+
+use mage_population::statistics::Interval;
 use mage_population::{League, Priorities};
 use serde::{Deserialize, Serialize};
 
+use crate::config::Config;
+use crate::data::RewardTrend;
 use crate::method::PartStates;
-use crate::report::Metrics;
+use crate::recipe::MixEntry;
+use crate::report::{Metrics, Report};
 
 /// How far a run has come. `Update(0)` is the policy as RL began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,10 +37,35 @@ impl Stage {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Best {
     pub update: u32,
     pub score: f64,
+    /// In a mix, which has no one score.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_environment: BTreeMap<String, Interval>,
+}
+
+impl Best {
+    /// The `validation` after `update`.
+    pub fn of(update: u32, validation: &Report) -> Self {
+        let scores =
+            validation.by_environment.iter().map(|(name, own)| (name.clone(), own.score()));
+        Self { update, score: validation.score().mean, by_environment: scores.collect() }
+    }
+
+    /// In a mix, each environment's gain counts by its weight and in units of its own interval.
+    pub fn beats(&self, other: &Self, config: &Config) -> bool {
+        let gain = |entry: &MixEntry| {
+            let [ours, theirs] = [self, other].map(|best| best.by_environment.get(&entry.name));
+            let (ours, theirs) = ours.zip(theirs)?;
+            Some(entry.weight * (ours.mean - theirs.mean) / ours.ci95.hypot(theirs.ci95))
+        };
+        match config.is_mix() {
+            true => config.recipe.mix.iter().filter_map(gain).sum::<f64>() > 0.0,
+            false => self.score > other.score,
+        }
+    }
 }
 
 /// All that a run carries from one step to the next, beside the learner. Schedules and draws follow
@@ -62,4 +93,15 @@ pub(crate) struct TrainerState {
     pub planned_groups: Option<usize>,
     #[serde(default, skip_serializing_if = "PartStates::is_empty")]
     pub parts: PartStates,
+    /// In a mix, by each entry's name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_environment: BTreeMap<String, EnvironmentState>,
+}
+
+/// What a trainer has learned of one environment.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct EnvironmentState {
+    pub priorities: Priorities,
+    /// Kept only in a mix.
+    pub rewards: RewardTrend,
 }

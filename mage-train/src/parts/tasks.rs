@@ -25,11 +25,13 @@ pub struct Task {
     pub number: u32,
     /// In a game, the opponent's name. `None` leaves it to the population.
     pub opponent: Option<String>,
+    /// In a mix, the name of an entry that is not held out. `None` leaves it to the weights.
+    pub environment: Option<String>,
 }
 
 impl From<u32> for Task {
     fn from(number: u32) -> Self {
-        Self { number, opponent: None }
+        Self { number, opponent: None, environment: None }
     }
 }
 

@@ -79,6 +79,9 @@ section! {
         model: String = "tiny" => of_model(),
         /// A file with a Jinja chat template, in place of the model's own or for a base model.
         chat_template: PathBuf = "" => form(Form::Path).of_model(),
+        /// With any, these are all the words that the tiny model has. It reads each other word as a
+        /// spare token, which it can copy. With none, its words are those of training's tasks.
+        known_words: Vec<String> = [] => form(Form::Words).of_model().only(|recipe| recipe.policy.model == "tiny"),
         /// An OpenAI-compatible endpoint to evaluate, such as `http://127.0.0.1:8080/v1`.
         url: String = "",
         /// With a url, the most requests under way at once.

@@ -76,6 +76,7 @@ pub(super) enum Form {
     Table,
     Numbers,
     Parts,
+    Mix,
 }
 
 impl Key {
@@ -216,10 +217,16 @@ impl Key {
             }
             (Form::Words, ..) => {
                 let words = value.as_array().filter(|words| words.iter().all(Value::is_str));
-                (words.map(|_| value.clone()), "a list such as [\"python3\", \"my_env.py\"]".into())
+                let example =
+                    if self.of_model { r#""not", "the""# } else { r#""python3", "my_env.py""# };
+                (words.map(|_| value.clone()), format!("a list such as [{example}]"))
             }
             (Form::Opponents, ..) => {
                 (opponents(value), "a list such as [{ name = \"random\", weight = 1 }]".into())
+            }
+            (Form::Mix, ..) => {
+                let entries = value.as_array().filter(|all| all.iter().all(Value::is_table));
+                (entries.map(|_| value.clone()), "a list such as [{ use = \"kuhn\" }]".into())
             }
             (Form::Table, ..) => {
                 // Sorted, as it comes back from the recipe.

@@ -52,6 +52,8 @@ section! {
         /// An update plays fewer groups where that keeps its distinct tokens near this number, and one
         /// on histories near 40% of it. 0 is no budget.
         token_budget: usize = 0_usize,
+        /// In a mix, move the weights toward the environments whose reward is changing fastest.
+        follow_progress: bool = false => only(|recipe| !recipe.mix.is_empty()),
         /// Meta-episodes in a group.
         group: usize = 8_usize => within(1.0, MAX_COUNT),
         /// The most notes that an update draws for one prompt. Members that share one share its cost,
@@ -183,8 +185,9 @@ section! {
         /// Take one mean over all tokens, as the paper does, and not one each for actions and notes.
         pooled: bool = false,
         /// Divide advantages by the standard deviation of the update's episode rewards, so that the
-        /// same entropy and KL terms suit rewards of any size.
-        standardise: bool = true,
+        /// same entropy and KL terms suit rewards of any size. A mix always divides by each
+        /// environment's own.
+        standardise: bool = true => only(|recipe| recipe.mix.is_empty()),
         /// Bound the KL term's slope, and not its value, so that it still pulls back a token that has
         /// become rare. The paper bounds the value.
         soft_kl_cap: bool = true,

@@ -36,6 +36,7 @@ macro_rules! section {
 mod agent;
 mod key;
 mod learning;
+mod mix;
 mod playing;
 mod schedule;
 
@@ -48,6 +49,8 @@ pub use self::learning::{
     ActionLossKeys, AdvantageKeys, Clip, CreditKeys, CreditKind, LossKeys, MethodName,
     NoteLossKeys, ObjectiveName, TrainKeys, WarmStartKeys,
 };
+pub use self::mix::MixEntry;
+pub(crate) use self::mix::Scope;
 pub use self::playing::{
     EnvKeys, EvalKeys, EvalSeat, LeagueKeys, MetaKeys, OpponentSampling, PopulationKeys,
 };
@@ -60,6 +63,9 @@ section! {
         seed: u64 = 0_u64 => within(0.0, 1e15),
         /// The names of the parts that a program has swapped in. Only that program has them.
         parts: BTreeMap<String, String> = [] => form(Form::Parts).only(|_| false),
+        /// Several environments in place of one. Each [[mix]] has `use` (a preset or a file), a
+        /// `weight`, and optionally a `name`, `held_out = true` and keys of its own.
+        mix: Vec<MixEntry> = [] => form(Form::Mix).local().only(|recipe| !recipe.mix.is_empty()),
         ;
         /// The environment.
         env: EnvKeys,

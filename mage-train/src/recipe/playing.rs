@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use mage_context::Memory;
+use mage_env::Structure;
 use mage_population::{LeagueSampling, Member, Seats};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ use super::Recipe;
 use super::key::Form;
 use crate::names::LEAGUE;
 
-const ENVIRONMENTS: [&str; 13] = [
+const ENVIRONMENTS: [&str; 14] = [
     "kuhn",
     "tictactoe",
     "sokoban",
@@ -25,6 +26,19 @@ const ENVIRONMENTS: [&str; 13] = [
     "darkroom",
     "oracle",
     "witness",
+    "family",
+];
+const STRUCTURES: [&str; 10] = [
+    "elimination",
+    "told",
+    "excluded",
+    "lookup",
+    "noisy",
+    "drift",
+    "advice",
+    "liar",
+    "order",
+    "combination",
 ];
 /// Those that are Python packages.
 const PACKAGES: &[&str] = &["alfworld", "textarena", "openspiel"];
@@ -54,13 +68,17 @@ impl Recipe {
     pub(crate) fn has_league(&self) -> bool {
         self.training_opponents().any(|member| member.name.eq_ignore_ascii_case(LEAGUE))
     }
+
+    fn may_have_league(&self) -> bool {
+        self.has_league() || !self.mix.is_empty()
+    }
 }
 
 section! {
     /// The environment.
     EnvKeys {
         /// kuhn | tictactoe | sokoban | minesweeper | webshop | alfworld | textarena | openspiel |
-        /// process | bandit | darkroom | oracle | witness
+        /// process | bandit | darkroom | oracle | witness | family
         name: String = "process" => one_of(&ENVIRONMENTS),
         /// kuhn: replay one deal in every episode.
         same_deal: bool = false => only(|r| r.plays(&["kuhn"])),
@@ -68,6 +86,11 @@ section! {
         boxes: usize = 2_usize => within(1.0, 3.0).only(|r| r.plays(&["sokoban"])),
         /// oracle: what it costs to ask.
         price: f64 = 1.5 => within(0.0, 1e6).only(|r| r.plays(&["oracle"])),
+        /// family: what is hidden. elimination | told | excluded | lookup | noisy | drift | advice |
+        /// liar | order | combination
+        structure: Structure = Structure::Elimination => one_of(&STRUCTURES).only(|r| r.plays(&["family"])),
+        /// family: the most options that a task has. Each structure has a range of its own.
+        most_options: usize = 8_usize => within(2.0, 8.0).only(|r| r.plays(&["family"])),
         /// webshop, alfworld: the folder of the data set.
         data: PathBuf = "" => form(Form::Path).local().only(|r| r.plays(&["webshop", "alfworld"])),
         /// alfworld: the games to train on.
@@ -116,13 +139,13 @@ section! {
     /// The snapshots that the opponent `league` stands for.
     LeagueKeys {
         /// Updates between snapshots of the agent. Until the first, `league` is `self`.
-        every: u32 = 50_u32 => within(1.0, 1e8).only(Recipe::has_league),
+        every: u32 = 50_u32 => within(1.0, 1e8).only(Recipe::may_have_league),
         /// The most that are kept. The lowest rated makes way for a new one.
-        size: usize = 8_usize => within(1.0, 1024.0).only(Recipe::has_league),
+        size: usize = 8_usize => within(1.0, 1024.0).only(Recipe::may_have_league),
         /// Whom a group meets most. rating: the highest rated. shortfall: those that the agent has
         /// lately lost to. uniform: all alike.
         sampling: LeagueSampling = LeagueSampling::Rating
-            => one_of(&["rating", "shortfall", "uniform"]).only(Recipe::has_league),
+            => one_of(&["rating", "shortfall", "uniform"]).only(Recipe::may_have_league),
     }
 }
 

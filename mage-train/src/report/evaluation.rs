@@ -8,15 +8,28 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::names::public_name;
 
 /// What `mage eval --json` prints. Rewards are in the environment's own units.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Over all tasks.
+    /// Over all tasks. In a mix it has no episodes, since each environment pays in its own units.
     #[serde(flatten)]
     pub all: Figures,
     /// In a game, by `opponent/seat`, with the opponent's [public name](public_name).
     #[serde(deserialize_with = "read_publicly")]
     pub by_opponent: BTreeMap<String, Figures>,
+    /// In a mix, each environment's own report. One that is held out has it only in a test.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_environment: BTreeMap<String, Report>,
+    /// Whether it is of an environment that a mix holds out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_out: bool,
+    /// Whether a win ends play, so that the [`score`](Self::score) is the share of tasks ever won.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop_on_win: bool,
+    /// The share that the last episode takes of the room from `no_memory` to `best_adaptive`, if
+    /// both are known. In a mix it is the mean of those that are trained on, if each has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub room: Option<f64>,
     /// The share of responses that were invalid.
     pub invalid: f64,
     /// Those of `exact` that have a standard name.
@@ -103,16 +116,46 @@ fn nan_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
 impl Report {
     /// What a run is judged by: the last episode's reward or, where a win ends play, the share of
     /// tasks ever won.
-    pub(crate) fn score(&self, stop_on_win: bool) -> Interval {
+    pub fn score(&self) -> Interval {
         let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
-            if stop_on_win { (last.pass, last.pass_ci95) } else { (last.reward, last.reward_ci95) }
+            if self.stop_on_win {
+                (last.pass, last.pass_ci95)
+            } else {
+                (last.reward, last.reward_ci95)
+            }
         });
         Interval { mean, ci95 }
+    }
+
+    /// That of a mix. Its shares of turns and episodes are means over the environments.
+    pub(crate) fn of_mix(by_environment: BTreeMap<String, Self>) -> Self {
+        let all = || by_environment.values();
+        let mean = |of: fn(&Self) -> f64| all().map(of).sum::<f64>() / all().len() as f64;
+        let rooms: Option<Vec<f64>> =
+            all().filter(|own| !own.held_out).map(|own| own.room).collect();
+        let rights: Vec<f64> = all().filter_map(|own| own.right_notes).collect();
+        let mean_of = |values: Vec<f64>| Some(Interval::of(values.into_iter())?.mean);
+        Self {
+            all: Figures { tasks: all().map(|own| own.all.tasks).sum(), ..Figures::default() },
+            room: rooms.and_then(mean_of),
+            invalid: mean(|own| own.invalid),
+            truncated: mean(|own| own.truncated),
+            trimmed: mean(|own| own.trimmed),
+            cut_notes: mean(|own| own.cut_notes),
+            cut_actions: mean(|own| own.cut_actions),
+            forfeits: mean(|own| own.forfeits),
+            opponent_forfeits: mean(|own| own.opponent_forfeits),
+            faults: all().map(|own| own.faults).sum(),
+            usage: all().filter_map(|own| own.usage).reduce(|a, b| a.zip(b, u64::saturating_add)),
+            right_notes: mean_of(rights),
+            by_environment,
+            ..Self::default()
+        }
     }
 }
 
 /// The figures of one set of tasks.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {
     /// How many tasks.

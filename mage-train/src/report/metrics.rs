@@ -28,7 +28,8 @@ pub struct Metrics {
     pub seconds: f64,
     /// The part of that spent playing.
     pub rollout_seconds: f64,
-    /// The mean reward in each episode, over the meta-episodes that played it.
+    /// The mean reward in each episode, over the meta-episodes that played it. A mix has none,
+    /// since each environment pays in units of its own.
     pub rewards: Vec<f64>,
     /// The mean entropy of an action's token.
     pub action_entropy: f64,
@@ -63,12 +64,64 @@ pub struct Metrics {
     /// The mean of each of the environment's own metrics, over the episodes that gave it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub metrics: BTreeMap<String, f64>,
+    /// In a mix, the play in each environment that is not held out.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_environment: BTreeMap<String, PlayMetrics>,
     /// The league's standings after it, once there is a snapshot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub league: Option<League<u32>>,
     /// The validation that followed it, if one did.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub validation: Option<Report>,
+}
+
+/// One environment's part of an update. The fields that [`Metrics`] has too mean the same there.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "`Metrics` explains them")]
+pub struct PlayMetrics {
+    /// The share of groups that was meant for it.
+    pub share: f64,
+    /// The groups that it had.
+    pub groups: u32,
+    pub rewards: Vec<f64>,
+    pub invalid: f64,
+    pub trimmed: f64,
+    pub no_signal: f64,
+    pub faults: u32,
+    pub dropped: u32,
+    pub truncated: f64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub metrics: BTreeMap<String, f64>,
+}
+
+impl Metrics {
+    /// The same with the play and the validation of the environment `name` alone, if it was trained on.
+    pub fn of_environment(&self, name: &str) -> Option<Self> {
+        let validation = self.validation.as_ref().and_then(|all| all.by_environment.get(name));
+        let whole = Self {
+            by_environment: BTreeMap::new(),
+            validation: validation.cloned(),
+            ..self.clone()
+        };
+        Some(whole.with_play(self.by_environment.get(name)?.clone()))
+    }
+
+    fn with_play(self, play: PlayMetrics) -> Self {
+        let PlayMetrics {
+            rewards,
+            invalid,
+            trimmed,
+            no_signal,
+            faults,
+            dropped,
+            truncated,
+            metrics,
+            ..
+        } = play;
+        Self { rewards, invalid, trimmed, no_signal, faults, dropped, truncated, metrics, ..self }
+    }
 }
 
 /// One rank's part of an update's [`Metrics`].
@@ -85,12 +138,20 @@ pub(crate) struct UpdateTally {
     pub clipped: Mean,
     pub first_gap: Option<f64>,
     pub skipped: u32,
-    pub faults: u32,
     pub resampled: u32,
-    dropped: u32,
+    pub distinct_tokens: usize,
+    pub play: PlayTally,
+    pub by_environment: BTreeMap<String, PlayTally>,
+}
+
+/// One rank's part of some [`PlayMetrics`].
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct PlayTally {
+    pub share: f64,
+    pub dropped: u32,
+    faults: u32,
     truncated: Mean,
     metrics: Named,
-    pub distinct_tokens: usize,
     tokens: usize,
     rewards: Vec<Mean>,
     invalid: Mean,
@@ -98,8 +159,15 @@ pub(crate) struct UpdateTally {
     no_signal: Mean,
 }
 
-impl UpdateTally {
-    pub fn add_group(&mut self, group: &Group, no_advantage: bool) {
+impl PlayTally {
+    /// Of `groups`, each with whether all its advantages were 0.
+    pub fn of<'a>(groups: impl Iterator<Item = (&'a Group, bool)>, faults: u32) -> Self {
+        let mut tally = Self { faults, ..Self::default() };
+        groups.for_each(|(group, no_advantage)| tally.add(group, no_advantage));
+        tally
+    }
+
+    fn add(&mut self, group: &Group, no_advantage: bool) {
         if group.members.is_empty() {
             return self.dropped += 1;
         }
@@ -119,32 +187,57 @@ impl UpdateTally {
         }
     }
 
-    pub fn metrics(ranks: &[Self]) -> Metrics {
-        let mean = |part: &dyn Fn(&Self) -> Mean| ranks.iter().map(part).sum::<Mean>().get();
+    fn metrics(ranks: &[&Self]) -> PlayMetrics {
+        let mean =
+            |part: &dyn Fn(&Self) -> Mean| ranks.iter().map(|rank| part(rank)).sum::<Mean>().get();
         let played = ranks.iter().map(|rank| rank.rewards.len()).max().unwrap_or(0);
         let reward = |n: usize| mean(&|rank| rank.rewards.get(n).copied().unwrap_or_default());
-        Metrics {
+        PlayMetrics {
+            share: ranks[0].share,
+            groups: ranks.iter().map(|rank| rank.no_signal.count as u32 + rank.dropped).sum(),
+            rewards: (0..played).map(reward).collect(),
+            invalid: mean(&|rank| rank.invalid),
+            trimmed: mean(&|rank| rank.trimmed),
+            no_signal: mean(&|rank| rank.no_signal),
+            faults: ranks.iter().map(|rank| rank.faults).sum(),
+            dropped: ranks.iter().map(|rank| rank.dropped).sum(),
+            truncated: mean(&|rank| rank.truncated),
+            metrics: Named::means(ranks.iter().map(|rank| &rank.metrics)),
+        }
+    }
+}
+
+impl UpdateTally {
+    pub fn metrics(ranks: &[Self]) -> Metrics {
+        let mean = |part: &dyn Fn(&Self) -> Mean| ranks.iter().map(part).sum::<Mean>().get();
+        let of_environment = |name: &String| {
+            let parts: Vec<_> =
+                ranks.iter().filter_map(|rank| rank.by_environment.get(name)).collect();
+            (name.clone(), PlayTally::metrics(&parts))
+        };
+        let by_environment: BTreeMap<_, _> =
+            ranks[0].by_environment.keys().map(of_environment).collect();
+        let mut play = PlayTally::metrics(&Vec::from_iter(ranks.iter().map(|rank| &rank.play)));
+        if !by_environment.is_empty() {
+            play.rewards.clear();
+            play.metrics.clear();
+        }
+        let metrics = Metrics {
             loss: ranks.iter().map(|rank| rank.loss.get()).sum(),
             logprob_gap: ranks.iter().filter_map(|rank| rank.first_gap).fold(0.0, f64::max),
-            tokens: ranks.iter().map(|rank| rank.tokens).sum(),
+            tokens: ranks.iter().map(|rank| rank.play.tokens).sum(),
             distinct_tokens: ranks.iter().map(|rank| rank.distinct_tokens).sum(),
-            rewards: (0..played).map(reward).collect(),
             action_entropy: mean(&|rank| rank.entropy[Kind::Act as usize]),
             note_entropy: mean(&|rank| rank.entropy[Kind::Reflect as usize]),
             kl: mean(&|rank| rank.kl),
             clipped: mean(&|rank| rank.clipped),
-            invalid: mean(&|rank| rank.invalid),
-            trimmed: mean(&|rank| rank.trimmed),
-            no_signal: mean(&|rank| rank.no_signal),
             grad_norm: mean(&|rank| rank.norm),
             skipped_steps: ranks.iter().map(|rank| rank.skipped).max().unwrap_or(0),
             steps: ranks.iter().map(|rank| rank.norm.count as u32).max().unwrap_or(0),
-            faults: ranks.iter().map(|rank| rank.faults).sum(),
-            dropped: ranks.iter().map(|rank| rank.dropped).sum(),
             resampled: ranks.iter().map(|rank| rank.resampled).sum(),
-            truncated: mean(&|rank| rank.truncated),
-            metrics: Named::means(ranks.iter().map(|rank| &rank.metrics)),
+            by_environment,
             ..Metrics::default()
-        }
+        };
+        metrics.with_play(play)
     }
 }

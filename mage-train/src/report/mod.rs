@@ -7,5 +7,5 @@ mod metrics;
 pub(crate) use self::evaluation::publicly;
 pub use self::evaluation::{Benchmarks, EpisodeFigures, Exploitability, Figures, Report, Usage};
 pub(crate) use self::mean::{Mean, Named};
-pub use self::metrics::Metrics;
-pub(crate) use self::metrics::UpdateTally;
+pub use self::metrics::{Metrics, PlayMetrics};
+pub(crate) use self::metrics::{PlayTally, UpdateTally};

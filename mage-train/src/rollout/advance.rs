@@ -7,7 +7,7 @@ use mage_env::Outcome;
 
 use super::play::{Fault, Match, Phase, Side};
 use super::voices::{Voice, Voices};
-use super::{Recall, Rollout};
+use super::{Recall, Rollout, Rules};
 use crate::data::{is_win_or_loss, outcome};
 use crate::error::{Error, Result};
 use crate::parts::Cue;
@@ -31,7 +31,7 @@ impl Rollout<'_> {
             }
         }
         match &play.fault {
-            Some(Fault::Fatal(error)) => Err(error.clone()),
+            Some(Fault::Fatal(error)) => Err(self.rules_of(play).config.charged(error.clone())),
             _ => Ok(Need::Nothing),
         }
     }
@@ -41,17 +41,19 @@ impl Rollout<'_> {
         play: &mut Match,
         voices: &mut Voices<'_>,
     ) -> std::result::Result<Need, Fault> {
+        let rules = self.rules_of(play);
+        let max_turns = rules.config.recipe.meta.max_turns;
         loop {
             let side = match (play.phase, play.mover) {
                 (Phase::Reset | Phase::Step, _) => return Ok(Need::Environment),
-                (Phase::Turns, Some(side)) if play.moves[side as usize] >= self.max_turns => {
-                    return Err(Fault::Own(self.endless(play)));
+                (Phase::Turns, Some(side)) if play.moves[side as usize] >= max_turns => {
+                    return Err(Fault::Own(rules.endless(play)));
                 }
                 (Phase::Turns, Some(side)) => side,
                 (Phase::Turns, None) => {
-                    self.check_outcome(play.episode(Side::Learner)).map_err(Fault::Fatal)?;
+                    rules.check_outcome(play.episode(Side::Learner)).map_err(Fault::Fatal)?;
                     // A spectator also reads the notes that no later episode will.
-                    if self.watch.is_none() && !self.goes_on(play) {
+                    if self.watch.is_none() && !rules.goes_on(play) {
                         return Ok(Need::Nothing);
                     }
                     play.phase = Phase::Notes(Side::Learner);
@@ -64,7 +66,7 @@ impl Rollout<'_> {
             }
             if side == Side::Learner {
                 self.watch.inspect(|watch| watch(play.episode(side)));
-                if !self.goes_on(play) {
+                if !rules.goes_on(play) {
                     return Ok(Need::Nothing);
                 }
             }
@@ -78,8 +80,8 @@ impl Rollout<'_> {
     /// `None` once `side` has no more to say after an episode.
     fn next_turn(&self, play: &Match, side: Side, voices: &mut Voices<'_>) -> Result<Option<Need>> {
         let mut voice = match play.opponent() {
-            Some(name) if side == Side::Opponent => voices.opponent(name)?,
-            _ => voices.learner(),
+            Some(name) if side == Side::Opponent => voices.opponent(play.environment, name)?,
+            _ => voices.learner(play.environment),
         };
         let Some(prompter) = &voice.prompter else {
             return Ok(play.mover.map(|_| Need::Turn(side, Cue::act(), voice)));
@@ -89,11 +91,13 @@ impl Rollout<'_> {
             side == Side::Opponent || matches!(self.recall, Recall::Own | Recall::WrittenBy(_));
         let cue = prompter.cue(play.episode(side), play.fresh_turns(side), is_read)?;
         if let (Side::Learner, None, Recall::WrittenBy(name)) = (side, play.mover, self.recall) {
-            voice = voices.writer(name);
+            voice = voices.writer(play.environment, name);
         }
         Ok(cue.map(|cue| Need::Turn(side, cue, voice)))
     }
+}
 
+impl Rules<'_> {
     fn goes_on(&self, play: &Match) -> bool {
         let won = outcome(play.episode(Side::Learner)) == Outcome::Win;
         play.reset.episode < self.episodes && !(self.stop_on_win && won)
@@ -103,7 +107,7 @@ impl Rollout<'_> {
         Error::Failed(format!(
             "an episode of task {} is not over after {} turns: raise meta.max_turns, or end such \
              episodes with meta.turn_limit",
-            play.reset.task, self.max_turns
+            play.reset.task, self.config.recipe.meta.max_turns
         ))
     }
 

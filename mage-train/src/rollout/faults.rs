@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::play::{Assignment, Fault, Match};
-use super::{Actor, Rollout};
+use super::{Actor, Rollout, Rules};
 use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
 
@@ -18,23 +18,47 @@ pub(crate) struct Played {
     pub all: Vec<Option<MetaEpisode>>,
     /// By their places, as far as those came that failed every time.
     pub failed: BTreeMap<usize, MetaEpisode>,
-    /// How often one failed by its own environment's fault.
-    pub faults: u32,
-    /// The latest of those faults.
+    /// By each environment's place.
+    pub faults: Vec<Faults>,
+}
+
+/// One environment's faults in a rollout.
+#[derive(Clone, Default)]
+pub(crate) struct Faults {
+    /// How often a meta-episode failed by its own fault.
+    pub count: u32,
+    /// The latest of those.
     pub cause: Option<Error>,
+}
+
+impl Faults {
+    /// Adds the `later` ones of each environment to `all`.
+    pub fn add(all: &mut [Self], later: Vec<Self>) {
+        for (own, later) in all.iter_mut().zip(later) {
+            own.count += later.count;
+            own.cause = later.cause.or(own.cause.take());
+        }
+    }
 }
 
 impl Rollout<'_> {
     /// Plays every assignment. One that fails is played again from its start, with the same seed.
     pub fn play(&self, assignments: &[Assignment], actor: &mut Actor<'_>) -> Result<Played> {
         let all = vec![None; assignments.len()];
-        let mut played = Played { all, failed: BTreeMap::new(), faults: 0, cause: None };
+        let faults = vec![Faults::default(); self.rules.len()];
+        let mut played = Played { all, failed: BTreeMap::new(), faults };
         let mut left = vec![self.attempts; assignments.len()];
         let mut barren = 0;
         let mut earlier = BTreeMap::new();
         let mut rounds = vec![Vec::from_iter(0..assignments.len())];
         while let Some(round) = rounds.pop().filter(|_| barren < BARREN_ROUNDS) {
-            let seat = |&index: &usize| Match::new(self.world, index, &assignments[index]);
+            let seat = |&index: &usize| {
+                let Rules { config, world, .. } = &self.rules[assignments[index].environment];
+                let mut play =
+                    Match::new(world, index, &assignments[index]).map_err(|e| config.charged(e))?;
+                play.played.environment = config.name().map(Into::into);
+                Ok(play)
+            };
             let mut matches = round.iter().map(seat).collect::<Result<Vec<_>>>()?;
             for play in &mut matches {
                 play.earlier = earlier.remove(&play.index).unwrap_or_default();
@@ -48,20 +72,22 @@ impl Rollout<'_> {
             barren += 1;
             for mut play in matches {
                 let index = play.index;
+                let config = self.rules_of(&play).config;
+                let faults = &mut played.faults[play.environment];
                 match play.fault.take() {
                     None => {
                         played.all[index] = Some(play.finish());
                         barren = 0;
                         continue;
                     }
-                    Some(Fault::Fatal(error)) => return Err(error),
+                    Some(Fault::Fatal(error)) => return Err(config.charged(error)),
                     Some(Fault::Lost(error)) => {
-                        played.cause.get_or_insert(error);
+                        faults.cause.get_or_insert(error);
                         lost.push(index);
                     }
                     Some(Fault::Own(error)) => {
-                        played.faults += 1;
-                        played.cause = Some(error);
+                        faults.count += 1;
+                        faults.cause = Some(error);
                         left[index] -= 1;
                         if left[index] == 0 {
                             played
@@ -85,7 +111,7 @@ impl Rollout<'_> {
     }
 }
 
-/// The faults that a trainer has met.
+/// The faults that a trainer has met in one environment.
 #[derive(Default)]
 pub(crate) struct FaultLog {
     /// Whether each of the latest groups had a member that failed for good.
@@ -122,12 +148,11 @@ impl FaultLog {
     }
 
     /// A warning, the first time that there is a fault to tell of.
-    pub fn warning(&mut self) -> Option<String> {
+    pub fn warning(&mut self) -> Option<Error> {
         let cause = self.cause.as_ref().filter(|_| !self.told)?;
         self.told = true;
-        Some(format!(
-            "a meta-episode failed. Each that does is played again, and is \
-             counted in the metrics and the report: {cause}"
-        ))
+        let what = "a meta-episode failed. Each that does is played again, and is counted in the \
+            metrics and the report";
+        Some(cause.clone().within(what))
     }
 }

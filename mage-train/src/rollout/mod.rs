@@ -16,20 +16,20 @@ use mage_context::EpisodeRecord;
 use mage_env::seed;
 use mage_policy::Sampling;
 
-pub(crate) use self::faults::{FaultLog, Played};
+pub(crate) use self::faults::{FaultLog, Faults, Played};
 pub(crate) use self::play::Assignment;
-pub(crate) use self::voices::Lineup;
 use crate::agent::{Agent, Learner, Prompter};
+use crate::config::Config;
 use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
-use crate::recipe::WarmStartKeys;
+use crate::opponents::SharedOpponents;
 use crate::world::World;
 
 /// Who answers the prompts.
 pub(crate) enum Actor<'a> {
     Agent(&'a mut dyn Agent),
     /// The warm start's script, in this learner's tokens. With none, it plays for a corpus.
-    Script(&'a WarmStartKeys, Option<&'a dyn Learner>),
+    Script(Option<&'a dyn Learner>),
     /// One of the environment's scripted opponents.
     Named(&'a str),
 }
@@ -66,21 +66,28 @@ impl SharedNotes {
 /// A spectator of finished episodes.
 pub(crate) type Watch<'a> = dyn Fn(&EpisodeRecord) + Sync + 'a;
 
-/// How some meta-episodes are to be played.
+/// How the meta-episodes of one environment are to be played.
 #[derive(Clone)]
-pub(crate) struct Rollout<'a> {
+pub(crate) struct Rules<'a> {
+    pub config: &'a Config,
     pub world: &'a World,
     pub prompter: Prompter,
-    pub lineup: Lineup<'a>,
-    pub sampling: Sampling,
-    /// Whether a scaffold's own temperatures hold.
-    pub is_training: bool,
     pub episodes: u32,
     pub stop_on_win: bool,
     /// The turns after which an episode is cut short.
     pub turn_limit: Option<usize>,
-    /// The turns after which it is a fault.
-    pub max_turns: usize,
+}
+
+/// How some meta-episodes are to be played. Those of all environments share the model's batches.
+#[derive(Clone)]
+pub(crate) struct Rollout<'a> {
+    /// By each environment's place.
+    pub rules: Vec<Rules<'a>>,
+    /// Where it finds the agents in the other seat.
+    pub opponents: &'a SharedOpponents,
+    pub sampling: Sampling,
+    /// Whether a scaffold's own temperatures hold.
+    pub is_training: bool,
     pub recall: Recall<'a>,
     pub notes: Option<SharedNotes>,
     /// How often a meta-episode is played before its fault is taken to last.
@@ -89,7 +96,17 @@ pub(crate) struct Rollout<'a> {
     pub watch: Option<&'a Watch<'a>>,
 }
 
-impl Rollout<'_> {
+impl<'a> Rollout<'a> {
+    /// The same with every episode played, whether or not one is won.
+    pub fn unstopped(mut self) -> Self {
+        self.rules.iter_mut().for_each(|rules| rules.stop_on_win = false);
+        self
+    }
+
+    fn rules_of(&self, play: &play::Match) -> &Rules<'a> {
+        &self.rules[play.environment]
+    }
+
     fn check_stop(&self) -> Result<()> {
         let raised = self.stop.is_some_and(|stop| stop.load(Ordering::Relaxed));
         if raised { Err(Error::Interrupted) } else { Ok(()) }

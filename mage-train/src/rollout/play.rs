@@ -13,6 +13,8 @@ use crate::world::{World, unseated};
 
 /// One meta-episode to play.
 pub(crate) struct Assignment {
+    /// Its place among the trainer's.
+    pub environment: usize,
     pub split: Split,
     pub task: u32,
     pub matchup: Option<Matchup>,
@@ -73,6 +75,7 @@ pub(super) enum Phase {
 pub(super) struct Match {
     /// Its assignment's place.
     pub index: usize,
+    pub environment: usize,
     pub env: Box<dyn Env>,
     pub reset: Reset,
     /// Seeds the learner's draws.
@@ -109,7 +112,7 @@ type Done = std::result::Result<(), Fault>;
 
 impl Match {
     pub fn new(world: &World, index: usize, assignment: &Assignment) -> Result<Self> {
-        let Assignment { split, task, ref matchup, seed, luck } = *assignment;
+        let Assignment { environment, split, task, ref matchup, seed, luck } = *assignment;
         let (opponent, seat) =
             matchup.clone().map(|matchup| (matchup.opponent, matchup.seat)).unzip();
         let mut reset = Reset::new(split, task);
@@ -122,6 +125,7 @@ impl Match {
         });
         Ok(Self {
             index,
+            environment,
             env: world.env()?,
             reset,
             seed: Prompter::reset_seed(seed),

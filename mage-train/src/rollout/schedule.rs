@@ -129,21 +129,19 @@ impl Scheduler<'_, '_> {
                     Need::Nothing => self.done.push(play),
                 }
             }
-            moved = Vec::new();
-            if !rollout.world.may_block {
-                calls.par_iter_mut().for_each(|play| play.call(rollout.turn_limit));
-                moved = calls;
-                continue;
-            }
+            let (calls, quick): (Vec<_>, _) =
+                calls.into_iter().partition(|play| rollout.rules_of(play).world.may_block);
+            moved = quick;
             for mut play in calls {
                 // A child starts on it now, however long it waits for a thread.
                 play.announce();
                 self.away += 1;
                 self.environments.submit(move || {
-                    play.call(rollout.turn_limit);
+                    play.call(rollout.rules_of(&play).turn_limit);
                     play
                 })?;
             }
+            moved.par_iter_mut().for_each(|play| play.call(rollout.rules_of(play).turn_limit));
         }
         Ok(())
     }

@@ -9,13 +9,12 @@ use rayon::prelude::*;
 
 use super::play::{Fault, Match, Side};
 use super::voices::{Source, Voice};
-use super::{Actor, Recall, Rollout};
+use super::{Actor, Recall, Rollout, Rules};
 use crate::agent::{self, Agent, Learner, Question, Sampler, Tokens, script};
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
 use crate::opponents::about;
 use crate::parts::Cue;
-use crate::recipe::WarmStartKeys;
 
 /// The turns of a meta-episode whose whole prompts a corpus holds. Later ones add only their
 /// observations, so that it grows no faster than the turns.
@@ -58,18 +57,17 @@ impl Rollout<'_> {
     /// Takes the turns of a `batch`, which share a voice and a temperature.
     pub(super) fn answer(&self, batch: &mut [Ready], actor: &mut Actor<'_>) -> Result<()> {
         let voice = batch[0].voice.clone();
+        let game = self.rules_of(&batch[0].play).config;
         match (&voice.source, actor) {
             (Source::Model(name), actor) => {
                 let learner =
                     if let Actor::Agent(agent) = actor { Some(&mut **agent as _) } else { None };
                 let ask = |agent: &mut dyn Agent| self.ask_agent(batch, agent);
-                self.lineup.opponents.lock().lend(name, learner, self.lineup.game, ask)?;
+                self.opponents.lock().lend(name, learner, game, ask)?;
             }
             (Source::Random, _) => batch.iter_mut().for_each(play_at_random),
             (_, Actor::Agent(agent)) => self.ask_agent(batch, &mut **agent)?,
-            (_, Actor::Script(keys, learner)) => {
-                each(batch, |ready| self.follow_script(ready, keys, *learner))
-            }
+            (_, Actor::Script(learner)) => each(batch, |ready| self.follow_script(ready, *learner)),
             (_, Actor::Named(name)) => each(batch, |ready| {
                 let refusal =
                     || format!("this environment cannot play `{name}` in the agent's seat");
@@ -146,12 +144,9 @@ impl Rollout<'_> {
         Question { stop, ..ready.voice.prompter().question(turn, seen, seed) }
     }
 
-    fn follow_script(
-        &self,
-        ready: &mut Ready,
-        keys: &WarmStartKeys,
-        learner: Option<&dyn Learner>,
-    ) -> Done {
+    fn follow_script(&self, ready: &mut Ready, learner: Option<&dyn Learner>) -> Done {
+        let Rules { config, prompter, .. } = self.rules_of(&ready.play);
+        let keys = &config.recipe.warm_start;
         let side = ready.side;
         let kind = ready.cue.kind;
         match learner {
@@ -169,14 +164,14 @@ impl Rollout<'_> {
             if kind == Kind::Act && keys.teacher { ready.play.env.teacher() } else { None };
         let mut rng = seed::rng("script", &[ready.seed()]);
         let (turn, episode, earlier) = ready.play.open(side);
-        let memory = || self.prompter.recall(earlier, episode);
+        let memory = || prompter.recall(earlier, episode);
         let twice = |text: String| (text.clone(), text);
         let (taught, played) = match kind {
             Kind::Act => script::action(episode, advice, memory, keys, &mut rng),
             Kind::Reflect if ready.cue.is_aside => twice(ready.cue.example.clone()),
             Kind::Reflect => twice(script::note(episode, &keys.note)),
         };
-        self.prompter.dictate(turn, episode.observation(), &taught, learner).map_err(Fault::Own)?;
+        prompter.dictate(turn, episode.observation(), &taught, learner).map_err(Fault::Own)?;
         turn.content = played;
         ready.play.close_turn(side);
         Ok(())

@@ -5,25 +5,16 @@ use std::sync::Arc;
 
 use mage_policy::Sampling;
 
-use super::{Actor, Recall, Rollout};
+use super::{Actor, Recall, Rollout, Rules};
 use crate::agent::{Agent, Prompter, Sampler};
-use crate::config::Config;
 use crate::error::Result;
 use crate::names::Name;
-use crate::opponents::SharedOpponents;
 use crate::parts::{HistoryLines, WithinTask};
-
-/// Where a rollout finds the agents in the other seat, and the game that they are to play.
-#[derive(Clone, Copy)]
-pub(crate) struct Lineup<'a> {
-    pub opponents: &'a SharedOpponents,
-    pub game: &'a Config,
-}
 
 /// Whoever takes one seat's turns.
 #[derive(Clone)]
 pub(super) struct Voice {
-    /// Tells it from the rollout's other voices.
+    /// Voices of one number can share a batch.
     pub number: usize,
     /// `None` for a player that reads no prompt, and only acts.
     pub prompter: Option<Prompter>,
@@ -51,62 +42,67 @@ pub(super) enum Source {
 /// A rollout's voices, each made when it is first needed.
 pub(super) struct Voices<'a> {
     rollout: &'a Rollout<'a>,
-    learner: Arc<Voice>,
+    /// In each environment.
+    learner: Vec<Arc<Voice>>,
     is_agent: bool,
     /// The warm start teaches no strategy, so there a random opponent will do.
     is_warm_start: bool,
-    opponents: BTreeMap<String, Arc<Voice>>,
-    writer: Option<Arc<Voice>>,
+    opponents: BTreeMap<(usize, String), Arc<Voice>>,
+    writer: BTreeMap<usize, Arc<Voice>>,
 }
 
 impl<'a> Voices<'a> {
     pub fn new(rollout: &'a Rollout<'a>, actor: &Actor<'_>) -> Self {
-        let mut prompter = rollout.prompter.clone();
-        if let Recall::History = rollout.recall {
-            prompter.memory = WithinTask::store(HistoryLines);
-        }
         let sampler = if let Actor::Agent(agent) = actor { agent.sampler() } else { None };
-        let learner = Voice {
-            number: 0,
-            prompter: (!matches!(actor, Actor::Named(_))).then_some(prompter),
-            sampling: rollout.sampling,
-            source: sampler.map_or(Source::Actor, |sampler| Source::Sampler(sampler, None)),
+        let learner = |rules: &Rules<'_>| {
+            let mut prompter = rules.prompter.clone();
+            if let Recall::History = rollout.recall {
+                prompter.memory = WithinTask::store(HistoryLines);
+            }
+            Arc::new(Voice {
+                number: 0,
+                prompter: (!matches!(actor, Actor::Named(_))).then_some(prompter),
+                sampling: rollout.sampling,
+                source: sampler.clone().map_or(Source::Actor, |own| Source::Sampler(own, None)),
+            })
         };
         Self {
             rollout,
-            learner: Arc::new(learner),
+            learner: rollout.rules.iter().map(learner).collect(),
             is_agent: matches!(actor, Actor::Agent(_)),
             is_warm_start: matches!(actor, Actor::Script(..)),
             opponents: BTreeMap::new(),
-            writer: None,
+            writer: BTreeMap::new(),
         }
     }
 
-    pub fn learner(&self) -> Arc<Voice> {
-        self.learner.clone()
+    pub fn learner(&self, environment: usize) -> Arc<Voice> {
+        self.learner[environment].clone()
     }
 
     /// The model called `name`, writing the learner's notes.
-    pub fn writer(&mut self, name: &str) -> Arc<Voice> {
+    pub fn writer(&mut self, environment: usize, name: &str) -> Arc<Voice> {
         let new = || Voice {
             number: 1,
             source: Source::Model(name.into()),
-            ..Voice::clone(&self.learner)
+            ..Voice::clone(&self.learner[environment])
         };
-        self.writer.get_or_insert_with(|| Arc::new(new())).clone()
+        self.writer.entry(environment).or_insert_with(|| Arc::new(new())).clone()
     }
 
-    pub fn opponent(&mut self, name: &str) -> Result<Arc<Voice>> {
-        if !self.opponents.contains_key(name) {
-            let voice = self.find(name, 2 + self.opponents.len())?;
-            self.opponents.insert(name.into(), Arc::new(voice));
+    pub fn opponent(&mut self, environment: usize, name: &str) -> Result<Arc<Voice>> {
+        let key = (environment, name.to_owned());
+        if !self.opponents.contains_key(&key) {
+            let voice = self.find(environment, name, 2 + self.opponents.len())?;
+            self.opponents.insert(key.clone(), Arc::new(voice));
         }
-        Ok(self.opponents[name].clone())
+        Ok(self.opponents[&key].clone())
     }
 
-    fn find(&self, name: &str, number: usize) -> Result<Voice> {
-        let Rollout { prompter, sampling, lineup, .. } = self.rollout;
-        let source = self.learner.source.clone();
+    fn find(&self, environment: usize, name: &str, number: usize) -> Result<Voice> {
+        let Rollout { rules, sampling, opponents, .. } = self.rollout;
+        let Rules { config, prompter, .. } = &rules[environment];
+        let source = self.learner[environment].source.clone();
         let itself =
             Voice { number, prompter: Some(prompter.clone()), sampling: *sampling, source };
         let parsed = Name::parse(name);
@@ -116,7 +112,7 @@ impl<'a> Voices<'a> {
         if self.is_agent && parsed == Some(Name::Itself) {
             return Ok(itself);
         }
-        let opponent = lineup.opponents.lock().find(name, lineup.game)?;
+        let opponent = opponents.lock().find(name, config)?;
         let source = match opponent.served.as_ref().and_then(Agent::sampler) {
             Some(sampler) => Source::Sampler(sampler, Some(name.into())),
             None => Source::Model(name.into()),

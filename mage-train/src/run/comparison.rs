@@ -1,6 +1,6 @@
 //! Training and testing every variant of an experiment with every seed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -30,11 +30,14 @@ struct StoredTest {
     tested: Tested,
     /// Each task's, which a lead is worked out from.
     scores: Vec<f64>,
+    /// The same in each environment of a mix.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    scores_by_environment: BTreeMap<String, Vec<f64>>,
 }
 
 impl Experiment {
     /// Trains and tests every variant with every seed, with the memory controls, and gives a row for
-    /// each variant and test. The runs are folders in `dir`. One that is already there is used
+    /// each variant and test, and in a mix for each environment. The runs are folders in `dir`. One that is already there is used
     /// again if it differs only in its `eval` keys, and nothing that it depends on has changed.
     pub fn run(
         &self,
@@ -73,7 +76,7 @@ impl Experiment {
                     .for_each(|(row, tested)| row.runs.push(tested));
             }
         }
-        Ok(rows)
+        Ok(rows.into_iter().flat_map(Row::by_environment).collect())
     }
 }
 
@@ -129,9 +132,12 @@ impl Bench<'_> {
         };
         let folder = dir.display().to_string();
         let on_file = |test: &Config| {
-            let StoredTest { mut tested, scores } =
+            let StoredTest { mut tested, scores, mut scores_by_environment } =
                 files::read_json(&dir.join(name(test))).ok()??;
             tested.report.scores = scores;
+            for (name, own) in &mut tested.report.by_environment {
+                own.scores = scores_by_environment.remove(name)?;
+            }
             Some(Tested { folder: folder.clone(), ..tested })
         };
         let mut all: Vec<_> = tests.iter().map(|(_, test)| on_file(test)).collect();
@@ -150,10 +156,14 @@ impl Bench<'_> {
             {
                 let trainer = &run.trainer(test, world);
                 let report = session.test(trainer, &mut model, Evaluation::test(test))?.report;
-                let [shuffled, blank] = session.controls(trainer, &mut model)?;
+                let [shuffled, blank] =
+                    session.controls(trainer, &mut model, Evaluation::test(test))?;
                 let scores = report.scores.clone();
+                let each = report.by_environment.iter();
+                let scores_by_environment =
+                    each.map(|(name, own)| (name.clone(), own.scores.clone())).collect();
                 let tested = Tested { seed, folder: folder.clone(), report, shuffled, blank };
-                let stored = StoredTest { tested, scores };
+                let stored = StoredTest { tested, scores, scores_by_environment };
                 files::write_json(&dir, &name(test), &stored)?;
                 *place = Some(stored.tested);
             }

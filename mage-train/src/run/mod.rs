@@ -85,8 +85,8 @@ impl Run {
         // What the run fitted to its task stays, and so does what has no effect on it.
         let own = &run.folder.config;
         for key in KEYS.iter() {
-            let is_kept = FITTED.contains(&key.name.as_str()) || !(key.applies)(&own.recipe);
-            if is_kept && key.name != "parts" {
+            let is_kept = FITTED.contains(&key.name.as_str()) || !own.uses(key);
+            if is_kept && !["parts", "mix"].contains(&key.name.as_str()) {
                 config = config.defaulting(&key.name, own.value(key).clone())?;
             }
         }
@@ -140,17 +140,28 @@ impl Run {
     }
 
     fn adopt(&mut self, amended: Config) -> Result<()> {
-        let is_raised = |key: &Key| {
-            amended.value(key).as_integer() > self.folder.config.value(key).as_integer()
-        };
+        let [new, old] = [&amended, self.config()].map(Config::environments);
+        if !new.iter().map(Config::listing).eq(old.iter().map(Config::listing)) {
+            return Err(amended.error("mix", "its entries and weights cannot change within a run"));
+        }
+        new.iter().zip(&old).try_for_each(|(new, old)| Self::check_change(old, new))?;
+        self.has_new_arguments |= amended.arguments() != self.folder.config.arguments();
+        self.folder.config =
+            amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
+        Ok(())
+    }
+
+    fn check_change(old: &Config, amended: &Config) -> Result<()> {
+        let is_raised = |key: &Key| amended.value(key).as_integer() > old.value(key).as_integer();
         let refused = |key: &&Key| match key.change {
             Change::Fixed => true,
             Change::Raisable => !is_raised(key),
             Change::Free | Change::Local => false,
         };
-        if let Some(key) = amended.differences(&self.folder.config).find(refused) {
+        if let Some(key) = amended.differences(old).find(refused) {
             let names = |kinds: &[Change]| {
-                let keys = KEYS.iter().filter(|key| kinds.contains(&key.change));
+                let keys =
+                    KEYS.iter().filter(|key| kinds.contains(&key.change) && key.name != "mix");
                 keys.map(|key| key.name.as_str()).collect::<Vec<_>>().join(", ")
             };
             let free = names(&[Change::Free, Change::Local]);
@@ -160,16 +171,22 @@ impl Run {
             );
             return Err(amended.error(&key.name, cause));
         }
-        self.has_new_arguments |= amended.arguments() != self.folder.config.arguments();
-        self.folder.config =
-            amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
         Ok(())
     }
 
     /// The run's configuration with `overrides`, for playing its model. Those that describe another
     /// model are refused.
     pub fn config_with(&self, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        let config = self.folder.config.evaluating(overrides)?;
+        self.playing(self.config(), overrides)
+    }
+
+    /// The same [in `other`'s environment](Config::on).
+    pub fn config_on(&self, other: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {
+        self.playing(&self.config().on(other)?.with_fixed_test()?, overrides)
+    }
+
+    fn playing(&self, config: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {
+        let config = config.evaluating(overrides)?;
         if config.recipe.policy.url.is_empty() {
             config.inherit(&self.folder.config)
         } else {

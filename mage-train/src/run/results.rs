@@ -1,9 +1,12 @@
 //! The test that ends a run: the trained agent beside its controls and its own start.
 
+use mage_env::Split;
+use mage_policy::Device;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, Verdict};
 use crate::agent::Agent;
+use crate::config::Config;
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::eval::{Control, Evaluation};
@@ -45,6 +48,23 @@ pub struct Results {
     pub sample: Option<MetaEpisode>,
 }
 
+impl Results {
+    /// Those of the environment `name` in a mix.
+    pub fn of_environment(&self, name: &str) -> Self {
+        let own = |all: &Option<Report>| all.as_ref()?.by_environment.get(name).cloned();
+        Self {
+            update: self.update,
+            trained: own(&self.trained),
+            shuffled: own(&self.shuffled),
+            blank: own(&self.blank),
+            untrained: own(&self.untrained),
+            start: own(&self.start),
+            verdict: self.verdict.as_ref().and_then(|all| all.by_environment.get(name).cloned()),
+            ..Self::default()
+        }
+    }
+}
+
 /// Two notes on the first episode of one test task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -82,35 +102,18 @@ impl Run {
     pub fn test<A: Agent>(
         &self,
         session: &mut Session<'_>,
-        mut trained: A,
+        trained: A,
         start: impl FnOnce() -> Result<A>,
     ) -> Result<Results> {
         let config = self.config();
-        let mut results = Results { update: config.recipe.train.updates, ..Results::default() };
+        let update = config.recipe.train.updates;
         if config.recipe.eval.tasks == 0 {
-            return Ok(results);
+            return Ok(Results { update, ..Results::default() });
         }
-        let test = Evaluation { run: Some(self.dir()), ..Evaluation::test(config) };
-        if results.update > 0 {
-            let trainer = &self.trainer(&self.config_at(Checkpoint::Last)?, session.world);
-            let own = session.test(trainer, &mut trained, test)?;
-            [results.shuffled, results.blank] = session.controls(trainer, &mut trained)?;
-            if self.has_untaught_writer(&mut trained) {
-                let control = Evaluation { control: Some(Control::Untrained), ..test };
-                let untrained = session.test(trainer, &mut trained, control)?;
-                let pairs = untrained.samples.iter().zip(&own.samples);
-                results.notes = pairs.filter_map(|(old, new)| NotePair::of(old, new)).collect();
-                results.untrained = Some(untrained.report);
-            }
-            results.trained = Some(own.report);
-            results.sample = own.samples.into_iter().next();
-            drop(trained);
-            trained = start()?;
-        }
-        let trainer = &self.trainer(&self.config_at(Checkpoint::Update(0))?, session.world);
-        let start = session.test_as(trainer, &mut trained, test, "testing the start")?;
-        results.start = Some(start.report);
-        results.sample = results.sample.or(start.samples.into_iter().next());
+        let trained = (self.config_at(Checkpoint::Last)?, trained);
+        let start = || Ok((self.config_at(Checkpoint::Update(0))?, start()?));
+        let mut results =
+            self.examine(session, Split::Test, update, trained, start, &mut |_| Ok(()))?;
         if self.ranks.rank() == 0 {
             results.verdict = Verdict::of(config, &results, &self.metrics()?);
             files::write_json(self.dir(), FILE, &results)?;
@@ -118,10 +121,68 @@ impl Run {
         Ok(results)
     }
 
+    /// The same test of one checkpoint on the tasks of `split`, under a `config` from
+    /// [`config_on`](Self::config_on). Nothing is saved. `each` is shown the trained agent's own play.
+    pub fn test_on(
+        &self,
+        session: &mut Session<'_>,
+        (config, split): (&Config, Split),
+        (checkpoint, device): (Checkpoint, Device),
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Results> {
+        let settings = config.playing_settings(device);
+        let update = match self.folder.state(checkpoint, &mut drop)?.stage {
+            Stage::Update(update) => update,
+            Stage::WarmStep(_) => 0,
+        };
+        let trained = (config.clone(), self.load(checkpoint, &settings, session.observer)?);
+        let start = || Ok((config.clone(), self.load(Checkpoint::Update(0), &settings, &mut ())?));
+        let mut results = self.examine(session, split, update.max(1), trained, start, each)?;
+        results.verdict = Verdict::of(config, &results, &[]);
+        Ok(Results { update, ..results })
+    }
+
+    /// Each agent comes with its configuration. With no `update`, the trained one is the start.
+    fn examine<A: Agent>(
+        &self,
+        session: &mut Session<'_>,
+        split: Split,
+        update: u32,
+        (mut config, mut agent): (Config, A),
+        start: impl FnOnce() -> Result<(Config, A)>,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
+    ) -> Result<Results> {
+        let mut results = Results { update, ..Results::default() };
+        let test = Evaluation { split, run: Some(self.dir()), ..Evaluation::test(&config) };
+        if update > 0 {
+            let trainer = &self.trainer(&config, session.world);
+            let own = session.test_as(trainer, &mut agent, test, "testing", each)?;
+            [results.shuffled, results.blank] = session.controls(trainer, &mut agent, test)?;
+            if self.has_untaught_writer(&config, &mut agent) {
+                let control = Evaluation { control: Some(Control::Untrained), ..test };
+                let untrained = session.test(trainer, &mut agent, control)?;
+                let pairs = untrained.samples.iter().zip(&own.samples);
+                results.notes = pairs.filter_map(|(old, new)| NotePair::of(old, new)).collect();
+                results.untrained = Some(untrained.report);
+            }
+            session.warn(trainer.fault_warning());
+            results.trained = Some(own.report);
+            results.sample = own.samples.into_iter().next();
+            drop(agent);
+            (config, agent) = start()?;
+        }
+        let trainer = &self.trainer(&config, session.world);
+        let start =
+            session.test_as(trainer, &mut agent, test, "testing the start", &mut |_| Ok(()))?;
+        results.start = Some(start.report);
+        results.sample = results.sample.or(start.samples.into_iter().next());
+        Ok(results)
+    }
+
     /// Whether the start wrote notes that no script taught it, and can share `trained`'s base.
-    fn has_untaught_writer(&self, trained: &mut dyn Agent) -> bool {
+    fn has_untaught_writer(&self, config: &Config, trained: &mut dyn Agent) -> bool {
         let start = self.folder.checkpoints.path(Stage::Update(0));
-        self.config().writes_notes()
+        config.writes_notes()
             && self.config().warm_steps() == 0
             && trained.policy().is_some_and(|policy| policy.shares_base_with(&start))
     }
@@ -146,7 +207,7 @@ impl Session<'_> {
             Some(Control::Blank) => "testing, memory blanked",
             Some(Control::Untrained) => "testing, with the start's notes",
         };
-        self.test_as(trainer, agent, evaluation, what)
+        self.test_as(trainer, agent, evaluation, what, &mut |_| Ok(()))
     }
 
     fn test_as(
@@ -155,6 +216,7 @@ impl Session<'_> {
         agent: &mut dyn Agent,
         evaluation: Evaluation<'_>,
         what: &str,
+        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Sampled> {
         let evaluation = Evaluation { stop: Some(self.stop), ..evaluation };
         let mut samples = Vec::new();
@@ -163,12 +225,13 @@ impl Session<'_> {
             if samples.len() < SAMPLES {
                 samples.push(played.clone());
             }
+            let within = played.environment.as_ref().map(|name| format!("{what}, in {name}"));
             self.observer.observe(Event::Testing {
-                what,
+                what: within.as_deref().unwrap_or(what),
                 done: played.task + 1,
                 tasks: evaluation.tasks,
             });
-            Ok(())
+            each(played)
         })?;
         Ok(Sampled { report, samples })
     }
@@ -178,13 +241,13 @@ impl Session<'_> {
         &mut self,
         trainer: &Trainer,
         agent: &mut dyn Agent,
+        test: Evaluation<'_>,
     ) -> Result<[Option<Report>; 2]> {
-        let config = &trainer.config;
-        if !config.has_memory() {
+        if !trainer.config.has_memory() {
             return Ok([None, None]);
         }
         let mut under = |control| {
-            let evaluation = Evaluation { control: Some(control), ..Evaluation::test(config) };
+            let evaluation = Evaluation { control: Some(control), ..test };
             self.test(trainer, agent, evaluation).map(|outcome| Some(outcome.report))
         };
         Ok([under(Control::Shuffled)?, under(Control::Blank)?])

@@ -14,7 +14,7 @@ use crate::report::{EpisodeFigures, Report};
 pub struct Row {
     /// The variant's name.
     pub variant: String,
-    /// The test's name. Empty if the experiment has no tests.
+    /// The test's name, and in a mix the environment's. Empty if there is neither.
     pub test: String,
     /// One for each seed.
     pub runs: Vec<Tested>,
@@ -45,6 +45,29 @@ fn publicly<S: Serializer>(folder: &str, to: S) -> Result<S::Ok, S::Error> {
 
 /// Each interval covers both the seeds and the test's tasks.
 impl Row {
+    /// Itself or, for a mix, a row for each environment.
+    pub(super) fn by_environment(self) -> Vec<Self> {
+        let row = |config: Config| {
+            let Some(name) = config.name() else { return self.clone() };
+            let own = |report: &Report| report.by_environment.get(name).cloned();
+            let of_run = |run: &Tested| {
+                let [shuffled, blank] = [&run.shuffled, &run.blank].map(|all| own(all.as_ref()?));
+                Some(Tested {
+                    report: own(&run.report)?,
+                    shuffled,
+                    blank,
+                    folder: run.folder.clone(),
+                    ..*run
+                })
+            };
+            let test =
+                if self.test.is_empty() { name.into() } else { format!("{}, {name}", self.test) };
+            let runs = self.runs.iter().filter_map(of_run).collect();
+            Self { variant: self.variant.clone(), test, runs, config }
+        };
+        self.config.environments().into_iter().map(row).collect()
+    }
+
     /// The reward in the episode at `index` under `control`, over the seeds that played it.
     pub fn reward(&self, index: usize, control: Option<Control>) -> Option<Estimate> {
         self.over_seeds(index, control, |figures| {

@@ -9,6 +9,7 @@ use super::journal::{self, Journal};
 use super::training::Training;
 use super::{Run, capacity};
 use crate::agent::Learner;
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::folder::{Inputs, RunState, Snapshots, Stage, TrainerState, files};
 use crate::names::RUN_CONFIG;
@@ -78,9 +79,11 @@ impl Run {
         trainer.restore(&state.trainer)?;
         // A learner that will imitate nothing need not be able to.
         let can_imitate = self.config().warm_steps() > 0 || learner.policy().is_some();
-        let sample =
+        let samples =
             trainer.rehearse(can_imitate.then_some(&learner), state.stage < Stage::Update(0))?;
-        capacity::check_batches(self.config(), &sample, self.ranks.size())?;
+        for (own, sample) in self.config().environments().iter().zip(&samples) {
+            capacity::check_batches(own, sample, self.ranks.size())?;
+        }
         // This also holds rank 0 back from writing until every rank has read the folder.
         self.check_ranks(state.stage, &mut learner, &inputs)?;
 
@@ -114,7 +117,7 @@ impl Run {
 
     /// Records what `learner` is, or in a run that has begun checks that it is the same.
     fn name_learner(&mut self, learner: &mut dyn Learner) -> Result<()> {
-        if self.config().recipe.has_league() {
+        if self.config().has_league() {
             learner.policy_for("a league")?;
         }
         let named = self.config().naming("learner", learner.name())?;
@@ -167,9 +170,14 @@ impl Run {
 
     /// Ranks that began differently would add up the gradients of different runs.
     fn check_ranks(&self, stage: Stage, learner: &mut dyn Learner, inputs: &Inputs) -> Result<()> {
+        let entries = self.config().environments();
+        let listed = format!("{:?}", Vec::from_iter(entries.iter().map(Config::listing)));
         let shared = KEYS.iter().filter(|key| key.change != Change::Local);
-        let keys =
-            shared.map(|key| (format!("`{}`", key.name), self.config().value(key).to_string()));
+        let keys = shared.map(|key| {
+            let values = entries.iter().map(|own| own.value(key).to_string());
+            (format!("`{}`", key.name), values.collect::<Vec<_>>().join(", "))
+        });
+        let keys = [("`mix`".into(), listed)].into_iter().chain(keys);
         let others = [
             (format!("the checkpoints that they see in {}", self.dir().display()), stage.name()),
             (

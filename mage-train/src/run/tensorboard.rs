@@ -100,6 +100,14 @@ fn figures(metrics: &Metrics) -> Tagged {
         .zip(&metrics.rewards)
         .for_each(|(episode, &reward)| add(format!("train/reward_{episode}"), reward));
     metrics.metrics.iter().for_each(|(name, &value)| add(format!("env/{name}"), value));
+    for (name, own) in &metrics.by_environment {
+        add(format!("{name}/train/share"), own.share);
+        add(format!("{name}/train/faults"), own.faults.into());
+        for (episode, &reward) in (1..).zip(&own.rewards) {
+            add(format!("{name}/train/reward_{episode}"), reward);
+        }
+        own.metrics.iter().for_each(|(metric, &value)| add(format!("{name}/env/{metric}"), value));
+    }
     all.extend(metrics.validation.iter().flat_map(validation));
     all
 }
@@ -114,6 +122,12 @@ fn validation(report: &Report) -> Tagged {
     for (name, means) in &report.metrics {
         let known = (1..).zip(means).filter_map(|(episode, mean)| Some((episode, (*mean)?)));
         known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
+    }
+    all.extend(report.room.map(|room| ("validation/room".into(), room)));
+    for (name, own) in &report.by_environment {
+        all.extend(
+            validation(own).into_iter().map(|(tag, value)| (format!("{name}/{tag}"), value)),
+        );
     }
     all
 }

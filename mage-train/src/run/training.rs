@@ -83,7 +83,7 @@ impl<'a, 's> Training<'a, 's> {
     fn tend_league(&mut self, learner: &mut dyn Learner, update: u32) -> Result<()> {
         let config = self.run.config();
         let league = &mut self.trainer.league;
-        if config.recipe.has_league() && update.is_multiple_of(config.recipe.league.every) {
+        if config.has_league() && update.is_multiple_of(config.recipe.league.every) {
             let left = league.admit(update, config.recipe.league.size);
             self.run.opponents.lock().keep_snapshots(|kept| Some(kept) != left);
             if self.journal.is_some() {
@@ -127,9 +127,9 @@ impl<'a, 's> Training<'a, 's> {
         if update.is_multiple_of(config.recipe.eval.every) {
             self.state.unvalidated = Some(metrics.clone());
             let report = self.validate(learner)?;
-            let score = report.score(config.recipe.meta.stop_on_win).mean;
-            if self.state.best.is_none_or(|best| score > best.score) {
-                self.state.best = Some(Best { update, score });
+            let latest = Best::of(update, &report);
+            if self.state.best.as_ref().is_none_or(|best| latest.beats(best, config)) {
+                self.state.best = Some(latest);
                 due = true;
             }
             metrics.validation = Some(report);

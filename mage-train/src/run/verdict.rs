@@ -1,5 +1,6 @@
 //! What a run's tests come to, in words.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use mage_population::statistics::Interval;
@@ -40,6 +41,20 @@ pub enum Finding {
     DidNotLearn,
 }
 
+impl Finding {
+    fn weakness(self) -> u8 {
+        match self {
+            Self::Adapts => 0,
+            Self::AdaptedAlready => 1,
+            Self::Learns => 2,
+            Self::BelowNoMemory => 3,
+            Self::IgnoresMemory => 4,
+            Self::StillImproving => 5,
+            Self::DidNotLearn => 6,
+        }
+    }
+}
+
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -58,6 +73,9 @@ impl fmt::Display for Finding {
 ///
 /// Each difference is in the last episode's reward or, where a win ends play, in the share of tasks
 /// ever won. To beat another is to lead it by more than the interval.
+///
+/// A mix has one for each environment. Its own is of those that it trained on: the weakest finding,
+/// and as each difference the share of their tasks in which the agent leads, less that in which it trails.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
@@ -76,11 +94,20 @@ pub struct Verdict {
     pub room: Option<f64>,
     /// What to try, the likeliest first.
     pub advice: Vec<String>,
+    /// In a mix, each environment's own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub by_environment: BTreeMap<String, Verdict>,
+    /// Whether it is of an environment that a mix holds out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_out: bool,
 }
 
 impl Verdict {
     /// `None` unless `results` were just measured, of a run that made an update.
     pub(crate) fn of(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
+        if config.is_mix() {
+            return Self::of_mix(config, results, metrics);
+        }
         let trained = results.trained.as_ref()?;
         let start = results.start.as_ref()?;
         let over = |other: &Report| Interval::paired(&trained.scores, &other.scores);
@@ -89,7 +116,7 @@ impl Verdict {
             [&results.shuffled, &results.blank].map(|control| control.as_ref().and_then(over));
 
         let stop_on_win = config.recipe.meta.stop_on_win;
-        let score = trained.score(stop_on_win);
+        let score = trained.score();
         let known = trained.reference.unwrap_or_default();
         let (floor, best) = if stop_on_win {
             (None, known.winnable)
@@ -100,7 +127,7 @@ impl Verdict {
         let adapts =
             config.has_memory() && uses_memory && floor.is_none_or(|floor| score.mean > floor);
         let has_room = best.is_none_or(|best| score.mean + score.ci95 < best);
-        let rises = has_room && is_rising(metrics, stop_on_win);
+        let rises = has_room && is_rising(metrics);
         let finding = match over_start.is_gain() {
             true if adapts => Finding::Adapts,
             true if !config.has_memory() => Finding::Learns,
@@ -110,12 +137,13 @@ impl Verdict {
             true if uses_memory => Finding::BelowNoMemory,
             true => Finding::IgnoresMemory,
         };
-        let room = floor.zip(best).filter(|(floor, best)| best > floor);
-        let room = room.map(|(floor, best)| (score.mean - floor) / (best - floor));
+        let room = trained.room;
 
         let mut advice =
             Vec::from_iter(rises.then(|| "train for longer, with a higher train.updates".into()));
         match finding {
+            // Only what was lost in the test can be told of an environment that was not trained on.
+            _ if metrics.is_empty() => advice.extend(losses(config, trained)),
             Finding::Adapts | Finding::Learns if room.is_none_or(|room| room >= MOST_ROOM) => {}
             Finding::Adapts | Finding::Learns => advice.extend(losses(config, trained)),
             Finding::AdaptedAlready if !has_room => {}
@@ -136,15 +164,90 @@ impl Verdict {
             over_untrained: results.untrained.as_ref().and_then(over),
             room,
             advice,
+            by_environment: BTreeMap::new(),
+            held_out: trained.held_out,
         })
+    }
+
+    fn of_mix(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
+        let mut by_environment = BTreeMap::new();
+        for own in config.environments() {
+            let name = own.name()?;
+            let lines: Vec<_> =
+                metrics.iter().filter_map(|line| line.of_environment(name)).collect();
+            by_environment
+                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines)?);
+        }
+        let trained = results.trained.as_ref()?;
+        let scores = |report: &Report| -> Vec<f64> {
+            let all = report.by_environment.values().filter(|own| !own.held_out);
+            all.flat_map(|own| own.scores.clone()).collect()
+        };
+        let over = |other: &Option<Report>| {
+            let pairs = scores(trained).into_iter().zip(scores(other.as_ref()?));
+            Interval::of(
+                pairs.map(|(ours, theirs)| f64::from(ours > theirs) - f64::from(ours < theirs)),
+            )
+        };
+        let findings =
+            by_environment.values().filter(|own: &&Self| !own.held_out).map(|own| own.finding);
+        Some(Self {
+            finding: findings.max_by_key(|finding| finding.weakness())?,
+            over_start: over(&results.start)?,
+            over_shuffled: over(&results.shuffled),
+            over_blank: over(&results.blank),
+            over_untrained: over(&results.untrained),
+            room: trained.room,
+            advice: Vec::new(),
+            by_environment,
+            held_out: false,
+        })
+    }
+
+    /// A mix's, with a line for each environment.
+    fn list(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = |held_out: bool| {
+            let all = self.by_environment.values().filter(|own| own.held_out == held_out);
+            let adapts =
+                |own: &&Self| matches!(own.finding, Finding::Adapts | Finding::AdaptedAlready);
+            (all.clone().filter(adapts).count(), all.count())
+        };
+        let (adapts, all) = count(false);
+        write!(
+            f,
+            "Verdict: the agent adapts in {adapts} of the {all} environments that it trained in"
+        )?;
+        if let (adapts, all @ 1..) = count(true) {
+            write!(f, ", and in {adapts} of the {all} held out")?;
+        }
+        f.write_str(".")?;
+        for held_out in [false, true] {
+            for (name, own) in
+                self.by_environment.iter().filter(|(_, own)| own.held_out == held_out)
+            {
+                write!(
+                    f,
+                    "\nIn {name}{} it {}",
+                    if held_out { ", held out," } else { "" },
+                    own.finding
+                )?;
+                own.over_blank.iter().try_for_each(|lead| write!(f, ": {lead} over no memory"))?;
+                own.room
+                    .iter()
+                    .try_for_each(|room| write!(f, ", and {:.0}% of the room", 100.0 * room))?;
+                f.write_str(".")?;
+                own.advice.first().iter().try_for_each(|advice| write!(f, " To try: {advice}."))?;
+            }
+        }
+        Ok(())
     }
 }
 
 /// Whether the last validation beats the latest one before the run's last sixth, and training's
 /// reward was higher in that sixth than in the one before.
-fn is_rising(metrics: &[Metrics], stop_on_win: bool) -> bool {
+fn is_rising(metrics: &[Metrics]) -> bool {
     let latest = |lines: &[Metrics]| {
-        lines.iter().rev().find_map(|line| Some(line.validation.as_ref()?.score(stop_on_win)))
+        lines.iter().rev().find_map(|line| Some(line.validation.as_ref()?.score()))
     };
     let (early, late) = metrics.split_at(metrics.len() * 5 / 6);
     let reward = |lines: &[Metrics]| {
@@ -213,6 +316,9 @@ fn remedies(config: &Config, finding: Finding, start: &Report, metrics: &[Metric
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.by_environment.is_empty() {
+            return self.list(f);
+        }
         writeln!(f, "Verdict: the agent {}.", self.finding)?;
         write!(f, "Task by task, it gains {} over its start", self.over_start)?;
         if let Some((shuffled, blank)) = self.over_shuffled.zip(self.over_blank) {

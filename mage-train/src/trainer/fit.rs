@@ -30,18 +30,28 @@ impl Config {
             return Ok(self.clone());
         }
         let roomy = self.raised(PROMPT, LONGEST_PROMPT)?;
-        let played = Trainer::new(&roomy, world).sample(SAMPLES)?;
-        let episodes = played.iter().flat_map(|played| &played.episodes);
-        let note = episodes.map(|episode| self.note_needs(episode)).max().unwrap_or(0);
-        let config = self.raised(NOTE, note.min(LONGEST_NOTE))?;
+        let trainer = Trainer::new(&roomy, world);
+        let environments = self.environments();
+        let samples = (0..environments.len()).map(|place| trainer.sample("sample", place, SAMPLES));
+        let samples = samples.collect::<Result<Vec<_>>>()?;
+        let all = || environments.iter().zip(&samples);
 
-        let prompter = Prompter::of(&config)?;
-        let prompt = played.iter().map(|played| longest(&prompter, played)).max();
-        let later = config.recipe.meta.episodes as usize - 1;
-        let notes =
-            if config.writes_notes() { later * config.recipe.policy.note_tokens } else { 0 };
-        // Half as much again, for longer play and for words of several tokens.
-        let needed = prompt.unwrap_or(0) * 3 / 2 + notes + FRAME;
+        // Training would write other notes for it, so an environment that is held out has no say.
+        let notes = all().filter(|(own, _)| !own.is_held_out()).flat_map(|(own, played)| {
+            played.iter().flat_map(|played| &played.episodes).map(|episode| own.note_needs(episode))
+        });
+        let config = self.raised(NOTE, notes.max().unwrap_or(0).min(LONGEST_NOTE))?;
+
+        let mut needed = 0;
+        for (own, played) in all() {
+            let prompter = Prompter::of(own)?;
+            let prompt = played.iter().map(|played| longest(&prompter, played)).max();
+            let later = own.recipe.meta.episodes as usize - 1;
+            let notes =
+                if own.writes_notes() { later * config.recipe.policy.note_tokens } else { 0 };
+            // Half as much again, for longer play and for words of several tokens.
+            needed = needed.max(prompt.unwrap_or(0) * 3 / 2 + notes + FRAME);
+        }
         match needed > config.recipe.prompt.max_tokens {
             true => config.raised(PROMPT, needed.next_multiple_of(256).min(LONGEST_PROMPT)),
             false => Ok(config),

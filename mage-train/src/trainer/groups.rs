@@ -1,23 +1,23 @@
 //! Whom and what each group plays, and what its results say of its opponent.
 
-use mage_env::{ChaCha8Rng, Outcome, Split, seed};
+use mage_env::{ChaCha8Rng, Outcome, seed};
 use mage_population::statistics::Spread;
 use mage_population::{Matchup, Pool};
 
+use super::environment::{Environment, Portions};
 use super::{Budget, Trainer};
 use crate::agent::Agent;
+use crate::config::Config;
 use crate::data::{Batch, Experience, Group, outcome};
 use crate::error::{Error, Result};
 use crate::names::{LEAGUE, Name};
-use crate::parts::TaskSource;
-use crate::rollout::{Actor, Assignment};
+use crate::parts::{Task, TaskSource};
+use crate::rollout::{Actor, Assignment, Faults};
 
 pub(super) struct PlayedGroups {
-    /// One whose members have all failed is empty.
-    pub groups: Vec<Group>,
-    pub faults: u32,
-    /// The latest of those.
-    pub cause: Option<Error>,
+    /// Each with its environment's place. One whose members have all failed is empty.
+    pub groups: Vec<(usize, Group)>,
+    pub faults: Vec<Faults>,
 }
 
 /// What the groups of one step are drawn from.
@@ -26,14 +26,21 @@ pub(super) struct Drawing<'a> {
     pub purpose: &'a str,
     pub step: u32,
     pub tasks: &'a dyn TaskSource,
-    pub pool: Option<Pool>,
-    /// The members of a group.
-    pub size: usize,
+    pub portions: Portions,
+    /// By each environment's place.
+    pub pools: Vec<Option<Pool>>,
+    /// The members of a group in an environment.
+    pub size: fn(&Config) -> usize,
 }
 
 impl Trainer {
     pub(super) fn group_count(&self, update: u32) -> usize {
         Budget::of(&self.config).groups(update, self.planned_groups)
+    }
+
+    /// Each environment's share of the next update.
+    pub(super) fn portions(&self) -> Portions {
+        Portions::of(&self.environments, self.config.recipe.train.follow_progress)
     }
 
     /// Plays the groups of `update` that have these `numbers`.
@@ -43,66 +50,84 @@ impl Trainer {
         update: u32,
         numbers: &[usize],
     ) -> Result<PlayedGroups> {
-        let size = self.config.group_size();
-        let pool = self.config.pool_at(update)?.map(|pool| self.prioritised(pool)).transpose()?;
-        let drawing =
-            Drawing { purpose: "train", step: update, tasks: &*self.method.tasks, pool, size };
-        let assignments = self.assignments(&drawing, numbers.iter().copied())?;
+        let pool = |own: &Environment| {
+            own.config.pool_at(update)?.map(|pool| own.prioritised(pool)).transpose()
+        };
+        let drawing = Drawing {
+            purpose: "train",
+            step: update,
+            tasks: &*self.method.tasks,
+            portions: self.portions(),
+            pools: self.environments.iter().map(pool).collect::<Result<_>>()?,
+            size: Config::group_size,
+        };
+        let drawn = numbers.iter().map(|&number| self.members(&drawing, number));
+        let drawn = drawn.collect::<Result<Vec<_>>>()?;
+        let shapes: Vec<_> = drawn.iter().map(|own| (own[0].environment, own.len())).collect();
+        let assignments: Vec<_> = drawn.into_iter().flatten().collect();
         let played = self.training_rollout(update)?.play(&assignments, &mut Actor::Agent(agent))?;
 
         // A member that failed stays in its group, where it is credited as the worst.
         let mut failed = played.failed;
         let mut all = played.all.into_iter().enumerate();
-        let group = |_| {
+        let group = |(place, size)| {
             let members = all.by_ref().take(size);
             let members: Vec<_> = members
                 .filter_map(|(index, sound)| sound.or_else(|| failed.remove(&index)))
                 .collect();
             let has_sound = members.iter().any(|member| !member.failed);
-            Group { members: if has_sound { members } else { Vec::new() } }
+            (place, Group { members: if has_sound { members } else { Vec::new() } })
         };
-        let groups = numbers.iter().map(group).collect();
-        Ok(PlayedGroups { groups, faults: played.faults, cause: played.cause })
+        Ok(PlayedGroups { groups: shapes.into_iter().map(group).collect(), faults: played.faults })
     }
 
-    /// The members of each group of `numbers`, group after group.
-    pub(super) fn assignments(
-        &self,
-        drawing: &Drawing<'_>,
-        numbers: impl Iterator<Item = usize>,
-    ) -> Result<Vec<Assignment>> {
-        let Drawing { purpose, step, tasks, ref pool, size } = *drawing;
+    /// The members of the group that has this `number`.
+    pub(super) fn members(&self, drawing: &Drawing<'_>, number: usize) -> Result<Vec<Assignment>> {
+        let Drawing { purpose, step, tasks, .. } = *drawing;
         let recipe = &self.config.recipe;
-        let mut assignments = Vec::new();
-        for group in numbers.map(|number| number as u64) {
-            let mut rng = seed::rng(purpose, &[recipe.seed, step.into(), group]);
-            let task = tasks.draw(step, &mut rng);
-            if task.number >= 1 << 31 || (task.opponent.is_some() && pool.is_none()) {
-                let rule = "a number below 2³¹, and an opponent only where there is a population";
-                return Err(Error::Input(format!("a task source must give {rule}, not {task:?}")));
-            }
-            let shared = pool.as_ref().map(|pool| self.draw(pool, &mut rng));
-            let seed_of =
-                |member| seed::derive(purpose, &[recipe.seed, step.into(), group, member]);
-            for member in 0..size as u64 {
-                let mut matchup = shared.clone();
-                if let Some((matchup, pool)) = matchup.as_mut().zip(pool.as_ref()) {
-                    if let Some(chosen) = &task.opponent {
-                        matchup.opponent.clone_from(chosen);
-                    } else if recipe.advantage.mixed_groups {
-                        matchup.opponent = self.draw(pool, &mut rng).opponent;
-                    }
+        let path = [recipe.seed, step.into(), number as u64];
+        let mut rng = seed::rng(purpose, &path);
+        let task = tasks.draw(step, &mut rng);
+        let drawn = drawing.portions.draw(purpose, [path[0], path[1]], number);
+        let place = self.place_of(&task, drawn, &drawing.pools)?;
+        let (own, pool) = (&self.environments[place], drawing.pools[place].as_ref());
+        let shared = pool.map(|pool| self.draw(pool, &mut rng));
+        let seed_of = |member| seed::derive(purpose, &[path[0], path[1], path[2], member]);
+        let member = |member| {
+            let mut matchup = shared.clone();
+            if let Some((matchup, pool)) = matchup.as_mut().zip(pool) {
+                if let Some(chosen) = &task.opponent {
+                    matchup.opponent.clone_from(chosen);
+                } else if recipe.advantage.mixed_groups {
+                    matchup.opponent = self.draw(pool, &mut rng).opponent;
                 }
-                assignments.push(Assignment {
-                    split: Split::Train,
-                    task: task.number,
-                    matchup,
-                    seed: seed_of(member),
-                    luck: seed_of(if recipe.advantage.anchor_by_prompt { 0 } else { member }),
-                });
             }
-        }
-        Ok(assignments)
+            Assignment {
+                environment: place,
+                split: own.split(),
+                task: task.number,
+                matchup,
+                seed: seed_of(member),
+                luck: seed_of(if recipe.advantage.anchor_by_prompt { 0 } else { member }),
+            }
+        };
+        Ok((0..(drawing.size)(&own.config) as u64).map(member).collect())
+    }
+
+    /// The place of the environment that `task` names, or else that `drawn`, if it can be played there.
+    fn place_of(&self, task: &Task, drawn: usize, pools: &[Option<Pool>]) -> Result<usize> {
+        let is_named = |own: &Environment| {
+            own.config.name() == task.environment.as_deref() && !own.config.is_held_out()
+        };
+        let named = || self.environments.iter().position(is_named);
+        let place = if task.environment.is_some() { named() } else { Some(drawn) };
+        let suits =
+            |&at: &usize| task.number < 1 << 31 && (task.opponent.is_none() || pools[at].is_some());
+        place.filter(suits).ok_or_else(|| {
+            let rule = "a number below 2³¹, an opponent only where there is a population, and no \
+                environment but one that the mix trains on";
+            Error::Input(format!("a task source must give {rule}, not {task:?}"))
+        })
     }
 
     /// A matchup from `pool`, with one of its snapshots in the league's place.
@@ -116,6 +141,54 @@ impl Trainer {
         matchup
     }
 
+    /// Tells the league and the priorities how an update's `groups` went.
+    pub(super) fn rate_opponents(&mut self, groups: &[Vec<Experience>]) {
+        let mut leads = Vec::new();
+        for own in &mut self.environments {
+            let name = own.config.name().map(String::from);
+            for group in groups.iter().filter(|group| group[0].environment == name) {
+                let sets = group.chunk_by(|a, b| a.opponent == b.opponent);
+                leads.extend(sets.filter_map(|set| own.rate(set)));
+            }
+        }
+        self.league.record(&leads);
+    }
+
+    /// What each group's advantages are divided by. Under `loss.standardise` that is the deviation of
+    /// every rank's scaled episode rewards, and in a mix the running one of its own environment.
+    /// Equal rewards give 1, as do those that overflow.
+    pub(super) fn advantage_units(&mut self, batch: &Batch) -> Result<Vec<f64>> {
+        if !self.config.recipe.loss.standardise && !self.config.is_mix() {
+            return Ok(vec![1.0; batch.groups.len()]);
+        }
+        let place = |group| self.environments.iter().position(|own| own.has(group)).unwrap_or(0);
+        let places: Vec<usize> = batch.groups.iter().map(place).collect();
+        let rewards = |group: &Group| -> Vec<Vec<f64>> {
+            let episodes = group.members.iter().map(|member| member.episodes.iter());
+            episodes.map(|all| all.map(|episode| episode.reward()).collect()).collect()
+        };
+        let own = places.iter().copied().zip(batch.groups.iter().map(rewards));
+        let all = self.ranks.collect(own.collect())?;
+        let unit = |(place, own): (usize, &mut Environment)| {
+            let groups = all.iter().filter(|(at, _)| *at == place);
+            let played: Vec<_> = groups.flat_map(|(_, members)| members).collect();
+            let deviation = if own.config.name().is_some() {
+                own.state.rewards.add(&played);
+                own.state.rewards.deviation()
+            } else {
+                let mut spread = Spread::default();
+                played.into_iter().flatten().for_each(|&reward| spread.add(reward));
+                spread.deviation()
+            };
+            let unit = own.config.recipe.credit.reward_scale * deviation;
+            if (1e-9..f64::INFINITY).contains(&unit) { unit } else { 1.0 }
+        };
+        let units: Vec<f64> = self.environments.iter_mut().enumerate().map(unit).collect();
+        Ok(places.into_iter().map(|place| units[place]).collect())
+    }
+}
+
+impl Environment {
     fn prioritised(&self, pool: Pool) -> Result<Pool> {
         let config = &self.config;
         if !config.is_prioritised() {
@@ -126,11 +199,12 @@ impl Trainer {
             let Some(game) = config.game().filter(|_| is_known) else { return Ok(None) };
             game.best_reply(&Pool::new([(name, 1.0)], pool.seats())?, config.training_episodes())
         };
-        Ok(self.priorities.reweigh(&pool, best_reply)?)
+        Ok(self.state.priorities.reweigh(&pool, best_reply)?)
     }
 
-    /// Tells the league and the priorities how an update's `groups` went.
-    pub(super) fn rate_opponents(&mut self, groups: &[Vec<Experience>]) {
+    /// Tells the priorities of a `set` that met one opponent. If that is a snapshot, this gives its
+    /// update and the learner's lead.
+    fn rate(&mut self, set: &[Experience]) -> Option<(u32, f64)> {
         let stop_on_win = self.config.recipe.meta.stop_on_win;
         let lead = |member: &Experience| {
             // Where the learner's win ends play, only the first episode is fair to both.
@@ -141,35 +215,16 @@ impl Trainer {
             let last = member.episodes.last()?;
             Some(if stop_on_win { (outcome(last) == Outcome::Win).into() } else { last.reward() })
         };
-        let mut leads = Vec::new();
-        for set in groups.iter().flat_map(|group| group.chunk_by(|a, b| a.opponent == b.opponent)) {
-            let mut name = set[0].opponent.as_deref().unwrap_or_default();
-            if let Some(Name::Snapshot(update)) = Name::parse(name) {
-                leads.push((update, set.iter().filter_map(lead).sum()));
-                // To the priorities, its snapshots are one opponent.
-                name = LEAGUE;
-            }
-            if self.config.is_prioritised() {
-                self.priorities.record(name, &Vec::from_iter(set.iter().filter_map(result)));
-            }
-        }
-        self.league.record(&leads);
-    }
-
-    /// What advantages are divided by: under `loss.standardise`, the deviation of every rank's scaled
-    /// episode rewards. Equal rewards give 1, as do those that overflow.
-    pub(super) fn advantage_unit(&self, batch: &Batch) -> Result<f64> {
-        if !self.config.recipe.loss.standardise {
-            return Ok(1.0);
-        }
-        let rewards = |group: &Group| -> Vec<f64> {
-            let episodes = group.members.iter().flat_map(|member| &member.episodes);
-            episodes.map(|episode| episode.reward()).collect()
+        let name = set[0].opponent.as_deref().unwrap_or_default();
+        let snapshot = match Name::parse(name) {
+            Some(Name::Snapshot(update)) => Some(update),
+            _ => None,
         };
-        let mut all = Spread::default();
-        let groups = self.ranks.collect(batch.groups.iter().map(rewards).collect())?;
-        groups.into_iter().flatten().for_each(|reward| all.add(reward));
-        let deviation = self.config.recipe.credit.reward_scale * all.deviation();
-        Ok(if (1e-9..f64::INFINITY).contains(&deviation) { deviation } else { 1.0 })
+        if self.config.is_prioritised() {
+            // To the priorities, the league's snapshots are one opponent.
+            let name = if snapshot.is_some() { LEAGUE } else { name };
+            self.state.priorities.record(name, &Vec::from_iter(set.iter().filter_map(result)));
+        }
+        snapshot.map(|update| (update, set.iter().filter_map(lead).sum()))
     }
 }

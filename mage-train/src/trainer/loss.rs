@@ -23,22 +23,26 @@ pub(super) struct Example<'a> {
 }
 
 impl<'a> Example<'a> {
-    /// Those of each group, with their advantages divided by `unit`.
-    pub fn of(batch: &'a Batch, credits: &[Vec<Credit>], unit: f64) -> Result<Vec<Vec<Self>>> {
-        let example = |(turn, credit): (&'a Turn, &Credit)| {
+    /// Those of each group, with their advantages divided by its place in `units`.
+    pub fn of(batch: &'a Batch, credits: &[Vec<Credit>], units: &[f64]) -> Result<Vec<Vec<Self>>> {
+        let example = |turn: &'a Turn, advantage: f64| {
             let response = &turn.response;
             let lengths = [response.logprobs.len(), response.supports.len()];
             if turn.prompt_ids.is_empty() || lengths != [response.tokens.len(); 2] {
                 let cause = "only a learner's own play, with its tokens, can be learned from";
                 return Err(Error::Input(cause.into()));
             }
-            Ok(Self { turn, advantage: credit.advantage / unit, reference: Vec::new() })
+            Ok(Self { turn, advantage, reference: Vec::new() })
         };
         let groups = batch.groups.iter().enumerate().map(|(index, group)| {
             let own = credits.get(index).filter(|own| own.len() == group.turns().count());
             let own =
                 own.ok_or_else(|| Error::Input("every turn of a batch needs one credit".into()))?;
-            group.turns().zip(own).map(example).collect()
+            group
+                .turns()
+                .zip(own)
+                .map(|(turn, own)| example(turn, own.advantage / units[index]))
+                .collect()
         });
         groups.collect()
     }
@@ -99,8 +103,7 @@ impl<'a> TotalLoss<'a> {
         let keys = &config.recipe.loss;
         let policy = &config.recipe.policy;
         let span = config.schedule_updates();
-        let episodes =
-            if keys.action.divide_by_episodes { config.training_episodes().into() } else { 1.0 };
+        let episodes = if keys.action.divide_by_episodes { config.mean_episodes() } else { 1.0 };
         let answer = if policy.decoding == Answering::Free { policy.action_tokens } else { 1 };
         let actions = Coefficients {
             weight: keys.action.weight,

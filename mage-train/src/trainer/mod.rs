@@ -2,6 +2,7 @@
 //! is the method from top to bottom.
 
 mod budget;
+mod environment;
 mod first_model;
 mod fit;
 mod groups;
@@ -11,45 +12,39 @@ mod step_limit;
 mod update;
 mod warm_start;
 
-use std::collections::BTreeSet;
 use std::num::NonZero;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mage_env::{Reset, Seat, Split, seed};
+use mage_env::seed;
 use mage_policy::Sampling;
-use mage_population::{League, Priorities};
+use mage_population::League;
 
 pub(crate) use self::budget::Budget;
+use self::environment::Environment;
 pub(crate) use self::fit::FITTED;
 pub use self::update::credit;
 use crate::agent::Prompter;
-use crate::agent::demonstrations::Demonstration;
 use crate::config::Config;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::folder::TrainerState;
 use crate::method::Method;
-use crate::names::Name;
 use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
-use crate::rollout::{FaultLog, Lineup, Recall, Rollout, SharedNotes};
-use crate::world::{World, unseated};
+use crate::rollout::{Faults, Recall, Rollout, Rules, SharedNotes};
+use crate::world::World;
 
 /// Trains and evaluates. Every draw follows from the seed and a step's number, so the only state
-/// that bears on results is its parts', what prioritised sampling has seen, the league, and what the
-/// token budget allows. Only a [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
+/// that bears on results is its parts', what prioritised sampling has seen, the league, a mix's
+/// rewards, and what the token budget allows. Only a [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
 pub struct Trainer {
     pub(crate) config: Config,
-    pub(crate) world: World,
+    /// One, or those of its mix.
+    pub(crate) environments: Vec<Environment>,
     pub(crate) ranks: Ranks,
     method: Method,
-    priorities: Priorities,
     pub(crate) league: League<u32>,
     /// What the token budget allows the next update.
     planned_groups: Option<usize>,
     opponents: SharedOpponents,
-    /// Read when first needed.
-    demonstrations: OnceLock<Result<Vec<Demonstration>>>,
-    faults: Mutex<FaultLog>,
 }
 
 impl Trainer {
@@ -65,15 +60,16 @@ impl Trainer {
         }
         Self {
             config: config.clone(),
-            world: world.clone(),
+            environments: config
+                .environments()
+                .into_iter()
+                .map(|own| Environment::new(own, world))
+                .collect(),
             ranks: Ranks::ALONE,
             method: config.method(),
-            priorities: Priorities::default(),
             league: League::default(),
             planned_groups: None,
             opponents: opponents.clone(),
-            demonstrations: OnceLock::new(),
-            faults: Mutex::default(),
         }
     }
 
@@ -90,71 +86,72 @@ impl Trainer {
     /// Finds the files of every agent among the opponents, sends one request to each served model,
     /// and asks OpenSpiel or TextArena for each of its bots.
     pub fn check_opponents(&self) -> Result<()> {
-        let recipe = &self.config.recipe;
-        let all = recipe.training_opponents().chain(&recipe.eval.opponents);
-        for name in BTreeSet::from_iter(all.map(|member| &member.name)) {
-            let mut request = Reset::new(Split::Train, 0);
-            request.opponent = Some(name.clone());
-            request.seat = Some(Seat::Second);
-            match Name::parse(name) {
-                Some(_) if self.world.env()?.reset_both(&request)?.is_none() => {
-                    return Err(unseated(name));
-                }
-                Some(Name::Itself) => {}
-                Some(_) => self.opponents.lock().check(name, &self.config)?,
-                // From the second seat, the bot must move at once.
-                None if self.config.is_game_package() => {
-                    if let Err(refusal @ mage_env::Error::Input(_)) =
-                        self.world.env()?.reset(&request)
-                    {
-                        return Err(refusal.into());
-                    }
-                }
-                None => {}
-            }
-        }
-        Ok(())
+        self.environments.iter().try_for_each(|own| {
+            own.check_opponents(&self.opponents).map_err(|error| own.config.charged(error))
+        })
     }
 
-    /// A warning in the environment's own words, the first time that it is asked for after a fault.
+    /// A warning in an environment's own words, the first time that it is asked for after a fault there.
     pub fn fault_warning(&self) -> Option<String> {
-        self.faults().warning()
+        let warning =
+            |own: &Environment| Some(own.config.charged(own.faults().warning()?).to_string());
+        self.environments.iter().filter_map(warning).reduce(|all, more| format!("{all}\n{more}"))
     }
 
     /// What a checkpoint holds of it.
     pub(crate) fn state(&self) -> Result<TrainerState> {
-        Ok(TrainerState {
-            priorities: self.priorities.clone(),
+        let mut state = TrainerState {
             league: Some(self.league.clone()).filter(|league| !league.snapshots.is_empty()),
             planned_groups: self.planned_groups,
             parts: self.method.save()?,
-        })
+            ..TrainerState::default()
+        };
+        for own in &self.environments {
+            match own.config.name() {
+                Some(name) => drop(state.by_environment.insert(name.into(), own.state.clone())),
+                None => state.priorities = own.state.priorities.clone(),
+            }
+        }
+        Ok(state)
     }
 
     pub(crate) fn restore(&mut self, state: &TrainerState) -> Result<()> {
-        self.priorities = state.priorities.clone();
+        for own in &mut self.environments {
+            match own.config.name() {
+                Some(name) => {
+                    own.state = state.by_environment.get(name).cloned().unwrap_or_default()
+                }
+                None => own.state.priorities = state.priorities.clone(),
+            }
+        }
         self.league = state.league.clone().unwrap_or_default();
         self.planned_groups = state.planned_groups;
         self.method.load(&state.parts)
     }
 
-    pub(crate) fn prompter(&self) -> Result<Prompter> {
-        Prompter::new(&self.config, &self.method)
+    /// That of the environment at `place`.
+    pub(crate) fn prompter(&self, place: usize) -> Result<Prompter> {
+        Prompter::new(&self.environments[place].config, &self.method)
     }
 
     /// Meta-episodes as an evaluation plays them.
     pub(crate) fn rollout(&self) -> Result<Rollout<'_>> {
-        let meta = &self.config.recipe.meta;
+        let rules = self.environments.iter().enumerate().map(|(place, own)| {
+            let Environment { config, world, .. } = own;
+            Ok(Rules {
+                config,
+                world,
+                prompter: self.prompter(place)?,
+                episodes: config.recipe.meta.episodes,
+                stop_on_win: config.recipe.meta.stop_on_win,
+                turn_limit: config.turn_limit(u32::MAX),
+            })
+        });
         Ok(Rollout {
-            world: &self.world,
-            prompter: self.prompter()?,
-            lineup: Lineup { opponents: &self.opponents, game: &self.config },
+            rules: rules.collect::<Result<_>>()?,
+            opponents: &self.opponents,
             sampling: self.config.eval_sampling(),
             is_training: false,
-            episodes: meta.episodes,
-            stop_on_win: meta.stop_on_win,
-            turn_limit: self.config.turn_limit(u32::MAX),
-            max_turns: meta.max_turns,
             recall: Recall::Own,
             notes: None,
             attempts: 2,
@@ -171,25 +168,30 @@ impl Trainer {
         sampling.precedes_step = recipe.train.minibatch == 0;
         let seed = seed::derive("notes", &[recipe.seed, update.into()]);
         let per_prompt = NonZero::new(recipe.train.notes_per_prompt);
+        let mut rollout = self.rollout()?;
+        for rules in &mut rollout.rules {
+            rules.episodes = rules.config.training_episodes();
+            rules.turn_limit = rules.config.turn_limit(update);
+        }
         Ok(Rollout {
             sampling,
             is_training: true,
-            episodes: config.training_episodes(),
-            turn_limit: config.turn_limit(update),
             recall: if update <= config.history_updates() { Recall::History } else { Recall::Own },
             notes: per_prompt.map(|per_prompt| SharedNotes { per_prompt, seed }),
-            ..self.rollout()?
+            ..rollout
         })
     }
 
-    pub(crate) fn faults(&self) -> MutexGuard<'_, FaultLog> {
-        self.faults.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Takes in which of this rank's groups a fault `spoiled`. Every rank fails if too many were.
-    fn judge(&self, cause: Option<Error>, spoiled: Vec<bool>) -> Result<()> {
-        self.faults().note(cause);
-        let spoiled = self.ranks.collect(spoiled)?;
-        self.faults().judge(self.config.recipe.env.max_faults, spoiled)
+    /// Takes in this rank's groups, each as its environment's place and whether a fault spoiled it.
+    /// Every rank fails if too many of one environment's were.
+    fn judge(&self, faults: Vec<Faults>, groups: Vec<(usize, bool)>) -> Result<()> {
+        let groups = self.ranks.collect(groups)?;
+        for (place, (own, faults)) in self.environments.iter().zip(faults).enumerate() {
+            let spoiled = groups.iter().filter(|(at, _)| *at == place).map(|&(_, spoiled)| spoiled);
+            own.faults().note(faults.cause);
+            let judged = own.faults().judge(own.config.recipe.env.max_faults, spoiled.collect());
+            judged.map_err(|error| own.config.charged(error))?;
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use mage_policy::{Sample, distinct_tokens};
 
+use super::environment::Portions;
 use super::loss::{Example, TotalLoss};
 use super::step::{Stepper, minibatches};
 use super::{Budget, Trainer};
@@ -18,7 +19,8 @@ use crate::data::{Batch, Experience, Group, Turn};
 use crate::error::{Error, Result};
 use crate::method::Method;
 use crate::parts::{Credit, Reward};
-use crate::report::{Metrics, UpdateTally};
+use crate::report::{Metrics, PlayTally, UpdateTally};
+use crate::rollout::Faults;
 
 impl Trainer {
     /// Makes update `update`, counted from 1. The metrics are of all ranks, and the groups this one's.
@@ -47,28 +49,39 @@ impl Trainer {
         for round in 1..=self.method.objective.resamples() as usize {
             let is_idle = |group: &Group| group.members.len() > 1 && !group.has_signal();
             let places: Vec<usize> =
-                (0..numbers.len()).filter(|&at| is_idle(&played.groups[at])).collect();
+                (0..numbers.len()).filter(|&at| is_idle(&played.groups[at].1)).collect();
             let fresh: Vec<usize> = places.iter().map(|&at| numbers[at] + round * count).collect();
             let again = self.play_groups(agent, update, &fresh)?;
-            played.faults += again.faults;
-            played.cause = again.cause.or(played.cause);
+            Faults::add(&mut played.faults, again.faults);
             for (at, group) in places.into_iter().zip(again.groups) {
-                replaced[at].push(std::mem::replace(&mut played.groups[at], group));
+                replaced[at].push(std::mem::replace(&mut played.groups[at], group).1);
             }
         }
 
-        let size = self.config.group_size();
-        let is_spoiled =
-            |group: &Group| group.members.iter().filter(|member| !member.failed).count() < size;
-        self.judge(played.cause, played.groups.iter().map(is_spoiled).collect())?;
-        let seconds = start.elapsed().as_secs_f64();
-        Ok(Batch { groups: played.groups, replaced, faults: played.faults, seconds })
+        let mut losses: Vec<_> = played.faults.iter().map(|faults| [faults.count, 0]).collect();
+        let mut spoiled = Vec::new();
+        for (place, Group { members }) in &played.groups {
+            let sound = members.iter().filter(|member| !member.failed).count();
+            spoiled.push((*place, sound < self.environments[*place].config.group_size()));
+            losses[*place][1] += u32::from(sound == 0);
+        }
+        self.judge(played.faults, spoiled)?;
+        Ok(Batch {
+            groups: played.groups.into_iter().map(|(_, group)| group).collect(),
+            replaced,
+            faults: losses.iter().map(|[faults, _]| faults).sum(),
+            seconds: start.elapsed().as_secs_f64(),
+            losses,
+        })
     }
 
     pub(crate) fn credits(&self, batch: &Batch) -> Result<Vec<Vec<Credit>>> {
         self.config.require_to_train()?;
-        let scale = self.config.recipe.credit.reward_scale;
-        batch.groups.iter().map(|group| self.method.credit(group, scale)).collect()
+        let of_group = |group| match self.environments.iter().find(|own| own.has(group)) {
+            Some(own) => credit(&own.config, group).map_err(|error| own.config.charged(error)),
+            None => Ok(Vec::new()),
+        };
+        batch.groups.iter().map(of_group).collect()
     }
 
     /// Takes the optimiser steps of update `update`. `credits` has the [`credit`] of each group.
@@ -81,9 +94,11 @@ impl Trainer {
     ) -> Result<Metrics> {
         let start = Instant::now();
         self.config.require_to_train()?;
+        let portions = self.portions();
+        let units = self.advantage_units(batch)?;
         let recipe = &self.config.recipe;
         let loss = TotalLoss::new(&self.config, &*self.method.objective, update);
-        let mut examples = Example::of(batch, credits, self.advantage_unit(batch)?)?;
+        let mut examples = Example::of(batch, credits, &units)?;
         loss.score_reference(learner, examples.iter_mut().flatten().collect())?;
 
         let rate = recipe.train.learning_rate.at(update, self.config.schedule_updates());
@@ -96,7 +111,7 @@ impl Trainer {
         }
 
         let learning_rate = rate * (1.0 - tally.cut.get());
-        let metrics = self.metrics(tally, batch, &examples)?;
+        let metrics = self.metrics(tally, batch, &examples, &portions)?;
         let groups = self.group_count(update);
         self.planned_groups =
             Budget::of(&self.config).plan(update, groups, metrics.distinct_tokens);
@@ -113,7 +128,8 @@ impl Trainer {
 
     fn commit(&mut self, batch: &Batch) -> Result<()> {
         let has_own = self.config.has_part("tasks") || self.config.has_part("memory");
-        if !has_own && !self.config.is_prioritised() && self.league.snapshots.is_empty() {
+        let is_prioritised = self.environments.iter().any(|own| own.config.is_prioritised());
+        if !has_own && !is_prioritised && self.league.snapshots.is_empty() {
             return Ok(());
         }
         let experience = |group: &Group| group.members.iter().map(Experience::from).collect();
@@ -130,17 +146,25 @@ impl Trainer {
         mut tally: UpdateTally,
         batch: &Batch,
         examples: &[Vec<Example<'_>>],
+        portions: &Portions,
     ) -> Result<Metrics> {
         let samples: Vec<Sample<'_>> =
             batch.groups.iter().flat_map(Group::turns).map(Turn::sample).collect();
         tally.distinct_tokens = distinct_tokens(&samples);
-        tally.faults = batch.faults;
-        for (group, examples) in batch.groups.iter().zip(examples) {
-            tally.add_group(group, examples.iter().all(|example| example.advantage == 0.0));
-        }
-        for group in batch.replaced.iter().flatten() {
-            tally.add_group(group, true);
-            tally.resampled += 1;
+        tally.resampled = batch.replaced.iter().flatten().count() as u32;
+        let is_idle = |all: &Vec<Example<'_>>| all.iter().all(|example| example.advantage == 0.0);
+        let played = batch.groups.iter().zip(examples.iter().map(is_idle));
+        let played = played.chain(batch.replaced.iter().flatten().map(|group| (group, true)));
+        tally.play = PlayTally::of(played.clone(), batch.faults);
+        for (place, own) in self.environments.iter().enumerate() {
+            if let Some(name) = own.config.name().filter(|_| !own.config.is_held_out()) {
+                let [faults, dropped] = batch.losses.get(place).copied().unwrap_or_default();
+                let mut play =
+                    PlayTally::of(played.clone().filter(|(group, _)| own.has(group)), faults);
+                play.dropped = dropped;
+                play.share = portions.0[place];
+                tally.by_environment.insert(name.into(), play);
+            }
         }
         Ok(UpdateTally::metrics(&self.ranks.gather(tally)?))
     }
@@ -149,6 +173,8 @@ impl Trainer {
 /// The credit of each of [`Group::turns`].
 pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
     config.require(&["shaping", "returns", "estimator"])?;
+    let config =
+        config.of_environment(group.members.first().and_then(|first| first.environment.as_deref()));
     config.method().credit(group, config.recipe.credit.reward_scale)
 }
 

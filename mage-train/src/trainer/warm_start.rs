@@ -5,11 +5,11 @@ use mage_policy::{Score, Support};
 use rand::RngExt;
 
 use super::Trainer;
+use super::environment::Portions;
 use super::groups::Drawing;
 use super::loss::Count;
 use super::step::Stepper;
 use crate::agent::Learner;
-use crate::agent::demonstrations::{self, Demonstration};
 use crate::data::{MetaEpisode, Turn};
 use crate::error::Result;
 use crate::parts::Uniform;
@@ -22,23 +22,28 @@ const REHEARSALS: usize = 3;
 
 impl Trainer {
     /// Prompts and answers from scripted play and any demonstrations, for a tokenizer to take its
-    /// words from.
+    /// words from. With `policy.known_words` it is those, and the spare tokens.
     pub fn corpus(&self) -> Result<Vec<String>> {
         self.rehearse(None, true)?;
-        let played: Vec<_> =
-            self.scripted("corpus", 0, 0..CORPUS, None, None)?.all.into_iter().flatten().collect();
-        let episodes = played.iter().flat_map(|played| &played.episodes);
-        let seen: Vec<_> = episodes.map(|episode| episode.observation().text.clone()).collect();
-        let mut turns: Vec<Turn> = played.into_iter().flat_map(|played| played.turns).collect();
-        let prompter = self.prompter()?;
-        for demonstration in self.demonstrations()?.iter().take(CORPUS) {
-            turns.extend(demonstration.turns(&prompter, None)?);
+        if let Some(known) = self.config.known_words() {
+            return Ok(known.vocabulary());
         }
-        Ok(turns
-            .into_iter()
-            .flat_map(|turn| [turn.prompt, turn.response.text])
-            .chain(seen)
-            .collect())
+        let mut corpus = Vec::new();
+        for (place, own) in
+            self.environments.iter().enumerate().filter(|(_, own)| own.weight() > 0.0)
+        {
+            let played = self.sample("corpus", place, CORPUS)?;
+            let episodes = played.iter().flat_map(|played| &played.episodes);
+            let seen: Vec<_> = episodes.map(|episode| episode.observation().text.clone()).collect();
+            let mut turns: Vec<Turn> = played.into_iter().flat_map(|played| played.turns).collect();
+            let prompter = self.prompter(place)?;
+            for demonstration in own.demonstrations()?.iter().take(CORPUS) {
+                turns.extend(demonstration.turns(&prompter, None)?);
+            }
+            corpus.extend(turns.into_iter().flat_map(|turn| [turn.prompt, turn.response.text]));
+            corpus.extend(seen);
+        }
+        Ok(corpus)
     }
 
     /// Takes step `step` of the warm start, counted from 1, and returns its loss. After the last,
@@ -81,80 +86,106 @@ impl Trainer {
         let recipe = &self.config.recipe;
         let mut turns = Vec::new();
         let settings = &recipe.warm_start;
-        let demonstrations = self.demonstrations()?;
-        if !demonstrations.is_empty() {
-            let prompter = self.prompter()?;
-            for number in self.ranks.share(settings.tasks) {
-                let mut rng =
-                    seed::rng("demonstrations", &[recipe.seed, step.into(), number as u64]);
-                let drawn = demonstrations[rng.random_range(0..demonstrations.len())]
-                    .turns(&prompter, Some(learner));
-                turns.extend(drawn.map_err(|error| error.within("in warm_start.demonstrations"))?);
-            }
-            return Ok(turns);
-        }
+        let portions = || Portions::of(&self.environments, false);
         for (purpose, tasks, episodes) in
             [("warm start", settings.tasks, None), ("single", settings.single_tasks, Some(1))]
         {
-            let played =
-                self.scripted(purpose, step, self.ranks.share(tasks), episodes, Some(learner))?;
-            self.judge(played.cause, played.all.iter().map(Option::is_none).collect())?;
+            let drawing = self.scripted_drawing(purpose, step, portions())?;
+            let mut scripted = Vec::new();
+            let mut groups = Vec::new();
+            for number in self.ranks.share(tasks) {
+                let place = drawing.portions.draw(purpose, [recipe.seed, step.into()], number);
+                let demonstrations = self.environments[place].demonstrations()?;
+                groups.push((place, demonstrations.is_empty()));
+                if demonstrations.is_empty() {
+                    scripted.push(number);
+                } else if episodes.is_none() {
+                    let mut rng =
+                        seed::rng("demonstrations", &[recipe.seed, step.into(), number as u64]);
+                    let drawn = demonstrations[rng.random_range(0..demonstrations.len())]
+                        .turns(&self.prompter(place)?, Some(learner));
+                    turns.extend(
+                        drawn.map_err(|error| error.within("in warm_start.demonstrations"))?,
+                    );
+                }
+            }
+            let played = self.scripted(&drawing, scripted, episodes, Some(learner))?;
+            let mut lost = played.all.iter().map(Option::is_none);
+            let spoiled = |(place, is_scripted)| (place, is_scripted && lost.next() == Some(true));
+            self.judge(played.faults, groups.into_iter().map(spoiled).collect())?;
             turns.extend(played.all.into_iter().flatten().flat_map(|played| played.turns));
         }
         Ok(turns)
     }
 
-    /// Plays one scripted meta-episode, which shows up missing data, an environment that never
+    /// Plays a scripted meta-episode in each environment, which shows up missing data, one that never
     /// works, or too small a prompt budget. If it `will_imitate`, it reads any demonstrations too.
     pub(crate) fn rehearse(
         &self,
         learner: Option<&dyn Learner>,
         will_imitate: bool,
-    ) -> Result<MetaEpisode> {
-        if will_imitate {
-            self.demonstrations()?;
-        }
-        let mut first_cause = None;
-        for task in 0..REHEARSALS {
-            let Played { mut all, cause, .. } =
-                self.scripted("rehearsal", 0, task..task + 1, None, learner)?;
-            if let Some(played) = all.remove(0) {
-                return Ok(played);
+    ) -> Result<Vec<MetaEpisode>> {
+        let rehearse = |place: usize| {
+            let own = &self.environments[place];
+            if will_imitate {
+                own.demonstrations()?;
             }
-            first_cause = first_cause.or(cause);
-        }
-        Err(first_cause.expect("a meta-episode is dropped only for a cause"))
-    }
-
-    /// Those of `count` scripted meta-episodes that come to their end.
-    pub(crate) fn sample(&self, count: usize) -> Result<Vec<MetaEpisode>> {
-        Ok(self.scripted("sample", 0, 0..count, None, None)?.all.into_iter().flatten().collect())
-    }
-
-    fn demonstrations(&self) -> Result<&[Demonstration]> {
-        let wanted = self.config.warm_steps() > 0;
-        let read = || {
-            if wanted { demonstrations::read(&self.config, &self.world) } else { Ok(Vec::new()) }
+            let drawing = self.scripted_drawing("rehearsal", 0, Portions::only(place))?;
+            let mut first_cause = None;
+            for task in 0..REHEARSALS {
+                let Played { mut all, mut faults, .. } =
+                    self.scripted(&drawing, [task], None, learner)?;
+                if let Some(played) = all.remove(0) {
+                    return Ok(played);
+                }
+                first_cause = first_cause.or(faults[place].cause.take());
+            }
+            Err(own
+                .config
+                .charged(first_cause.expect("a meta-episode is dropped only for a cause")))
         };
-        self.demonstrations.get_or_init(read).as_deref().map_err(Clone::clone)
+        (0..self.environments.len()).map(rehearse).collect()
     }
 
-    /// A training meta-episode for each of `numbers`.
-    fn scripted(
+    /// Those of `count` scripted meta-episodes, in the environment at `place`, that come to their end.
+    pub(super) fn sample(
         &self,
         purpose: &str,
+        place: usize,
+        count: usize,
+    ) -> Result<Vec<MetaEpisode>> {
+        let drawing = self.scripted_drawing(purpose, 0, Portions::only(place))?;
+        Ok(self.scripted(&drawing, 0..count, None, None)?.all.into_iter().flatten().collect())
+    }
+
+    fn scripted_drawing<'a>(
+        &self,
+        purpose: &'a str,
         step: u32,
-        numbers: impl Iterator<Item = usize>,
+        portions: Portions,
+    ) -> Result<Drawing<'a>> {
+        let pools = self.environments.iter().map(|own| own.config.pool()).collect::<Result<_>>()?;
+        Ok(Drawing { purpose, step, tasks: &Uniform, portions, pools, size: |_| 1 })
+    }
+
+    /// A meta-episode for each of `numbers`.
+    fn scripted(
+        &self,
+        drawing: &Drawing<'_>,
+        numbers: impl IntoIterator<Item = usize>,
         episodes: Option<u32>,
         learner: Option<&dyn Learner>,
     ) -> Result<Played> {
-        let drawing =
-            Drawing { purpose, step, tasks: &Uniform, pool: self.config.pool()?, size: 1 };
-        let assignments = self.assignments(&drawing, numbers)?;
-        let mut rollout = self.rollout()?;
-        rollout.episodes = episodes.unwrap_or(rollout.episodes);
+        let mut assignments = Vec::new();
+        for number in numbers {
+            assignments.extend(self.members(drawing, number)?);
+        }
         // Every episode is played, so that notes are taught even where a teacher always wins.
-        rollout.stop_on_win = false;
-        rollout.play(&assignments, &mut Actor::Script(&self.config.recipe.warm_start, learner))
+        let mut rollout = self.rollout()?.unstopped();
+        rollout
+            .rules
+            .iter_mut()
+            .for_each(|rules| rules.episodes = episodes.unwrap_or(rules.episodes));
+        rollout.play(&assignments, &mut Actor::Script(learner))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mage_env::python::{AlfWorld, OpenSpiel, TextArena};
-use mage_env::{Bandit, Bridge, Darkroom, Env, Minesweeper, Oracle, Sokoban, Witness};
+use mage_env::{Bandit, Bridge, Darkroom, Env, Family, Minesweeper, Oracle, Sokoban, Witness};
 
 use super::World;
 use crate::config::Config;
@@ -26,6 +26,7 @@ const REGISTRY: &[(&str, Open)] = &[
     ("darkroom", |_| Ok(solved(Darkroom::default(), Darkroom::exact_values))),
     ("oracle", |config| Ok(solved(Oracle::new(config.recipe.env.price), Oracle::exact_values))),
     ("witness", |_| Ok(solved(Witness::default(), Witness::exact_values))),
+    ("family", family),
 ];
 
 pub(super) fn world(config: &Config) -> Result<World> {
@@ -44,7 +45,7 @@ pub(super) fn world(config: &Config) -> Result<World> {
 /// A task with `exact` values for any number of episodes, if all of them are played.
 fn solved(
     env: impl Env + Clone + Sync + 'static,
-    exact: fn(u32) -> Vec<(&'static str, f64)>,
+    exact: impl Fn(u32) -> Vec<(&'static str, f64)> + Send + Sync + 'static,
 ) -> World {
     World::new(move || Ok(Box::new(env.clone()))).with_exact(move |config| {
         let meta = &config.recipe.meta;
@@ -52,6 +53,12 @@ fn solved(
         let values = if is_whole { exact(meta.episodes) } else { Vec::new() };
         values.into_iter().map(|(name, value)| (name.into(), value)).collect()
     })
+}
+
+fn family(config: &Config) -> Result<World> {
+    let env = &config.recipe.env;
+    let family = Family::new(env.structure).with_most_options(env.most_options);
+    Ok(solved(family.clone(), move |episodes| family.exact_values(episodes)))
 }
 
 fn sokoban(config: &Config) -> Result<World> {

@@ -31,6 +31,8 @@ pub struct World {
     /// Whether a step may wait on something, as none does in a built-in environment.
     pub(crate) may_block: bool,
     pub(crate) device: Option<Device>,
+    /// In a mix, each entry's by its name.
+    mixed: BTreeMap<String, World>,
 }
 
 impl World {
@@ -44,16 +46,53 @@ impl World {
             bridge: None,
             may_block: true,
             device: None,
+            mixed: BTreeMap::new(),
         }
     }
 
     /// The environment that `config` names. Child processes last as long as the world does.
     pub fn of(config: &Config) -> Result<Self> {
+        if config.is_mix() {
+            return Self::of_mix(config, []);
+        }
         if !config.recipe.env.options.is_empty() {
             let cause = "only an environment written in Rust reads it. A child takes arguments";
             return Err(config.error("env.options", cause));
         }
         builtin::world(config)
+    }
+
+    /// The environments of `config`'s mix, with your `own` in place of the entries of their names.
+    pub fn of_mix<'a>(
+        config: &Config,
+        own: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Result<Self> {
+        let mut own = BTreeMap::from_iter(own);
+        let mut mixed = BTreeMap::new();
+        for entry in config.environments() {
+            let name = entry.name().ok_or_else(|| config.error("mix", "it has no entries"))?;
+            let world = own.remove(name).map_or_else(|| Self::of(&entry), Ok);
+            mixed.insert(name.to_owned(), world.map_err(|error| entry.charged(error))?);
+        }
+        if let Some(name) = own.keys().next() {
+            return Err(config.error("mix", format!("it has no entry `{name}`")));
+        }
+        let names = mixed.keys().cloned().collect::<Vec<_>>().join(", ");
+        Ok(Self {
+            mixed,
+            ..Self::absent(format!("this needs one environment, not the mix of {names}"))
+        })
+    }
+
+    /// The world of `config`, which is one of [`Config::environments`].
+    pub(crate) fn part(&self, config: &Config) -> Self {
+        let Some(name) = config.name() else { return self.clone() };
+        let absent = || Self::absent("a mix needs `World::of` or `World::of_mix`".into());
+        self.mixed.get(name).cloned().unwrap_or_else(absent)
+    }
+
+    fn absent(cause: String) -> Self {
+        Self::new(move || Err(mage_env::Error::Input(cause.clone())))
     }
 
     /// Adds named values of the last episode's reward, such as the best possible, which every
@@ -99,6 +138,11 @@ impl World {
     /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
     /// a game that hands over both seats, it runs [`conformance::check_both`] too.
     pub fn check(&self, config: &Config, tasks: u32) -> Result<()> {
+        let check = |own: &Config| self.part(own).check_one(own, tasks).map_err(|e| own.charged(e));
+        config.environments().iter().try_for_each(check)
+    }
+
+    fn check_one(&self, config: &Config, tasks: u32) -> Result<()> {
         let mut instances = (0..4).map(|_| self.seated(config)).collect::<Result<Vec<_>>>()?;
         let request = |(split, task): (Split, u32)| {
             let mut request = Reset::new(split, task);
@@ -133,6 +177,7 @@ impl World {
 
     /// Answers the bridge protocol until `requests` ends, with instances like [`World::seated`]'s.
     pub fn serve(&self, config: &Config, requests: impl Read, replies: impl Write) -> Result<()> {
+        config.refuse_mix("serving")?;
         let pool = config.pool()?;
         let make = || Ok(Box::new(Seated { env: self.env()?, pool: pool.clone() }) as Box<dyn Env>);
         Ok(mage_env::serve(make, requests, replies)?)
