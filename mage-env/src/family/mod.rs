@@ -25,8 +25,6 @@ const STAKES: [[f64; 2]; 8] = [
 ];
 /// What advice costs, on top of a loss.
 const PRICE: f64 = 0.5;
-/// The two who name the answer in [`Structure::Liar`]. The first person is the story's own.
-const SOURCES: [usize; 2] = [1, 2];
 
 /// Tasks that share a hidden [`Structure`], and nothing else. Each has its own setting, sentences,
 /// names and number of options, and no name is in two splits.
@@ -55,8 +53,8 @@ struct Episode {
     answers: Vec<usize>,
     /// Which of those is now wanted.
     wanted: usize,
-    /// Of [`SOURCES`], the honest one and then the liar.
-    sources: [usize; 2],
+    /// Whether the one who names the answer tells the truth.
+    is_honest: bool,
     /// Whether a noisy option does the opposite of what it usually does.
     is_fluke: bool,
 }
@@ -98,7 +96,7 @@ impl Env for Family {
             _ => 1,
         };
         let mut answers: Vec<usize> = (0..count).map(|_| rng.random_range(0..size)).collect();
-        let sources = if rng.random() { SOURCES } else { [SOURCES[1], SOURCES[0]] };
+        let is_honest = rng.random();
 
         // The task's own stream also decides what changes, so every episode up to this one draws.
         let mut wanted = 0;
@@ -116,8 +114,8 @@ impl Env for Family {
         let question = match structure {
             Structure::Lookup => story.query(wanted),
             Structure::Liar => {
-                let claims = story.claims([(sources[0], answers[0]), (sources[1], other)]);
-                format!("{claims} {}", story.question())
+                let claim = story.claim(if is_honest { answers[0] } else { other });
+                format!("{claim} {}", story.question())
             }
             _ => story.question(),
         };
@@ -126,7 +124,7 @@ impl Env for Family {
         let stakes = STAKES[request.task as usize % STAKES.len()];
         let is_fluke =
             structure == Structure::Noisy && !request.episode_rng().random_bool(RELIABILITY);
-        self.episode = Some(Episode { story, stakes, answers, wanted, sources, is_fluke });
+        self.episode = Some(Episode { story, stakes, answers, wanted, is_honest, is_fluke });
         Ok(opening)
     }
 
@@ -169,7 +167,7 @@ impl Episode {
         let parts = match structure {
             Structure::Lookup => vec![story.roll_call(is_won), story.facts(&self.answers)],
             Structure::Liar => {
-                vec![story.plain_result(is_won), story.exposure(self.sources[0], self.sources[1])]
+                vec![story.plain_result(is_won), story.exposure(self.is_honest)]
             }
             Structure::Noisy | Structure::Combination => vec![story.plain_result(is_won)],
             _ if is_won => vec![story.result(chosen, true)],

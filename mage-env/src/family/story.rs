@@ -11,6 +11,8 @@ use crate::{Reset, seed, split};
 
 /// The most people in a lookup.
 const CROWD: usize = 4;
+/// The person who may be a liar. The first is the story's own.
+const HELPER: usize = 1;
 
 /// A task's names and sentences. Options and people go by their places.
 #[derive(Clone)]
@@ -31,7 +33,7 @@ impl Story {
     pub fn new(structure: Structure, options: usize, request: &Reset) -> Self {
         let mut rng = split::task_rng(&format!("story of {structure:?}"), request);
         let setting = &SETTINGS[rng.random_range(0..SETTINGS.len())];
-        let crowd = if structure == Structure::Lookup { rng.random_range(2..=CROWD) } else { 3 };
+        let crowd = if structure == Structure::Lookup { rng.random_range(2..=CROWD) } else { 2 };
         let mut draw = |list, count| names::draw(list, request.split, count, &mut rng);
         Self {
             setting,
@@ -75,11 +77,9 @@ impl Story {
         self.fill(self.usual(self.setting.queries), "", person)
     }
 
-    /// What each of some people says is the answer, in any order.
-    pub fn claims(&mut self, mut claims: [(usize, usize); 2]) -> String {
-        claims.shuffle(&mut self.rng);
-        let line = self.usual(wording::CLAIMS);
-        claims.map(|(person, option)| self.fill(line, self.options[option], person)).join(" ")
+    /// That the helper says `option` is right.
+    pub fn claim(&self, option: usize) -> String {
+        self.fill(self.usual(wording::CLAIMS), self.options[option], HELPER)
     }
 
     /// Each person's option, in any order.
@@ -135,12 +135,11 @@ impl Story {
         each.collect::<Vec<_>>().join(" ")
     }
 
-    /// That one person told the truth, or else that the other did not.
-    pub fn exposure(&mut self, honest: usize, liar: usize) -> String {
-        let (lines, person) =
-            if self.rng.random() { (wording::TRUTHS, honest) } else { (wording::LIES, liar) };
+    /// That the helper told the truth, or did not.
+    pub fn exposure(&mut self, is_honest: bool) -> String {
+        let lines = if is_honest { wording::TRUTHS } else { wording::LIES };
         let line = self.any(lines);
-        self.fill(line, "", person)
+        self.fill(line, "", HELPER)
     }
 
     /// `text`, half the time with a sentence of no importance.

@@ -31,7 +31,7 @@ pub enum Structure {
     Drift,
     /// An episode can be spent on buying the answer.
     Advice,
-    /// The answer is new in each episode. Of two who name it, the same one always lies.
+    /// The answer is new in each episode. Someone names it, who either always lies or never does.
     Liar,
     /// A miss says whether the right option comes earlier or later in the list.
     Order,
@@ -60,10 +60,10 @@ impl Structure {
             Self::Elimination => (3, 8),
             Self::Told => (2, 8),
             Self::Excluded | Self::Noisy => (3, 4),
-            Self::Lookup | Self::Drift | Self::Liar => (3, 5),
+            Self::Lookup | Self::Drift => (3, 5),
             Self::Advice => (4, 6),
             Self::Order => (4, 7),
-            Self::Combination => (2, 3),
+            Self::Liar | Self::Combination => (2, 3),
         };
         least..=most.clamp(least, own)
     }
@@ -85,9 +85,11 @@ impl Structure {
             Self::Noisy if episodes > MOST_NOISY => return None,
             Self::Noisy => noisy_chance(vec![0; options], episodes, &mut HashMap::new()),
             Self::Liar if episodes == 1 => 0.5,
+            // A liar rules out only one option.
+            Self::Liar => 0.5 + 0.5 / (options - 1) as f64,
             _ if episodes == 1 => share(1.0),
             Self::Drift => STEADINESS,
-            Self::Told | Self::Excluded | Self::Lookup | Self::Advice | Self::Liar => 1.0,
+            Self::Told | Self::Excluded | Self::Lookup | Self::Advice => 1.0,
         })
     }
 }

@@ -242,8 +242,8 @@ pub(super) fn rules(structure: Structure) -> Lines {
             &["Now and then the answer changes.", "What was right may not stay so."]
         }
         Structure::Liar => &[
-            "The answer is new each time. Two people know it, but one always lies.",
-            "Of your two helpers, only one tells the truth.",
+            "The answer is new each time. Your helper knows it, but may be a liar.",
+            "Your guide tells the truth always, or never.",
         ],
         Structure::Order => &["The options are in order.", "A miss tells you which way to go."],
         Structure::Combination => &["It takes two right choices in a row.", "There are two steps."],

@@ -133,11 +133,10 @@ impl Config {
         layout
     }
 
-    /// The tiny model's words, if it reads all others as spare tokens.
+    /// The model's words, if it reads all others as spare tokens.
     pub(crate) fn known_words(&self) -> Option<KnownWords> {
-        let policy = &self.recipe.policy;
-        (policy.model == "tiny" && !policy.known_words.is_empty())
-            .then(|| KnownWords::new(&policy.known_words))
+        let words = &self.recipe.policy.known_words;
+        (!words.is_empty()).then(|| KnownWords::new(words))
     }
 
     /// Episodes in a meta-episode of training.

@@ -2,7 +2,7 @@
 
 use super::Config;
 use crate::error::Result;
-use crate::recipe::{KEYS, Key};
+use crate::recipe::{KEYS, Key, Scope};
 
 impl Config {
     /// This configuration for the weights of a run that had `theirs`. Keys of the model that were
@@ -12,8 +12,7 @@ impl Config {
         let mut layer = self.layer.clone();
         let is_tiny = theirs.recipe.policy.model == "tiny";
         let matters = |key: &Key| {
-            let unused = (!is_tiny
-                && (key.name.starts_with("policy.tiny.") || key.name == "policy.known_words"))
+            let unused = (key.name.starts_with("policy.tiny.") && !is_tiny)
                 || (["policy.lora_alpha", "policy.lora_layers"].contains(&key.name.as_str())
                     && theirs.recipe.policy.lora_rank == 0);
             key.of_model && !unused
@@ -35,6 +34,13 @@ impl Config {
                 );
             }
             layer.entries.entry(name).and_modify(|entry| entry.value = theirs.value(key).clone());
+        }
+        // A mix's own prompt keys are of no one environment, but of how its agent reads.
+        let is_wording =
+            |key: &&Key| key.name.starts_with("prompt.") && key.scope() == Scope::Either;
+        for key in KEYS.iter().filter(is_wording).filter(|_| theirs.is_mix()) {
+            let own = layer.entries.get_mut(key.name.as_str()).filter(|own| own.is_default());
+            own.into_iter().for_each(|own| own.value = theirs.value(key).clone());
         }
         self.of_layer(layer)
     }

@@ -106,6 +106,7 @@ impl Config {
             policy.model = model.into();
             policy.url = url.into();
             policy.lora_rank = 0;
+            policy.known_words.clear();
             recipe.train.init_from.clear();
             recipe.parts.remove("learner");
         })?;

@@ -6,6 +6,7 @@ mod credit;
 mod evidence;
 mod faults;
 mod layers;
+mod mix;
 mod objectives;
 mod opponents;
 mod parts;

@@ -9,6 +9,7 @@ mod faults;
 mod format;
 mod games;
 mod learning;
+mod mix;
 mod play;
 mod population;
 mod pretrained;

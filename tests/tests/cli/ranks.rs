@@ -91,6 +91,25 @@ fn mpi_ranks_share_one_league() {
 
 #[test]
 #[ignore = "needs MPI"]
+fn mpi_ranks_share_a_mix() {
+    let desk = crate::mix::desk();
+    for ranks in [1, 2] {
+        let short =
+            UNEVEN.replace("--set population.sampling=prioritised", "--set train.updates=3");
+        train(
+            &desk,
+            ranks,
+            &format!("train mix.toml {QUICK} {short} --set train.group=2 --out {ranks}"),
+        );
+    }
+    let [one, two] = ["1/metrics.jsonl", "2/metrics.jsonl"].map(|name| desk.lines(name));
+    one.iter().zip(&two).for_each(|(a, b)| assert_same_update(a, b));
+    assert_eq!(one[2]["by_environment"], two[2]["by_environment"]);
+    assert_eq!(one[2]["by_environment"].as_object().unwrap().len(), 2);
+}
+
+#[test]
+#[ignore = "needs MPI"]
 fn mpi_rank_that_fails_ends_the_job() {
     let line = format!("train {QUICK} --out run");
     let broken = format!("{line} --set prompt.max_tokens=20");

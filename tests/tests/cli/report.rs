@@ -78,6 +78,25 @@ fn chromium_draws_a_league_and_a_tournament() {
 
 #[test]
 #[ignore = "needs Chromium"]
+fn chromium_draws_a_mix() {
+    let desk = crate::mix::desk();
+    desk.ok(&format!("train mix.toml {QUICK} --out run"));
+    desk.ok("report run --out r.html");
+    let main = drawn(&desk);
+    for part in [
+        "of the 1 held out",
+        "told (held out)</td>",
+        "Share of the room",
+        "<option>&lt;b&gt;",
+        "/first</td>",
+    ] {
+        assert!(main.contains(part), "{part} is not in {main}");
+    }
+    assert!(!main.contains("NaN") && !main.contains("undefined"), "{main}");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn chromium_draws_the_report_and_text_stays_text() {
     let desk = runs();
     for (runs, charts) in [("a", 9), ("a b", 10)] {
