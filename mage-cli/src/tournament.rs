@@ -25,7 +25,7 @@ pub fn run(args: args::Tournament) -> Result<()> {
         }
     };
     // A game from outside is opened for two only if it has opponents.
-    if config.recipe().population.opponents.is_empty() {
+    if config.recipe().population.opponents.is_empty() && config.recipe().mix.is_empty() {
         config = config.with(&["population.opponents=['random']"])?;
     }
     if let Some(path) = &args.out {

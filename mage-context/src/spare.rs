@@ -27,9 +27,9 @@ impl KnownWords {
         Self(Arc::new(words.into_iter().map(|word| entry(word.as_ref())).collect()))
     }
 
-    /// Every piece of text that needs a token: the words, the spare tokens, and digits and marks.
+    /// Every piece of text that needs a token: the words, the spare tokens and the marks.
     pub fn vocabulary(&self) -> Vec<String> {
-        let marks = ('!'..='~').filter(|mark| !mark.is_alphabetic()).map(String::from);
+        let marks = ('!'..='~').filter(char::is_ascii_punctuation).map(String::from);
         let spaced = self.0.keys().cloned().chain(marks).map(|piece| format!(" {piece}"));
         spaced.chain((ACTIONS.start..OTHERS.end).map(|code| token(code).into())).collect()
     }
@@ -180,11 +180,16 @@ fn push_word(text: &mut String, word: &str) {
     text.extend([if is_joined { "" } else { " " }, word]);
 }
 
-/// `text` as pairs of what comes before a word, and that word. The last word may be empty.
+/// `text` as pairs of what comes before a word, and that word. The last word may be empty. A word is
+/// letters and digits, so a number is one, with its decimal point.
 fn runs(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
-        let (between, rest) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let length = rest.find(|c: char| !c.is_alphabetic()).unwrap_or(rest.len());
+        let (between, rest) = text.split_at(text.find(char::is_alphanumeric).unwrap_or(text.len()));
+        let is_digit = |at: usize| rest.as_bytes().get(at).is_some_and(u8::is_ascii_digit);
+        let ends = |&(at, c): &(usize, char)| {
+            !(c.is_alphanumeric() || c == '.' && is_digit(at - 1) && is_digit(at + 1))
+        };
+        let length = rest.char_indices().find(ends).map_or(rest.len(), |(at, _)| at);
         text = &rest[length..];
         (!between.is_empty() || length > 0).then(|| (between, &rest[..length]))
     })

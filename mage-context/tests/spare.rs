@@ -1,3 +1,5 @@
+//! Spare tokens.
+
 use mage_context::{EpisodeRecord, KnownWords, SpareWords};
 use mage_env::{Observation, Opening, Outcome, Step};
 use proptest::prelude::*;
@@ -24,6 +26,7 @@ fn actions_read_alike_whatever_their_words() {
     let shown = |first, second| spare("", &[first, second]).hide(&format!("Not in the {second}."));
     assert_eq!(shown("shed", "attic"), shown("Öl", "rêve"));
     assert_eq!(shown("shed", "attic"), shown("up", "left"));
+    assert_eq!(shown("shed", "attic"), shown("B1", "10.5"));
     assert_eq!(choices(&["go north", "go south"]), choices(&["soup", "stew"]));
 }
 

@@ -89,7 +89,7 @@ impl Env for Family {
         let structure = self.structure;
         let mut rng = split::task_rng(&format!("{structure:?}"), request);
         let size = rng.random_range(structure.sizes(self.most_options));
-        let mut story = Story::new(structure, size, request);
+        let story = Story::new(structure, size, request);
         let count = match structure {
             Structure::Lookup => story.people.len(),
             Structure::Combination => 2,

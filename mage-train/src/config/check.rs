@@ -61,9 +61,14 @@ impl Config {
                 self.error("eval.exploitability", "it is known only for the built-in scaffold")
             );
         }
-        let is_word = |word: &&String| !word.is_empty() && word.chars().all(char::is_alphabetic);
+        let is_word = |word: &&String| match word.as_bytes() {
+            [] => false,
+            [b'0'..=b'9'] => true,
+            _ => word.chars().all(char::is_alphabetic),
+        };
         if let Some(word) = values.policy.known_words.iter().find(|word| !is_word(word)) {
-            let cause = format!("`{}` is not one word, of letters alone", word.escape_debug());
+            let cause =
+                format!("`{}` is neither one word of letters nor one digit", word.escape_debug());
             return Err(self.error("policy.known_words", cause));
         }
         if self.known_words().is_some() && !values.policy.action_lead.is_empty() {

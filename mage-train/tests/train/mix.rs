@@ -216,7 +216,9 @@ fn the_tiny_model_copies_words_that_it_never_met() {
     let world = World::of(&config).unwrap();
     let mut model = model(&config, &world);
     let trainer = Trainer::new(&config, &world);
-    (1..=150).for_each(|step| drop(trainer.warm_step(&mut model, step).unwrap()));
+    for step in 1..=150 {
+        trainer.warm_step(&mut model, step).unwrap();
+    }
     let (report, played) = evaluate(&config, &world, &mut model, None).unwrap();
     assert_eq!(report.invalid, 0.0);
     let names_its_action = |episode: &mage_context::EpisodeRecord| {
