@@ -2,7 +2,8 @@
 //!
 //! An [`EpisodeRecord`] holds what happened in one episode. A [`Layout`] turns the earlier records
 //! and the current one into a [`Prompt`], showing what its [`MemoryKind`] keeps. A [`Style`] reads
-//! the action or the note out of the response. Nothing here knows a model or a tokenizer.
+//! the action or the note out of the response. [`SpareWords`] let a small vocabulary stand for any
+//! word. Nothing here knows a model or a tokenizer.
 //!
 //! ```
 //! use mage_context::{EpisodeRecord, Layout, Style};

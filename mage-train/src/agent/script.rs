@@ -87,15 +87,16 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 /// The episode's facts: the environment's own account, or else `wording` with its reward,
 /// actions and last observation.
 pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
-    episode.summary().map(str::to_owned).unwrap_or_else(|| {
-        let actions: Vec<&str> = episode.steps.iter().map(|step| step.action.as_str()).collect();
-        let fill = |part: &str| {
-            part.replace("{reward}", &episode.reward_text())
-                .replace("{actions}", &actions.join(", "))
-        };
-        let parts: Vec<String> = wording.split("{observation}").map(fill).collect();
-        parts.join(episode.observation().text.trim())
-    })
+    episode.summary().map_or_else(|| filled(wording, episode), str::to_owned)
+}
+
+fn filled(wording: &str, episode: &EpisodeRecord) -> String {
+    let actions: Vec<&str> = episode.steps.iter().map(|step| step.action.as_str()).collect();
+    let fill = |part: &str| {
+        part.replace("{reward}", &episode.reward_text()).replace("{actions}", &actions.join(", "))
+    };
+    let parts: Vec<String> = wording.split("{observation}").map(fill).collect();
+    parts.join(episode.observation().text.trim())
 }
 
 /// Whether the note that `turn` wrote has the words of the script's, or of a sentence that the
@@ -104,12 +105,13 @@ pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> b
     let steps = episode.steps.iter().map(|step| &step.result.observation);
     let seen = steps.chain([&episode.opening.observation]);
     let sentences = seen.flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
-    let own = note(episode, wording);
+    // A model that was taught elsewhere knows nothing of this environment's summary.
+    let own = filled(wording, episode);
     let written = turn.content.split_whitespace();
     // Spare tokens keep no letter case.
     let written = written.collect::<String>().to_lowercase();
     let agrees = |fact: &str| fact.split_whitespace().collect::<String>().to_lowercase() == written;
-    !written.is_empty() && sentences.chain([own.as_str()]).any(agrees)
+    !written.is_empty() && sentences.chain(episode.summary()).chain([own.as_str()]).any(agrees)
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
-//! Playing a fixed set of tasks, with the agent's memory as it is, blanked or swapped.
+//! Playing a fixed set of tasks, and adding them up.
 
+mod controls;
 mod exploitability;
 mod tally;
 mod tournament;
@@ -14,6 +15,8 @@ use mage_policy::Policy;
 use mage_population::Pool;
 use serde::{Deserialize, Serialize};
 
+pub use self::controls::Control;
+use self::controls::{donor, untrained_needs};
 use self::tally::{Scorecard, Tallies};
 pub use self::tournament::Tournament;
 use self::unseen::Words;
@@ -23,29 +26,14 @@ use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
 use crate::names::is_scripted;
 use crate::report::{Report, Usage};
-use crate::rollout::{Actor, Assignment, Faults, Played, Recall, Rollout, Watch};
+use crate::rollout::{Actor, Assignment, Faults, Played, Rollout, Watch};
 use crate::trainer::Trainer;
 use crate::world::matchup;
 
 /// Tasks tried before an environment that has opened none is taken to be broken.
 const PROBES: u32 = 3;
-/// How often a task is played before its fault fails the evaluation.
-const ATTEMPTS: u32 = 5;
 /// The tasks of a rank's first batch, which is small so that progress soon shows.
 const FIRST_BATCH: usize = 16;
-
-/// A way to take the agent's own memory from it. Adaptation that is real survives neither of the
-/// first two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Control {
-    /// Every episode starts with an empty memory.
-    Blank,
-    /// The memory comes from another task, against an opponent drawn from the whole training pool.
-    Shuffled,
-    /// The notes are written by the agent of [`Evaluation::run`] as RL began.
-    Untrained,
-}
 
 /// What to evaluate. The opponents, the seat and the sampling are the configuration's `eval` keys.
 #[derive(Clone, Copy, Debug)]
@@ -281,67 +269,5 @@ impl Trainer {
         let matchup = pool.map(|pool| matchup(pool, split, task));
         let seed = Prompter::evaluation_seed(self.config.recipe.seed, split, task);
         Assignment { environment: place, split, task, matchup, seed, luck: seed }
-    }
-
-    fn play_tasks(
-        &self,
-        place: usize,
-        actor: &mut Actor<'_>,
-        evaluation: &Evaluation<'_>,
-        tasks: &[u32],
-        donor: &dyn Fn(u32) -> u32,
-    ) -> Result<Played> {
-        let config = &self.environments[place].config;
-        let Evaluation { split, control, stop, .. } = *evaluation;
-        let assign = |pool: Option<Pool>, chosen: &dyn Fn(u32) -> u32| -> Vec<_> {
-            tasks
-                .iter()
-                .map(|&task| self.assign(place, split, chosen(task), pool.as_ref()))
-                .collect()
-        };
-        let own = assign(config.eval_pool()?, &|task| task);
-        let rollout = Rollout { stop, attempts: ATTEMPTS, ..self.rollout()? };
-        match control {
-            None => rollout.play(&own, actor),
-            Some(Control::Blank) => {
-                Rollout { recall: Recall::Nothing, ..rollout }.play(&own, actor)
-            }
-            Some(Control::Untrained) => {
-                let run = evaluation.run.ok_or_else(|| untrained_needs("a run's agent"))?;
-                let start = format!("run:{}@start", run.display());
-                Rollout { recall: Recall::WrittenBy(&start), ..rollout }.play(&own, actor)
-            }
-            Some(Control::Shuffled) => {
-                // Donors play on past a win, so that each has a memory for every episode.
-                let donors = assign(config.pool()?, donor);
-                let donors = rollout.clone().unstopped().play(&donors, actor)?;
-                // A donor that failed gives its place to the next, so that no task is lost.
-                let sound = |index| donors.all[index..].iter().chain(&donors.all).flatten().next();
-                let Some(memories) = (0..tasks.len()).map(sound).collect::<Option<Vec<_>>>() else {
-                    return Ok(donors);
-                };
-                let played =
-                    Rollout { recall: Recall::Borrowed(&memories), ..rollout }.play(&own, actor)?;
-                let mut faults = donors.faults;
-                Faults::add(&mut faults, played.faults);
-                Ok(Played { faults, ..played })
-            }
-        }
-    }
-}
-
-fn untrained_needs(what: &str) -> Error {
-    Error::Input(format!("the control `untrained` needs {what}"))
-}
-
-/// The task whose memory `task` gets under [`Control::Shuffled`], in a test of `tasks`. It is drawn,
-/// since tasks at a fixed distance are alike in an environment that indexes a list.
-fn donor(split: Split, task: u32, tasks: u32, available: Option<u32>) -> u32 {
-    let draw = |count: u32| {
-        (seed::derive("donor", &[split as u64, task.into()]) % u64::from(count)) as u32
-    };
-    match available {
-        Some(available) => (task + 1 + draw(available - 1)) % available,
-        None => tasks + draw(tasks),
     }
 }

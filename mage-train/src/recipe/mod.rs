@@ -63,7 +63,7 @@ section! {
         seed: u64 = 0_u64 => within(0.0, 1e15),
         /// The names of the parts that a program has swapped in. Only that program has them.
         parts: BTreeMap<String, String> = [] => form(Form::Parts).only(|_| false),
-        /// Several environments in place of one. Each [[mix]] has `use` (a preset or a file), a
+        /// Several environments in place of one. Each `[[mix]]` has `use` (a preset or a file), a
         /// `weight`, and optionally a `name`, `held_out = true` and keys of its own.
         mix: Vec<MixEntry> = [] => form(Form::Mix).local().only(|recipe| !recipe.mix.is_empty()),
         ;

@@ -117,6 +117,11 @@ impl Report {
     /// What a run is judged by: the last episode's reward or, where a win ends play, the share of
     /// tasks ever won.
     pub fn score(&self) -> Interval {
+        self.score_under(self.stop_on_win)
+    }
+
+    /// The same of a stored report, which may not say whether a win ended play.
+    pub(crate) fn score_under(&self, stop_on_win: bool) -> Interval {
         let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
             if self.stop_on_win {
                 (last.pass, last.pass_ci95)

@@ -180,9 +180,11 @@ impl Run {
         self.playing(self.config(), overrides)
     }
 
-    /// The same [in `other`'s environment](Config::on).
+    /// The same [in `other`'s environment](Config::on), as a run that started from this one has it.
     pub fn config_on(&self, other: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        self.playing(&self.config().on(other)?.with_fixed_test()?, overrides)
+        let dir = self.dir().to_string_lossy().into();
+        let moved = self.config().on(other)?.edit(|recipe| recipe.train.init_from = dir)?;
+        self.playing(&moved.with_fixed_test()?, overrides)
     }
 
     fn playing(&self, config: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {

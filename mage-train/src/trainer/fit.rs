@@ -45,7 +45,8 @@ impl Config {
         let mut needed = 0;
         for (own, played) in all() {
             let prompter = Prompter::of(own)?;
-            let prompt = played.iter().map(|played| longest(&prompter, played)).max();
+            let prompt =
+                played.iter().map(|played| longest(&prompter, played, own.counter())).max();
             let later = own.recipe.meta.episodes as usize - 1;
             let notes =
                 if own.writes_notes() { later * config.recipe.policy.note_tokens } else { 0 };
@@ -56,6 +57,14 @@ impl Config {
             true => config.raised(PROMPT, needed.next_multiple_of(256).min(LONGEST_PROMPT)),
             false => Ok(config),
         }
+    }
+
+    /// How to count a text's tokens before there is a tokenizer. A tiny model spells the words of a
+    /// task that it never met in bytes.
+    fn counter(&self) -> fn(&str) -> usize {
+        let is_new = self.is_held_out() || !self.recipe.train.init_from.is_empty();
+        let has_own_words = self.recipe.policy.model == "tiny" && self.known_words().is_none();
+        if is_new && has_own_words { str::len } else { least_tokens }
     }
 
     /// The tokens that a note on `episode` needs, or 0 if the budget will do.
@@ -71,14 +80,14 @@ impl Config {
     }
 }
 
-/// At least how many tokens the longest prompt of `played` has.
-fn longest(prompter: &Prompter, played: &MetaEpisode) -> usize {
+/// The tokens of the longest prompt of `played`, by `count`.
+fn longest(prompter: &Prompter, played: &MetaEpisode, count: fn(&str) -> usize) -> usize {
     let mut layout = prompter.layout.clone();
     layout.max_tokens = usize::MAX;
     let last = played.episodes.split_last().and_then(|(episode, earlier)| {
         let ask = if prompter.memory.takes_notes() { Ask::Note } else { Ask::Action };
-        layout.prompt(&prompter.recall(earlier, episode), episode, &[], ask, least_tokens).ok()
+        layout.prompt(&prompter.recall(earlier, episode), episode, &[], ask, count).ok()
     });
-    let asked = played.turns.iter().map(|turn| least_tokens(&turn.prompt));
+    let asked = played.turns.iter().map(|turn| count(&turn.prompt));
     asked.chain(last.map(|prompt| prompt.tokens)).max().unwrap_or(0)
 }

@@ -92,6 +92,8 @@ fn an_agent_is_tested_on_any_other_environment_with_every_control() {
     assert_eq!(names(&desk.json("eval run --on mix.toml --backend cpu --json")).len(), 3);
     assert!(desk.ok("eval run --on bandit --backend cpu").contains("Verdict: the agent"));
     assert!(desk.read("run/results.json") == before);
+    // Its rules are long, and every word of them is new.
+    desk.ok("eval run --on minesweeper --tasks 2 --set meta.turn_limit=2 --backend cpu");
     desk.refuses("eval kuhn --on bandit", "--on needs a run");
     desk.refuses("eval run --on bandt", "did you mean `bandit`?");
 }

@@ -1,21 +1,19 @@
 //! What a run's tests come to, in words.
 
+mod advice;
+mod mix;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use mage_population::statistics::Interval;
 use serde::{Deserialize, Serialize};
 
+use self::advice::{losses, remedies};
 use super::Results;
 use crate::config::Config;
 use crate::report::{Metrics, Report};
 
-/// Below this share of right notes, the warm start has not done its work.
-const RIGHT_NOTES: f64 = 0.9;
-/// Below this entropy, in nats, the agent has stopped trying other actions.
-const SETTLED: f64 = 0.05;
-/// Above this share of prompts or responses, a budget is too small.
-const OFTEN: f64 = 0.05;
 /// Below this share of the room, an agent that adapts is still told what may hold it back.
 const MOST_ROOM: f64 = 0.9;
 
@@ -39,20 +37,6 @@ pub enum Finding {
     StillImproving,
     /// It is worse than its start, or level with it and does not adapt.
     DidNotLearn,
-}
-
-impl Finding {
-    fn weakness(self) -> u8 {
-        match self {
-            Self::Adapts => 0,
-            Self::AdaptedAlready => 1,
-            Self::Learns => 2,
-            Self::BelowNoMemory => 3,
-            Self::IgnoresMemory => 4,
-            Self::StillImproving => 5,
-            Self::DidNotLearn => 6,
-        }
-    }
 }
 
 impl fmt::Display for Finding {
@@ -127,7 +111,7 @@ impl Verdict {
         let adapts =
             config.has_memory() && uses_memory && floor.is_none_or(|floor| score.mean > floor);
         let has_room = best.is_none_or(|best| score.mean + score.ci95 < best);
-        let rises = has_room && is_rising(metrics);
+        let rises = has_room && is_rising(metrics, stop_on_win);
         let finding = match over_start.is_gain() {
             true if adapts => Finding::Adapts,
             true if !config.has_memory() => Finding::Learns,
@@ -168,86 +152,13 @@ impl Verdict {
             held_out: trained.held_out,
         })
     }
-
-    fn of_mix(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
-        let mut by_environment = BTreeMap::new();
-        for own in config.environments() {
-            let name = own.name()?;
-            let lines: Vec<_> =
-                metrics.iter().filter_map(|line| line.of_environment(name)).collect();
-            by_environment
-                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines)?);
-        }
-        let trained = results.trained.as_ref()?;
-        let scores = |report: &Report| -> Vec<f64> {
-            let all = report.by_environment.values().filter(|own| !own.held_out);
-            all.flat_map(|own| own.scores.clone()).collect()
-        };
-        let over = |other: &Option<Report>| {
-            let pairs = scores(trained).into_iter().zip(scores(other.as_ref()?));
-            Interval::of(
-                pairs.map(|(ours, theirs)| f64::from(ours > theirs) - f64::from(ours < theirs)),
-            )
-        };
-        let findings =
-            by_environment.values().filter(|own: &&Self| !own.held_out).map(|own| own.finding);
-        Some(Self {
-            finding: findings.max_by_key(|finding| finding.weakness())?,
-            over_start: over(&results.start)?,
-            over_shuffled: over(&results.shuffled),
-            over_blank: over(&results.blank),
-            over_untrained: over(&results.untrained),
-            room: trained.room,
-            advice: Vec::new(),
-            by_environment,
-            held_out: false,
-        })
-    }
-
-    /// A mix's, with a line for each environment.
-    fn list(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let count = |held_out: bool| {
-            let all = self.by_environment.values().filter(|own| own.held_out == held_out);
-            let adapts =
-                |own: &&Self| matches!(own.finding, Finding::Adapts | Finding::AdaptedAlready);
-            (all.clone().filter(adapts).count(), all.count())
-        };
-        let (adapts, all) = count(false);
-        write!(
-            f,
-            "Verdict: the agent adapts in {adapts} of the {all} environments that it trained in"
-        )?;
-        if let (adapts, all @ 1..) = count(true) {
-            write!(f, ", and in {adapts} of the {all} held out")?;
-        }
-        f.write_str(".")?;
-        for held_out in [false, true] {
-            for (name, own) in
-                self.by_environment.iter().filter(|(_, own)| own.held_out == held_out)
-            {
-                write!(
-                    f,
-                    "\nIn {name}{} it {}",
-                    if held_out { ", held out," } else { "" },
-                    own.finding
-                )?;
-                own.over_blank.iter().try_for_each(|lead| write!(f, ": {lead} over no memory"))?;
-                own.room
-                    .iter()
-                    .try_for_each(|room| write!(f, ", and {:.0}% of the room", 100.0 * room))?;
-                f.write_str(".")?;
-                own.advice.first().iter().try_for_each(|advice| write!(f, " To try: {advice}."))?;
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Whether the last validation beats the latest one before the run's last sixth, and training's
 /// reward was higher in that sixth than in the one before.
-fn is_rising(metrics: &[Metrics]) -> bool {
+fn is_rising(metrics: &[Metrics], stop_on_win: bool) -> bool {
     let latest = |lines: &[Metrics]| {
-        lines.iter().rev().find_map(|line| Some(line.validation.as_ref()?.score()))
+        lines.iter().rev().find_map(|line| Some(line.validation.as_ref()?.score_under(stop_on_win)))
     };
     let (early, late) = metrics.split_at(metrics.len() * 5 / 6);
     let reward = |lines: &[Metrics]| {
@@ -259,59 +170,6 @@ fn is_rising(metrics: &[Metrics]) -> bool {
     let both = latest(early).zip(latest(late));
     trains_better
         && both.is_some_and(|(early, late)| late.mean - early.mean > late.ci95.hypot(early.ci95))
-}
-
-/// What the agent could not read or write in its test.
-fn losses(config: &Config, test: &Report) -> impl Iterator<Item = String> {
-    let words = test.unseen_words.join(", ");
-    let cut = |share: f64, what: &str, key: &str| {
-        let now = config.get(key).unwrap_or_default();
-        (share > OFTEN).then(|| {
-            format!("{:.0}% of {what} were cut short: raise {key} from {now}", 100.0 * share)
-        })
-    };
-    let all = [
-        (!words.is_empty()).then(|| format!(
-            "the test has words that the tiny model never met, such as {words}: use them in training's tasks too, or use a pretrained model"
-        )),
-        cut(test.cut_notes, "notes", "policy.note_tokens"),
-        cut(test.cut_actions, "actions", "policy.action_tokens"),
-        cut(test.trimmed, "prompts", "prompt.max_tokens"),
-    ];
-    all.into_iter().flatten()
-}
-
-/// What training's figures suggest.
-fn remedies(config: &Config, finding: Finding, start: &Report, metrics: &[Metrics]) -> Vec<String> {
-    // The first half shows whether there was anything to learn from while there was time to.
-    let early = &metrics[..metrics.len().div_ceil(2)];
-    let mean = |of: fn(&Metrics) -> f64| early.iter().map(of).sum::<f64>() / early.len() as f64;
-    let recipe = &config.recipe;
-    let unread = config.has_memory() && config.warm_steps() > 0 && recipe.warm_start.recall == 0.0;
-    let all = [
-        (
-            start.right_notes.is_some_and(|share| share < RIGHT_NOTES)
-                && start.cut_notes <= OFTEN
-                && start.unseen_words.is_empty(),
-            "the warm start's notes are often wrong: raise warm_start.steps, or shorten the summaries",
-        ),
-        (mean(|line| line.invalid) > 0.2, "many responses were invalid: list the legal actions"),
-        (
-            mean(|line| line.action_entropy) < SETTLED,
-            "it stopped exploring early: raise loss.action.entropy, or lower credit.reward_scale",
-        ),
-        (
-            mean(|line| line.no_signal) > 0.8,
-            "in most groups every member fared alike: raise train.group, or start from an easier task",
-        ),
-        (unread, "teach it to read its memory, with warm_start.recall = 0.5"),
-        (
-            finding == Finding::IgnoresMemory,
-            "check in the transcripts that the memory holds what a later episode needs",
-        ),
-        (finding != Finding::StillImproving, "give it more play, with a higher train.tasks"),
-    ];
-    all.into_iter().filter(|(applies, _)| *applies).map(|(_, advice)| advice.into()).collect()
 }
 
 impl fmt::Display for Verdict {

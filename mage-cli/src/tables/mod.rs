@@ -1,11 +1,15 @@
 //! Results as text.
 
+mod mix;
+
 use mage_context::EpisodeRecord;
+use mage_env::Split;
 use mage_train::{
     EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
     public_name,
 };
 
+pub use self::mix::by_environment;
 use crate::output::inert;
 
 /// Rows in columns, the first flush left and the rest flush right.
@@ -169,44 +173,6 @@ pub fn tests(results: &Results) -> impl Iterator<Item = (&'static str, &Report)>
     all.into_iter().filter_map(|(name, report)| Some((name, report.as_ref()?)))
 }
 
-/// A mix's figures: a heading, and a line for each environment. Those held out come last.
-pub fn by_environment(tests: &[(&str, &Report)]) -> Vec<Vec<String>> {
-    let Some((_, first)) = tests.first() else { return Vec::new() };
-    let names = tests.iter().map(|(name, _)| name.trim());
-    let exact = ["without memory", "at best", "room"];
-    let heading = ["environment", "episodes"].into_iter().chain(names).chain(exact);
-    let line = |(name, own): (&String, &Report)| {
-        let title = format!("{}{}", inert(name), if own.held_out { " (held out)" } else { "" });
-        let scores =
-            tests.iter().map(|(_, test)| Some(test.by_environment.get(name)?.score().to_string()));
-        let known = own.reference.unwrap_or_default();
-        let bounds = match own.stop_on_win {
-            true => [None, known.winnable],
-            false => [known.no_memory, known.best_adaptive],
-        };
-        let room = own.room.map(|room| format!("{:.0}%", 100.0 * room));
-        let cells = scores.chain(bounds.map(|bound| bound.map(share))).chain([room]);
-        let cells = cells.map(|cell| cell.unwrap_or("-".into()));
-        [title, own.all.episodes.len().to_string()].into_iter().chain(cells).collect()
-    };
-    let mut all = Vec::from_iter(&first.by_environment);
-    all.sort_by_key(|(_, own)| own.held_out);
-    [heading.map(String::from).collect()].into_iter().chain(all.into_iter().map(line)).collect()
-}
-
-/// The same as text, with what each environment's first test lost.
-fn mix(tests: &[(&str, &Report)]) -> String {
-    let each = tests.iter().take(1).flat_map(|(_, first)| &first.by_environment);
-    let lost = each
-        .flat_map(|(name, own)| losses(own).map(move |line| format!("\n{}: {line}", inert(name))));
-    format!(
-        "The last episode's reward or, where a win ends play, the share of tasks ever won, with 95% \
-         intervals:\n\n{}{}\n",
-        table(&by_environment(tests)),
-        lost.collect::<String>()
-    )
-}
-
 pub fn results(results: &Results) -> String {
     let Some((_, first)) = tests(results).next() else {
         return "No verdict: the run has no test, since eval.tasks is 0.\n".into();
@@ -226,12 +192,13 @@ pub fn results(results: &Results) -> String {
         true => {
             let table = by_episode("", tests(results).map(|(name, report)| (name, &report.all)));
             let tasks = first.all.tasks;
+            let split = results.sample.as_ref().map_or("Test", split_of).to_lowercase();
             format!(
-                "Reward on {tasks} test tasks, with 95% intervals:\n\n{table}{}",
+                "Reward on {tasks} {split} tasks, with 95% intervals:\n\n{table}{}",
                 remarks(first)
             )
         }
-        false => mix(&Vec::from_iter(tests(results))),
+        false => mix::text(&Vec::from_iter(tests(results))),
     };
     format!(
         "{figures}{notes}\n{}{}\n\n{verdict}\n\n",
@@ -252,7 +219,7 @@ pub fn report(report: &Report) -> String {
         let section =
             |(name, own): (&String, _)| format!("{}: {}\n", inert(name), self::report(own));
         return report.by_environment.iter().map(section).collect::<String>()
-            + &mix(&[("agent", report)]);
+            + &mix::text(&[("agent", report)]);
     }
     let mut rows =
         vec![["episode", "played", "reward", "win", "draw", "pass"].map(String::from).to_vec()];
@@ -312,6 +279,14 @@ pub fn tournament(results: &Tournament) -> String {
     )
 }
 
+fn split_of(played: &MetaEpisode) -> &'static str {
+    match played.split {
+        Some(Split::Train) => "Training",
+        Some(Split::Validation) => "Validation",
+        _ => "Test",
+    }
+}
+
 /// A meta-episode as the agent met it.
 pub fn transcript(played: &MetaEpisode) -> String {
     let against = played
@@ -320,7 +295,12 @@ pub fn transcript(played: &MetaEpisode) -> String {
         .map(public_name)
         .map(|name| format!(", against {name} (a name that the agent never sees)"));
     let within = played.environment.as_ref().map(|name| format!(" of {name}")).unwrap_or_default();
-    let heading = format!("Test task {}{within}{}:", played.task, against.unwrap_or_default());
+    let heading = format!(
+        "{} task {}{within}{}:",
+        split_of(played),
+        played.task,
+        against.unwrap_or_default()
+    );
     let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));
     [inert(&heading)].into_iter().chain(episodes).collect::<Vec<_>>().join("\n")
 }

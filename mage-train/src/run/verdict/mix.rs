@@ -1,0 +1,99 @@
+//! The verdict on a mix, from those on its environments.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use mage_population::statistics::Interval;
+
+use super::{Finding, Results, Verdict};
+use crate::config::Config;
+use crate::report::{Metrics, Report};
+
+impl Verdict {
+    pub(super) fn of_mix(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
+        let mut by_environment = BTreeMap::new();
+        for own in config.environments() {
+            let name = own.name()?;
+            let lines: Vec<_> =
+                metrics.iter().filter_map(|line| line.of_environment(name)).collect();
+            by_environment
+                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines)?);
+        }
+        let trained = results.trained.as_ref()?;
+        let scores = |report: &Report| -> Vec<f64> {
+            let all = report.by_environment.values().filter(|own| !own.held_out);
+            all.flat_map(|own| own.scores.clone()).collect()
+        };
+        let over = |other: &Option<Report>| {
+            let pairs = scores(trained).into_iter().zip(scores(other.as_ref()?));
+            Interval::of(
+                pairs.map(|(ours, theirs)| f64::from(ours > theirs) - f64::from(ours < theirs)),
+            )
+        };
+        let findings =
+            by_environment.values().filter(|own: &&Self| !own.held_out).map(|own| own.finding);
+        Some(Self {
+            finding: findings.max_by_key(|finding| finding.weakness())?,
+            over_start: over(&results.start)?,
+            over_shuffled: over(&results.shuffled),
+            over_blank: over(&results.blank),
+            over_untrained: over(&results.untrained),
+            room: trained.room,
+            advice: Vec::new(),
+            by_environment,
+            held_out: false,
+        })
+    }
+
+    /// A mix's, with a line for each environment.
+    pub(super) fn list(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = |held_out: bool| {
+            let all = self.by_environment.values().filter(|own| own.held_out == held_out);
+            let adapts =
+                |own: &&Self| matches!(own.finding, Finding::Adapts | Finding::AdaptedAlready);
+            (all.clone().filter(adapts).count(), all.count())
+        };
+        let (adapts, all) = count(false);
+        write!(
+            f,
+            "Verdict: the agent adapts in {adapts} of the {all} environments that it trained in"
+        )?;
+        if let (adapts, all @ 1..) = count(true) {
+            write!(f, ", and in {adapts} of the {all} held out")?;
+        }
+        f.write_str(".")?;
+        for held_out in [false, true] {
+            for (name, own) in
+                self.by_environment.iter().filter(|(_, own)| own.held_out == held_out)
+            {
+                write!(
+                    f,
+                    "\nIn {name}{} it {}",
+                    if held_out { ", held out," } else { "" },
+                    own.finding
+                )?;
+                own.over_blank.iter().try_for_each(|lead| write!(f, ": {lead} over no memory"))?;
+                own.room
+                    .iter()
+                    .try_for_each(|room| write!(f, ", and {:.0}% of the room", 100.0 * room))?;
+                f.write_str(".")?;
+                own.advice.first().iter().try_for_each(|advice| write!(f, " To try: {advice}."))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Finding {
+    fn weakness(self) -> u8 {
+        match self {
+            Self::Adapts => 0,
+            Self::AdaptedAlready => 1,
+            Self::Learns => 2,
+            Self::BelowNoMemory => 3,
+            Self::IgnoresMemory => 4,
+            Self::StillImproving => 5,
+            Self::DidNotLearn => 6,
+        }
+    }
+}
