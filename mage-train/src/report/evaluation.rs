@@ -123,11 +123,7 @@ impl Report {
     /// The same of a stored report, which may not say whether a win ended play.
     pub(crate) fn score_under(&self, stop_on_win: bool) -> Interval {
         let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
-            if self.stop_on_win {
-                (last.pass, last.pass_ci95)
-            } else {
-                (last.reward, last.reward_ci95)
-            }
+            if stop_on_win { (last.pass, last.pass_ci95) } else { (last.reward, last.reward_ci95) }
         });
         Interval { mean, ci95 }
     }
