@@ -6,12 +6,12 @@ use mage_policy::{Device, Model};
 use mage_train::{Agent, Checkpoint, Concurrent, Config, Error, Run, Served, Trainer, World};
 
 use crate::progress::{Progress, engine};
-use crate::{Result, args, input, output};
+use crate::{Result, args, http, input, output};
 
 /// A run's agent, a configuration's untrained model, or a served model.
 pub struct Chosen {
     pub config: Config,
-    source: String,
+    pub source: String,
     pub run: Option<Run>,
     pub checkpoint: Checkpoint,
 }
@@ -60,6 +60,17 @@ impl Chosen {
         if !config.recipe().policy.url.is_empty() {
             return Ok(Box::new(Concurrent::new(Served::new(config)?)));
         }
+        Ok(Box::new(self.model(device, world, progress)?))
+    }
+
+    /// The same of one that is not served.
+    pub fn model(
+        &self,
+        device: Device,
+        world: Option<&World>,
+        progress: &mut Progress,
+    ) -> Result<Model> {
+        let config = &self.config;
         if self.run.is_none() {
             output::note(&format!("{} is not a run, so its model is untrained.", self.source));
         }
@@ -70,16 +81,19 @@ impl Chosen {
             output::note(&engine(&blueprint.memory(&settings)?));
             Ok::<_, Error>(Model::load(blueprint, &settings)?)
         };
-        Ok(Box::new(match (&self.run, world) {
-            (None, Some(world)) => untrained(world)?,
-            (None, None) => untrained(&World::of(config)?)?,
-            (Some(run), _) => run.load(self.checkpoint, &settings, progress)?,
-        }))
+        match (&self.run, world) {
+            (None, Some(world)) => untrained(world),
+            (None, None) => untrained(&World::of(config)?),
+            (Some(run), _) => run.load(self.checkpoint, &settings, progress),
+        }
     }
 }
 
 pub fn serve(args: &args::ServeAgent) -> Result<()> {
     let chosen = Chosen::new(&args.source, None, &args.overrides.set, args.checkpoint)?;
+    if let Some(address) = &args.http {
+        return http::serve(&chosen, address, args.backend.name.parse()?);
+    }
     // Only a served model reaches anything here.
     if let Some(run) = chosen.run.as_ref().filter(|_| !chosen.config.recipe().policy.url.is_empty())
     {

@@ -19,6 +19,9 @@ use mage_train::Checkpoint;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// Speak to the program that started this one, which offers the parts in this JSON object
+    #[arg(long, hide = true, value_name = "OFFER")]
+    pub host: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -75,7 +78,10 @@ pub enum Command {
         #[command(flatten)]
         overrides: Overrides,
     },
-    /// Offer a run's agent as JSON lines, on standard input and output
+    /// Offer a run's agent as JSON lines on standard input and output, or its model over HTTP
+    #[command(after_help = "Examples:
+  mage serve-agent runs/kuhn
+  mage serve-agent runs/supper --http 8000")]
     ServeAgent(ServeAgent),
     /// Check that an environment keeps the rules that training relies on
     #[command(after_help = "Examples:
@@ -104,6 +110,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print a part of a run as JSON, for `mage_rl`
+    #[command(hide = true)]
+    Read(Read),
     /// Print a shell's completion script
     Completions {
         /// The shell
@@ -213,6 +222,10 @@ pub struct ServeAgent {
     /// A run's folder; or a preset or a TOML file, whose model is served untrained
     #[arg(value_name = "RUN")]
     pub source: String,
+    /// Serve the model as an OpenAI-compatible chat endpoint, at a PORT of the loopback or at
+    /// HOST:PORT. Anywhere but the loopback it needs a key, in MAGE_API_KEY
+    #[arg(long, value_name = "ADDRESS")]
+    pub http: Option<String>,
     #[command(flatten)]
     pub overrides: Overrides,
     /// last, best, start or an update's number [default: last]
@@ -222,6 +235,22 @@ pub struct ServeAgent {
     pub trust: Trust,
     #[command(flatten)]
     pub backend: Backend,
+}
+
+#[derive(Args)]
+pub struct Read {
+    /// A run's folder
+    pub run: PathBuf,
+    /// Which part
+    pub part: Part,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Part {
+    Config,
+    Metrics,
+    Results,
+    Transcripts,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

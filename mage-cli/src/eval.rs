@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::agent::Chosen;
 use crate::output::Whole;
 use crate::progress::Progress;
-use crate::{Result, args, input, output, tables};
+use crate::{Result, args, host, input, output, tables};
 
 pub fn run(args: args::Eval) -> Result<()> {
     input::refuse_ranks("eval")?;
@@ -24,7 +24,7 @@ pub fn run(args: args::Eval) -> Result<()> {
     }
     let device: Device = args.backend.name.parse()?;
     let mut chosen = Chosen::new(&args.source, args.on.as_deref(), &overrides, args.checkpoint)?;
-    chosen.config = chosen.config.on_device(&device)?;
+    chosen.config = host::equip(&chosen.config.on_device(&device)?)?;
     if let Some(path) = args.transcripts.as_ref().filter(|path| path.is_file()) {
         return Err(Error::Input(format!(
             "{} already exists: choose another file",

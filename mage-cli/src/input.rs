@@ -7,6 +7,9 @@ use mage_train::{Config, Error, Job, Run};
 
 use crate::{Result, output};
 
+/// Raised once the user wants the work to stop.
+pub static STOP: AtomicBool = AtomicBool::new(false);
+
 /// A preset by its name, or a file by its path.
 pub fn config(source: Option<&str>, overrides: &[String]) -> Result<Config> {
     let Some(source) = source else { return Config::new(overrides) };
@@ -58,7 +61,6 @@ pub fn refuse_ranks(command: &str) -> Result<()> {
 
 /// A flag that Ctrl-C and SIGTERM raise. A second signal ends the process at once.
 pub fn stop_flag() -> Result<&'static AtomicBool> {
-    static STOP: AtomicBool = AtomicBool::new(false);
     let handler = || {
         if STOP.swap(true, Ordering::Relaxed) {
             std::process::exit(130);

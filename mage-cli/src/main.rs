@@ -9,6 +9,8 @@ mod compare;
 mod doctor;
 mod eval;
 mod export;
+mod host;
+mod http;
 mod input;
 mod output;
 mod play;
@@ -34,8 +36,12 @@ type Result<T> = std::result::Result<T, Error>;
 
 fn main() -> ExitCode {
     output::show_logged_warnings();
-    let Err(error) = dispatch(Cli::parse().command) else { return ExitCode::SUCCESS };
-    output::note(&format!("error: {error}"));
+    let cli = Cli::parse();
+    let connected = cli.host.as_deref().map_or(Ok(()), host::connect);
+    let Err(error) = connected.and_then(|()| dispatch(cli.command)) else {
+        return ExitCode::SUCCESS;
+    };
+    output::failure(&error);
     ExitCode::from(match error {
         Error::Interrupted => 130,
         _ if error.is_input() => 2,
@@ -66,12 +72,13 @@ fn dispatch(command: Command) -> Result<()> {
         }
         Command::ServeAgent(args) => agent::serve(&args),
         Command::Check { source, tasks, overrides } => {
-            let config = input::config(Some(&source), &overrides.set)?;
+            let config = host::equip(&input::config(Some(&source), &overrides.set)?)?;
             let world = World::of(&config)?;
             Trainer::new(&config, &world).check_opponents()?;
             world.check(&config, tasks)?;
             output::show(&format!("It conforms, on {tasks} tasks from each split."))
         }
+        Command::Read(args) => host::read::run(&args),
         Command::PythonModule => output::show(mage_env::python::MODULE),
         Command::Completions { shell } => {
             let mut script = Vec::new();

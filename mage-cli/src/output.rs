@@ -6,8 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_train::Error;
+use serde_json::json;
 
 use crate::Result;
+use crate::host::host;
 
 static MUTED: AtomicBool = AtomicBool::new(false);
 
@@ -83,6 +85,10 @@ pub fn check_ours(path: &Path, what: &str, mark: &str) -> Result<()> {
 
 /// Writes a result. A reader that has gone, such as `head`, is no error.
 pub fn show(text: &str) -> Result<()> {
+    if let Some(host) = host() {
+        host.tell(&json!({"type": "result", "text": text.trim_end()}));
+        return Ok(());
+    }
     match writeln!(io::stdout(), "{}", text.trim_end()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::Failed(format!("cannot write the output: {error}")))
@@ -94,6 +100,14 @@ pub fn show(text: &str) -> Result<()> {
 pub fn note(text: &str) {
     if !is_muted() {
         alarm(text);
+    }
+}
+
+/// Says why the command ends.
+pub fn failure(error: &Error) {
+    match host() {
+        Some(host) => host.tell(&json!({"type": "error", "text": inert(&error.to_string())})),
+        None => note(&format!("error: {error}")),
     }
 }
 
@@ -124,7 +138,10 @@ pub fn show_logged_warnings() {
 
 /// Writes to standard error, muted or not. There is nowhere to report that this failed.
 pub fn alarm(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", inert(text));
+    match host() {
+        Some(host) => host.tell(&json!({"type": "note", "text": inert(text)})),
+        None => drop(writeln!(io::stderr(), "{}", inert(text))),
+    }
 }
 
 /// Text from a model or an environment, with nothing in it that a terminal would obey.

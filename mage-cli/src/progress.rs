@@ -8,7 +8,10 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use mage_policy::{Footprint, OnDownload};
 use mage_train::{Event, Observer, Report};
+use serde_json::json;
 
+use crate::host::host;
+use crate::host::read::scalars;
 use crate::output::{inert, is_muted, note};
 
 const TRAINING: &str = "training";
@@ -115,6 +118,11 @@ impl Progress {
     pub fn advance(&mut self, phase: &str, done: u64, total: u64, detail: impl FnOnce() -> String) {
         if is_muted() {
             return;
+        }
+        if let Some(host) = host() {
+            let [phase, detail] = [inert(phase), detail()];
+            let stride = json!({"type": "progress", "phase": phase, "done": done, "total": total, "detail": detail});
+            return host.tell(&stride);
         }
         let forecast = self.forecast.filter(|_| phase == TRAINING);
         if self.phase.as_ref().is_none_or(|(name, _)| name != phase) {
@@ -232,6 +240,9 @@ impl Observer for Progress {
                 if let Some(report) = &metrics.validation {
                     self.say(&validation(metrics.update, report));
                 }
+                // It waits, so that the host can stop the run at this very update.
+                host()
+                    .map(|host| host.call(json!({"type": "update", "metrics": scalars(metrics)})));
             }
             Event::Forecast(left) => {
                 let is_first = self.forecast.replace(left).is_none();

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use mage_policy::{Backend, Device};
 use mage_train::{Checkpoint, Error, Job, Ranks, Run, Session, World};
+use serde_json::json;
 
 use crate::progress::Progress;
-use crate::{Result, args, input, output, report, tables, trust};
+use crate::{Result, args, host, input, output, report, tables, trust};
 
 pub fn run(args: args::Train) -> Result<()> {
     let job = Job::join()?;
@@ -34,7 +35,7 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
         Some(dir) => {
             let mut run = Run::open(&dir)?;
             args.trust.check(&run, &run.config().with(&overrides)?)?;
-            run.amend(&overrides)?;
+            run.reconfigure(|config| host::equip(&config.with(&overrides)?))?;
             if args.accept_changes {
                 run.accept_changes();
             }
@@ -42,7 +43,9 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
         }
         None => {
             let config = input::config(args.source.as_deref(), &overrides)?.on_device(&device)?;
-            let source = args.source.or(config.get("env.name")).unwrap_or_default();
+            let config = host::equip(&config)?;
+            let own = config.recipe().parts.get("environment").cloned();
+            let source = own.or(args.source).or(config.get("env.name")).unwrap_or_default();
             let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy();
             let dir = args.out.unwrap_or_else(|| Run::vacant_folder("runs".as_ref(), &name));
             if Run::is_in(&dir) {
@@ -60,6 +63,7 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
     let stop = input::stop_flag()?;
     let dir = run.dir().to_owned();
     let mut progress = Progress::default();
+    host::host().inspect(|host| host.tell(&json!({"type": "run", "text": dir.to_string_lossy()})));
     let like = if ranks.size() > 1 { format!("{} ranks like ", ranks.size()) } else { "".into() };
     output::note(&format!("Training on {like}{device}, into {}.", dir.display()));
 
@@ -78,7 +82,7 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
         // The cause that follows matters more than a report that cannot be written.
         let _ = report::of_run(&dir);
     }
-    if matches!(result, Err(Error::Interrupted)) {
+    if matches!(result, Err(Error::Interrupted)) && host::host().is_none() {
         let word = output::shell_word(&dir.to_string_lossy());
         output::note(&format!("The run is saved. Continue it with: mage train --resume {word}"));
     }

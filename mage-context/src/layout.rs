@@ -1,5 +1,6 @@
 //! What a prompt shows, and fitting it to a budget.
 
+use mage_env::ToolCall;
 use serde::{Deserialize, Serialize};
 
 use crate::render::Draft;
@@ -64,6 +65,17 @@ pub enum Ask<'a> {
     Text(&'a str),
 }
 
+/// One turn of a chat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// What the agent is shown and asked.
+    User(String),
+    /// An action of its own, in the layout's style.
+    Action(String),
+    /// A call of its own, and what came of it.
+    Call(ToolCall, String),
+}
+
 /// The text of one turn, within its budget.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -76,6 +88,8 @@ pub struct Prompt {
     pub trimmed: bool,
     /// Whether that was a note, or another line of the memory.
     pub lost_notes: bool,
+    /// From [`Layout::chat`], the same as turns of a chat. It has no list of tools.
+    pub messages: Vec<Message>,
 }
 
 impl Layout {
@@ -102,15 +116,38 @@ impl Layout {
         ask: Ask<'_>,
         mut count: impl FnMut(&str) -> usize,
     ) -> Result<Prompt, Error> {
-        let draft = Draft { layout: self, memory, episode, ask, remarks };
+        let draft = Draft { layout: self, memory, episode, ask, remarks, is_chat: false };
+        self.fit(&draft, |text, _| count(text))
+    }
+
+    /// The same with each of this episode's steps as turns of a chat. Within its budget, a prompt
+    /// then goes on from the one before. `count` is given the text too.
+    pub fn chat(
+        &self,
+        memory: &[Piece],
+        episode: &EpisodeRecord,
+        remarks: &[String],
+        ask: Ask<'_>,
+        count: impl FnMut(&str, &[Message]) -> usize,
+    ) -> Result<Prompt, Error> {
+        self.fit(&Draft { layout: self, memory, episode, ask, remarks, is_chat: true }, count)
+    }
+
+    fn fit(
+        &self,
+        draft: &Draft<'_>,
+        mut count: impl FnMut(&str, &[Message]) -> usize,
+    ) -> Result<Prompt, Error> {
         let mut text = String::with_capacity(draft.episode.opening.instructions.len() + 512);
+        let mut messages = Vec::new();
         let mut measure = |cuts| {
             draft.write(&mut text, cuts);
-            count(&text)
+            messages = draft.messages(cuts);
+            count(&text, &messages)
         };
         let tokens = measure(0);
         if tokens <= self.max_tokens {
-            return Ok(Prompt { text, tokens, trimmed: false, lost_notes: false });
+            return Ok(Prompt { text, tokens, trimmed: false, lost_notes: false, messages });
         }
 
         let mut too_few = 0;
@@ -127,6 +164,7 @@ impl Layout {
         if tokens > self.max_tokens {
             return Err(Error::OverBudget { needed: tokens, budget: self.max_tokens });
         }
-        Ok(Prompt { text, tokens, trimmed: true, lost_notes: enough > draft.cuts_before_lines() })
+        let lost_notes = enough > draft.cuts_before_lines();
+        Ok(Prompt { text, tokens, trimmed: true, lost_notes, messages })
     }
 }

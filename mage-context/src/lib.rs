@@ -38,7 +38,7 @@ mod text;
 mod wording;
 
 pub use error::Error;
-pub use layout::{Ask, Layout, Prompt};
+pub use layout::{Ask, Layout, Message, Prompt};
 pub use legal::match_action;
 pub use memory::{Memory, MemoryKind, Piece};
 pub use record::{EpisodeRecord, StepRecord};

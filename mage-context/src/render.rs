@@ -1,7 +1,9 @@
 //! Putting a prompt's parts together.
 
+use mage_env::{Observation, ToolCall};
+
 use crate::text::{one_line, push_words};
-use crate::{Ask, EpisodeRecord, Layout, Piece, Style};
+use crate::{Ask, EpisodeRecord, Layout, Message, Piece, Style};
 
 /// All that one prompt could show.
 pub(crate) struct Draft<'a> {
@@ -10,6 +12,7 @@ pub(crate) struct Draft<'a> {
     pub episode: &'a EpisodeRecord,
     pub ask: Ask<'a>,
     pub remarks: &'a [String],
+    pub is_chat: bool,
 }
 
 impl Draft<'_> {
@@ -29,14 +32,64 @@ impl Draft<'_> {
 
     /// Replaces `out` with the prompt, less its first `cuts` parts in the order of trimming.
     pub fn write(&self, out: &mut String, cuts: usize) {
+        out.clear();
+        self.write_start(out, cuts, true);
+        write_episode(out, self.layout, self.episode, self.steps_left(cuts));
+        self.write_ending(out);
+    }
+
+    /// The same as a chat, or nothing if none is wanted.
+    pub fn messages(&self, cuts: usize) -> Vec<Message> {
+        let Self { layout, episode, .. } = *self;
+        let mut all = Vec::new();
+        if !self.is_chat {
+            return all;
+        }
+        let has_tools = !episode.opening.tools.is_empty();
+        let mut user = String::new();
+        self.write_start(&mut user, cuts, false);
+        let first = episode.steps.len() - self.steps_left(cuts);
+        // A call's result is a turn of its own, which asks for nothing.
+        let mut is_told = false;
+        for (index, step) in episode.steps.iter().enumerate().skip(first) {
+            let seen = episode.observation_after(index);
+            if !is_told {
+                if layout.earlier_observations {
+                    user.extend([seen.text.trim_end(), "\n"]);
+                }
+                self.write_request(&mut user, Ask::Action, seen);
+                all.push(Message::User(std::mem::take(&mut user)));
+            }
+            let call = has_tools.then(|| ToolCall::find(&step.action)).flatten();
+            is_told = call.is_some();
+            all.push(match call {
+                Some(call) => Message::Call(call, step.result.observation.text.trim_end().into()),
+                None => Message::Action(layout.style.spell_action(&step.action)),
+            });
+        }
+        if !is_told {
+            user.extend([episode.observation().text.trim_end(), "\n"]);
+        }
+        if !is_told || self.ask != Ask::Action || !self.remarks.is_empty() {
+            write_reward(&mut user, layout, episode);
+            self.write_ending(&mut user);
+            all.push(Message::User(user.trim_start().into()));
+        }
+        all
+    }
+
+    /// All that comes before this episode.
+    fn write_start(&self, out: &mut String, cuts: usize, lists_tools: bool) {
         let wording = &self.layout.wording;
         let answer = match self.layout.style {
             Style::Bare => &wording.answer_bare,
             Style::Tagged => &wording.answer_tagged,
         };
         let space = if wording.reading.is_empty() || answer.is_empty() { "" } else { " " };
-        out.clear();
         out.extend([self.episode.opening.instructions.trim_end(), "\n"]);
+        for tool in self.episode.opening.tools.iter().filter(|_| lists_tools) {
+            out.extend([&tool.to_string(), "\n"]);
+        }
         out.extend([&wording.reading, space, answer, "\n\n"]);
 
         let blocks = self.blocks();
@@ -52,12 +105,17 @@ impl Draft<'_> {
         if cuts < blocks {
             out.extend([&wording.now, "\n"]);
         }
-        let steps = self.steps().saturating_sub(cuts.saturating_sub(blocks));
-        write_episode(out, self.layout, self.episode, steps);
+    }
+
+    fn write_ending(&self, out: &mut String) {
         for remark in self.remarks.iter().filter_map(|remark| one_line(remark)) {
             out.extend([&remark, "\n"]);
         }
-        self.write_request(out);
+        self.write_request(out, self.ask, self.episode.observation());
+    }
+
+    fn steps_left(&self, cuts: usize) -> usize {
+        self.steps().saturating_sub(cuts.saturating_sub(self.blocks()))
     }
 
     fn steps(&self) -> usize {
@@ -67,10 +125,10 @@ impl Draft<'_> {
         }
     }
 
-    fn write_request(&self, out: &mut String) {
+    fn write_request(&self, out: &mut String, ask: Ask<'_>, seen: &Observation) {
         let wording = &self.layout.wording;
-        let actions = self.episode.observation().actions.as_deref().unwrap_or_default();
-        match self.ask {
+        let actions = seen.actions.as_deref().unwrap_or_default();
+        match ask {
             Ask::Text(request) => out.push_str(request),
             Ask::Note => out.push_str(&wording.ask_note),
             Ask::Action if self.layout.list_actions && !actions.is_empty() => {
@@ -104,6 +162,10 @@ pub(crate) fn write_episode(
         out.push('\n');
     }
     out.extend([episode.observation().text.trim_end(), "\n"]);
+    write_reward(out, layout, episode);
+}
+
+fn write_reward(out: &mut String, layout: &Layout, episode: &EpisodeRecord) {
     if layout.show_reward && episode.done() {
         out.extend([&layout.wording.reward.replace("{reward}", &episode.reward_text()), "\n"]);
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use mage_env::Observation;
+use mage_env::{Observation, ToolCall};
 use serde::{Deserialize, Serialize};
 
 use crate::match_action;
@@ -41,6 +41,12 @@ impl Style {
         let text = self.find(response, &ACTION)?;
         let legal = observation.actions.as_deref().unwrap_or_default();
         match_action(text, legal).or_else(|| words(text).next().map(|_| text.into()))
+    }
+
+    /// The first call to a tool in `response` that is not in its thinking, in either style.
+    pub fn read_call(self, response: &str) -> Option<ToolCall> {
+        let parts = spoken(&response.to_ascii_lowercase());
+        parts.into_iter().find_map(|part| ToolCall::find(&response[part]))
     }
 
     /// The note in `response`, on one line, or `None` if it is missing or empty.

@@ -62,9 +62,39 @@ class Reset:
         return random.Random(f"{self.split} {self.task} {self.meta_seed} {self.episode}")
 
 
+@dataclass(frozen=True)
+class Tool:
+    """A function that the agent may call. `parameters` is the JSON schema of its arguments."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    arguments: dict[str, Any]
+
+
+def read_call(action: str, tools: Sequence[Tool]) -> Call | None:
+    """The call in `action`, if it names one of `tools` and gives every required argument.
+
+    The rest of a schema holds under constrained decoding, but a served model may break it.
+    """
+    try:
+        call = Call(**json.loads(action))
+    except (ValueError, TypeError, RecursionError):
+        return None
+    named = [tool.parameters for tool in tools if tool.name == call.name]
+    if not named or not isinstance(call.arguments, dict):
+        return None
+    return call if call.arguments.keys() >= set(named[0].get("required", ())) else None
+
+
 @dataclass
 class Opening:
-    """The start of an episode. Without `actions`, any text may be tried.
+    """The start of an episode. Without `actions` or `tools`, any text may be tried.
 
     `tasks` says how many different tasks the split has, if their numbers wrap around.
     """
@@ -75,6 +105,7 @@ class Opening:
     anchor: str | None = None
     teacher: str | None = None
     tasks: int | None = None
+    tools: Sequence[Tool] | None = None
 
 
 @dataclass
@@ -151,28 +182,48 @@ class Env(Protocol):
 def serve(make_env: Callable[[], Env | Game]) -> None:
     """Answers requests until standard input ends, calling `make_env` once for each instance."""
     requests, replies = _claim_streams()
-    instances: dict[int, _Instance] = {}
-    modules = 0
+    server = Server(make_env)
     for line in requests:
-        if line.isspace():
-            continue
+        if not line.isspace():
+            replies.write(server.reply(line))
+            replies.flush()
+    server.close()
+
+
+class Server:
+    """The instances of one environment, and the replies to their requests."""
+
+    def __init__(self, make_env: Callable[[], Env | Game]) -> None:
+        self._make_env = make_env
+        self._instances: dict[int, _Instance] = {}
+        self._modules = 0
+
+    def reply(self, line: bytes) -> bytes:
         ident = None
         try:
             request = json.loads(line)
             ident = request["id"]
-            answer = _answer(request, instances, make_env)
-            if len(sys.modules) != modules and request["type"] != "close":
-                modules, answer["sources"] = len(sys.modules), _sources()
+            answer = _answer(request, self._instances, self._make_env)
+            if len(sys.modules) != self._modules and request["type"] != "close":
+                self._modules, answer["sources"] = len(sys.modules), self.sources()
             reply = _encode({"id": ident, **answer})
         except InputError as error:
             reply = _encode({"id": ident, "error": str(error), "bad_input": True})
         except Exception as error:
-            traceback.print_exc()
+            self.report(error)
             reply = _encode({"id": ident, "error": f"{type(error).__name__}: {error}"})
-        replies.write(reply.encode(errors="replace") + b"\n")
-        replies.flush()
-    for instance in instances.values():
-        instance.close()
+        return reply.encode(errors="replace") + b"\n"
+
+    def report(self, error: Exception) -> None:
+        traceback.print_exc()
+
+    def sources(self) -> list[str]:
+        """The files whose change stops a resume."""
+        return _sources()
+
+    def close(self) -> None:
+        while self._instances:
+            self._instances.popitem()[1].close()
 
 
 class Agent:
@@ -321,7 +372,9 @@ def _sources() -> list[str]:
 
 
 def _plain(value: Any) -> Any:
-    """Converts NumPy's and PyTorch's scalars and arrays."""
+    """Converts tools, and NumPy's and PyTorch's scalars and arrays."""
+    if isinstance(value, Tool):
+        return vars(value)
     if not hasattr(value, "tolist"):
         raise TypeError(f"a reply cannot hold a {type(value).__name__}")
     return value.tolist()

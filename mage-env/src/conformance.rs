@@ -12,7 +12,8 @@
 //!
 //! After nonsense, states are compared by [`Observation::anchor`], so an environment that shows a
 //! turn counter should set an anchor without it. An environment that lists no actions may call
-//! nonsense valid. It is tried with words, and with what it has shown in square brackets.
+//! nonsense valid. It is tried with words, and with what it has shown in square brackets. One that
+//! has tools is tried with calls that fit their schemas.
 //!
 //! [`check_both`] holds a two-player game to the same rules, with random moves for both seats.
 
@@ -153,7 +154,7 @@ impl Trial<'_> {
         let mut turns: Vec<(String, Step)> = Vec::new();
         while turns.len() < MAX_TURNS {
             let seen = turns.last().map_or(&opening.observation, |(_, step)| &step.observation);
-            let action = self.choose(&opening.instructions, seen, rng)?;
+            let action = self.choose(&opening, seen, rng)?;
             let step = self.step(env, &action)?;
             self.require(step.valid || seen.actions.is_none(), "a listed action is invalid")?;
             let done = step.done;
@@ -170,10 +171,15 @@ impl Trial<'_> {
 
     fn choose(
         &self,
-        rules: &str,
+        opening: &Opening,
         seen: &Observation,
         rng: &mut ChaCha8Rng,
     ) -> Result<String, Violation> {
+        if let Some(tool) = opening.tools.choose(rng) {
+            self.require(seen.actions.is_none(), "it lists actions beside its tools")?;
+            return Ok(tool.random_call(&WORDS, rng).to_string());
+        }
+        let rules = &opening.instructions;
         let word = WORDS[rng.random_range(0..WORDS.len())];
         let Some(actions) = &seen.actions else {
             let shown: Vec<&str> = bracketed(&seen.text).chain(bracketed(rules)).collect();
@@ -225,6 +231,7 @@ impl Trial<'_> {
         let step = self.step(env, NONSENSE)?;
         if step.valid {
             let takes_any_text = seen.actions.is_none_or(|all| all.contains(&SLOT.to_string()));
+            let takes_any_text = takes_any_text && record.opening.tools.is_empty();
             return self.require(takes_any_text, "nonsense is reported valid");
         }
         // The wasted turn may bring the turn limit forward, so an ending is never compared.

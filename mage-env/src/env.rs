@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Position, seed};
+use crate::{Error, Position, Tool, seed};
 
 /// Marks the free-text part of a legal action, as in `search[…]`.
 pub const SLOT: char = '…';
@@ -231,12 +231,21 @@ pub struct Opening {
     /// evaluation then plays none twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<u32>,
+    /// The tools to call throughout the episode, in place of listed actions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
 }
 
 impl Opening {
     /// Pairs the instructions with the first observation.
     pub fn new(instructions: impl Into<String>, observation: Observation) -> Self {
-        Self { instructions: instructions.into(), observation, tasks: None }
+        Self { instructions: instructions.into(), observation, tasks: None, tools: Vec::new() }
+    }
+
+    /// Offers tools.
+    pub fn with_tools(mut self, tools: impl IntoIterator<Item = Tool>) -> Self {
+        self.tools = tools.into_iter().collect();
+        self
     }
 }
 

@@ -41,6 +41,7 @@ mod small;
 mod sokoban;
 mod split;
 pub mod tictactoe;
+mod tool;
 #[cfg(feature = "webshop")]
 mod webshop;
 
@@ -55,5 +56,6 @@ pub use position::{Perspective, Position, View};
 pub use rand_chacha::ChaCha8Rng;
 pub use small::{Bandit, Darkroom, Oracle, Witness};
 pub use sokoban::Sokoban;
+pub use tool::{Tool, ToolCall};
 #[cfg(feature = "webshop")]
 pub use webshop::WebShop;

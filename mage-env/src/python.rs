@@ -16,6 +16,8 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, Value};
+
 /// The source of `mage_bridge.py`, the module that makes a Python class into a bridge process.
 pub const MODULE: &str = include_str!("../python/mage_bridge.py");
 
@@ -55,7 +57,7 @@ impl AlfWorld {
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, include_str!("../python/alfworld_adapter.py"));
+        let mut command = launch(&self.python, &[], include_str!("../python/alfworld_adapter.py"));
         command.extend([
             flag("data", &self.data),
             flag("train-split", &self.train_split),
@@ -90,7 +92,7 @@ impl TextArena {
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, include_str!("../python/textarena_adapter.py"));
+        let mut command = launch(&self.python, &[], include_str!("../python/textarena_adapter.py"));
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
         command.extend(self.two_players.then(|| "--two-players".into()));
         command
@@ -117,14 +119,85 @@ impl OpenSpiel {
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, include_str!("../python/openspiel_adapter.py"));
+        let mut command = launch(&self.python, &[], include_str!("../python/openspiel_adapter.py"));
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
         command
     }
 }
 
-fn launch(python: &Path, adapter: &str) -> Vec<OsString> {
-    vec![python.into(), "-c".into(), LAUNCHER.into(), MODULE.into(), adapter.into()]
+/// A package that many environments follow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standard {
+    /// Gymnasium, with text or discrete spaces. MiniGrid and BabyAI are described in words.
+    Gymnasium,
+    /// GEM, from the package `gem-llm`.
+    Gem,
+    /// A server of OpenEnv's.
+    OpenEnv,
+}
+
+/// An environment that follows a [`Standard`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Adapted {
+    /// The interpreter. By default `python3`.
+    pub python: PathBuf,
+    /// Whose it is.
+    pub standard: Standard,
+    /// Its id, or its server's address.
+    pub target: String,
+    /// The arguments that make it or, for a server, that reset it.
+    pub options: Map<String, Value>,
+    /// The turns in an episode. By default 0, which is its own limit or else 50.
+    pub turns: u32,
+    /// Whether BabyAI's bot acts as the teacher. By default there is none.
+    pub teacher: bool,
+}
+
+impl Adapted {
+    /// The default settings for `target`.
+    pub fn new(standard: Standard, target: impl Into<String>) -> Self {
+        let python = INTERPRETER.into();
+        Self {
+            python,
+            standard,
+            target: target.into(),
+            options: Map::new(),
+            turns: 0,
+            teacher: false,
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self) -> Vec<OsString> {
+        let adapter = match self.standard {
+            Standard::Gymnasium => include_str!("../python/mage_standards/gymnasium.py"),
+            Standard::Gem => include_str!("../python/mage_standards/gem.py"),
+            Standard::OpenEnv => include_str!("../python/mage_standards/openenv.py"),
+        };
+        let modules = [
+            ["mage_standards", include_str!("../python/mage_standards/__init__.py")],
+            ["mage_standards.words", include_str!("../python/mage_standards/words.py")],
+            ["mage_standards.toy_text", include_str!("../python/mage_standards/toy_text.py")],
+            ["mage_standards.minigrid", include_str!("../python/mage_standards/minigrid.py")],
+        ];
+        let mut command = launch(&self.python, modules.as_flattened(), adapter);
+        command.extend([
+            flag("target", &self.target),
+            flag("options", Value::from(self.options.clone()).to_string()),
+            flag("turns", self.turns.to_string()),
+        ]);
+        command.extend(self.teacher.then(|| "--teacher".into()));
+        command
+    }
+}
+
+/// `modules` has the name and then the source of each that `adapter` imports.
+fn launch(python: &Path, modules: &[&str], adapter: &str) -> Vec<OsString> {
+    let words =
+        [&["-c", LAUNCHER, "mage_bridge", MODULE], modules, &["__main__", adapter]].concat();
+    [python.into()].into_iter().chain(words.into_iter().map(Into::into)).collect()
 }
 
 /// One argument, so that a value that starts with a dash is not read as a flag.

@@ -57,6 +57,6 @@ pub use files::hub::OnDownload;
 pub use kernels::StrategyCheck;
 pub use model::tiny::Tiny;
 pub use module::{CausalLm, Context, Decoder, Trainable};
-pub use policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
+pub use policy::{AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
 pub use policy::{Score, Scores, Support};
 pub use settings::{Moments, Precision, Settings};

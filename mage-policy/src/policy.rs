@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::error::Error;
 
@@ -12,6 +13,11 @@ use crate::error::Error;
 pub trait Policy: Send + Sync {
     /// The token ids of a user's message, less its outer white space, ready to be answered.
     fn encode(&self, prompt: &str) -> Result<Vec<u32>, Error>;
+
+    /// The same of a whole chat.
+    fn encode_chat(&self, _chat: &Chat) -> Result<Vec<u32>, Error> {
+        Err(Error::Input("this policy reads no chat of several turns, and no tools".into()))
+    }
 
     /// Answers each request. Its draws depend on its own seed alone.
     fn sample(
@@ -112,6 +118,15 @@ pub struct Score {
     pub entropy: f32,
 }
 
+/// A conversation, as `transformers` takes it for a chat template.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Chat {
+    /// Each has a `role` and a `content`. The `arguments` in any `tool_calls` are objects.
+    pub messages: Vec<Value>,
+    /// Each is `{"type": "function", "function": {"name", "description", "parameters"}}`.
+    pub tools: Vec<Value>,
+}
+
 /// What form a response takes.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -119,21 +134,33 @@ pub struct Decoding<'a> {
     /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text.
     /// Any other choice that starts with the tokens before it is then written as free text too.
     pub choices: Option<&'a [String]>,
-    /// The most tokens of free text: the whole answer, or a slot.
+    /// In place of those, the answer is a call that fits one of these [tools](Chat::tools). The model
+    /// writes it as its template does, and it reads `{"name": …, "arguments": {…}}`.
+    pub tools: &'a [Value],
+    /// The most tokens of free text: the whole answer, or a slot. Once a call has drawn this many,
+    /// it is closed in the fewest that its schema allows.
     pub max_tokens: usize,
     /// The most tokens of thinking before the answer.
     pub thinking: usize,
 }
 
 impl<'a> Decoding<'a> {
+    /// The most tokens that a call has beyond its [`max_tokens`](Self::max_tokens).
+    pub const CALL_TOKENS: usize = 112;
+
     /// Free text, up to a stop token or the limit.
     pub fn free(max_tokens: usize) -> Self {
-        Self { choices: None, max_tokens, thinking: 0 }
+        Self { choices: None, tools: &[], max_tokens, thinking: 0 }
     }
 
     /// One of `choices`, with up to 16 tokens in a slot.
     pub fn one_of(choices: &'a [String]) -> Self {
-        Self { choices: Some(choices), max_tokens: 16, thinking: 0 }
+        Self { choices: Some(choices), ..Self::free(16) }
+    }
+
+    /// A call to one of `tools`.
+    pub fn call(tools: &'a [Value], max_tokens: usize) -> Self {
+        Self { tools, ..Self::free(max_tokens) }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use mage_policy::{
-    Backend, Blueprint, Decoding, Device, Model, OnDownload, Policy, Response, Sampling,
+    Backend, Blueprint, Chat, Decoding, Device, Model, OnDownload, Policy, Response, Sampling,
 };
 
 use crate::agent::{Agent, Concurrent, Question, requests};
@@ -95,6 +95,7 @@ impl OpponentAgent {
         let greeting = Question {
             kind: Kind::Reflect,
             prompt: "Say hello.",
+            chat: None,
             prompt_ids: &[],
             decoding: Decoding::free(self.config.recipe.policy.note_tokens),
             seed: 0,
@@ -148,6 +149,10 @@ impl Agent for Adapter<'_> {
 
     fn tokens(&self, prompt: &str) -> Result<Option<Vec<u32>>> {
         Ok(Some(self.base.encode(prompt)?))
+    }
+
+    fn chat_tokens(&self, chat: &Chat) -> Result<Option<Vec<u32>>> {
+        Ok(Some(self.base.encode_chat(chat)?))
     }
 }
 

@@ -13,11 +13,11 @@ use self::files::Files;
 use self::table::Table;
 use crate::progress::Progress;
 use crate::report::{self, ShownRun};
-use crate::{Result, args, input, output, trust};
+use crate::{Result, args, host, input, output, trust};
 
 pub fn run(args: &args::Compare) -> Result<()> {
     input::refuse_ranks("compare")?;
-    let experiment = Experiment::file(&args.experiment, &args.overrides.set)?;
+    let experiment = Experiment::file(&args.experiment, &args.overrides.set)?.map(host::equip)?;
     let name = args.experiment.file_stem().unwrap_or_default().to_string_lossy();
     let files = Files { dir: &args.out, name: &name };
     files.check()?;

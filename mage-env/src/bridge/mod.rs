@@ -7,6 +7,7 @@ mod serve;
 mod worker;
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -40,7 +41,6 @@ const MAX_WORKERS: usize = 256;
 #[derive(Debug)]
 pub struct Bridge {
     workers: Vec<Mutex<Arc<Worker>>>,
-    launch: Arc<Launch>,
     next_id: AtomicU64,
     restarts: bool,
 }
@@ -75,7 +75,18 @@ impl Bridge {
                 let hint = if spaced { "; give each argument as an item of its own" } else { "" };
                 Error::Input(format!("cannot start the environment `{program}`: {error}{hint}"))
             })?;
-        Ok(Self { workers, launch, next_id: AtomicU64::new(0), restarts: false })
+        Ok(Self { workers, next_id: AtomicU64::new(0), restarts: false })
+    }
+
+    /// Speaks the protocol with a peer that is already running, and sets it no time limit.
+    pub fn over(
+        replies: impl Read + Send + 'static,
+        requests: impl Write + Send + 'static,
+    ) -> Result<Self, Error> {
+        let worker = Worker::over(replies, requests)
+            .map_err(|error| Error::Failed(format!("cannot start a thread: {error}")))?;
+        let workers = vec![Mutex::new(Arc::new(worker))];
+        Ok(Self { workers, next_id: AtomicU64::new(0), restarts: false })
     }
 
     /// Starts a child again for the instances made after it has broken. Those that it held still
@@ -87,7 +98,7 @@ impl Bridge {
 
     /// The files of their own code that the children have named so far.
     pub fn sources(&self) -> Vec<PathBuf> {
-        lock(&self.launch.sources).iter().cloned().collect()
+        lock(&lock(&self.workers[0]).sources).iter().cloned().collect()
     }
 
     /// A new instance, in each worker by turns. It costs nothing until its first reset.

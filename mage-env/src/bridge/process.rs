@@ -30,7 +30,7 @@ pub(super) struct Launch {
     /// no error.
     module: Option<TempDir>,
     /// The files of its own code that any child has named.
-    pub sources: Mutex<BTreeSet<PathBuf>>,
+    pub sources: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
 impl Launch {
@@ -40,7 +40,7 @@ impl Launch {
             program: program.into(),
             arguments: arguments.iter().map(|argument| argument.as_ref().into()).collect(),
             module: TempDir::with_prefix("mage-").ok().filter(written),
-            sources: Mutex::default(),
+            sources: Arc::default(),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Error, Observation, Opening, Outcome, Position, Reset, SLOT, Seat, Step, View};
+use crate::{Error, Observation, Opening, Outcome, Position, Reset, SLOT, Seat, Step, Tool, View};
 
 /// The longest line that either side reads.
 pub(super) const MAX_LINE_MIB: usize = 4;
@@ -55,13 +55,15 @@ pub(super) struct Reply {
     anchor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
-    // These seven take any JSON, since a child may have used the names before they had a meaning.
+    // These eight take any JSON, since a child may have used the names before they had a meaning.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     truncated: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     metrics: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     tasks: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    tools: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     turn: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -103,7 +105,8 @@ impl Reply {
     pub fn into_opening(mut self) -> Result<(Opening, Option<Step>), String> {
         let instructions = self.instructions.take().ok_or("replied without `instructions`")?;
         let tasks = self.tasks.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
-        let opening = |seen| Opening { tasks, ..Opening::new(instructions, seen) };
+        let tools = self.take_tools()?;
+        let opening = |seen| Opening { tasks, tools, ..Opening::new(instructions, seen) };
         match (self.done, self.outcome) {
             (Some(true), None) => Err("replied `done` to a reset, with no `outcome`".into()),
             (Some(true), Some(_)) => {
@@ -191,6 +194,22 @@ impl Reply {
         serde_json::from_value(self.sources.take()).unwrap_or_default()
     }
 
+    /// A list of objects must be of tools.
+    fn take_tools(&mut self) -> Result<Vec<Tool>, String> {
+        if !self.tools[0].is_object() {
+            return Ok(Vec::new());
+        }
+        let tools: Vec<Tool> = serde_json::from_value(self.tools.take())
+            .map_err(|error| format!("gave `tools` that cannot be read ({error})"))?;
+        for (place, Tool { name, parameters, .. }) in tools.iter().enumerate() {
+            if !parameters.is_object() || tools[..place].iter().any(|other| other.name == *name) {
+                let needs = "a name of its own, and a JSON schema as `parameters`";
+                return Err(format!("gave the tool `{}`, which needs {needs}", excerpt(name)));
+            }
+        }
+        Ok(tools)
+    }
+
     fn metrics(&self) -> BTreeMap<String, f64> {
         let named = self.metrics.as_object().into_iter().flatten();
         named.filter_map(|(name, value)| Some((name.clone(), as_number(value)?))).collect()
@@ -229,6 +248,7 @@ impl From<Opening> for Reply {
         Self {
             instructions: Some(opening.instructions),
             tasks: json!(opening.tasks),
+            tools: json!(Some(opening.tools).filter(|tools| !tools.is_empty())),
             ..opening.observation.into()
         }
     }

@@ -3,12 +3,11 @@
 //! A thread writes and another reads, so no caller ever blocks on a pipe and the time limit holds
 //! whatever the child does.
 
-use std::collections::VecDeque;
-use std::io::{self, BufReader, BufWriter, Write};
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
-use std::process::{ChildStdin, ChildStdout};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,9 +23,11 @@ const POLL: Duration = Duration::from_millis(50);
 pub(super) struct Worker {
     // Dropped before `process`: the end of its input is what asks a child to exit.
     outbox: Sender<Arc<str>>,
-    process: Mutex<Process>,
+    /// With what started it, unless the peer was running already.
+    process: Option<(Mutex<Process>, Arc<Launch>)>,
     exchange: Arc<Mutex<Exchange>>,
-    launch: Arc<Launch>,
+    /// The files of its own code that the peer, or any that shares these, has named.
+    pub sources: Arc<Mutex<BTreeSet<PathBuf>>>,
     timeout: Duration,
     /// Written once, so that every instance reports the first fault and not its after-effects.
     report: OnceLock<String>,
@@ -63,26 +64,37 @@ enum Breakdown {
 impl Worker {
     pub fn start(launch: &Arc<Launch>, timeout: Duration) -> io::Result<Self> {
         let (process, stdin, stdout) = Process::spawn(launch)?;
+        let process = Some((Mutex::new(process), Arc::clone(launch)));
+        let sources = Arc::clone(&launch.sources);
+        Ok(Self { process, sources, timeout, ..Self::over(stdout, stdin)? })
+    }
+
+    /// With a peer that may take any time over a reply.
+    pub fn over(
+        replies: impl Read + Send + 'static,
+        requests_to: impl Write + Send + 'static,
+    ) -> io::Result<Self> {
         let exchange = Exchange { pending: VecDeque::new(), progress: Instant::now(), fault: None };
         let exchange = Arc::new(Mutex::new(exchange));
         let (outbox, requests) = mpsc::channel();
         // A failed write needs no report of its own: the child has gone, or will time out.
-        thread::Builder::new().spawn(move || write_requests(stdin, &requests))?;
+        thread::Builder::new().spawn(move || write_requests(requests_to, &requests))?;
         let shared = Arc::clone(&exchange);
         thread::Builder::new().spawn(move || {
-            let fault =
-                read_replies(stdout, &shared).map_or_else(Breakdown::Broke, |()| Breakdown::Closed);
+            let fault = read_replies(replies, &shared)
+                .map_or_else(Breakdown::Broke, |()| Breakdown::Closed);
             lock(&shared).fail(fault);
         })?;
-        let process = Mutex::new(process);
-        let launch = Arc::clone(launch);
-        Ok(Self { outbox, process, exchange, launch, timeout, report: OnceLock::new() })
+        let sources = Arc::default();
+        let timeout = Duration::MAX;
+        Ok(Self { outbox, process: None, exchange, sources, timeout, report: OnceLock::new() })
     }
 
     /// A new worker to take this one's place, if it has broken.
     pub fn successor(&self) -> Option<Self> {
         let broken = lock(&self.exchange).fault.is_some();
-        broken.then(|| Self::start(&self.launch, self.timeout).ok())?
+        let (_, launch) = self.process.as_ref().filter(|_| broken)?;
+        Self::start(launch, self.timeout).ok()
     }
 
     /// Whether the child broke while it owed its next reply to another instance than `id`, or to
@@ -94,7 +106,7 @@ impl Worker {
 
     pub fn note_sources(&self, files: Vec<PathBuf>) {
         if !files.is_empty() {
-            lock(&self.launch.sources).extend(files);
+            lock(&self.sources).extend(files);
         }
     }
 
@@ -125,7 +137,7 @@ impl Worker {
             if exited {
                 lock(&self.exchange).fail(Breakdown::Closed);
             }
-            exited = lock(&self.process).status().is_some();
+            exited = self.child().and_then(|mut child| child.status()).is_some();
             let mut exchange = lock(&self.exchange);
             if !exchange.pending.is_empty() && exchange.progress.elapsed() > self.timeout {
                 let seconds = self.timeout.as_secs_f64();
@@ -136,13 +148,20 @@ impl Worker {
 
     /// The message for a `problem` with `request`, which completes the sentence "The process …".
     pub fn describe(&self, problem: &str, request: &str) -> String {
-        let program = self.launch.program.display();
         let request = excerpt(request);
+        let Some((process, launch)) = &self.process else {
+            return format!("the environment {problem}\nrequest: {request}");
+        };
+        let program = launch.program.display();
         let start = format!("the environment process `{program}` {problem}\nrequest: {request}");
-        match lock(&self.process).stderr().as_str() {
+        match lock(process).stderr().as_str() {
             "" => format!("{start}\nits standard error is empty"),
             tail => format!("{start}\nits standard error ends:\n{tail}"),
         }
+    }
+
+    fn child(&self) -> Option<MutexGuard<'_, Process>> {
+        self.process.as_ref().map(|(process, _)| lock(process))
     }
 
     /// Ends the child after a fault, and says what happened.
@@ -152,12 +171,14 @@ impl Worker {
                 lock(&self.exchange).fault.clone().unwrap_or((Breakdown::Closed, None));
             let problem = match fault {
                 Breakdown::Broke(problem) => problem,
-                Breakdown::Closed => match lock(&self.process).wait_briefly() {
-                    Some(status) => format!("ended without answering ({status})"),
-                    None => "closed its standard output without answering".into(),
-                },
+                Breakdown::Closed => {
+                    match self.child().and_then(|mut child| child.wait_briefly()) {
+                        Some(status) => format!("ended without answering ({status})"),
+                        None => "closed its standard output without answering".into(),
+                    }
+                }
             };
-            lock(&self.process).kill();
+            self.child().into_iter().for_each(|mut child| child.kill());
             self.describe(&problem, oldest.as_ref().map_or(request, |(_, oldest)| oldest))
         });
         Error::Failed(report.clone())
@@ -172,7 +193,7 @@ impl Exchange {
     }
 }
 
-fn write_requests(stdin: ChildStdin, requests: &Receiver<Arc<str>>) -> io::Result<()> {
+fn write_requests(stdin: impl Write, requests: &Receiver<Arc<str>>) -> io::Result<()> {
     let mut stdin = BufWriter::new(stdin);
     for first in requests {
         for request in std::iter::once(first).chain(requests.try_iter()) {
@@ -184,7 +205,7 @@ fn write_requests(stdin: ChildStdin, requests: &Receiver<Arc<str>>) -> io::Resul
 }
 
 /// Hands out replies until the output ends, or holds something that it should not.
-fn read_replies(stdout: ChildStdout, exchange: &Mutex<Exchange>) -> Result<(), String> {
+fn read_replies(stdout: impl Read, exchange: &Mutex<Exchange>) -> Result<(), String> {
     let mut stdout = BufReader::new(stdout);
     let mut line = Vec::new();
     let unreadable = |error| format!("wrote output that cannot be read: {error}");

@@ -14,7 +14,7 @@ use crate::engine::autodiff::{ModuleDesign, ModuleState, Skeleton, download};
 use crate::error::{Error, Result};
 use crate::model::spec::{Id, Spec};
 use crate::module::Trainable;
-use crate::policy::{AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
+use crate::policy::{AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
 use crate::policy::{Score, Scores};
 use crate::settings::{Precision, Settings};
 
@@ -108,6 +108,10 @@ fn check_causal(model: &mut Model) -> Result<()> {
 impl<B: AutodiffBackend, M: Trainable<B>> Policy for BurnPolicy<B, M> {
     fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         self.model.encode(prompt)
+    }
+
+    fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
+        self.model.encode_chat(chat)
     }
 
     fn sample(&mut self, requests: &[Request<'_>], sampling: &Sampling) -> Result<Vec<Response>> {

@@ -63,7 +63,8 @@ impl Model {
             Ok(values)
         };
         let engine = open(&mut values)?;
-        let constraints = Constraints { tokenizer, memo: Default::default() };
+        let constraints =
+            Constraints { tokenizer, memo: Default::default(), grammars: Default::default() };
         let [base_checksum, trained_checksum] = checksums.map(crc32fast::Hasher::finalize);
         let mut model = Self {
             engine,

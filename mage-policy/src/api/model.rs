@@ -18,11 +18,13 @@ use crate::files::documents::Documents;
 use crate::kernels::Kept;
 use crate::model::spec::{self, Spec};
 use crate::policy::{
-    AdamW, Decoding, Loss, Policy, Request, Response, Sample, Sampling, Scores, Support,
+    AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling, Scores, Support,
 };
 use crate::settings::Settings;
+use crate::text::call::CallWriter;
 use crate::text::choices::Choices;
-use crate::text::cursor::Cursor;
+use crate::text::cursor::{Constraint, Cursor};
+use crate::text::grammar::Grammars;
 use crate::text::tokenizer::Tokenizer;
 
 /// Lists of choices remembered before the memo starts afresh.
@@ -50,10 +52,11 @@ pub struct Model {
     pub(super) references: References,
 }
 
-/// The tokenizer, and the tries that it has built.
+/// The tokenizer, and the tries and grammars that it has built.
 pub(crate) struct Constraints {
     pub tokenizer: Tokenizer,
     pub memo: Mutex<HashMap<Vec<String>, Arc<Choices>>>,
+    pub grammars: Grammars,
 }
 
 impl Constraints {
@@ -61,8 +64,14 @@ impl Constraints {
         if decoding.max_tokens == 0 {
             return Err(Error::Input("a response needs a limit of at least one token".into()));
         }
-        let choices = decoding.choices.map(|texts| self.choices(texts)).transpose()?;
-        Ok(Cursor::new(&self.tokenizer, decoding, choices))
+        let constraint = match (decoding.tools, decoding.choices) {
+            ([], None) => Constraint::None,
+            ([], Some(texts)) => Constraint::Choices(self.choices(texts)?),
+            (tools, _) => Constraint::Call(Box::new(CallWriter::new(
+                self.grammars.of(tools, &self.tokenizer)?,
+            ))),
+        };
+        Ok(Cursor::new(&self.tokenizer, decoding, constraint))
     }
 
     fn choices(&self, texts: &[String]) -> Result<Arc<Choices>> {
@@ -91,6 +100,16 @@ impl Model {
             Ok((spec.name.clone(), self.engine.read(Set::Gradient, id)?))
         };
         spec::trained(&self.specs).map(read).collect()
+    }
+
+    /// Whether `answer`, which was written freely, begins a call as the chat template writes one.
+    pub fn begins_call(&self, answer: &str) -> bool {
+        answer.contains(self.constraints.tokenizer.call_form().before.trim())
+    }
+
+    /// The most tokens of a prompt and its response together.
+    pub fn context(&self) -> usize {
+        self.settings.context
     }
 
     /// How many weights there are, and how many of them train.
@@ -207,6 +226,10 @@ fn check_optimiser(optimiser: &AdamW) -> Result<()> {
 impl Policy for Model {
     fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
         self.constraints.tokenizer.encode_prompt(prompt)
+    }
+
+    fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
+        self.constraints.tokenizer.encode_chat(chat)
     }
 
     fn sample(&mut self, requests: &[Request<'_>], sampling: &Sampling) -> Result<Vec<Response>> {

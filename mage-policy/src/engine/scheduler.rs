@@ -156,6 +156,7 @@ mod tests {
 
     use super::*;
     use crate::model::paged::PAGE;
+    use crate::text::cursor::Constraint;
     use crate::text::tokenizer::Tokenizer;
     use crate::{Blueprint, Decoding, Tiny};
 
@@ -170,7 +171,7 @@ mod tests {
             (0..lengths.len() as u32).map(|i| vec![50 + i % 3; 40]).collect();
         let stream = |prompt| Stream {
             prompt,
-            cursor: Cursor::new(&tokenizer, Decoding::free(8192), None),
+            cursor: Cursor::new(&tokenizer, Decoding::free(8192), Constraint::None),
             rng: ChaCha8Rng::seed_from_u64(0),
             stop: None,
         };

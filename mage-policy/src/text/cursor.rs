@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::policy::{Decoding, Response, Support};
+use crate::text::call::{CallWriter, Next};
 use crate::text::choices::{Choices, SLOT};
 use crate::text::tokenizer::Tokenizer;
 
@@ -21,12 +22,22 @@ enum Phase {
         from: usize,
         choice: Option<usize>,
     },
+    Calling,
     Done,
+}
+
+/// What an answer is held to.
+pub(crate) enum Constraint {
+    None,
+    Choices(Arc<Choices>),
+    Call(Box<CallWriter>),
 }
 
 pub(crate) struct Cursor<'a> {
     tokenizer: &'a Tokenizer,
     choices: Option<Arc<Choices>>,
+    /// With what its next token is drawn from.
+    call: Option<(Box<CallWriter>, Support)>,
     decoding: Decoding<'a>,
     state: Phase,
     /// How many tokens the thinking took.
@@ -37,14 +48,16 @@ pub(crate) struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(
-        tokenizer: &'a Tokenizer,
-        decoding: Decoding<'a>,
-        choices: Option<Arc<Choices>>,
-    ) -> Self {
+    pub fn new(tokenizer: &'a Tokenizer, decoding: Decoding<'a>, constraint: Constraint) -> Self {
+        let (choices, call) = match constraint {
+            Constraint::None => (None, None),
+            Constraint::Choices(choices) => (Some(choices), None),
+            Constraint::Call(writer) => (None, Some((writer, Support::Any))),
+        };
         let mut cursor = Self {
             tokenizer,
             choices,
+            call,
             decoding,
             state: Phase::Done,
             thought: 0,
@@ -54,7 +67,8 @@ impl<'a> Cursor<'a> {
         if decoding.thinking == 0 {
             // A template that opens the thinking leaves it to a free response only if that is wanted.
             let marks = &tokenizer.thinking;
-            match marks.is_open && (cursor.choices.is_some() || !marks.is_wanted) {
+            let is_free = cursor.choices.is_none() && cursor.call.is_none();
+            match marks.is_open && !(is_free && marks.is_wanted) {
                 true => cursor.end_thinking(false),
                 false => cursor.start_answer(),
             }
@@ -74,7 +88,9 @@ impl<'a> Cursor<'a> {
             if budget == 0 && !thinking.is_open { 0 } else { budget.saturating_add(marks) };
         let answer =
             self.choices.as_ref().map_or(max_tokens, |choices| choices.longest_answer(max_tokens));
-        thought.saturating_add(answer)
+        thought
+            .saturating_add(answer)
+            .saturating_add(self.call.as_ref().map_or(0, |_| Decoding::CALL_TOKENS))
     }
 
     /// What the next token is drawn from, or `None` once the response is whole.
@@ -84,6 +100,7 @@ impl<'a> Cursor<'a> {
             (Phase::Choosing { node }, Some(choices)) => {
                 Some(Support::OneOf(choices.nodes[node].tokens.clone()))
             }
+            (Phase::Calling, _) => self.call.as_ref().map(|(_, support)| support.clone()),
             _ => Some(Support::Any),
         }
     }
@@ -108,6 +125,10 @@ impl<'a> Cursor<'a> {
                 self.choose_from(node.children[node.tokens.partition_point(|&t| t < token)]);
             }
             Phase::Writing { from, choice } => self.write(from, choice, stopped),
+            Phase::Calling => {
+                self.call.iter_mut().for_each(|(writer, _)| writer.accept(token));
+                self.go_on_calling();
+            }
             Phase::Done => {}
         }
     }
@@ -116,6 +137,10 @@ impl<'a> Cursor<'a> {
     pub fn spell(mut self, answer: &str) -> Result<Response> {
         if matches!(self.state, Phase::Thinking { .. }) || self.is_unclosed() {
             self.end_thinking(false);
+        }
+        if self.call.is_some() {
+            let unfit = || Error::Input(format!("`{answer}` is no call that fits a tool's schema"));
+            return self.spell_call(answer).ok_or_else(unfit);
         }
         let all = self.choices.clone();
         let (mut tokens, ending) = match &all {
@@ -150,6 +175,48 @@ impl<'a> Cursor<'a> {
         Ok(self.response)
     }
 
+    fn spell_call(mut self, answer: &str) -> Option<Response> {
+        let text = self.call.as_ref()?.0.text_of(answer)?;
+        let tokens = self.tokenizer.encode_text(&text).ok()?;
+        while self.support().is_some() {
+            self.accept(self.call.as_ref()?.0.next_of(&text, &tokens)?, 0.0);
+            self.call.as_ref().filter(|(writer, _)| !writer.has_strayed())?;
+        }
+        Some(self.response).filter(|response| !response.answer.is_empty())
+    }
+
+    /// Forces what the call's schema does, up to its next draw or its end. One that cannot be closed
+    /// in time is no answer.
+    fn go_on_calling(&mut self) {
+        let Some((mut writer, _)) = self.call.take() else { return };
+        let limit = self.decoding.max_tokens;
+        let room = (self.thought + Decoding::CALL_TOKENS).saturating_add(limit);
+        let room = room.saturating_sub(writer.grammar.closing.len());
+        let mut support = Support::Any;
+        loop {
+            let length = self.response.tokens.len();
+            let hurry = writer.drawn >= limit || length + Decoding::CALL_TOKENS / 2 >= room;
+            match writer.next(self.tokenizer, hurry) {
+                Next::Forced(tokens) if length + tokens.len() <= room => {
+                    self.response.truncated |= hurry;
+                    self.force(&tokens);
+                    continue;
+                }
+                Next::Drawn(next) => support = next,
+                Next::Done => {
+                    self.force(&writer.grammar.closing);
+                    self.finish(writer.answer().unwrap_or_default());
+                }
+                Next::Forced(_) | Next::Failed => {
+                    self.response.truncated = true;
+                    self.finish(String::new());
+                }
+            }
+            break;
+        }
+        self.call = Some((writer, support));
+    }
+
     /// Whether a free answer begins inside the thinking that the template opened.
     fn is_unclosed(&self) -> bool {
         self.tokenizer.thinking.is_open && self.thought == 0
@@ -176,6 +243,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn start_answer(&mut self) {
+        if let Some(grammar) = self.call.as_ref().map(|(writer, _)| writer.grammar.clone()) {
+            self.force(&grammar.opening);
+            self.state = Phase::Calling;
+            return self.go_on_calling();
+        }
         match self.choices {
             Some(_) => self.choose_from(0),
             None => self.state = Phase::Writing { from: self.thought, choice: None },

@@ -1,6 +1,6 @@
 //! The templates' `tojson`. Jinja's own escapes HTML, where `transformers` calls `json.dumps`.
 
-use minijinja::value::{Kwargs, ValueKind};
+use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, Value};
 
 pub(super) fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
@@ -8,6 +8,11 @@ pub(super) fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
     // Any other option would change the text, and is refused by its name.
     options.assert_all_used()?;
     dump(value, indent.as_deref(), "\n")
+}
+
+/// `value` as `json.dumps` writes it.
+pub(super) fn spaced(value: &serde_json::Value) -> String {
+    dump(&Serde(value).into(), None, "").unwrap_or_default()
 }
 
 fn dump(value: &Value, indent: Option<&str>, line: &str) -> Result<String, Error> {

@@ -1,7 +1,10 @@
 //! Text and tokens: the tokenizer, the chat template, and what may come next in a response.
 
+pub(crate) mod call;
+mod chat;
 pub(crate) mod choices;
 pub(crate) mod cursor;
+pub(crate) mod grammar;
 mod json;
 mod template;
 pub(crate) mod tokenizer;

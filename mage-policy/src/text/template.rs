@@ -3,8 +3,10 @@
 use std::fmt::Write;
 
 use chrono::NaiveDate;
+use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
 
+use crate::policy::Chat;
 use crate::settings::Settings;
 
 /// Has no markup and no outer white space, so that any template passes it through.
@@ -68,7 +70,21 @@ impl Template {
         let entry = |role, content| minijinja::context! { role, content };
         let system = (!system.is_empty()).then(|| entry("system", system));
         let messages: Vec<_> = system.into_iter().chain([entry("user", message)]).collect();
-        let context = minijinja::context! { messages };
+        self.render_with(minijinja::context! { messages })
+    }
+
+    /// A whole chat, after the system message unless it has its own. If it `is_open`, the assistant's
+    /// next turn is begun.
+    pub fn render_chat(&self, chat: &Chat, is_open: bool) -> Result<String, String> {
+        let has_own = chat.messages.first().is_some_and(|first| first["role"] == "system");
+        let system = serde_json::json!({"role": "system", "content": self.system});
+        let system = Some(&system).filter(|_| !has_own && !self.system.is_empty());
+        let messages = Serde(Vec::from_iter(system.into_iter().chain(&chat.messages)));
+        let tools = Serde(Some(&chat.tools).filter(|tools| !tools.is_empty()));
+        self.render_with(minijinja::context! { messages, tools, add_generation_prompt => is_open })
+    }
+
+    fn render_with(&self, context: Value) -> Result<String, String> {
         self.environment
             .get_template(NAME)
             .and_then(|template| template.render(context))

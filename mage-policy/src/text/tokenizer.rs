@@ -1,15 +1,17 @@
 //! Text to tokens and back. Only the chat template can produce a special token.
 
-use std::sync::{PoisonError, RwLock};
+use std::sync::{OnceLock, PoisonError, RwLock};
 
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 use tokenizers::{OffsetReferential, OffsetType};
 
+use super::chat::{self, CallForm};
 use super::template::{self, Template};
 use super::{vocabulary, words};
 use crate::error::{Error, Result};
 use crate::files::documents::{self, Documents};
+use crate::policy::Chat;
 use crate::settings::Settings;
 
 /// Lines remembered before the memo starts afresh.
@@ -35,7 +37,10 @@ pub(crate) struct Tokenizer {
     plain: tokenizers::Tokenizer,
     /// Special tokens, and the added ones that the template gives a meaning to.
     reserved: HashSet<u32>,
+    /// Their spellings, the longest first.
+    marks: Vec<String>,
     template: Template,
+    call_form: OnceLock<CallForm>,
     /// The template's text after the message, and its tokens. An answer is spelled as it is there.
     lead: (String, Vec<u32>),
     /// The template up to its last special token before the message, and from its first one after.
@@ -107,10 +112,13 @@ impl Tokenizer {
         let end = marks.iter().filter_map(|s| after.find(s)).min().unwrap_or(after.len());
         let ids = |text: &str| encode(&whole, text);
         let is_open = after.trim_end().ends_with("<think>");
+        marks.sort_by_key(|mark| std::cmp::Reverse(mark.len()));
         let mut tokenizer = Self {
             plain,
             reserved: marks.iter().filter_map(|mark| whole.token_to_id(mark)).collect(),
+            marks,
             template,
+            call_form: OnceLock::new(),
             lead: (after.clone(), ids(&after)?),
             outer: [ids(&before[..start])?, ids(&after[end..])?],
             inner: [before[start..].into(), after[..end].into()],
@@ -154,6 +162,51 @@ impl Tokenizer {
         }
         prompts.insert(message.into(), ids.clone());
         Ok(ids)
+    }
+
+    /// What `transformers` gives, unless some text in `chat` spells a reserved token.
+    pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
+        let escape =
+            |all: &[Value]| all.iter().map(|one| chat::escaped(one, &self.marks)).collect();
+        let safe = Chat { messages: escape(&chat.messages), tools: escape(&chat.tools) };
+        let is_plain = safe == *chat;
+        let text = self.template.render_chat(&self.call_form().adapt(safe), true);
+        let text = text.map_err(Error::Input)?;
+        if is_plain {
+            return encode(&self.whole, &text);
+        }
+        let mut ids = Vec::new();
+        for (text, mark) in self.pieces(&text) {
+            self.append(&chat::restored(text, &self.marks), &mut ids)?;
+            ids.extend(mark);
+        }
+        Ok(ids)
+    }
+
+    /// `text` as runs of plain text, each with the reserved token that follows it. The last has none.
+    pub fn pieces<'t>(&self, mut text: &'t str) -> Vec<(&'t str, Option<u32>)> {
+        let mut pieces = Vec::new();
+        let marks: Vec<&String> = self.marks.iter().filter(|mark| text.contains(*mark)).collect();
+        while let Some((at, mark)) = marks
+            .iter()
+            .filter_map(|mark| Some((text.find(*mark)?, mark)))
+            .min_by_key(|(at, _)| *at)
+        {
+            pieces.push((&text[..at], self.whole.token_to_id(mark)));
+            text = &text[at + mark.len()..];
+        }
+        pieces.push((text, None));
+        pieces
+    }
+
+    pub fn call_form(&self) -> &CallForm {
+        self.call_form
+            .get_or_init(|| CallForm::of(&self.template, |text| self.pieces(text).len() > 1))
+    }
+
+    /// `tokenizer.json`, with every reserved token as a special one.
+    pub fn file(&self) -> Result<Value> {
+        serde_json::to_value(&self.plain).map_err(|error| Error::Failed(error.to_string()))
     }
 
     /// The template's own tokens, around a message that stays text.

@@ -20,4 +20,5 @@ mod rooms;
 mod sampling;
 mod shared_base;
 mod storage;
+mod tools;
 mod transformers;

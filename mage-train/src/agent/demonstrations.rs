@@ -4,7 +4,7 @@
 use mage_context::{EpisodeRecord, match_action};
 use mage_env::{Observation, Opening, Reset, Split, Step};
 
-use super::{Learner, Prompter, Tokens};
+use super::{Learner, Prompter, Tokens, reader};
 use crate::config::Config;
 use crate::data::{Kind, Transcript, TranscriptEpisode, Turn};
 use crate::error::Result;
@@ -84,7 +84,8 @@ fn episode(
         Ok::<_, &str>(observation)
     };
     let rules = seen.instructions.as_ref().ok_or("an episode has no `instructions`")?;
-    let mut episode = EpisodeRecord::new(Opening::new(rules, observation(0)?));
+    let opening = Opening::new(rules, observation(0)?).with_tools(seen.tools.clone());
+    let mut episode = EpisodeRecord::new(opening);
     for turn in transcript.turns.iter().filter(|turn| turn.episode == number) {
         if turn.kind == Kind::Reflect && !turn.aside {
             episode.note = turn.note.clone().filter(|_| turn.valid);
@@ -114,7 +115,7 @@ fn episode(
 impl Demonstration {
     /// Its valid actions and notes, with any asides' examples, in `learner`'s tokens if there is one yet.
     pub fn turns(&self, prompter: &Prompter, learner: Option<&dyn Learner>) -> Result<Vec<Turn>> {
-        let count = learner.map(|learner| move |text: &str| learner.tokens(text));
+        let count = learner.map(reader);
         let count = count.as_ref().map(|count| count as &Tokens<'_>);
         let mut turns = Vec::new();
         for (index, whole) in self.0.iter().enumerate() {

@@ -1,5 +1,6 @@
 //! Whoever answers the prompts: a policy, a served model, the warm start's script, or your own.
 
+mod chat;
 pub(crate) mod demonstrations;
 mod learner;
 mod player;
@@ -13,7 +14,7 @@ mod served;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use mage_policy::{Decoding, Policy, Request, Response, Sampling};
+use mage_policy::{Chat, Decoding, Policy, Request, Response, Sampling};
 
 pub use self::learner::Learner;
 pub use self::player::Player;
@@ -34,6 +35,11 @@ pub trait Agent: Sync {
 
     /// A prompt's tokens. Without any, a prompt's budget counts four bytes as a token.
     fn tokens(&self, _prompt: &str) -> Result<Option<Vec<u32>>> {
+        Ok(None)
+    }
+
+    /// The same of a prompt that is a [chat](Question::chat). Without any, its text's are taken.
+    fn chat_tokens(&self, _chat: &Chat) -> Result<Option<Vec<u32>>> {
         Ok(None)
     }
 
@@ -61,7 +67,9 @@ pub struct Question<'a> {
     pub kind: Kind,
     /// All that the agent may know.
     pub prompt: &'a str,
-    /// From [`Agent::tokens`].
+    /// The same as turns with any tools, under `prompt.turns` or where there are tools.
+    pub chat: Option<&'a Chat>,
+    /// From [`Agent::tokens`] or [`Agent::chat_tokens`].
     pub prompt_ids: &'a [u32],
     /// The form that the response should take.
     pub decoding: Decoding<'a>,
@@ -80,8 +88,22 @@ impl<P: Policy> Agent for P {
         Ok(Some(self.encode(prompt)?))
     }
 
+    fn chat_tokens(&self, chat: &Chat) -> Result<Option<Vec<u32>>> {
+        Ok(Some(self.encode_chat(chat)?))
+    }
+
     fn policy(&mut self) -> Option<&mut dyn Policy> {
         Some(self)
+    }
+}
+
+/// How `agent` reads a prompt.
+pub(crate) fn reader<A: Agent + ?Sized>(
+    agent: &A,
+) -> impl Fn(&str, Option<&Chat>) -> Result<Option<Vec<u32>>> + Sync {
+    |text, chat| match chat.map(|chat| agent.chat_tokens(chat)).transpose()?.flatten() {
+        None => agent.tokens(text),
+        ids => Ok(ids),
     }
 }
 

@@ -4,7 +4,7 @@ use mage_context::EpisodeRecord;
 use mage_env::{Opening, Split, Step};
 use mage_policy::Sampling;
 
-use super::{Agent, Prompter, ask};
+use super::{Agent, Prompter, ask, reader};
 use crate::config::Config;
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
@@ -66,8 +66,7 @@ impl Player {
         while let Some(cue) = prompter.cue(&self.episodes[number - 1], &taken, true)? {
             let seed = prompter.turn_seed(self.seed, &self.episodes, taken.len());
             let (episode, earlier) = self.episodes.split_last_mut().expect("an episode has begun");
-            let tokens = |text: &str| agent.tokens(text);
-            let mut turn = prompter.open(&cue, earlier, (number, episode), Some(&tokens))?;
+            let mut turn = prompter.open(&cue, earlier, (number, episode), Some(&reader(agent)))?;
             let question = prompter.question(&turn, episode.observation(), seed);
             let response = ask(agent, &[question], &self.sampling)?.remove(0);
             prompter.read(&mut turn, episode.observation(), response);

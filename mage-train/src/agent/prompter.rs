@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use mage_context::{Ask, EpisodeRecord, KnownWords, Layout, Piece};
+use mage_context::{Ask, EpisodeRecord, KnownWords, Layout, Message, Piece};
 use mage_env::{Observation, SLOT, Split, seed};
-use mage_policy::{Decoding, Response};
+use mage_policy::{Chat, Decoding, Response};
 
-use super::{Learner, Question};
+use super::{Learner, Question, chat};
 use crate::config::Config;
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
@@ -30,8 +30,8 @@ pub(crate) fn least_tokens(text: &str) -> usize {
     before.zip(text.chars()).filter(starts).count()
 }
 
-/// [`Agent::tokens`](super::Agent::tokens).
-pub(crate) type Tokens<'a> = dyn Fn(&str) -> Result<Option<Vec<u32>>> + Sync + 'a;
+/// The tokens of a prompt, which may also be given as a chat.
+pub(crate) type Tokens<'a> = dyn Fn(&str, Option<&Chat>) -> Result<Option<Vec<u32>>> + Sync + 'a;
 
 #[derive(Clone)]
 pub(crate) struct Prompter {
@@ -40,6 +40,7 @@ pub(crate) struct Prompter {
     scaffold: Arc<dyn Scaffold>,
     /// A memory of the user's own may count on losing its oldest lines.
     keeps_notes: bool,
+    has_turns: bool,
     known_words: Option<KnownWords>,
     policy: PolicyKeys,
 }
@@ -53,6 +54,7 @@ impl Prompter {
             memory: method.memory.clone(),
             scaffold: method.scaffold.clone(),
             keeps_notes: !config.has_part("memory"),
+            has_turns: config.recipe.prompt.turns,
             known_words: config.known_words(),
             policy: config.recipe.policy.clone(),
         })
@@ -127,7 +129,15 @@ impl Prompter {
         let kind = cue.kind;
         let mut ids = Ok(None);
         let mut spare = None;
-        let count = |text: &str| {
+        let mut chat = None;
+        let seen = episode.observation();
+        let tools = &episode.opening.tools;
+        let lead = if self.replies(Kind::Act, &episode.opening.observation).is_empty() {
+            ""
+        } else {
+            self.lead_of(Kind::Act)
+        };
+        let mut count = |text: &str, messages: &[Message]| {
             if text.len() / MOST_BYTES_IN_A_TOKEN > self.layout.max_tokens {
                 return least_tokens(text).max(text.len() / MOST_BYTES_IN_A_TOKEN);
             }
@@ -137,7 +147,8 @@ impl Prompter {
                 let shown = words.hide_prompt(text);
                 Box::new((words, shown))
             });
-            ids = tokens(spare.as_ref().map_or(text, |spare| &spare.1));
+            chat = (!messages.is_empty()).then(|| chat::chat(messages, tools, lead));
+            ids = tokens(spare.as_ref().map_or(text, |spare| &spare.1), chat.as_ref());
             match &ids {
                 Ok(Some(ids)) => ids.len(),
                 Ok(None) => text.len().div_ceil(BYTES_IN_A_TOKEN),
@@ -156,7 +167,13 @@ impl Prompter {
             Kind::Reflect => String::new(),
         };
         let memory = self.recall(earlier, episode);
-        let prompt = self.layout.prompt(&memory, episode, &cue.remarks, ask, count)?;
+        // The tiny model has no template of its own for tools, and reads them in the text.
+        let prompt = match self.has_turns || (!tools.is_empty() && self.policy.model != "tiny") {
+            true => self.layout.chat(&memory, episode, &cue.remarks, ask, count)?,
+            false => {
+                self.layout.prompt(&memory, episode, &cue.remarks, ask, |text| count(text, &[]))?
+            }
+        };
         if prompt.lost_notes && self.keeps_notes && !self.has_garbled_note(earlier, tokens) {
             let budget = self.layout.max_tokens;
             let cause = format!("the agent's notes do not fit a prompt of {budget} tokens");
@@ -165,7 +182,6 @@ impl Prompter {
         let ids = ids?;
         // An agent with no tokens reads plain text.
         let mut spare = spare.filter(|_| ids.is_some());
-        let seen = episode.observation();
         let replies = match (&mut spare, self.listed(kind, seen)) {
             _ if cue.is_aside => Vec::new(),
             (Some(spare), Some(actions)) => spare.0.choices(actions),
@@ -183,6 +199,8 @@ impl Prompter {
             trimmed: prompt.trimmed,
             anchor,
             replies,
+            chat,
+            tools: if kind == Kind::Act { chat::functions(tools) } else { Vec::new() },
             spare,
             ..Turn::default()
         })
@@ -191,7 +209,7 @@ impl Prompter {
     /// Whether a note takes far more tokens to read than it took to write, as an untrained model's
     /// stray bytes do. No budget is at fault for losing that, and the loss is counted as trimming.
     fn has_garbled_note(&self, earlier: &[EpisodeRecord], tokens: Option<&Tokens<'_>>) -> bool {
-        let length = |text: &str| Some(tokens?(text).ok()??.len());
+        let length = |text: &str| Some(tokens?(text, None).ok()??.len());
         let most = length("").unwrap_or(0) + 2 * self.policy.note_tokens;
         earlier
             .iter()
@@ -203,6 +221,7 @@ impl Prompter {
         Question {
             kind: turn.kind,
             prompt: turn.spare.as_ref().map_or(&turn.prompt, |spare| &spare.1),
+            chat: turn.chat.as_ref(),
             prompt_ids: &turn.prompt_ids,
             decoding: self.decoding(turn, seen),
             seed,
@@ -223,14 +242,18 @@ impl Prompter {
         }
         let content = match turn.kind {
             Kind::Act => {
+                let style = self.layout.style;
+                let call = turn.tools.first().and_then(|_| style.read_call(&response.answer));
                 let action = response.answer.strip_prefix(self.lead(turn));
-                self.layout.style.read_action(action.unwrap_or(&response.answer), seen)
+                let other = || style.read_action(action.unwrap_or(&response.answer), seen);
+                call.map(|call| call.to_string()).or_else(other)
             }
             Kind::Reflect => self.layout.style.read_note(&response.answer),
         };
         turn.valid = content.is_some();
         turn.content = content.unwrap_or_default();
         turn.response = response;
+        (turn.chat, turn.tools) = (None, Vec::new());
     }
 
     /// Gives `turn` the response that says `content`, in `learner`'s tokens if there is one yet.
@@ -248,7 +271,7 @@ impl Prompter {
             }
             Kind::Reflect => format!("{} {content}", self.lead(turn)),
         };
-        let answer = match turn.spare.take() {
+        let answer = match turn.spare.take().filter(|_| turn.tools.is_empty()) {
             Some(mut spare) => {
                 let mut listed =
                     self.listed(turn.kind, seen).unwrap_or_default().iter().zip(&turn.replies);
@@ -263,6 +286,7 @@ impl Prompter {
         };
         turn.valid = true;
         turn.content = content.into();
+        (turn.chat, turn.tools) = (None, Vec::new());
         Ok(())
     }
 
@@ -309,6 +333,9 @@ impl Prompter {
             policy.note_tokens
         });
         decoding.thinking = policy.thinking_budget;
+        if policy.decoding == Answering::Constrained {
+            decoding.tools = &turn.tools;
+        }
         decoding.choices = match turn.replies.is_empty() {
             true => self.listed(turn.kind, seen),
             false => Some(&turn.replies),

@@ -34,7 +34,7 @@ pub(crate) fn action(
     }
 }
 
-/// A uniformly random legal action. Free text is a word that the agent has just read.
+/// A uniformly random legal action or call. Free text is a word that the agent has just read.
 pub(crate) fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> String {
     let observation = episode.observation();
     let listed = observation.actions.as_deref().and_then(|legal| legal.choose(rng));
@@ -43,6 +43,9 @@ pub(crate) fn random_action(episode: &EpisodeRecord, rng: &mut ChaCha8Rng) -> St
     }
     let read = [&episode.opening.instructions, &observation.text];
     let words: Vec<&str> = read.into_iter().flat_map(|text| words(text)).collect();
+    if let Some(tool) = episode.opening.tools.choose(rng) {
+        return tool.random_call(&words, rng).to_string();
+    }
     let word = words.choose(rng).copied().unwrap_or("wait");
     listed.map_or_else(|| word.into(), |action| action.replacen(SLOT, word, 1))
 }

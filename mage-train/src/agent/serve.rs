@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io::{self, BufRead, Read, Write};
 
-use mage_env::{Observation, Opening, Step};
+use mage_env::{Observation, Opening, Step, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,6 +25,7 @@ enum Message {
         instructions: String,
         observation: String,
         actions: Option<Vec<String>>,
+        tools: Option<Vec<Tool>>,
     },
     Step {
         observation: String,
@@ -95,9 +96,10 @@ fn answer(
         seen
     };
     let turn = match (request, player) {
-        (Message::Start { task, instructions, observation, actions }, player) => {
+        (Message::Start { task, instructions, observation, actions, tools }, player) => {
             let player = player.or_insert(Player::new(config, task)?);
-            Some(player.start(agent, Opening::new(instructions, seen(observation, actions)))?)
+            let opening = Opening::new(instructions, seen(observation, actions));
+            Some(player.start(agent, opening.with_tools(tools.unwrap_or_default()))?)
         }
         (
             Message::Step { observation, actions, reward, done, truncated },

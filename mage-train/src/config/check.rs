@@ -4,6 +4,7 @@ use mage_population::GameKind;
 
 use super::Config;
 use crate::error::Result;
+use crate::names::Address;
 use crate::recipe::{Answering, Schedule};
 
 /// The most meta-episodes in an update.
@@ -47,6 +48,11 @@ impl Config {
         {
             return Err(self.error("meta.turn_limit", "a limit that changes must be at least 1"));
         }
+        if Address::parse(&values.env.url).has_password {
+            let cause =
+                "an address may not hold a name or a password, which a run's folder would keep";
+            return Err(self.error("env.url", cause));
+        }
         let warm_start = &values.warm_start;
         if warm_start.teacher && !warm_start.demonstrations.as_os_str().is_empty() {
             return Err(self.error("warm_start.teacher", "demonstrations take a teacher's place"));
@@ -74,6 +80,11 @@ impl Config {
         if self.known_words().is_some() && !values.policy.action_lead.is_empty() {
             return Err(
                 self.error("policy.action_lead", "with policy.known_words an action has no lead")
+            );
+        }
+        if self.known_words().is_some() && values.prompt.turns {
+            return Err(
+                self.error("prompt.turns", "with policy.known_words a prompt is one message")
             );
         }
         self.init_checkpoint()?;

@@ -77,6 +77,14 @@ impl Experiment {
         Ok(experiment)
     }
 
+    /// The same with each variant as `change` makes it, such as with parts of your own.
+    pub fn map(mut self, change: impl Fn(&Config) -> Result<Config>) -> Result<Self> {
+        for (_, config) in &mut self.variants {
+            *config = change(config)?;
+        }
+        Ok(self)
+    }
+
     /// Each variant's name and configuration, in the file's order.
     pub fn variants(&self) -> impl Iterator<Item = (&str, &Config)> {
         self.variants.iter().map(|(name, config)| (name.as_str(), config))

@@ -125,7 +125,8 @@ impl Layer {
         Self::of(&source, source.table()?)
     }
 
-    /// From `KEY=VALUE` texts, the later over the earlier. Text needs no quotes.
+    /// From `KEY=VALUE` texts, the later over the earlier. Text needs no quotes, and a section takes a
+    /// table.
     pub fn overrides(overrides: &[impl AsRef<str>]) -> Result<Self> {
         let mut layer = Self::default();
         for text in overrides.iter().map(AsRef::as_ref) {
@@ -137,9 +138,13 @@ impl Layer {
                 text.split_once('=').ok_or_else(|| fail("expected KEY=VALUE".into()))?;
             let name = name.trim();
             let written = written.trim();
-            if name.eq_ignore_ascii_case(MIX) {
-                let mut source =
-                    Source::builtin(format!("the setting {MIX}"), &format!("{MIX} = {written}"));
+            let lower = name.to_lowercase();
+            let is_section = KEYS.iter().any(|key| key.name.starts_with(&format!("{lower}.")));
+            if lower == MIX || (is_section && written.starts_with('{')) {
+                let mut source = Source::builtin(
+                    format!("the setting {lower}"),
+                    &format!("{lower} = {written}"),
+                );
                 source.dir = Some("".into());
                 layer.extend(Self::of(&source, source.table()?)?.current()?.entries);
                 continue;

@@ -11,7 +11,7 @@ use crate::recipe::{KEYS, Key, MixEntry, Scope};
 
 pub(super) const MIX: &str = "mix";
 /// The sizes that a new task may outgrow.
-const BUDGETS: [&str; 2] = ["prompt.max_tokens", "policy.note_tokens"];
+const BUDGETS: [&str; 3] = ["prompt.max_tokens", "policy.note_tokens", "policy.action_tokens"];
 
 impl Config {
     /// The configuration of each entry of `mix`, or else only this one.
@@ -19,7 +19,7 @@ impl Config {
         if self.mixed.is_empty() {
             return vec![self.clone()];
         }
-        self.mixed.iter().map(|own| self.with_parts_in(own)).collect()
+        self.mixed.iter().map(|own| own.with_parts_of(self)).collect()
     }
 
     /// The entry that it stands for, if it is one of a mix's [`environments`](Self::environments).
@@ -69,11 +69,7 @@ impl Config {
     /// That of its entry `name`, if it has one, and otherwise itself.
     pub(crate) fn of_environment(&self, name: Option<&str>) -> Cow<'_, Self> {
         let own = self.mixed.iter().find(|own| own.name() == name);
-        own.map_or(Cow::Borrowed(self), |own| Cow::Owned(self.with_parts_in(own)))
-    }
-
-    fn with_parts_in(&self, entry: &Self) -> Self {
-        Self { parts: self.parts.clone(), ..entry.clone() }
+        own.map_or(Cow::Borrowed(self), |own| Cow::Owned(own.with_parts_of(self)))
     }
 
     pub(crate) fn is_mix(&self) -> bool {

@@ -162,6 +162,11 @@ impl Config {
         Ok(self.carried_to(Self::checked(layer)?))
     }
 
+    /// The same with the parts of a program that `other` has.
+    pub(crate) fn with_parts_of(&self, other: &Self) -> Self {
+        Self { parts: other.parts.clone(), ..self.clone() }
+    }
+
     fn carried_to(&self, config: Self) -> Self {
         Self { parts: self.parts.clone(), entry: self.entry.clone(), ..config }
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use mage_context::MemoryKind;
+use mage_env::Env;
 
 use super::Config;
 use crate::error::Result;
@@ -11,8 +12,12 @@ use crate::parts::{
     Estimator, MemoryStore, Objective, Returns, Scaffold, Shaping, TaskSource, WithinTask,
 };
 
+type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
+type MakeEnv = Arc<dyn Fn() -> Made + Send + Sync>;
+
 #[derive(Clone, Default)]
 pub(super) struct OwnParts {
+    environment: Option<MakeEnv>,
     tasks: Option<Arc<dyn TaskSource>>,
     scaffold: Option<Arc<dyn Scaffold>>,
     memory: Option<Arc<dyn MemoryStore>>,
@@ -35,6 +40,33 @@ impl std::fmt::Debug for OwnParts {
 }
 
 impl Config {
+    /// The same with your own environment in place of `env.command`, wherever
+    /// [`World::of`](crate::World::of) is asked for one, as in an experiment.
+    pub fn with_environment(
+        &self,
+        name: &str,
+        make: impl Fn() -> Made + Send + Sync + 'static,
+    ) -> Result<Self> {
+        self.refuse_mix("your own environment")?;
+        if !self.lacks_environment() {
+            let cause = "your own environment takes the place of `process` with no env.command";
+            return Err(self.error("env.name", cause));
+        }
+        self.with_part("environment", name, |parts| parts.environment = Some(Arc::new(make)))
+    }
+
+    /// The program's own environment, unless the keys name another.
+    pub(crate) fn own_environment(&self) -> Result<Option<MakeEnv>> {
+        if !self.lacks_environment() {
+            return Ok(None);
+        }
+        self.require(&["environment"]).map(|()| self.parts.environment.clone())
+    }
+
+    fn lacks_environment(&self) -> bool {
+        self.recipe.env.name == "process" && self.recipe.env.command.is_empty()
+    }
+
     /// The same with your own source of training tasks. A run records its `name`.
     pub fn with_tasks(&self, name: &str, tasks: impl TaskSource + 'static) -> Result<Self> {
         self.with_part("tasks", name, |parts| parts.tasks = Some(Arc::new(tasks)))

@@ -43,6 +43,13 @@ impl Config {
             "alfworld" | "textarena" | "openspiel" if has_own_python => {
                 vec![env.python.to_string_lossy().into()]
             }
+            // An id or an option can name code to run.
+            name if self.recipe.follows_standard() => {
+                let options = serde_json::json!(env.options).to_string();
+                let url = Some(&env.url).filter(|url| !url.is_empty());
+                let target = url.map_or(env.id.clone(), |url| Address::parse(url).to_string());
+                vec![env.python.to_string_lossy().into(), name.into(), target, options]
+            }
             _ => Vec::new(),
         };
         (!program.is_empty()).then_some(Reach::Program(program))

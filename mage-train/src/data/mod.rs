@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use mage_context::{EpisodeRecord, SpareWords};
 use mage_env::{Outcome, Seat, Split};
-use mage_policy::{Response, Sample};
+use mage_policy::{Chat, Response, Sample};
 use serde::{Deserialize, Serialize};
 
 pub use self::transcript::{Transcript, TranscriptEpisode, TranscriptTurn};
@@ -54,7 +54,11 @@ pub struct Turn {
     pub temperature: Option<f32>,
     /// The replies allowed, where a lead or spare tokens make them differ from the listed actions.
     pub(crate) replies: Vec<String>,
-    /// Until it has its response: its spare tokens, if the agent reads any, and its prompt in them.
+    /// Until it has its response: its prompt as a chat, if it is one.
+    pub(crate) chat: Option<Chat>,
+    /// Until then: the tools, if it asks for a call.
+    pub(crate) tools: Vec<serde_json::Value>,
+    /// Until then: its spare tokens, if the agent reads any, and its prompt in them.
     pub(crate) spare: Option<Box<(SpareWords, String)>>,
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use mage_context::EpisodeRecord;
-use mage_env::{Seat, Split};
+use mage_env::{Seat, Split, Tool};
 use mage_policy::Support;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -99,6 +99,9 @@ pub struct TranscriptEpisode {
     /// The legal actions at each observation, where it listed any.
     #[serde(default)]
     pub actions: Vec<Option<Vec<String>>>,
+    /// The tools that it offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
     /// Whether a limit ended it.
     #[serde(default)]
     pub truncated: bool,
@@ -146,6 +149,7 @@ impl From<&EpisodeRecord> for TranscriptEpisode {
             reward: episode.reward(),
             instructions: Some(episode.opening.instructions.clone()),
             actions,
+            tools: episode.opening.tools.clone(),
             truncated: data::is_truncated(episode),
             metrics: data::metrics(episode),
         }

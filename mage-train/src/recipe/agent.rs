@@ -41,6 +41,9 @@ section! {
         list_actions: bool = true,
         /// End a finished episode with its reward.
         show_reward: bool = true,
+        /// Lay an episode out as turns of a chat, and not as one message. With tools, a pretrained
+        /// model always gets that.
+        turns: bool = false,
         /// The system message. Empty sends none, and leaves that to the chat template.
         system: String = "",
         ;
@@ -103,7 +106,8 @@ section! {
         note_lead: String = "" => only(|recipe| !is_free(recipe)),
         /// The temperature of training, in both the rollout and the loss.
         temperature: f64 = 1.0 => within(0.001, 1000.0),
-        /// The most tokens of a free action, or of the free slot in a constrained one.
+        /// The most tokens of a free action, of the free slot in a constrained one, or that a call to
+        /// a tool draws. Unless you set it, it is at least 64 where there are tools.
         action_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
         /// The most tokens of a note. Unless you set it, it grows to fit the task.
         note_tokens: usize = 48_usize => within(1.0, MAX_TOKENS),

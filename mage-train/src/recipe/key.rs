@@ -29,8 +29,17 @@ pub(crate) const RETIRED: [(&str, &str); 4] = [
 ];
 
 /// What a program may swap in.
-const ROLES: [&str; 8] =
-    ["tasks", "scaffold", "memory", "shaping", "returns", "estimator", "objective", "learner"];
+const ROLES: [&str; 9] = [
+    "tasks",
+    "scaffold",
+    "memory",
+    "shaping",
+    "returns",
+    "estimator",
+    "objective",
+    "learner",
+    "environment",
+];
 
 /// A struct whose fields are keys.
 pub(super) trait Section {

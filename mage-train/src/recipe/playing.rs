@@ -12,7 +12,7 @@ use super::Recipe;
 use super::key::Form;
 use crate::names::LEAGUE;
 
-const ENVIRONMENTS: [&str; 14] = [
+const ENVIRONMENTS: [&str; 17] = [
     "kuhn",
     "tictactoe",
     "sokoban",
@@ -21,6 +21,9 @@ const ENVIRONMENTS: [&str; 14] = [
     "alfworld",
     "textarena",
     "openspiel",
+    "gymnasium",
+    "gem",
+    "openenv",
     "process",
     "bandit",
     "darkroom",
@@ -41,11 +44,16 @@ const STRUCTURES: [&str; 10] = [
     "combination",
 ];
 /// Those that are Python packages.
-const PACKAGES: &[&str] = &["alfworld", "textarena", "openspiel"];
+const PACKAGES: &[&str] = &["alfworld", "textarena", "openspiel", "gymnasium", "gem", "openenv"];
 
 impl Recipe {
     fn plays(&self, names: &[&str]) -> bool {
         names.contains(&self.env.name.as_str())
+    }
+
+    /// Whether its environment is one of the many that follow a standard.
+    pub(crate) fn follows_standard(&self) -> bool {
+        self.plays(&["gymnasium", "gem", "openenv"])
     }
 
     fn is_bridged(&self) -> bool {
@@ -78,7 +86,7 @@ section! {
     /// The environment.
     EnvKeys {
         /// kuhn | tictactoe | sokoban | minesweeper | webshop | alfworld | textarena | openspiel |
-        /// process | bandit | darkroom | oracle | witness | family
+        /// gymnasium | gem | openenv | process | bandit | darkroom | oracle | witness | family
         name: String = "process" => one_of(&ENVIRONMENTS),
         /// kuhn: replay one deal in every episode.
         same_deal: bool = false => only(|r| r.plays(&["kuhn"])),
@@ -99,22 +107,27 @@ section! {
         test_split: String = "valid_seen" => only(|r| r.plays(&["alfworld"])),
         /// textarena, openspiel: the game's id.
         game: String = "" => only(|r| r.plays(&["textarena", "openspiel"])),
-        /// alfworld, textarena: the turns in an episode. 0 is 10 in alfworld and 50 in textarena.
+        /// gymnasium, gem: the environment's id. MiniGrid's and BabyAI's are Gymnasium's.
+        id: String = "" => only(|r| r.plays(&["gymnasium", "gem"])),
+        /// openenv: the server's address, such as http://127.0.0.1:8000
+        url: String = "" => local().only(|r| r.plays(&["openenv"])),
+        /// The turns in an episode. 0 is the environment's own limit, or else 50, and 10 in alfworld.
         /// In openspiel's roshambo, the throws. 0 is 10.
         turns: u32 = 0_u32 => within(0.0, 65_536.0).only(|r| r.plays(PACKAGES)),
-        /// alfworld, textarena, openspiel: the interpreter that has the package.
+        /// The interpreter that has the environment's package.
         python: PathBuf = "python3" => local().only(|r| r.plays(PACKAGES)),
         /// process: the program and its arguments. No shell sees them.
         command: Vec<String> = [] => form(Form::Words).local().only(|r| r.plays(&["process"])),
-        /// alfworld, textarena, openspiel, process: child processes.
+        /// Child processes.
         workers: usize = 1_usize => within(1.0, 256.0).local().only(Recipe::is_bridged),
-        /// alfworld, textarena, openspiel, process: seconds that a child may take over a reply.
+        /// Seconds that a child may take over a reply.
         timeout: f64 = 60.0 => within(0.001, 86_400.0).local().only(Recipe::is_bridged),
         /// The run stops once faults have spoiled more than this share of its last 200 groups.
         max_faults: f64 = 0.1 => within(0.0, 1.0).free(),
-        /// The keys of an environment written in Rust.
+        /// The keys of an environment written in Rust, the arguments that make one of Gymnasium's or
+        /// GEM's, or those that reset an OpenEnv server's.
         options: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()
-            => form(Form::Table).only(|r| r.plays(&["process"])),
+            => form(Form::Table).only(|r| r.plays(&["process"]) || r.follows_standard()),
     }
 }
 

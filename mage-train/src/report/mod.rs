@@ -3,6 +3,7 @@
 mod evaluation;
 mod mean;
 mod metrics;
+mod scalars;
 
 pub(crate) use self::evaluation::publicly;
 pub use self::evaluation::{Benchmarks, EpisodeFigures, Exploitability, Figures, Report, Usage};

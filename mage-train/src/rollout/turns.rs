@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::play::{Fault, Match, Side};
 use super::voices::{Source, Voice};
 use super::{Actor, Recall, Rollout, Rules};
-use crate::agent::{self, Agent, Learner, Question, Sampler, Tokens, script};
+use crate::agent::{self, Agent, Learner, Question, Sampler, Tokens, reader, script};
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
 use crate::opponents::about;
@@ -81,8 +81,7 @@ impl Rollout<'_> {
 
     fn ask_agent(&self, batch: &mut [Ready], agent: &mut dyn Agent) -> Result<()> {
         let sampling = self.sampling_of(&batch[0]);
-        let tokens = |text: &str| agent.tokens(text);
-        each(batch, |ready| self.open_turn(ready, Some(&tokens)));
+        each(batch, |ready| self.open_turn(ready, Some(&reader(agent))));
         let mut unanswered = Vec::new();
         for ready in batch.iter_mut().filter(|ready| ready.play.fault.is_none()) {
             match ready.play.answered(ready.side) {
@@ -108,7 +107,7 @@ impl Rollout<'_> {
         sampler: &dyn Sampler,
         stop: &AtomicBool,
     ) -> Done {
-        self.open_turn(ready, Some(&|text| sampler.tokens(text)))?;
+        self.open_turn(ready, Some(&|text, _| sampler.tokens(text)))?;
         let respond =
             || sampler.respond(&self.question(ready, Some(stop)), &self.sampling_of(ready));
         let response = ready.play.answered(ready.side).map_or_else(respond, |known| Ok(Ok(known)));
@@ -150,7 +149,7 @@ impl Rollout<'_> {
         let side = ready.side;
         let kind = ready.cue.kind;
         match learner {
-            Some(learner) => self.open_turn(ready, Some(&|text| learner.tokens(text)))?,
+            Some(learner) => self.open_turn(ready, Some(&reader(learner)))?,
             None if ready.play.played.turns.len() > CORPUS_TURNS => {
                 let prompt = ready.play.episode(side).observation().text.clone();
                 ready.play.push_turn(

@@ -122,7 +122,11 @@ impl Bench<'_> {
         tests: &[(&str, Config)],
     ) -> Result<Vec<Tested>> {
         let mut run = match self.shelf.find(config, world) {
-            Some(dir) => Run::open(dir)?,
+            Some(dir) => {
+                let mut run = Run::open(dir)?;
+                run.folder.config = run.config().with_parts_of(config);
+                run
+            }
             None => Run::new(&Run::vacant_folder(self.dir, &format!("{variant}-{seed}")), config)?,
         };
         let dir = run.dir().to_owned();

@@ -134,6 +134,11 @@ impl Run {
         self.adopt(self.folder.config.with(overrides)?)
     }
 
+    /// The same for what `change` makes of its configuration, such as giving it its parts again.
+    pub fn reconfigure(&mut self, change: impl FnOnce(&Config) -> Result<Config>) -> Result<()> {
+        self.adopt(change(self.config())?)
+    }
+
     /// Lets it train on although its environment, or a file or a run that it depends on, has changed.
     pub fn accept_changes(&mut self) {
         self.accepts_changes = true;

@@ -36,24 +36,24 @@ impl Events {
         }
         head.extend(session_start(0));
         let mut time = now() - kept.iter().map(|metrics| metrics.seconds).sum::<f64>();
-        head.extend(start.into_iter().flat_map(|report| scalars(time, 0, validation(report))));
+        head.extend(start.into_iter().flat_map(|report| scalars(time, 0, report.scalars())));
         for metrics in kept {
             time += metrics.seconds;
-            head.extend(scalars(time, metrics.update, figures(metrics)));
+            head.extend(scalars(time, metrics.update, metrics.scalars()));
         }
         let mut events = Self { path, head };
         events.append(&[]).map(|()| events)
     }
 
     pub fn record(&mut self, metrics: &Metrics) -> Result<()> {
-        self.write(metrics.update, figures(metrics))
+        self.write(metrics.update, metrics.scalars())
     }
 
     pub fn record_start(&mut self, report: &Report) -> Result<()> {
-        self.write(0, validation(report))
+        self.write(0, report.scalars())
     }
 
-    fn write(&mut self, update: u32, values: Tagged) -> Result<()> {
+    fn write(&mut self, update: u32, values: Vec<(String, f64)>) -> Result<()> {
         self.append(&scalars(now(), update, values))
     }
 
@@ -74,62 +74,13 @@ fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-type Tagged = Vec<(String, f64)>;
-
-fn scalars(time: f64, update: u32, values: Tagged) -> Vec<u8> {
+fn scalars(time: f64, update: u32, values: Vec<(String, f64)>) -> Vec<u8> {
     let scalar = |(tag, value): (String, f64)| {
         let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
         field(1, &[field(1, tag.as_bytes()), simple_value].concat())
     };
     let known = values.into_iter().filter(|(_, value)| !value.is_nan());
     record(&event(time, update.into(), 5, &Vec::from_iter(known.flat_map(scalar))))
-}
-
-fn figures(metrics: &Metrics) -> Tagged {
-    let mut all = Vec::new();
-    let mut add = |tag: String, value: f64| all.push((tag, value));
-    // Every plain number, so that a new one needs no line here.
-    for (name, value) in serde_json::json!(metrics).as_object().into_iter().flatten() {
-        value
-            .as_f64()
-            .filter(|_| name != "update")
-            .into_iter()
-            .for_each(|value| add(format!("train/{name}"), value));
-    }
-    (1..)
-        .zip(&metrics.rewards)
-        .for_each(|(episode, &reward)| add(format!("train/reward_{episode}"), reward));
-    metrics.metrics.iter().for_each(|(name, &value)| add(format!("env/{name}"), value));
-    for (name, own) in &metrics.by_environment {
-        add(format!("{name}/train/share"), own.share);
-        add(format!("{name}/train/faults"), own.faults.into());
-        for (episode, &reward) in (1..).zip(&own.rewards) {
-            add(format!("{name}/train/reward_{episode}"), reward);
-        }
-        own.metrics.iter().for_each(|(metric, &value)| add(format!("{name}/env/{metric}"), value));
-    }
-    all.extend(metrics.validation.iter().flat_map(validation));
-    all
-}
-
-fn validation(report: &Report) -> Tagged {
-    let mut all = Vec::new();
-    let mut add = |tag: String, value: f64| all.push((tag, value));
-    for figures in &report.all.episodes {
-        add(format!("validation/reward_{}", figures.episode), figures.reward);
-        add(format!("validation/pass_{}", figures.episode), figures.pass);
-    }
-    for (name, means) in &report.metrics {
-        let known = (1..).zip(means).filter_map(|(episode, mean)| Some((episode, (*mean)?)));
-        known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
-    }
-    all.extend(report.room.map(|room| ("validation/room".into(), room)));
-    for (name, own) in &report.by_environment {
-        all.extend(
-            validation(own).into_iter().map(|(tag, value)| (format!("{name}/{tag}"), value)),
-        );
-    }
-    all
 }
 
 /// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.

@@ -11,7 +11,8 @@ use crate::world::World;
 
 const PROMPT: &str = "prompt.max_tokens";
 const NOTE: &str = "policy.note_tokens";
-pub(crate) const FITTED: [&str; 2] = [PROMPT, NOTE];
+const ACTION: &str = "policy.action_tokens";
+pub(crate) const FITTED: [&str; 3] = [PROMPT, NOTE, ACTION];
 /// Scripted meta-episodes that are measured.
 const SAMPLES: usize = 16;
 /// The most that each is raised to unasked.
@@ -19,6 +20,8 @@ const LONGEST_PROMPT: usize = 16_384;
 const LONGEST_NOTE: usize = 512;
 /// A note's room for words of its own, beside what it quotes.
 const OWN_WORDS: usize = 8;
+/// The tokens that a call to a tool may draw.
+const CALL: usize = 64;
 /// Room for a chat template.
 const FRAME: usize = 128;
 
@@ -26,7 +29,7 @@ impl Config {
     /// The same with room for the prompts and notes of `world`'s tasks, where their budgets were
     /// left to a preset. A new [`Run`](crate::Run) does this itself.
     pub fn fitted(&self, world: &World) -> Result<Self> {
-        if !self.recipe.policy.url.is_empty() || (self.is_chosen(PROMPT) && self.is_chosen(NOTE)) {
+        if !self.recipe.policy.url.is_empty() || FITTED.iter().all(|key| self.is_chosen(key)) {
             return Ok(self.clone());
         }
         let roomy = self.raised(PROMPT, LONGEST_PROMPT)?;
@@ -41,6 +44,11 @@ impl Config {
             played.iter().flat_map(|played| &played.episodes).map(|episode| own.note_needs(episode))
         });
         let config = self.raised(NOTE, notes.max().unwrap_or(0).min(LONGEST_NOTE))?;
+        let mut episodes = samples.iter().flatten().flat_map(|played| &played.episodes);
+        let has_tools = episodes.any(|episode| !episode.opening.tools.is_empty());
+        let config = if has_tools { config.raised(ACTION, CALL)? } else { config };
+        // A template spends as much again on saying how to call them.
+        let frame = if has_tools { 2 * FRAME } else { FRAME };
 
         let mut needed = 0;
         for (own, played) in all() {
@@ -51,7 +59,7 @@ impl Config {
             let notes =
                 if own.writes_notes() { later * config.recipe.policy.note_tokens } else { 0 };
             // Half as much again, for longer play and for words of several tokens.
-            needed = needed.max(prompt.unwrap_or(0) * 3 / 2 + notes + FRAME);
+            needed = needed.max(prompt.unwrap_or(0) * 3 / 2 + notes + frame);
         }
         match needed > config.recipe.prompt.max_tokens {
             true => config.raised(PROMPT, needed.next_multiple_of(256).min(LONGEST_PROMPT)),

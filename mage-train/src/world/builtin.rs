@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mage_env::python::{AlfWorld, OpenSpiel, TextArena};
+use mage_env::python::{Adapted, AlfWorld, OpenSpiel, Standard, TextArena};
 use mage_env::{Bandit, Bridge, Darkroom, Env, Family, Minesweeper, Oracle, Sokoban, Witness};
 
 use super::World;
@@ -21,6 +21,9 @@ const REGISTRY: &[(&str, Open)] = &[
     ("alfworld", alfworld),
     ("textarena", textarena),
     ("openspiel", openspiel),
+    ("gymnasium", |config| adapted(config, Standard::Gymnasium, "env.id")),
+    ("gem", |config| adapted(config, Standard::Gem, "env.id")),
+    ("openenv", |config| adapted(config, Standard::OpenEnv, "env.url")),
     ("process", process),
     ("bandit", |_| Ok(solved(Bandit::default(), Bandit::exact_values))),
     ("darkroom", |_| Ok(solved(Darkroom::default(), Darkroom::exact_values))),
@@ -108,6 +111,18 @@ fn openspiel(config: &Config) -> Result<World> {
     spiel.python = env.python.clone();
     spiel.turns = if env.turns == 0 { spiel.turns } else { env.turns };
     bridged(config, &spiel.command())
+}
+
+/// The key `target` says which of the `standard`'s environments it is.
+fn adapted(config: &Config, standard: Standard, target: &str) -> Result<World> {
+    require(config, target)?;
+    let env = &config.recipe.env;
+    let mut adapted = Adapted::new(standard, config.get(target).unwrap_or_default());
+    adapted.python = env.python.clone();
+    adapted.options = env.options.clone();
+    adapted.turns = env.turns;
+    adapted.teacher = config.recipe.warm_start.teacher;
+    bridged(config, &adapted.command())
 }
 
 fn process(config: &Config) -> Result<World> {

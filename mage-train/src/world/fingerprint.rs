@@ -1,6 +1,7 @@
 //! A number that changes when an environment's rules or words do.
 
 use mage_env::{Error, Observation, Reset, SLOT, Split, seed};
+use rand::seq::IndexedRandom;
 
 use super::World;
 use crate::config::Config;
@@ -21,7 +22,7 @@ impl World {
             let episodes = resets.map(|reset| self.replay(config, &reset));
             Some(seed::derive(&episodes.collect::<Option<String>>()?, &[]))
         };
-        if config.recipe.env.name != "process" {
+        if config.recipe.env.name != "process" && !config.recipe.follows_standard() {
             return None;
         }
         once().filter(|&first| once() == Some(first))
@@ -34,11 +35,16 @@ impl World {
             Err(Error::Ended(ended)) => return Some(ended.1.reward.to_string()),
             opening => opening.ok()?,
         };
-        let mut all = opening.instructions;
+        let tools = opening.tools.iter().map(|tool| format!("\n{tool}"));
+        let mut all = opening.instructions + &tools.collect::<String>();
         let mut seen = opening.observation;
         for turn in 0..TURNS {
-            let action =
-                fixed_action(&seen, seed::derive("fingerprint", &[reset.task.into(), turn]));
+            let path = [reset.task.into(), turn];
+            let mut rng = seed::rng("fingerprint", &path);
+            let action = match opening.tools.choose(&mut rng) {
+                Some(tool) => tool.random_call(&["look"], &mut rng).to_string(),
+                None => fixed_action(&seen, seed::derive("fingerprint", &path)),
+            };
             let step = env.step(&action).ok()?;
             all += &format!("{}\n{action}\n{}\n", seen.text, step.reward);
             seen = step.observation;

@@ -55,8 +55,11 @@ impl World {
         if config.is_mix() {
             return Self::of_mix(config, []);
         }
-        if !config.recipe.env.options.is_empty() {
-            let cause = "only an environment written in Rust reads it. A child takes arguments";
+        if let Some(make) = config.own_environment()? {
+            return Ok(Self::new(move || make()));
+        }
+        if !config.recipe.env.options.is_empty() && !config.recipe.follows_standard() {
+            let cause = "this environment has no options. A child takes arguments";
             return Err(config.error("env.options", cause));
         }
         builtin::world(config)

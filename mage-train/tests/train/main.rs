@@ -16,6 +16,7 @@ mod rollout;
 #[cfg(feature = "served")]
 mod served;
 mod statistics;
+mod tools;
 mod trainer;
 mod verdict;
 

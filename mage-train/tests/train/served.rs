@@ -247,3 +247,31 @@ fn a_prompt_that_the_server_cut_is_noticed() {
     );
     assert!(played.unwrap_err().to_string().contains("read only 256 tokens"));
 }
+
+#[test]
+fn tools_travel_in_the_apis_own_fields() {
+    let url = mock(|_, request| {
+        assert_eq!(request["tools"][0]["function"]["parameters"]["required"], json!(["to", "why"]));
+        let messages = request["messages"].as_array().unwrap();
+        for pair in messages.windows(2).filter(|pair| pair[0]["role"] == "assistant") {
+            let call = &pair[0]["tool_calls"][0];
+            assert_eq!(call["function"]["arguments"], r#"{"to":2,"why":"so"}"#);
+            assert_eq!(
+                pair[1],
+                json!({"role": "tool", "tool_call_id": call["id"], "content": "A dial."})
+            );
+        }
+        let function = json!({"name": "turn", "arguments": r#"{"to": 2, "why": "so"}"#});
+        let message = match request["tool_choice"].as_str().unwrap() {
+            "required" => json!({"content": "Let me see.", "tool_calls": [{"function": function}]}),
+            _ => json!({"content": format!("A note on {} messages.", messages.len())}),
+        };
+        ("200 OK", json!({"choices": [{"message": message}]}).to_string())
+    });
+    let config =
+        config("process", &[&format!("policy.url={url}"), "policy.model=mock", "eval.tasks=2"]);
+    let mut agent = Concurrent::new(Served::new(&config).unwrap());
+    let (report, played) = evaluate(&config, &crate::tools::dial(), &mut agent, None).unwrap();
+    assert_eq!((report.invalid, report.all.episodes[2].reward), (0.0, 2.0));
+    assert_eq!(played[0].episodes[0].note.as_deref(), Some("A note on 6 messages."));
+}

@@ -4,6 +4,7 @@ use mage_policy::Response;
 use serde_json::{Deserializer, Value};
 
 use crate::agent::Question;
+use crate::data::Kind;
 
 /// No server's context is shorter, so a smaller count is of something else, such as uncached tokens.
 const SHORTEST_CONTEXT: u64 = 256;
@@ -36,7 +37,9 @@ pub(super) fn read(completion: &Value, question: &Question<'_>) -> Result<Respon
         return Err(Unusable::PromptCut { tokens, words });
     }
 
-    let content = content(message).ok_or(Unusable::Broken)?;
+    let has_tools = question.chat.is_some_and(|chat| !chat.tools.is_empty());
+    let call = call(message).filter(|_| has_tools && question.kind == Kind::Act);
+    let content = call.or_else(|| content(message)).ok_or(Unusable::Broken)?;
     let mut response = Response::from(content.clone());
     if let Some(action) = question.decoding.choices.and_then(|_| action(&content)) {
         response.answer = action;
@@ -47,6 +50,17 @@ pub(super) fn read(completion: &Value, question: &Question<'_>) -> Result<Respon
     }
     response.truncated = choice["finish_reason"] == "length";
     Ok(response)
+}
+
+/// The first of a message's calls, with its arguments as they were written.
+fn call(message: &Value) -> Option<String> {
+    let function = &message["tool_calls"][0]["function"];
+    let arguments = match &function["arguments"] {
+        Value::String(text) if !text.trim().is_empty() => text.clone(),
+        object @ Value::Object(_) => object.to_string(),
+        _ => "{}".into(),
+    };
+    Some(format!(r#"{{"name": {}, "arguments": {arguments}}}"#, function.get("name")?))
 }
 
 /// A message's text, or its text parts, or else the arguments of the tool that it calls.

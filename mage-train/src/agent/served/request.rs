@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::agent::Question;
 use crate::config::Config;
+use crate::data::Kind;
 
 /// Tokens allowed for the JSON around a constrained action.
 const WRAPPING: usize = 128;
@@ -41,26 +42,39 @@ impl Requests {
             is_limited: ["policy.action_tokens", "policy.note_tokens"]
                 .map(|key| config.is_own(key)),
             extra: config.recipe.policy.request.clone(),
-            optional: unasked.chain(["seed"]).collect(),
+            optional: unasked.chain(["seed", "tool_choice"]).collect(),
             refused: Mutex::default(),
         }
     }
 
     pub fn body(&self, question: &Question<'_>, sampling: &Sampling) -> Value {
         let system = json!({"role": "system", "content": self.system});
-        let user = json!({"role": "user", "content": question.prompt});
-        let mut body = json!({
-            "model": self.model,
-            "messages": if self.system.is_empty() { vec![user] } else { vec![system, user] },
-        });
+        let system = Some(system).filter(|_| !self.system.is_empty());
+        let turns = match question.chat {
+            Some(chat) => chat.messages.iter().map(on_the_wire).collect(),
+            None => vec![json!({"role": "user", "content": question.prompt})],
+        };
+        let messages = Vec::from_iter(system.into_iter().chain(turns));
+        let mut body = json!({"model": self.model, "messages": messages});
         let refused = self.refused();
         let mut limit = question.decoding.max_tokens + question.decoding.thinking;
         if let Some(choices) = question.decoding.choices {
             body["response_format"] = format_of(choices);
             limit += WRAPPING;
         }
+        let tools = question.chat.map(|chat| &chat.tools).filter(|tools| !tools.is_empty());
+        if let Some(tools) = tools {
+            body["tools"] = json!(tools);
+            limit += WRAPPING;
+        }
+        let choice = match question.kind {
+            Kind::Reflect => "none",
+            Kind::Act if question.decoding.tools.is_empty() => "auto",
+            Kind::Act => "required",
+        };
         let is_limited = self.is_limited[question.kind as usize];
         let fields = [
+            ("tool_choice", tools.is_some(), json!(choice)),
             ("seed", true, json!(question.seed >> 33)),
             ("temperature", self.sends_temperature, json!(sampling.temperature)),
             ("top_p", sampling.top_p < 1.0, json!(sampling.top_p)),
@@ -101,6 +115,17 @@ pub(super) fn hint(body: &Value, complaint: &str) -> String {
         }
         None => String::new(),
     }
+}
+
+/// A server takes a call's arguments as text, and no name beside its result.
+fn on_the_wire(message: &Value) -> Value {
+    let mut message = message.clone();
+    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+        let arguments = &mut call["function"]["arguments"];
+        *arguments = arguments.to_string().into();
+    }
+    message.as_object_mut().map(|fields| fields.remove("name"));
+    message
 }
 
 fn format_of(choices: &[String]) -> Value {

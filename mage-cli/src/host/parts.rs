@@ -1,0 +1,66 @@
+//! The host's environment and functions, as parts of a method.
+
+use mage_train::parts::{Objective, Scored, Term};
+use mage_train::{Config, Credit, Estimator, Group};
+use serde_json::{Value, json};
+
+use super::{Host, host};
+use crate::Result;
+
+/// `config` with whatever the host offers.
+pub fn equip(config: &Config) -> Result<Config> {
+    let mut config = config.clone();
+    let Some(host) = host() else { return Ok(config) };
+    if let Some(name) = &host.offer.environment {
+        config = config.with_environment(name, || Ok(host.bridge.env()))?;
+    }
+    if let Some(name) = &host.offer.advantage {
+        config = config.with_estimator(name, Hosted(host))?;
+    }
+    if let Some(name) = &host.offer.objective {
+        config = config.with_objective(name, Hosted(host))?;
+    }
+    Ok(config)
+}
+
+/// Where the host's function fails, this gives no numbers, and that ends the run.
+struct Hosted(&'static Host);
+
+impl Estimator for Hosted {
+    fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
+        let members = group.members.iter().enumerate();
+        let turns =
+            members.flat_map(|(member, own)| own.turns.iter().map(move |turn| (member, turn)));
+        let row = |((member, turn), credit): ((usize, &mage_train::Turn), &Credit)| {
+            json!({
+                "member": member, "episode": turn.episode, "is_note": turn.is_note(),
+                "valid": turn.valid, "anchor": turn.anchor, "reward": turn.reward,
+                "score": credit.score, "returns": credit.returns, "causal": credit.causal,
+                "penalty": credit.penalty,
+            })
+        };
+        let turns: Vec<Value> = turns.zip(credits).map(row).collect();
+        let answer = self.0.call(json!({"type": "advantage", "turns": turns}));
+        serde_json::from_value(answer).unwrap_or_default()
+    }
+}
+
+impl Objective for Hosted {
+    fn terms(&self, scored: &Scored<'_>) -> Vec<Term> {
+        let Scored { turn, advantage, logprobs, old, reference, .. } = *scored;
+        let answer = self.0.call(json!({
+            "type": "objective", "episode": turn.episode, "is_note": turn.is_note(),
+            "advantage": advantage, "logprobs": logprobs, "old": old, "reference": reference,
+        }));
+        let [losses, slopes]: [Vec<f64>; 2] = serde_json::from_value(answer).unwrap_or_default();
+        losses
+            .into_iter()
+            .zip(slopes)
+            .map(|(loss, slope)| Term { loss, slope, clipped: false })
+            .collect()
+    }
+
+    fn reads_reference(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,119 @@
+"""Words for Gymnasium's toy-text environments."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from mage_standards.words import Words
+
+CELLS = (
+    "A cell is named by its column's letter, from a at the left, and its row, from 1 at the top."
+)
+SLIPS = " You may slip to either side."
+
+
+def cell(row: int, column: int) -> str:
+    letters = chr(ord("a") + column % 26) * (1 + column // 26)
+    return f"{letters}{row + 1}"
+
+
+def numbered(*names: str) -> dict[str, int]:
+    return {name: value for value, name in enumerate(names)}
+
+
+def is_slippery(game: Any, state: int) -> bool:
+    return len(game.P[state][0]) > 1
+
+
+class FrozenLake(Words):
+    def rules(self) -> str:
+        goals = ", ".join(cell(*at) for at in zip(*(self.game.desc == b"G").nonzero()))
+        slips = SLIPS if is_slippery(self.game, self.game.s) else ""
+        return f"Cross the ice to {goals}. It has holes that you cannot see.{slips} {CELLS}"
+
+    def actions(self) -> dict[str, int]:
+        return numbered("left", "down", "right", "up")
+
+    def see(self, observation: Any) -> str:
+        at = divmod(int(observation), self.game.ncol)
+        said = {b"H": "You fall through at", b"G": "You reach the goal at"}
+        return f"{said.get(bytes(self.game.desc[at]), 'You are at')} {cell(*at)}."
+
+    def outcome(self, reward: float) -> Literal["win", "loss"]:
+        return "win" if self.game.desc.flat[self.game.s] == b"G" else "loss"
+
+
+class CliffWalking(Words):
+    def rules(self) -> str:
+        slips = SLIPS if is_slippery(self.game, self.game.s) else ""
+        return (
+            "Walk from a4 to l4. Each step costs 1. The cells between those two are a cliff, "
+            f"which costs 100 and puts you back at a4.{slips} {CELLS}"
+        )
+
+    def actions(self) -> dict[str, int]:
+        return numbered("up", "right", "down", "left")
+
+    def see(self, observation: Any) -> str:
+        return f"You are at {cell(*divmod(int(observation), self.game.shape[1]))}."
+
+    def tell(self, observation: Any, reward: float, is_over: bool) -> str:
+        return ("You fall off the cliff. " if reward <= -100 else "") + self.see(observation)
+
+    def outcome(self, reward: float) -> Literal["win"]:
+        return "win"
+
+
+class Taxi(Words):
+    def rules(self) -> str:
+        town = "\n".join(row.tobytes().decode() for row in self.game.desc)
+        return (
+            "Drive to the passenger, pick them up, and drop them off where they are going, which "
+            f"earns 20. Each step costs 1. {CELLS} North is up, and | is a wall.\n{town}"
+        )
+
+    def actions(self) -> dict[str, int]:
+        return numbered("south", "north", "east", "west", "pick up", "drop off")
+
+    def see(self, observation: Any) -> str:
+        row, column, passenger, destination = self.game.decode(int(observation))
+        stops = [f"at {cell(*at)}" for at in self.game.locs] + ["in the taxi"]
+        here, goal = cell(row, column), cell(*self.game.locs[destination])
+        return f"You are at {here}. The passenger is {stops[passenger]}, bound for {goal}."
+
+    def tell(self, observation: Any, reward: float, is_over: bool) -> str:
+        return "The passenger has arrived." if is_over else self.see(observation)
+
+    def outcome(self, reward: float) -> Literal["win"]:
+        return "win"
+
+
+class Blackjack(Words):
+    is_dealt = True
+
+    def rules(self) -> str:
+        return "Play blackjack. Come closer to 21 than the dealer does, without going over."
+
+    def actions(self) -> dict[str, int]:
+        return numbered("stick", "hit")
+
+    def see(self, observation: Any) -> str:
+        total, shown, has_ace = observation
+        ace = ", with an ace that counts 11" if has_ace else ""
+        return f"You have {total}{ace}. The dealer shows {'an ace' if shown == 1 else shown}."
+
+    def tell(self, observation: Any, reward: float, is_over: bool) -> str:
+        ending = f" It is a {self.outcome(reward)}." if is_over else ""
+        return self.see(observation) + ending
+
+    def outcome(self, reward: float) -> Literal["win", "draw", "loss"]:
+        return "win" if reward > 0 else "loss" if reward < 0 else "draw"
+
+
+#: By the environment's class.
+WORDS: dict[str, type[Words]] = {
+    "gymnasium.envs.toy_text.frozen_lake.FrozenLakeEnv": FrozenLake,
+    "gymnasium.envs.toy_text.cliffwalking.CliffWalkingEnv": CliffWalking,
+    "gymnasium.envs.toy_text.taxi.TaxiEnv": Taxi,
+    "gymnasium.envs.toy_text.blackjack.BlackjackEnv": Blackjack,
+}

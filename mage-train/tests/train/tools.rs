@@ -1,0 +1,58 @@
+//! Training in an environment whose actions are calls.
+
+use mage_env::{Env, Error, Observation, Opening, Outcome, Reset, Step, Tool, ToolCall};
+use mage_train::{Kind, Trainer, World};
+use serde_json::json;
+
+use crate::common::*;
+
+/// Two turns, each of which pays for an even number.
+struct Dial(u32);
+
+impl Env for Dial {
+    fn reset(&mut self, _: &Reset) -> Result<Opening, Error> {
+        self.0 = 2;
+        let number = json!({"type": "integer", "minimum": 1, "maximum": 4});
+        let properties = json!({"to": number, "why": {"type": "string", "maxLength": 5}});
+        let schema = json!({"type": "object", "properties": properties, "required": ["to", "why"]});
+        let tools = [Tool::new("turn", "Turns it.", schema)];
+        Ok(Opening::new("Find the number.", Observation::new("A dial.")).with_tools(tools))
+    }
+
+    fn step(&mut self, action: &str) -> Result<Step, Error> {
+        self.0 = self.0.checked_sub(1).ok_or(Error::NoEpisode)?;
+        let number = ToolCall::find(action).and_then(|call| call.arguments.get("to")?.as_u64());
+        let mut step =
+            Step::new(Observation::new("A dial."), number.is_some_and(|n| n % 2 == 0).into());
+        step.valid = number.is_some_and(|number| (1..=4).contains(&number));
+        Ok(if self.0 == 0 { step.finish(Outcome::Draw) } else { step })
+    }
+}
+
+pub fn dial() -> World {
+    World::new(|| Ok(Box::new(Dial(0))))
+}
+
+#[test]
+fn every_call_is_valid_and_only_what_was_drawn_has_a_loss() {
+    let world = dial();
+    for model_key in ["policy.model=tiny", GRANITE] {
+        let sizes =
+            ["train.tasks=2", "meta.episodes=2", "train.token_budget=0", "policy.note_tokens=4"];
+        let config =
+            config("process", &[&[model_key], &sizes[..]].concat()).fitted(&world).unwrap();
+        assert_eq!(config.recipe().policy.action_tokens, 64);
+        world.check(&config, 2).unwrap();
+        let mut model = model(&config, &world);
+        let mut trainer = Trainer::new(&config, &world);
+        assert!(trainer.warm_step(&mut model, 1).unwrap() > 0.0);
+        let (metrics, groups) = trainer.update(&mut model, 1).unwrap();
+        assert!(metrics.grad_norm > 0.0 && metrics.logprob_gap < 1e-4, "{metrics:?}");
+        for turn in
+            groups.iter().flat_map(|group| group.turns()).filter(|turn| turn.kind == Kind::Act)
+        {
+            assert!(turn.valid, "{}", turn.response.text);
+            assert!(turn.response.drawn().count() + 8 < turn.response.tokens.len());
+        }
+    }
+}

@@ -1,0 +1,1 @@
+../../mage-env/python/mage_bridge.py
