@@ -151,6 +151,10 @@ fn alone(config: &Config, task: u32) -> Result<()> {
         ending.into_iter().for_each(|step| episode.push(String::new(), step));
         if number == 1 {
             say(&episode.opening.instructions);
+            episode.opening.tools.iter().for_each(|tool| say(&tool.to_string()));
+            if !episode.opening.tools.is_empty() {
+                say(r#"Call a tool as {"name": "…", "arguments": {…}}."#);
+            }
         }
         say(&format!("\nEpisode {number}\n{}", episode.observation().text));
         while !episode.done() {

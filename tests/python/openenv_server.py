@@ -6,7 +6,10 @@ import sys
 from typing import Literal
 
 import uvicorn
+from fastmcp import FastMCP
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
+from openenv.core.env_server.mcp_environment import MCPEnvironment
+from openenv.core.env_server.mcp_types import CallToolAction
 from pydantic import Field
 
 
@@ -48,8 +51,35 @@ class Forgetful(Doors):
         return super().reset()
 
 
+class Sums(MCPEnvironment):
+    def __init__(self):
+        tools = FastMCP("sums")
+
+        @tools.tool
+        def add(a: int, b: int) -> str:
+            """Adds two numbers."""
+            return f"It is {a + b}."
+
+        super().__init__(tools)
+
+    def reset(self, seed=None):
+        return Seen(text="Add something.")
+
+    def _step_impl(self, action, **_):
+        raise NotImplementedError
+
+    @property
+    def state(self):
+        raise RuntimeError("there is no state")
+
+
 kind, sessions = sys.argv[1:]
-env, action = {"list": (Doors, Door), "tool": (Doors, Knock), "forgetful": (Forgetful, Door)}[kind]
+env, action = {
+    "list": (Doors, Door),
+    "tool": (Doors, Knock),
+    "mcp": (Sums, CallToolAction),
+    "forgetful": (Forgetful, Door),
+}[kind]
 listener = socket.create_server(("127.0.0.1", 0))
 app = create_fastapi_app(env, action, Seen, max_concurrent_envs=int(sessions))
 print(listener.getsockname()[1], flush=True)

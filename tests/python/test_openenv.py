@@ -37,6 +37,15 @@ def test_it_conforms_and_trains_with_fewer_sessions_than_episodes(kind, sessions
     assert run.metrics["train/faults"].sum() == 0
 
 
+def test_a_servers_own_tools_are_the_agents():
+    with server("mcp", 1) as url, Bridge("openenv", f"env.url={url}") as sums:
+        opening, result = sums.play(['{"name": "add", "arguments": {"a": 2, "b": 3}}'])
+    assert [(tool["name"], tool["description"]) for tool in opening["tools"]] == [
+        ("add", "Adds two numbers.")
+    ]
+    assert result["observation"] == "It is 5."
+
+
 def test_a_server_that_drops_the_seed_is_refused():
     refusal = pytest.raises(mage_rl.BadInput, match="must take `seed`")
     with server("forgetful", 64) as url, refusal:

@@ -143,7 +143,8 @@ def test_gems_partial_reward_is_no_win():
 
 @pytest.mark.parametrize("preset", ["frozenlake", "babyai"])
 def test_it_trains(preset):
-    assert not mage_rl.train(preset, settings=QUICK, backend="cpu").results.empty
+    run = mage_rl.train(preset, settings={**QUICK, "env.turns": 3}, backend="cpu")
+    assert run.transcripts.valid[run.transcripts.kind == "act"].all() and not run.results.empty
 
 
 def test_gem_is_played_as_a_chat():

@@ -56,10 +56,14 @@ class Server:
         is_secure = self.parts.scheme == "https"
         parts = self.parts._replace(scheme="wss" if is_secure else "ws")
         address = parts._replace(path=f"{parts.path}/ws").geturl()
-        session = connect(address, proxy=True if is_secure else None, ping_interval=None)
+        opening = connect(address, proxy=True if is_secure else None, ping_interval=None)
+        session = opening.__enter__()
         try:
             ask(session, "state")
         except (Refusal, ConnectionClosed) as error:
+            if isinstance(error, Refusal) and error.code == "EXECUTION_ERROR":
+                # There is a session, and it has no state until its reset.
+                return session
             session.close()
             if not self.held:
                 cause = f"the server gives no session ({error}). Each of env.workers needs one"
@@ -130,6 +134,10 @@ def in_words(fields: dict[str, Any]) -> str:
     def text(value: Any) -> str:
         return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
+    result = fields.get("result")
+    if "tool_name" in fields and isinstance(result, dict) and result.get("content"):
+        # An MCP result says the same in several forms.
+        return "\n".join(part.get("text", "") for part in result["content"])
     if len(fields) == 1:
         return text(*fields.values())
     return "\n".join(f"{name}: {text(value)}" for name, value in fields.items()) or "Your move."
@@ -141,8 +149,9 @@ class Adapter:
     def __init__(self, server: Server, schema: dict[str, Any], settings: Settings) -> None:
         self.server, self.settings = server, settings
         fields = {name: own for name, own in schema["properties"].items() if name != "metadata"}
-        self.rules = schema.get("description") or "Act so as to earn as much reward as you can."
         self.has_own_tools = "tool_name" in fields
+        described = None if self.has_own_tools else schema.get("description")
+        self.rules = described or "Act so as to earn as much reward as you can."
         self.field: str = next(iter(fields), "")
         only = fields.get(self.field, {})
         is_text = len(fields) == 1 and only.get("type") == "string"

@@ -184,18 +184,19 @@ impl Tokenizer {
     }
 
     /// `text` as runs of plain text, each with the reserved token that follows it. The last has none.
-    pub fn pieces<'t>(&self, mut text: &'t str) -> Vec<(&'t str, Option<u32>)> {
+    pub fn pieces<'t>(&self, text: &'t str) -> Vec<(&'t str, Option<u32>)> {
+        let mut found: Vec<_> =
+            self.marks.iter().flat_map(|mark| text.match_indices(mark)).collect();
+        found.sort_by_key(|&(at, _)| at);
         let mut pieces = Vec::new();
-        let marks: Vec<&String> = self.marks.iter().filter(|mark| text.contains(*mark)).collect();
-        while let Some((at, mark)) = marks
-            .iter()
-            .filter_map(|mark| Some((text.find(*mark)?, mark)))
-            .min_by_key(|(at, _)| *at)
-        {
-            pieces.push((&text[..at], self.whole.token_to_id(mark)));
-            text = &text[at + mark.len()..];
+        let mut start = 0;
+        for (at, mark) in found {
+            if at >= start {
+                pieces.push((&text[start..at], self.whole.token_to_id(mark)));
+                start = at + mark.len();
+            }
         }
-        pieces.push((text, None));
+        pieces.push((&text[start..], None));
         pieces
     }
 
