@@ -30,7 +30,7 @@ def paths(turns: int, way: tuple[int, ...] = (0,)) -> Iterator[tuple[int, ...]]:
 
 
 def main() -> None:
-    episodes, turns = [*map(int, sys.argv[1:]), *(3, 6)[len(sys.argv) - 1 :]]
+    episodes, turns = [*map(int, sys.argv[1:]), *(3, 7)[len(sys.argv) - 1 :]]
     allowed = list(paths(turns))
     every = [sum(1 << cell for cell in path) for path in paths(SIZE * SIZE)]
     maps = (inner << 1 for inner in range(1 << GOAL - 1))

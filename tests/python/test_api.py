@@ -62,9 +62,10 @@ def test_an_interrupted_run_resumes_to_the_same_weights():
         if metrics["update"] == 3:
             os.kill(os.getpid(), signal.SIGINT)
 
+    handler = signal.getsignal(signal.SIGINT)
     stopped = train(out="stopped", on_update=interrupt)
     assert stopped.interrupted and stopped.results.empty and stopped.metrics.index[-1] in (3, 4)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
     with pytest.raises(mage_rl.BadInput, match="only the program that defines `Doors`"):
         mage_rl.Run("stopped").resume()
     resumed = mage_rl.Run("stopped", env=Doors).resume(backend="cpu")

@@ -47,8 +47,10 @@ fn is_llama(config: &Value) -> bool {
 
 /// The special tokens that have names, such as `bos_token`, and their spellings.
 pub(super) fn named(config: &Value) -> Vec<(String, String)> {
-    let plain = entries(config).filter(|(key, _)| key.ends_with("_token"));
-    let all = plain.chain(entries(&config["extra_special_tokens"]));
+    // By name, so that one that the vocabulary lacks gets the same id however the file is ordered.
+    let plain = BTreeMap::from_iter(entries(config).filter(|(key, _)| key.ends_with("_token")));
+    let extra = BTreeMap::from_iter(entries(&config["extra_special_tokens"]));
+    let all = plain.into_iter().chain(extra);
     all.filter_map(|(key, token)| Some((key.clone(), spelling(token)?.into()))).collect()
 }
 
