@@ -25,7 +25,7 @@ use crate::{Result, input};
 static HOST: OnceLock<Host> = OnceLock::new();
 
 /// The names of what the host has of its own.
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Offer {
     environment: Option<String>,

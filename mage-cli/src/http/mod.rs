@@ -31,7 +31,6 @@ const KEY: &str = "MAGE_API_KEY";
 const QUEUE: usize = 128;
 
 /// Why a request has no completion.
-#[derive(Clone)]
 struct Refusal {
     status: StatusCode,
     code: &'static str,

@@ -132,10 +132,9 @@ impl Prompter {
         let mut chat = None;
         let seen = episode.observation();
         let tools = &episode.opening.tools;
-        let lead = if self.replies(Kind::Act, &episode.opening.observation).is_empty() {
-            ""
-        } else {
-            self.lead_of(Kind::Act)
+        let lead = || match self.replies(Kind::Act, &episode.opening.observation).is_empty() {
+            true => "",
+            false => self.lead_of(Kind::Act),
         };
         let mut count = |text: &str, messages: &[Message]| {
             if text.len() / MOST_BYTES_IN_A_TOKEN > self.layout.max_tokens {
@@ -147,7 +146,7 @@ impl Prompter {
                 let shown = words.hide_prompt(text);
                 Box::new((words, shown))
             });
-            chat = (!messages.is_empty()).then(|| chat::chat(messages, tools, lead));
+            chat = (!messages.is_empty()).then(|| chat::chat(messages, tools, lead()));
             ids = tokens(spare.as_ref().map_or(text, |spare| &spare.1), chat.as_ref());
             match &ids {
                 Ok(Some(ids)) => ids.len(),

@@ -11,7 +11,8 @@ use crate::recipe::{KEYS, Key, MixEntry, Scope};
 
 pub(super) const MIX: &str = "mix";
 /// The sizes that a new task may outgrow.
-const BUDGETS: [&str; 3] = ["prompt.max_tokens", "policy.note_tokens", "policy.action_tokens"];
+pub(crate) const FITTED: [&str; 3] =
+    ["prompt.max_tokens", "policy.note_tokens", "policy.action_tokens"];
 
 impl Config {
     /// The configuration of each entry of `mix`, or else only this one.
@@ -52,7 +53,7 @@ impl Config {
                 layer.entries.insert(&key.name, theirs.clone());
             }
         }
-        for key in BUDGETS {
+        for key in FITTED {
             let both = [Some(self), Some(other).filter(|other| other.is_chosen(key))];
             let sizes =
                 both.into_iter().filter_map(|one| one?.layer.entries[key].value.as_integer());

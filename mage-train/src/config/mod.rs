@@ -24,7 +24,9 @@ use toml::{Table, Value};
 
 pub use self::experiment::Experiment;
 use self::layer::{Entry, Layer};
+pub(crate) use self::mix::FITTED;
 use self::parts::OwnParts;
+pub(crate) use self::parts::{Made, MakeEnv};
 pub use self::presets::presets;
 pub use self::reach::Reach;
 use self::source::Source;

@@ -12,8 +12,8 @@ use crate::parts::{
     Estimator, MemoryStore, Objective, Returns, Scaffold, Shaping, TaskSource, WithinTask,
 };
 
-type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
-type MakeEnv = Arc<dyn Fn() -> Made + Send + Sync>;
+pub(crate) type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
+pub(crate) type MakeEnv = Arc<dyn Fn() -> Made + Send + Sync>;
 
 #[derive(Clone, Default)]
 pub(super) struct OwnParts {

@@ -19,7 +19,7 @@ use mage_policy::{Blueprint, Model, Settings};
 pub use self::results::{NotePair, Results};
 pub use self::row::{Row, Tested};
 pub use self::verdict::{Finding, Verdict};
-use crate::config::Config;
+use crate::config::{Config, FITTED};
 use crate::error::{Error, Result};
 use crate::folder::{RunFolder, files};
 use crate::names::Checkpoint;
@@ -27,7 +27,7 @@ use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
 use crate::recipe::{Change, KEYS, Key};
 use crate::session::{Event, Observer};
-use crate::trainer::{FITTED, Trainer};
+use crate::trainer::Trainer;
 use crate::world::World;
 
 const LOCK: &str = ".lock";
@@ -131,7 +131,7 @@ impl Run {
     /// Changes settings for the rest of the run. Those that would make it another experiment are
     /// refused: start a new run with `train.init_from` instead.
     pub fn amend(&mut self, overrides: &[impl AsRef<str>]) -> Result<()> {
-        self.adopt(self.folder.config.with(overrides)?)
+        self.reconfigure(|config| config.with(overrides))
     }
 
     /// The same for what `change` makes of its configuration, such as giving it its parts again.

@@ -4,7 +4,7 @@ use mage_context::{Ask, EpisodeRecord};
 
 use super::Trainer;
 use crate::agent::{Prompter, least_tokens, script};
-use crate::config::Config;
+use crate::config::{Config, FITTED};
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::world::World;
@@ -12,7 +12,6 @@ use crate::world::World;
 const PROMPT: &str = "prompt.max_tokens";
 const NOTE: &str = "policy.note_tokens";
 const ACTION: &str = "policy.action_tokens";
-pub(crate) const FITTED: [&str; 3] = [PROMPT, NOTE, ACTION];
 /// Scripted meta-episodes that are measured.
 const SAMPLES: usize = 16;
 /// The most that each is raised to unasked.

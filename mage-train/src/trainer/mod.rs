@@ -20,7 +20,6 @@ use mage_population::League;
 
 pub(crate) use self::budget::Budget;
 use self::environment::Environment;
-pub(crate) use self::fit::FITTED;
 pub use self::update::credit;
 use crate::agent::Prompter;
 use crate::config::Config;

@@ -13,17 +13,16 @@ use mage_env::{Bridge, Env, Opening, Position, Reset, Split, Step, conformance, 
 use mage_policy::Device;
 use mage_population::{Matchup, Pool};
 
-use crate::config::Config;
+use crate::config::{Config, Made, MakeEnv};
 use crate::error::{Error, Result};
 use crate::names::{Name, is_scripted, public_name};
 
-type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
 type ExactValues = dyn Fn(&Config) -> Vec<(String, f64)> + Send + Sync;
 
 /// Makes as many instances of one environment as are wanted. Its clones share any child processes.
 #[derive(Clone)]
 pub struct World {
-    make: Arc<dyn Fn() -> Made + Send + Sync>,
+    make: MakeEnv,
     exact: Option<Arc<ExactValues>>,
     /// Whether it is the game that its configuration names, and so has that game's exact values.
     is_named_game: bool,
