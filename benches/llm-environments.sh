@@ -2,8 +2,6 @@
 # Tests SmolLM2-135M-Instruct on one environment, then trains it for two updates. It shows that the
 # parts fit together, and is far too small to show any learning.
 #
-#   benches/llm-environments.sh OUT webshop env.data=DIR    # with the Cargo feature `webshop`
-#   benches/llm-environments.sh OUT alfworld env.data=DIR env.python=PYTHON
 #   benches/llm-environments.sh OUT textarena env.game=GuessTheNumber-v0 env.python=PYTHON
 #   benches/llm-environments.sh OUT openspiel env.game=kuhn_poker 'population.opponents=["self"]'
 set -euo pipefail

@@ -179,7 +179,7 @@ pub struct Eval {
     /// name, self, run:FOLDER, run:FOLDER@CHECKPOINT, model:ID or served:MODEL@URL
     #[arg(long, value_name = "NAME")]
     pub opponent: Vec<String>,
-    /// Test this scripted opponent in the agent's place
+    /// Test this scripted opponent, or the environment's `teacher`, in the agent's place
     #[arg(long, value_name = "NAME", conflicts_with_all = ["checkpoint", "memory_control", "exploitability"])]
     pub player: Option<String>,
     /// In Kuhn poker, also give what a best reply would win from the agent's first hand

@@ -39,6 +39,7 @@ pub fn run(args: args::Eval) -> Result<()> {
         chosen.config = chosen.config.fitted(&world)?;
     }
     let config = &chosen.config;
+    config.stand_in().into_iter().for_each(output::note);
     // Training's opponents are met only by the shuffled control's donors.
     let met = config.edit(|recipe| {
         recipe.population.early_opponents.clear();

@@ -66,6 +66,7 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
     host::host().inspect(|host| host.tell(&json!({"type": "run", "text": dir.to_string_lossy()})));
     let like = if ranks.size() > 1 { format!("{} ranks like ", ranks.size()) } else { "".into() };
     output::note(&format!("Training on {like}{device}, into {}.", dir.display()));
+    run.config().stand_in().into_iter().for_each(output::note);
 
     let mut session = Session::new(&world);
     session.stop = stop;

@@ -171,6 +171,12 @@ impl Reset {
         self.first_seed.unwrap_or(self.seed)
     }
 
+    /// Whether this is a later episode of the meta-episode that `earlier` is of.
+    pub(crate) fn follows(&self, earlier: &Self) -> bool {
+        let meta_episode = |own: &Self| (own.split, own.task, own.meta_seed());
+        self.episode > earlier.episode && meta_episode(self) == meta_episode(earlier)
+    }
+
     /// A generator for what stays hidden through a task. It is the same in every episode.
     pub fn task_rng(&self) -> ChaCha8Rng {
         seed::rng("task", &[self.split as u64, self.task.into()])
@@ -234,7 +240,7 @@ pub struct Opening {
     /// The tools to call throughout the episode, in place of listed actions.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,
-    /// The words of `instructions` that name the goal, where there are many and each pays 1. An
+    /// The words of `instructions` that name the goal, where there are many and each pays alike. An
     /// episode can then be retold as if its goal had been one that it [reached](Step::reached).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<String>,

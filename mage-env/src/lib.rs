@@ -6,8 +6,8 @@
 //! `mage-population` crate adds the opponents that make them environments. Any such
 //! environment can hand over both its seats, and then answers with [`Position`]s.
 //!
-//! [`Sokoban`], [`Minesweeper`] and `WebShop` (with the Cargo feature `webshop`) are environments
-//! for one player, as are [`Bandit`], [`Darkroom`], [`Oracle`], [`Witness`], [`Helpdesk`], [`Keypad`]
+//! [`AlfWorld`], [`Sokoban`], [`Minesweeper`] and `WebShop` (with the Cargo feature `webshop`) are
+//! environments for one player, as are [`Bandit`], [`Darkroom`], [`Oracle`], [`Witness`], [`Helpdesk`], [`Keypad`]
 //! and the generated [`Family`], whose best values are known exactly. A [`Bridge`] runs one that is
 //! written in any language, such as those in [`python`], and [`serve`] offers any [`Env`] to
 //! another process.
@@ -26,6 +26,7 @@
 //! # Ok::<(), mage_env::Error>(())
 //! ```
 
+mod alfworld;
 mod bridge;
 pub mod conformance;
 mod env;
@@ -46,6 +47,7 @@ mod tool;
 #[cfg(feature = "webshop")]
 mod webshop;
 
+pub use alfworld::AlfWorld;
 pub use bridge::{Bridge, serve};
 pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
 pub use error::{Error, nearest};

@@ -5,11 +5,11 @@
 //!
 //! ```no_run
 //! use std::time::Duration;
-//! use mage_env::{Bridge, python::AlfWorld};
+//! use mage_env::{Bridge, python::TextArena};
 //!
-//! let mut alfworld = AlfWorld::new("data/alfworld");
-//! alfworld.python = ".venv/bin/python".into();
-//! let bridge = Bridge::start(&alfworld.command(), 4, Duration::from_secs(60))?;
+//! let mut arena = TextArena::new("GuessTheNumber-v0");
+//! arena.python = ".venv/bin/python".into();
+//! let bridge = Bridge::start(&arena.command(), 4, Duration::from_secs(60))?;
 //! # Ok::<(), mage_env::Error>(())
 //! ```
 
@@ -23,51 +23,6 @@ pub const MODULE: &str = include_str!("../python/mage_bridge.py");
 
 const LAUNCHER: &str = include_str!("../python/launcher.py");
 const INTERPRETER: &str = "python3";
-
-/// ALFWorld's household tasks, from the `alfworld` package.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct AlfWorld {
-    /// The interpreter. By default `python3`.
-    pub python: PathBuf,
-    /// The folder that `alfworld-download` fills.
-    pub data: PathBuf,
-    /// The games to train on, less a tenth that is kept for validation. By default `train`.
-    pub train_split: String,
-    /// The games to test on. By default `valid_seen`; `valid_unseen` is out of domain.
-    pub test_split: String,
-    /// The turns in an episode. By default the paper's 10.
-    pub turns: u32,
-    /// Whether ALFWorld's hand-coded expert acts as the teacher. By default there is none.
-    pub expert: bool,
-}
-
-impl AlfWorld {
-    /// The default settings, on the games in `data`.
-    pub fn new(data: impl Into<PathBuf>) -> Self {
-        Self {
-            python: INTERPRETER.into(),
-            data: data.into(),
-            train_split: "train".into(),
-            test_split: "valid_seen".into(),
-            turns: 10,
-            expert: false,
-        }
-    }
-
-    /// The program and its arguments.
-    pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, &[], include_str!("../python/alfworld_adapter.py"));
-        command.extend([
-            flag("data", &self.data),
-            flag("train-split", &self.train_split),
-            flag("test-split", &self.test_split),
-            flag("turns", self.turns.to_string()),
-        ]);
-        command.extend(self.expert.then(|| "--expert".into()));
-        command
-    }
-}
 
 /// One of the games in the `textarena` package.
 #[derive(Clone, Debug, PartialEq, Eq)]

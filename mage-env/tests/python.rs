@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use mage_env::python::{AlfWorld, MODULE, TextArena};
+use mage_env::python::{MODULE, TextArena};
 use mage_env::{Bridge, Call, Env, Error, Outcome, Reset, Split, conformance};
 use serde_json::{Value, json};
 
@@ -202,59 +202,4 @@ fn textarena_is_won_by_bisection() {
         };
         assert_eq!((last.reward, last.outcome), (1.0, Some(Outcome::Win)));
     }
-}
-
-fn alfworld() -> AlfWorld {
-    let data = PathBuf::from(env::var_os("MAGE_DATA").expect("set MAGE_DATA"));
-    let mut settings = AlfWorld::new(data.join("alfworld"));
-    settings.python = python();
-    settings.train_split = "valid_train".into();
-    settings
-}
-
-#[test]
-#[ignore = "needs the alfworld package and MAGE_DATA"]
-fn alfworld_conforms() {
-    let bridge = start(&alfworld().command(), 2);
-    let requests = [Split::Train, Split::Validation, Split::Test].map(|split| Reset::new(split, 3));
-    conformance::check(|| bridge.env(), requests).unwrap();
-}
-
-#[test]
-#[ignore = "needs the alfworld package and MAGE_DATA"]
-fn alfworld_expert_wins_as_often_as_it_does_directly() {
-    const GAMES: u32 = 30;
-    let mut settings = alfworld();
-    settings.turns = 50;
-    settings.expert = true;
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let mut direct = Command::new(python())
-        .args([format!("{SOURCES}/alfworld_direct.py").as_ref(), settings.data.as_os_str()])
-        .args([GAMES, settings.turns].map(|number| number.to_string()))
-        .stdout(Stdio::from(log.reopen().unwrap()))
-        .spawn()
-        .unwrap();
-
-    let bridge = start(&settings.command(), 1);
-    let play = |env: &mut dyn Env, mut request: Reset| {
-        let opening = env.reset(&request).unwrap();
-        let turns: Vec<_> =
-            std::iter::from_fn(|| env.teacher().map(|a| (env.step(&a).unwrap(), a))).collect();
-        request.episode = 2;
-        assert_eq!(env.reset(&request).unwrap(), opening, "a retry is another game");
-        assert!(turns.iter().take(3).all(|(step, action)| env.step(action).unwrap() == *step));
-        let transcript: Vec<_> = turns.iter().map(|(s, a)| [a, &s.observation.text]).collect();
-        json!({"won": turns.last().unwrap().0.reward == 10.0, "transcript": transcript})
-    };
-    let ours: Vec<Value> = tasks(GAMES).map(|request| play(&mut *bridge.env(), request)).collect();
-
-    assert!(direct.wait().unwrap().success());
-    let log = fs::read_to_string(&log).unwrap();
-    let theirs: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let wins = |games: &[Value]| games.iter().filter(|game| game["won"] == true).count();
-    let alike = ours.iter().zip(&theirs).filter(|(a, b)| a == b).count();
-    let bridged = wins(&ours);
-    let direct = wins(&theirs);
-    println!("wins: {bridged} bridged, {direct} direct; {alike} of {GAMES} transcripts are equal");
-    assert!(bridged == direct && bridged > GAMES as usize / 2);
 }

@@ -1,6 +1,8 @@
 //! WebShop on a small invented catalogue.
 #![cfg(feature = "webshop")]
 
+mod common;
+
 use std::collections::{HashMap, HashSet};
 use std::fs;
 
@@ -104,9 +106,58 @@ fn only_a_purchase_that_meets_the_whole_goal_is_paid() {
     assert_eq!((right.reward, right.outcome), (10.0, Some(Outcome::Win)));
     let no_size = play(&mut env, &["search[model3]", "click[m3]", &colour, "click[buy now]"]);
     assert_eq!((no_size.reward, no_size.outcome), (0.0, Some(Outcome::Loss)));
-    assert!(no_size.summary.unwrap().contains("0.80"));
+    assert_eq!((no_size.metrics["score"], no_size.summary.unwrap()), (0.8, "I tried m3.".into()));
     let kettle = play(&mut env, &["search[kettle]", "click[k1]", "click[buy now]"]);
-    assert!(kettle.summary.unwrap().contains("0.00"));
+    assert_eq!(kettle.metrics["score"], 0.0);
+
+    let graded =
+        play(&mut env.graded(true), &["search[model3]", "click[m3]", &colour, "click[buy now]"]);
+    assert_eq!((graded.reward, graded.outcome), (8.0, Some(Outcome::Loss)));
+}
+
+#[test]
+fn a_split_by_goal_shares_products_and_no_goal() {
+    let mut env = shop().split_by_goal(true);
+    let [train, validation, test] = SPLITS.map(|split| {
+        let tasks = 0..env.goals(split) as u32;
+        HashSet::<_>::from_iter(
+            tasks.map(|task| env.reset(&Reset::new(split, task)).unwrap().instructions),
+        )
+    });
+    assert_eq!([train.len(), validation.len(), test.len()], [248, 41, 41]);
+    assert_eq!(
+        HashSet::<_>::from_iter(train.iter().chain(&validation).chain(&test)).len(),
+        MUGS * 6
+    );
+    let product = |goal: &String| between(goal, "model", " ").to_owned();
+    assert!(test.iter().all(|goal| train.iter().any(|own| product(own) == product(goal))));
+}
+
+#[test]
+fn the_teacher_wins_and_passes_over_only_what_this_meta_episode_has_tried() {
+    let mut env = shop();
+    assert_eq!(common::teachers_passes(&mut env, Split::Test, 20, 1), [1.0]);
+
+    let mut first_click = |episode, seed| {
+        let mut request = Reset::new(Split::Train, 0);
+        request.seed = seed;
+        request.move_to(episode);
+        env.reset(&request).unwrap();
+        let search = env.teacher().unwrap();
+        env.step(&search).unwrap();
+        let click = env.teacher().unwrap();
+        env.step(&click).unwrap();
+        assert_eq!(env.step("click[buy now]").unwrap().outcome, Some(Outcome::Loss));
+        click
+    };
+    let first = first_click(1, 0);
+    assert_ne!(first_click(2, 0), first);
+    assert_eq!(first_click(3, 1), first);
+}
+
+#[test]
+fn the_rules_show_no_query_to_copy() {
+    assert!(!shop().reset(&Reset::new(Split::Train, 0)).unwrap().instructions.contains("search["));
 }
 
 #[test]

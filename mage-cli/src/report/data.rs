@@ -79,6 +79,8 @@ fn shown(
         "name": entry.name,
         "group": entry.group,
         "updates": last,
+        "stop_on_win": config.recipe().meta.stop_on_win,
+        "stand_in": config.stand_in(),
         "faults": total(|line| line.faults),
         "dropped": total(|line| line.dropped),
         "settings": SETTINGS.map(|key| (key, config.get(key).as_deref().map(public_name))),

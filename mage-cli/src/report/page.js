@@ -33,6 +33,8 @@
  * @property {string | null} verdict
  * @property {string[]} losses
  * @property {number} updates
+ * @property {boolean} stop_on_win
+ * @property {string | null} stand_in
  * @property {number} faults
  * @property {number} dropped
  * @property {[string, string][]} settings
@@ -112,17 +114,28 @@ const count = (run) => Number(new Map(run.settings).get("meta.episodes"));
 const evaluated = (run) =>
   run.tests.length ? run.tests : run.validations.slice(-1).map(({ report }) => ({ name: "all", report }));
 
-/** Reward against episode: one run beside its controls, or several runs. @returns {Element[]} */
+/**
+ * Reward against episode: one run beside its controls, or several runs. Where a win ends play, later episodes have
+ * only the tasks that were lost, so it shows the share of all tasks won so far.
+ * @returns {Element[]}
+ */
 function adaptation() {
+  const key = runs.every((run) => run.stop_on_win) ? "pass" : "reward";
   const points = (/** @type {Figures | undefined} */ figures) =>
-    (figures?.episodes ?? []).map((episode, n) =>
-      ({ x: n + 1, y: episode.played ? episode.reward : null, margin: runs.length > 1 ? 0 : episode.reward_ci95 }));
+    (figures?.episodes ?? []).map((episode, n) => ({
+      x: n + 1,
+      y: key === "pass" || episode.played ? episode[key] : null,
+      margin: runs.length > 1 ? 0 : episode[`${key}_ci95`],
+    }));
   const series = runs.length === 1
     ? evaluated(runs[0]).map(({ name, report }, n) => ({ name, colour: colour(n), points: points(report) }))
     : byRun((run) => points(evaluated(run)[0]?.report));
-  const title = `Reward on ${runs.every((run) => run.tests.length) ? "test" : "validation"} tasks. ` +
-    "Dashes are exact values for the last episode";
-  const charts = chart(title, series, { height: 300, exact: exact(rewardNames()), across: "episode" });
+  const tasks = `${runs.every((run) => run.tests.length) ? "test" : "validation"} tasks`;
+  const size = { height: 300, across: "episode" };
+  const charts = key === "pass"
+    ? chart(`Share of ${tasks} won so far`, series, { ...size, exact: exact({ winnable: "winnable" }), isShare: true })
+    : chart(`Reward on ${tasks}. Dashes are exact values for the last episode`, series,
+      { ...size, exact: exact(rewardNames()) });
   return section("Adaptation, by episode", runs.length === 1 ? legend(series) : runLegend(), charts, "grid wide");
 }
 
@@ -228,7 +241,7 @@ function results(run) {
     ...(run.league ? [table([["league", "rating", "groups that the agent lost"], ...run.league.snapshots.map(
       ({ update, rating, shortfall }) => [`update ${update}`,
         `${rating.rating.toFixed(0)} ± ${(1.96 * rating.deviation).toFixed(0)}`, `${(100 * shortfall).toFixed(0)}%`])])] : []),
-    ...run.losses.map((line) => make("p", {}, line)),
+    ...[run.stand_in ?? [], run.losses].flat().map((line) => make("p", {}, line)),
   ];
 }
 

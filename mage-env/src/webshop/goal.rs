@@ -1,9 +1,11 @@
 //! What the shopper asks for: one goal for each combination of a product's options.
 
+use std::ops::Range;
+
 use rand::RngExt;
 
 use super::catalog::{self, Product};
-use crate::{Error, Split, seed, split};
+use crate::{Error, Reset, Split, seed, split};
 
 #[derive(Clone, Debug)]
 pub(super) struct Goal {
@@ -14,11 +16,29 @@ pub(super) struct Goal {
     pub price_limit: f64,
 }
 
+/// The goals that the paper holds out for its test. Validation gets as many.
+const HELD_OUT: u64 = 500;
+
 /// Numbers the goals without listing them, since the full catalogue has millions.
 #[derive(Debug, Default)]
 pub(super) struct Goals {
-    /// For each split, its products, each with the count of goals up to and including its own.
-    splits: [Vec<(usize, u64)>; 3],
+    /// The products of each split.
+    splits: [Products; 3],
+    all: Products,
+}
+
+/// Products' places, each with the count of goals up to and including its own.
+#[derive(Debug, Default)]
+struct Products(Vec<(usize, u64)>);
+
+impl Products {
+    fn goals(&self) -> u64 {
+        self.0.last().map_or(0, |&(_, end)| end)
+    }
+
+    fn push(&mut self, place: usize, goals: u32) {
+        self.0.push((place, self.goals() + u64::from(goals)));
+    }
 }
 
 impl Goals {
@@ -34,29 +54,43 @@ impl Goals {
                 let id = &product.id;
                 Error::Input(format!("WebShop's product {id} has over 2³² combinations of options"))
             })?;
-            let split = split::of(&catalog::key(&product.id));
-            let end = goals.count(split) + u64::from(count);
-            goals.splits[split as usize].push((place, end));
+            goals.splits[split::of(&catalog::key(&product.id)) as usize].push(place, count);
+            goals.all.push(place, count);
         }
         Ok(goals)
     }
 
-    pub fn count(&self, split: Split) -> u64 {
-        self.splits[split as usize].last().map_or(0, |&(_, end)| end)
+    /// The products that a split's goals are of, and which places it has in their shuffled order.
+    fn of(&self, split: Split, by_goal: bool) -> (&Products, Range<u64>) {
+        let own = if by_goal { &self.all } else { &self.splits[split as usize] };
+        let held_out = HELD_OUT.min(own.goals() / 8);
+        let places = match split {
+            _ if !by_goal => 0..own.goals(),
+            Split::Test => 0..held_out,
+            Split::Validation => held_out..2 * held_out,
+            Split::Train => 2 * held_out..own.goals(),
+        };
+        (own, places)
+    }
+
+    pub fn count(&self, split: Split, by_goal: bool) -> u64 {
+        let (_, places) = self.of(split, by_goal);
+        places.end - places.start
     }
 
     /// A task's goal. Consecutive tasks visit every goal of the split before any comes again.
-    pub fn get(&self, products: &[Product], split: Split, task: u32) -> Result<Goal, Error> {
-        let total = self.count(split);
-        if total == 0 {
-            let split = format!("{split:?}").to_lowercase();
+    pub fn get(&self, products: &[Product], request: &Reset, by_goal: bool) -> Result<Goal, Error> {
+        let (own, places) = self.of(request.split, by_goal);
+        if places.is_empty() {
+            let split = format!("{:?}", request.split).to_lowercase();
             return Err(Error::Input(format!(
                 "too few of WebShop's products have an instruction: none falls in the {split} split"
             )));
         }
-        let number = (u128::from(task) * u128::from(stride(total)) % u128::from(total)) as u64;
-        let ends = &self.splits[split as usize];
-        let (place, end) = ends[ends.partition_point(|&(_, end)| end <= number)];
+        let total = own.goals();
+        let turn = places.start + u64::from(request.task) % (places.end - places.start);
+        let number = (u128::from(turn) * u128::from(stride(total)) % u128::from(total)) as u64;
+        let (place, end) = own.0[own.0.partition_point(|&(_, end)| end <= number)];
         let product = &products[place];
         let mut combination = (end - 1 - number) as usize;
         let options = product.options.iter().map(|(name, values)| {
@@ -70,11 +104,16 @@ impl Goals {
 
 impl Goal {
     pub fn text(&self, product: &Product) -> String {
+        format!("{}, and price lower than {:.2} dollars", self.wish(product), self.price_limit)
+    }
+
+    /// The request without its price.
+    pub fn wish(&self, product: &Product) -> String {
         let mut text = product.instruction.clone().unwrap_or_default();
         for (place, (name, value)) in self.options.iter().enumerate() {
             text += &format!("{} {name}: {value}", if place == 0 { " with" } else { ", and" });
         }
-        format!("{text}, and price lower than {:.2} dollars", self.price_limit)
+        text
     }
 }
 

@@ -23,17 +23,17 @@ pub(super) struct Results {
 pub(super) struct Item {
     pub product: usize,
     /// For each option in order, the place of the chosen value.
-    chosen: Vec<Option<usize>>,
+    pub chosen: Vec<Option<usize>>,
     tab: Option<Tab>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Tab {
     Description,
     Features,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Button {
     Home,
     Previous,
@@ -81,6 +81,12 @@ impl Page {
     }
 }
 
+impl Results {
+    pub fn shown(&self) -> &[usize] {
+        self.hits.chunks(HITS_PER_PAGE).nth(self.page).unwrap_or_default()
+    }
+}
+
 impl Item {
     /// The name and chosen value of each option that has one.
     pub fn choices<'a>(&self, product: &'a Product) -> Vec<(&'a str, &'a str)> {
@@ -95,6 +101,10 @@ impl View {
         self.buttons.iter().find(|(own, _)| *own == label).map(|&(_, button)| button)
     }
 
+    pub fn label(&self, button: Button) -> Option<&str> {
+        self.buttons.iter().find(|(_, own)| *own == button).map(|(label, _)| label.as_str())
+    }
+
     /// The only page without buttons is the search page.
     pub fn into_observation(self) -> Observation {
         let seen = Observation::new(self.text);
@@ -104,10 +114,11 @@ impl View {
         seen.with_actions(self.buttons.iter().map(|(label, _)| format!("click[{label}]")))
     }
 
-    fn results(&mut self, Results { hits, page }: &Results, products: &[Product]) {
+    fn results(&mut self, results: &Results, products: &[Product]) {
+        let Results { hits, page } = results;
         let pages = hits.len().div_ceil(HITS_PER_PAGE).max(1);
         self.text += &format!("{} results, page {} of {pages}.", hits.len(), page + 1);
-        for &hit in hits.iter().skip(page * HITS_PER_PAGE).take(HITS_PER_PAGE) {
+        for &hit in results.shown() {
             let Product { id, title, price, .. } = &products[hit];
             self.add('\n', id, Button::Open(hit));
             self.text += &format!(" {title} ${price:.2}");

@@ -29,7 +29,7 @@ fn every_goal_is_posed_and_its_own_product_meets_it() {
     let mut homes = BTreeMap::new();
     for split in SPLITS {
         for task in 0..env.goals(split) as u32 {
-            let goal = goals.get(products, split, task).unwrap();
+            let goal = goals.get(products, &crate::Reset::new(split, task), false).unwrap();
             let product = &products[goal.product];
             let chosen: Vec<&str> = goal.options.iter().map(|(_, value)| &**value).collect();
             assert_eq!(score::score(&goal, product, product, &chosen, product.price), 1.0);

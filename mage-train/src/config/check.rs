@@ -57,6 +57,15 @@ impl Config {
         if warm_start.teacher && !warm_start.demonstrations.as_os_str().is_empty() {
             return Err(self.error("warm_start.teacher", "demonstrations take a teacher's place"));
         }
+        if warm_start.hindsight
+            && (warm_start.teacher || !warm_start.demonstrations.as_os_str().is_empty())
+        {
+            let cause = "it takes the place of a teacher or of demonstrations";
+            return Err(self.error("warm_start.hindsight", cause));
+        }
+        if warm_start.hindsight && warm_start.single_tasks == 0 {
+            return Err(self.error("warm_start.hindsight", "it needs warm_start.single_tasks"));
+        }
         let has_decisions = |game: GameKind| game.decisions().is_ok_and(|all| !all.is_empty());
         if values.eval.exploitability && !self.game().is_some_and(has_decisions) {
             let cause = format!("it is not known for {}", self.environment());

@@ -86,6 +86,16 @@ impl Config {
         if self.is_game_package() { format!("{} {}", env.name, env.game) } else { env.name.clone() }
     }
 
+    /// A sentence to show beside its figures, where generated tasks stand in for missing data.
+    pub fn stand_in(&self) -> Option<&'static str> {
+        let lacks_data = |own: &Self| {
+            own.recipe.env.name == "alfworld" && own.recipe.env.data.as_os_str().is_empty()
+        };
+        self.mixed.iter().chain([self]).any(lacks_data).then_some(
+            "ALFWorld has no env.data, so it trains and tests on generated rooms, and not on the real games.",
+        )
+    }
+
     /// The words of `env.command` after the program, but for those that are files.
     pub(crate) fn arguments(&self) -> Vec<&String> {
         let all = self.mixed.iter().filter(|own| !own.is_held_out()).chain([self]);
@@ -175,6 +185,18 @@ impl Config {
     pub(crate) fn warm_steps(&self) -> u32 {
         let Recipe { train, policy, warm_start, .. } = &self.recipe;
         if train.init_from.is_empty() && policy.url.is_empty() { warm_start.steps } else { 0 }
+    }
+
+    /// Whether RL starts from a tiny model that has imitated only random actions, in every environment.
+    pub(crate) fn starts_at_random(&self) -> bool {
+        let Recipe { policy, train, .. } = &self.recipe;
+        let is_taught = |own: &Self| {
+            let keys = &own.recipe.warm_start;
+            self.warm_steps() > 0
+                && (keys.teacher || keys.hindsight || !keys.demonstrations.as_os_str().is_empty())
+        };
+        let is_new = policy.model == "tiny" && train.init_from.is_empty();
+        is_new && !self.mixed.iter().chain([self]).any(is_taught)
     }
 
     pub(crate) fn eval_sampling(&self) -> Sampling {

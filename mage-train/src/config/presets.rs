@@ -7,8 +7,15 @@ macro_rules! presets {
 }
 
 /// Layers that presets build on, but that are no run by themselves.
-const LAYERS: &[(&str, &str)] =
-    presets!["paper", "paper-method", "plain-model", "paper-lora", "pretrained", "pretrained-gpu"];
+const LAYERS: &[(&str, &str)] = presets![
+    "paper",
+    "paper-method",
+    "plain-model",
+    "long-reach",
+    "paper-lora",
+    "pretrained",
+    "pretrained-gpu"
+];
 
 const PRESETS: &[(&str, &str)] = presets![
     "kuhn",
@@ -33,9 +40,12 @@ const PRESETS: &[(&str, &str)] = presets![
     "minesweeper-qwen3",
     "minesweeper-qwen3-lora",
     "webshop",
-    "webshop-lora",
+    "webshop-qwen3",
+    "webshop-qwen3-lora",
     "alfworld",
-    "alfworld-lora",
+    "alfworld-reward",
+    "alfworld-qwen3",
+    "alfworld-qwen3-lora",
     "textarena",
     "textarena-lora",
     "openspiel",

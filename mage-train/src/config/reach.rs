@@ -40,7 +40,7 @@ impl Config {
         let has_own_python = env.python.as_os_str() != "python3";
         let program = match env.name.as_str() {
             "process" => env.command.clone(),
-            "alfworld" | "textarena" | "openspiel" if has_own_python => {
+            "textarena" | "openspiel" if has_own_python => {
                 vec![env.python.to_string_lossy().into()]
             }
             // An id or an option can name code to run.

@@ -145,6 +145,7 @@ impl Trainer {
     }
 
     /// [`evaluate`](Self::evaluate) for the game's scripted opponent `name`, in the agent's seat.
+    /// Where there are no opponents, the one script is the environment's `teacher`.
     pub fn evaluate_script(
         &self,
         name: &str,
@@ -152,7 +153,7 @@ impl Trainer {
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
         self.config.refuse_mix("a script")?;
-        if !self.config.eval_pool()?.is_some_and(|pool| is_scripted(&pool)) {
+        if !self.config.eval_pool()?.map_or(name == "teacher", |pool| is_scripted(&pool)) {
             return Err(Error::Input(format!(
                 "`{name}` is a script, so it needs scripted opponents"
             )));

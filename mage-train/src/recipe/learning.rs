@@ -23,10 +23,16 @@ section! {
         /// Further tasks in a step, each played once and with no note. They suit a teacher that
         /// always wins.
         single_tasks: usize = 0_usize => within(0.0, MAX_COUNT).only(has_warm_start),
+        /// End a meta-episode at its first win, so that notes are taught only on lost episodes. It suits
+        /// a teacher that often loses.
+        stop_on_win: bool = false => only(has_warm_start),
         /// A number, or [first, last] for a straight line.
         learning_rate: Schedule = [0.006, 0.002] => form(Form::Schedule).within(0.0, 1.0).only(has_warm_start),
         /// Imitate the environment's solver instead of random actions. Games have none.
         teacher: bool = false => only(has_warm_start),
+        /// With no teacher, imitate random play as if it had aimed at the goals that it reached, in
+        /// single_tasks. The other tasks then teach only notes. The environment must name its goals.
+        hindsight: bool = false => only(has_warm_start),
         /// With a teacher, the share of turns on which a random action is played, though not imitated.
         noise: f64 = 0.2 => within(0.0, 1.0).only(|recipe| recipe.warm_start.teacher),
         /// The share of random actions that are drawn from those that the memory mentions, whatever
@@ -239,6 +245,10 @@ section! {
         /// Where episodes have several actions, the push away from one that has no advantage, times how
         /// far its group's last episodes fell short: a number, or [first, last].
         unlikelihood: Schedule = [0.12, 0.06] => form(Form::Schedule),
+        /// Where RL starts from a pretrained model, a teacher, demonstrations or another run, the entropy
+        /// bonus and the unlikelihood pause while the mean episode is more uncertain than one choice among eight,
+        /// and never fall on free text.
+        cap_entropy: bool = true,
     }
 }
 

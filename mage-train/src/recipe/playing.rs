@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use mage_context::Memory;
-use mage_env::Structure;
+use mage_env::{AlfWorld, Structure};
 use mage_population::{LeagueSampling, Member, Seats};
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ const STRUCTURES: [&str; 10] = [
     "combination",
 ];
 /// Those that are Python packages.
-const PACKAGES: &[&str] = &["alfworld", "textarena", "openspiel", "gymnasium", "gem", "openenv"];
+const PACKAGES: &[&str] = &["textarena", "openspiel", "gymnasium", "gem", "openenv"];
 
 impl Recipe {
     fn plays(&self, names: &[&str]) -> bool {
@@ -104,11 +104,16 @@ section! {
         structure: Structure = Structure::Elimination => one_of(&STRUCTURES).only(|r| r.plays(&["family"])),
         /// family: the most options that a task has. Each structure has a range of its own.
         most_options: usize = 8_usize => within(2.0, 8.0).only(|r| r.plays(&["family"])),
-        /// webshop, alfworld: the folder of the data set.
+        /// webshop, alfworld: the folder of the data set. Without one, alfworld generates its rooms.
         data: PathBuf = "" => form(Form::Path).local().only(|r| r.plays(&["webshop", "alfworld"])),
-        /// alfworld: the games to train on.
+        /// webshop: pay 10 times a purchase's score, and not 10 for a score of 1 and otherwise 0.
+        graded: bool = false => only(|r| r.plays(&["webshop"])),
+        /// webshop: hold out goals, as the paper does, and not whole products.
+        split_by_goal: bool = false => only(|r| r.plays(&["webshop"])),
+        /// alfworld: the games to train on: a split in env.data, or generated, or curriculum, whose
+        /// generated rooms have every size.
         train_split: String = "train" => only(|r| r.plays(&["alfworld"])),
-        /// alfworld: the games to test on.
+        /// alfworld: the games to test on: a split in env.data, such as valid_unseen, or generated.
         test_split: String = "valid_seen" => only(|r| r.plays(&["alfworld"])),
         /// textarena, openspiel: the game's id.
         game: String = "" => only(|r| r.plays(&["textarena", "openspiel"])),
@@ -118,7 +123,7 @@ section! {
         url: String = "" => local().only(|r| r.plays(&["openenv"])),
         /// The turns in an episode. 0 is the environment's own limit, or else 50, and 10 in alfworld.
         /// In openspiel's roshambo, the throws. 0 is 10.
-        turns: u32 = 0_u32 => within(0.0, 65_536.0).only(|r| r.plays(PACKAGES)),
+        turns: u32 = 0_u32 => within(0.0, 65_536.0).only(|r| r.plays(PACKAGES) || r.plays(&["alfworld"])),
         /// The interpreter that has the environment's package.
         python: PathBuf = "python3" => local().only(|r| r.plays(PACKAGES)),
         /// process: the program and its arguments. No shell sees them.
@@ -133,6 +138,17 @@ section! {
         /// GEM's, or those that reset an OpenEnv server's.
         options: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()
             => form(Form::Table).only(|r| r.plays(&["process"]) || r.follows_standard()),
+    }
+}
+
+impl EnvKeys {
+    /// ALFWorld's splits to train and to test on. Without data, generated rooms stand in for games.
+    pub(crate) fn alfworld_splits(&self) -> [&str; 2] {
+        let has_data = !self.data.as_os_str().is_empty();
+        [&self.train_split, &self.test_split].map(|name| match name.as_str() {
+            name if has_data || name == AlfWorld::CURRICULUM => name,
+            _ => AlfWorld::GENERATED,
+        })
     }
 }
 

@@ -74,6 +74,7 @@ impl Rollout<'_> {
                         "there is no teacher: set method.transcripts or, in a game, method.expert"
                             .into()
                     }
+                    "teacher" => "this environment has no teacher".into(),
                     _ => format!("this environment cannot play `{name}` in the agent's seat"),
                 };
                 let action = ready.play.env.teacher();

@@ -115,7 +115,9 @@ impl Run {
         let mut results =
             self.examine(session, Split::Test, update, trained, start, &mut |_| Ok(()))?;
         if self.ranks.rank() == 0 {
-            results.verdict = Verdict::of(config, &results, &self.metrics()?);
+            let best = self.folder.checkpoints.latest(&mut drop)?.and_then(|state| state.best);
+            results.verdict =
+                Verdict::of(config, &results, &self.metrics()?, best.map(|own| own.update));
             files::write_json(self.dir(), FILE, &results)?;
         }
         Ok(results)
@@ -142,7 +144,7 @@ impl Run {
         let first = Checkpoint::Update(0);
         let start = || Ok((self.recalling(config, first)?, self.load(first, &settings, &mut ())?));
         let mut results = self.examine(session, split, update.max(1), trained, start, each)?;
-        results.verdict = Verdict::of(config, &results, &[]);
+        results.verdict = Verdict::of(config, &results, &[], None);
         Ok(Results { update, ..results })
     }
 

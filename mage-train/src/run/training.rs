@@ -58,6 +58,7 @@ impl<'a, 's> Training<'a, 's> {
         if done == 0 && (1..=config.recipe.train.updates).contains(&config.recipe.eval.every) {
             let report = self.validate(learner)?;
             self.journal.iter_mut().try_for_each(|journal| journal.record_start(&report))?;
+            self.state.best = Some(Best::of(0, &report));
             self.session.observer.observe(Event::Start(&report));
         }
         let mut pace = Pace::default();

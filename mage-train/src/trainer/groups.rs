@@ -155,37 +155,9 @@ impl Trainer {
     }
 
     /// The place of each group's environment.
-    fn places(&self, batch: &Batch) -> Vec<usize> {
+    pub(super) fn places(&self, batch: &Batch) -> Vec<usize> {
         let place = |group| self.environments.iter().position(|own| own.has(group)).unwrap_or(0);
         batch.groups.iter().map(place).collect()
-    }
-
-    /// Where each group's last episodes lie on average, from 0 at the best of every rank's in its
-    /// environment to 1 at the worst. It is 0 for a group whose every episode is one action. That goes
-    /// by the group, since sparing an episode for being short would pay for ending it early.
-    pub(super) fn shortfalls(&self, batch: &Batch) -> Result<Vec<f64>> {
-        let lasts = |group: &Group| -> Vec<f64> {
-            let last = group.members.iter().filter_map(|member| member.episodes.last());
-            last.map(|episode| episode.reward()).collect()
-        };
-        let own =
-            Vec::from_iter(self.places(batch).into_iter().zip(batch.groups.iter().map(lasts)));
-        let all = self.ranks.collect(own.clone())?;
-        let shortfall = |(place, lasts): &(usize, Vec<f64>)| {
-            let alike = all.iter().filter(|(at, _)| at == place).flat_map(|(_, lasts)| lasts);
-            let (worst, best) = alike.fold((f64::MAX, f64::MIN), |(a, b), &x| (a.min(x), b.max(x)));
-            let shares = lasts.iter().map(|last| (best - last) / (best - worst));
-            // Equal rewards give no number, and so no push.
-            Some(shares.sum::<f64>() / lasts.len() as f64)
-                .filter(|mean| mean.is_finite())
-                .unwrap_or(0.0)
-        };
-        let is_long = |group: &Group| {
-            let mut episodes = group.members.iter().flat_map(|member| &member.episodes);
-            episodes.any(|episode| episode.steps.len() > 1)
-        };
-        let each = |(own, group)| if is_long(group) { shortfall(own) } else { 0.0 };
-        Ok(own.iter().zip(&batch.groups).map(each).collect())
     }
 
     /// What each group's advantages are divided by. Under `loss.standardise` that is the deviation of

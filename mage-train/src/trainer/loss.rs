@@ -3,6 +3,7 @@
 use mage_policy::{Sample, Score, Scores};
 use serde::{Deserialize, Serialize};
 
+use super::exploration::Exploration;
 use crate::agent::Learner;
 use crate::config::Config;
 use crate::data::{Batch, Kind, MetaEpisode, Turn};
@@ -23,8 +24,7 @@ pub(super) struct Example<'a> {
     pub advantage: f64,
     /// For an action, how many its episode has. For any other turn, 1.
     actions: usize,
-    /// How far its group's last episodes fell short, from 0 to 1. It is 0 if none had a second action.
-    shortfall: f64,
+    exploration: Exploration,
     /// Of each token. Empty where nothing reads it.
     reference: Vec<Score>,
 }
@@ -35,9 +35,9 @@ impl<'a> Example<'a> {
         batch: &'a Batch,
         credits: &[Vec<Credit>],
         units: &[f64],
-        shortfalls: &[f64],
+        explorations: &[Exploration],
     ) -> Result<Vec<Vec<Self>>> {
-        let example = |member: &MetaEpisode, turn: &'a Turn, advantage: f64, shortfall: f64| {
+        let example = |member: &MetaEpisode, turn: &'a Turn, advantage: f64, exploration| {
             let response = &turn.response;
             let lengths = [response.logprobs.len(), response.supports.len()];
             if turn.prompt_ids.is_empty() || lengths != [response.tokens.len(); 2] {
@@ -46,7 +46,7 @@ impl<'a> Example<'a> {
             }
             let episode = member.episodes.get((turn.episode as usize).wrapping_sub(1));
             let steps = episode.filter(|_| turn.kind == Kind::Act).map_or(0, |own| own.steps.len());
-            Ok(Self { turn, advantage, actions: steps.max(1), shortfall, reference: Vec::new() })
+            Ok(Self { turn, advantage, actions: steps.max(1), exploration, reference: Vec::new() })
         };
         let groups = batch.groups.iter().enumerate().map(|(index, group)| {
             let own = credits.get(index).filter(|own| own.len() == group.turns().count());
@@ -56,7 +56,7 @@ impl<'a> Example<'a> {
             let turns =
                 members.flat_map(|member| member.turns.iter().map(move |turn| (member, turn)));
             let each = |((member, turn), own): (_, &Credit)| {
-                example(member, turn, own.advantage / units[index], shortfalls[index])
+                example(member, turn, own.advantage / units[index], explorations[index])
             };
             turns.zip(own).map(each).collect()
         });
@@ -217,13 +217,15 @@ impl<'a> TotalLoss<'a> {
     /// Whether `example` has a gradient whatever the objective says.
     pub fn regularises(&self, example: &Example<'_>) -> bool {
         let Coefficients { entropy, kl, .. } = self.of(example.turn);
-        entropy != 0.0 || kl != 0.0 || self.push(example) != 0.0
+        let is_explored = |index| example.exploration.falls_on(example.turn, index);
+        let explores = entropy != 0.0 || self.push(example) != 0.0;
+        kl != 0.0 || (explores && example.turn.response.drawn().any(is_explored))
     }
 
     /// The weight of `example`'s unlikelihood.
     fn push(&self, example: &Example<'_>) -> f64 {
         if example.turn.kind == Kind::Act && example.advantage == 0.0 {
-            self.unlikelihood * example.shortfall
+            self.unlikelihood * example.exploration.shortfall
         } else {
             0.0
         }
@@ -256,7 +258,8 @@ impl<'a> TotalLoss<'a> {
         let Coefficients { entropy, kl, .. } = self.of(example.turn);
         let actions = if self.divides_by_actions { example.actions as f64 } else { 1.0 };
         let [entropy, kl] = [entropy, kl].map(|weight| weight / actions);
-        let push = self.push(example);
+        let explores = example.exploration.falls_on(example.turn, index);
+        let [entropy, push] = if explores { [entropy, self.push(example)] } else { [0.0; 2] };
         let (unlikely, away) = unlikelihood(score.logprob.into());
         let reference = example.reference.get(index).filter(|_| kl != 0.0);
         let gap = reference.map_or(0.0, |old| f64::from(old.logprob) - f64::from(score.logprob));

@@ -3,9 +3,11 @@
 
 mod budget;
 mod environment;
+mod exploration;
 mod first_model;
 mod fit;
 mod groups;
+mod hindsight;
 mod loss;
 mod step;
 mod step_limit;

@@ -123,7 +123,7 @@ impl Trainer {
             let mut rng = seed::rng("learning", &path);
             dyn_clone::arc_make_mut(learning).learn(&mut pupil, &experience, &mut rng)?;
         } else {
-            let mut examples = Example::of(batch, credits, &units, &self.shortfalls(batch)?)?;
+            let mut examples = Example::of(batch, credits, &units, &self.explorations(batch)?)?;
             loss.score_reference(learner, examples.iter_mut().flatten().collect())?;
             for minibatch in minibatches(&examples, &loss, &recipe.train, self.ranks, path)? {
                 stepper.step(learner, &loss, &minibatch, &mut tally)?;

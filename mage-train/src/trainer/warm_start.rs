@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use mage_env::seed;
+use mage_env::{Reset, seed};
 use mage_policy::{Score, Support};
 use rand::RngExt;
+use rayon::prelude::*;
 
 use super::Trainer;
 use super::environment::Portions;
 use super::groups::Drawing;
 use super::loss::Count;
 use super::step::Stepper;
-use crate::agent::{Learner, script};
+use crate::agent::{Learner, Prompter, script};
 use crate::data::{Experience, MetaEpisode, Turn};
 use crate::error::Result;
 use crate::parts::{MemoryStore, Uniform};
@@ -95,6 +96,11 @@ impl Trainer {
             [("warm start", settings.tasks, None), ("single", settings.single_tasks, Some(1))]
         {
             let drawing = self.scripted_drawing(purpose, step, portions())?;
+            if settings.hindsight && episodes.is_some() {
+                turns.retain(Turn::is_note);
+                turns.extend(self.retold(&drawing, self.ranks.share(tasks), learner)?);
+                continue;
+            }
             let mut scripted = Vec::new();
             let mut groups = Vec::new();
             for number in self.ranks.share(tasks) {
@@ -120,6 +126,25 @@ impl Trainer {
             turns.extend(played.all.into_iter().flatten().flat_map(|played| played.turns));
         }
         Ok(turns)
+    }
+
+    /// The turns that hindsight finds in the tasks of these `numbers`.
+    fn retold(
+        &self,
+        drawing: &Drawing<'_>,
+        numbers: impl IntoIterator<Item = usize>,
+        learner: &dyn Learner,
+    ) -> Result<Vec<Turn>> {
+        let turns = |own: Assignment| {
+            let mut request = Reset::new(own.split, own.task);
+            request.seed = Prompter::reset_seed(own.luck);
+            let mut rng = seed::rng("hindsight", &[own.seed]);
+            let found = self.environments[own.environment].in_hindsight(&request, &mut rng)?;
+            let prompter = self.prompter(own.environment)?;
+            found.iter().map(|own| own.turns(&prompter, Some(learner))).collect::<Result<Vec<_>>>()
+        };
+        let all = self.assignments(drawing, numbers)?.into_par_iter().map(turns);
+        Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
     }
 
     /// Plays a scripted meta-episode in each environment, which shows up missing data, one that never
@@ -205,9 +230,11 @@ impl Trainer {
         episodes: Option<u32>,
         learner: Option<&dyn Learner>,
     ) -> Result<Played> {
-        // Every episode is played, so that notes are taught even where a teacher always wins.
-        let mut rollout = self.rollout()?.unstopped();
+        let mut rollout = self.rollout()?;
         for rules in &mut rollout.rules {
+            // By default every episode is played, so that notes are taught even where a teacher always
+            // wins. What sizes the budgets or gives the tokenizer its words always plays them all.
+            rules.stop_on_win = learner.is_some() && self.config.recipe.warm_start.stop_on_win;
             rules.episodes = episodes.unwrap_or(rules.episodes);
             rules.prompter.memory = memory.clone();
             rules.prompter.is_training = true;

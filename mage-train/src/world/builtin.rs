@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use mage_env::python::{Adapted, AlfWorld, OpenSpiel, Standard, TextArena};
+use mage_env::python::{Adapted, OpenSpiel, Standard, TextArena};
 use mage_env::{
-    Bandit, Bridge, Darkroom, Env, Family, Helpdesk, Keypad, Minesweeper, Oracle, Sokoban, Witness,
+    AlfWorld, Bandit, Bridge, Darkroom, Env, Family, Helpdesk, Keypad, Minesweeper, Oracle,
+    Sokoban, Witness,
 };
 
 use super::World;
@@ -81,7 +82,9 @@ fn sokoban(config: &Config) -> Result<World> {
 #[cfg(feature = "webshop")]
 fn webshop(config: &Config) -> Result<World> {
     require(config, "env.data")?;
-    let shop = mage_env::WebShop::load(&config.recipe.env.data)?;
+    let env = &config.recipe.env;
+    let shop =
+        mage_env::WebShop::load(&env.data)?.graded(env.graded).split_by_goal(env.split_by_goal);
     Ok(World::new(move || Ok(Box::new(shop.clone()))))
 }
 
@@ -91,15 +94,11 @@ fn webshop(config: &Config) -> Result<World> {
 }
 
 fn alfworld(config: &Config) -> Result<World> {
-    require(config, "env.data")?;
     let env = &config.recipe.env;
-    let mut alfworld = AlfWorld::new(&env.data);
-    alfworld.python = env.python.clone();
-    alfworld.train_split = env.train_split.clone();
-    alfworld.test_split = env.test_split.clone();
-    alfworld.expert = config.recipe.warm_start.teacher;
-    alfworld.turns = if env.turns == 0 { alfworld.turns } else { env.turns };
-    bridged(config, &alfworld.command())
+    let [train, test] = env.alfworld_splits();
+    let house = AlfWorld::load(&env.data, train, test)?;
+    let house = if env.turns == 0 { house } else { house.with_turns(env.turns) };
+    Ok(World::new(move || Ok(Box::new(house.clone()))))
 }
 
 fn textarena(config: &Config) -> Result<World> {

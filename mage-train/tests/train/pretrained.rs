@@ -47,7 +47,7 @@ fn the_users_keys_a_pretrained_models_preset_and_a_server_are_left_alone() {
     assert_eq!(get("process", "warm_start.teacher=true", "warm_start.steps"), "300");
     assert_eq!(get("process", "warm_start.teacher=true", "policy.note_lead"), "");
     assert_eq!(get("roshambo", "seed=1", "prompt.max_tokens"), "2048");
-    assert_eq!(get("webshop", "seed=1", "policy.lora_rank"), "0");
+    assert_eq!(get("webshop-qwen3", "seed=1", "policy.lora_rank"), "0");
     assert_eq!(get("kuhn", "policy.url=http://127.0.0.1:9/v1", "eval.tasks"), "40000");
 }
 

@@ -1,5 +1,6 @@
-//! The terms of the loss that depend on an episode's length, against values worked from the play.
+//! The terms of the loss that depend on an episode's length and on how RL starts, against values worked from the play.
 
+use mage_policy::Support;
 use mage_train::{Credit, Trainer, World};
 
 use crate::common::*;
@@ -41,4 +42,46 @@ fn three_actions_share_one_entropy_bonus() {
         idle_loss("keypad", &["loss.action.entropy=1", &key]).0
     });
     assert!(whole < -0.1 && (whole - 3.0 * shared).abs() < 1e-9);
+}
+
+#[test]
+fn the_cap_spares_a_taught_start_any_bonus_while_its_episodes_are_uncertain_enough() {
+    // An untrained model draws about evenly among the legal tokens, ten times an episode.
+    let loss = |keys: &[&str]| {
+        let terms = ["loss.action.entropy=1", "train.tasks=2", "meta.episodes=1"];
+        idle_loss("alfworld", &[&terms, keys].concat()).0
+    };
+    let uncapped = loss(&["loss.action.cap_entropy=false"]);
+    assert!(uncapped < -0.05 && loss(&[]) == 0.0, "{uncapped}");
+}
+
+#[test]
+fn the_cap_changes_nothing_after_random_actions_or_in_one_choice_among_eight() {
+    for (preset, start) in [("darkroom", "seed=0"), ("oracle", "warm_start.teacher=true")] {
+        let [capped, uncapped] = ["true", "false"].map(|caps| {
+            let key = format!("loss.action.cap_entropy={caps}");
+            idle_loss(preset, &["loss.action.entropy=1", start, &key]).0
+        });
+        assert!(capped < 0.0 && capped == uncapped, "{preset}: {capped}, {uncapped}");
+    }
+}
+
+#[test]
+fn a_pretrained_models_free_text_gets_no_bonus() {
+    let loss = |caps: &str| {
+        let keys = [
+            GRANITE,
+            "policy.decoding=free",
+            "policy.action_tokens=2",
+            "loss.action.entropy=1",
+            caps,
+        ];
+        let (loss, groups) = idle_loss("oracle", &keys);
+        let mut supports =
+            groups.iter().flat_map(|own| own.turns()).flat_map(|own| &own.response.supports);
+        assert!(supports.all(|support| *support == Support::Any));
+        loss
+    };
+    assert_eq!(loss("seed=0"), 0.0);
+    assert!(loss("loss.action.cap_entropy=false") < -0.1);
 }

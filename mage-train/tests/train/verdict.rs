@@ -69,10 +69,14 @@ fn each_kind_of_run_gets_its_own_finding() {
         (Asker, [Guesser; 3], Guesser, Finding::IgnoresMemory),
         (Asker, [Asker, Asker, Guesser], Guesser, Finding::StillImproving),
         (Guesser, [Guesser; 3], Guesser, Finding::DidNotLearn),
-        (Reader, [Guesser; 3], Guesser, Finding::DidNotLearn),
+        (Reader, [Guesser; 3], Guesser, Finding::BelowStart),
     ] {
         let verdict = tested(start, &history, trained).verdict.unwrap();
         assert_eq!(verdict.finding, finding, "{verdict}");
+        assert_eq!(
+            verdict.to_string().contains("--checkpoint start"),
+            finding == Finding::BelowStart
+        );
         let is_done = matches!(finding, Finding::Adapts | Finding::AdaptedAlready);
         assert_eq!(verdict.to_string().contains("To try"), !is_done);
     }

@@ -188,5 +188,5 @@ fn a_key_that_a_run_lacks_keeps_its_old_meaning_whatever_the_preset_says() {
     fs::write(desk.path("run/config.toml"), config).unwrap();
     let moments = |config: &Config| config.get("policy.moments").unwrap();
     assert_eq!(moments(Run::open(&desk.path("run")).unwrap().config()), "f32");
-    assert_eq!(moments(&Config::preset("webshop", &[""; 0]).unwrap()), "bf16");
+    assert_eq!(moments(&Config::preset("webshop-qwen3", &[""; 0]).unwrap()), "bf16");
 }

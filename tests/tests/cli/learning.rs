@@ -48,3 +48,15 @@ fn module_in_the_guide_conforms_and_is_learned_by_rl() {
     let verdict = &desk.lines("run/results.json")[0]["verdict"];
     assert_eq!(verdict["finding"], "adapts", "{verdict}");
 }
+
+#[test]
+fn a_run_that_wrecks_its_start_says_so_and_keeps_the_start_as_its_best() {
+    let desk = Desk::default();
+    let out = desk.ok("train keypad --backend cpu --out run --set warm_start.teacher=true --set \
+        warm_start.steps=150 --set train.updates=4 --set train.learning_rate=1 --set eval.every=2 \
+        --set eval.validation_tasks=64 --set eval.tasks=64");
+    assert!(out.contains("ends below its start") && out.contains("--checkpoint start"), "{out}");
+    let [best, start] = ["best", "start"]
+        .map(|own| desk.json(&format!("eval run --backend cpu --json --checkpoint {own}")));
+    assert_eq!(best, start);
+}

@@ -1,6 +1,7 @@
 //! The `mage` command, end to end.
 
 mod agents;
+mod alfworld;
 mod bad_input;
 mod commands;
 mod compare;

@@ -117,6 +117,19 @@ fn chromium_draws_the_report_and_text_stays_text() {
 }
 
 #[test]
+#[ignore = "needs Chromium"]
+fn chromium_draws_the_tasks_won_so_far_first_where_a_win_ends_play() {
+    let desk = Desk::default();
+    desk.ok(&format!("train darkroom {QUICK} --set meta.stop_on_win=true --out run"));
+    desk.ok("report run --out r.html");
+    let main = drawn(&desk);
+    assert!(
+        main.split_once("</svg>").unwrap().0.contains("Share of test tasks won so far"),
+        "{main}"
+    );
+}
+
+#[test]
 #[ignore = "needs TensorBoard, in the interpreter that MAGE_PYTHON names"]
 fn tensorboard_reads_each_update_once_after_a_resume() {
     let desk = Desk::default();

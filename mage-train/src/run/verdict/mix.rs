@@ -10,14 +10,19 @@ use crate::config::Config;
 use crate::report::{Metrics, Report};
 
 impl Verdict {
-    pub(super) fn of_mix(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
+    pub(super) fn of_mix(
+        config: &Config,
+        results: &Results,
+        metrics: &[Metrics],
+        best: Option<u32>,
+    ) -> Option<Self> {
         let mut by_environment = BTreeMap::new();
         for own in config.environments() {
             let name = own.name()?;
             let lines: Vec<_> =
                 metrics.iter().filter_map(|line| line.of_environment(name)).collect();
             by_environment
-                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines)?);
+                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines, best)?);
         }
         let trained = results.trained.as_ref()?;
         let scores = |report: &Report| -> Vec<f64> {
@@ -32,8 +37,14 @@ impl Verdict {
         };
         let findings =
             by_environment.values().filter(|own: &&Self| !own.held_out).map(|own| own.finding);
+        let finding = findings.max_by_key(|finding| finding.weakness())?;
+        let better = by_environment
+            .values()
+            .filter(|own| !own.held_out)
+            .find_map(|own| own.better_checkpoint);
         Some(Self {
-            finding: findings.max_by_key(|finding| finding.weakness())?,
+            finding,
+            better_checkpoint: better,
             over_start: over(&results.start)?,
             over_shuffled: over(&results.shuffled),
             over_blank: over(&results.blank),
@@ -77,6 +88,7 @@ impl Verdict {
                     .iter()
                     .try_for_each(|room| write!(f, ", and {:.0}% of the room", 100.0 * room))?;
                 f.write_str(".")?;
+                own.name_better_checkpoint(f, ' ')?;
                 own.advice.first().iter().try_for_each(|advice| write!(f, " To try: {advice}."))?;
             }
         }
@@ -94,6 +106,7 @@ impl Finding {
             Self::IgnoresMemory => 4,
             Self::StillImproving => 5,
             Self::DidNotLearn => 6,
+            Self::BelowStart => 7,
         }
     }
 }

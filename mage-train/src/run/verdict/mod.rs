@@ -35,8 +35,10 @@ pub enum Finding {
     Learns,
     /// It does not yet adapt, and both its validation and its training rose to the end.
     StillImproving,
-    /// It is worse than its start, or level with it and does not adapt.
+    /// It is level with its start, and does not adapt.
     DidNotLearn,
+    /// Its start beats it.
+    BelowStart,
 }
 
 impl fmt::Display for Finding {
@@ -49,6 +51,7 @@ impl fmt::Display for Finding {
             Self::Learns => "learns, and has no memory",
             Self::StillImproving => "is still improving",
             Self::DidNotLearn => "did not learn",
+            Self::BelowStart => "ends below its start",
         })
     }
 }
@@ -76,6 +79,10 @@ pub struct Verdict {
     pub over_untrained: Option<Interval>,
     /// The share that it takes of the room from `no_memory` to `best_adaptive`, if both are known.
     pub room: Option<f64>,
+    /// Where it ends below its start, the update whose checkpoint to use instead: the best in
+    /// validation, or 0 for the start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub better_checkpoint: Option<u32>,
     /// What to try, the likeliest first.
     pub advice: Vec<String>,
     /// In a mix, each environment's own.
@@ -87,10 +94,17 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// `None` unless `results` were just measured, of a run that made an update.
-    pub(crate) fn of(config: &Config, results: &Results, metrics: &[Metrics]) -> Option<Self> {
+    /// `None` unless `results` were just measured, of a run that made an update. `best` is the update
+    /// that did best in validation, if any was validated.
+    pub(crate) fn of(
+        config: &Config,
+        results: &Results,
+        metrics: &[Metrics],
+        best: Option<u32>,
+    ) -> Option<Self> {
+        let better = best.filter(|&update| update != results.update).unwrap_or(0);
         if config.is_mix() {
-            return Self::of_mix(config, results, metrics);
+            return Self::of_mix(config, results, metrics, best);
         }
         let trained = results.trained.as_ref()?;
         let start = results.start.as_ref()?;
@@ -115,7 +129,8 @@ impl Verdict {
         let finding = match over_start.is_gain() {
             true if adapts => Finding::Adapts,
             true if !config.has_memory() => Finding::Learns,
-            false if adapts && over_start.mean.abs() <= over_start.ci95 => Finding::AdaptedAlready,
+            false if -over_start.mean > over_start.ci95 => Finding::BelowStart,
+            false if adapts => Finding::AdaptedAlready,
             _ if rises => Finding::StillImproving,
             false => Finding::DidNotLearn,
             true if uses_memory => Finding::BelowNoMemory,
@@ -130,6 +145,12 @@ impl Verdict {
             _ if metrics.is_empty() => advice.extend(losses(config, trained)),
             Finding::Adapts | Finding::Learns if room.is_none_or(|room| room >= MOST_ROOM) => {}
             Finding::Adapts | Finding::Learns => advice.extend(losses(config, trained)),
+            Finding::BelowStart => {
+                advice = vec![format!(
+                    "a lower train.learning_rate than {}, or a higher loss.action.kl",
+                    config.get("train.learning_rate").unwrap_or_default()
+                )];
+            }
             Finding::AdaptedAlready if !has_room => {}
             Finding::AdaptedAlready if best.is_none() => {
                 advice
@@ -147,10 +168,25 @@ impl Verdict {
             over_blank,
             over_untrained: results.untrained.as_ref().and_then(over),
             room,
+            better_checkpoint: (finding == Finding::BelowStart).then_some(better),
             advice,
             by_environment: BTreeMap::new(),
             held_out: trained.held_out,
         })
+    }
+}
+
+impl Verdict {
+    fn name_better_checkpoint(&self, f: &mut fmt::Formatter<'_>, gap: char) -> fmt::Result {
+        match self.better_checkpoint {
+            Some(0) => {
+                write!(f, "{gap}The start is the better checkpoint: use --checkpoint start.")
+            }
+            Some(update) => {
+                write!(f, "{gap}Update {update} did best in validation: use --checkpoint best.")
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -183,6 +219,7 @@ impl fmt::Display for Verdict {
             write!(f, ", {shuffled} over another task's memory, and {blank} over none")?;
         }
         f.write_str(".")?;
+        self.name_better_checkpoint(f, '\n')?;
         if let Some(lead) = self.over_untrained {
             write!(f, "\nIts own notes gain {lead} over those that its start writes.")?;
         }
