@@ -138,7 +138,7 @@ impl AlfWorld {
                 Variant { share: 1.0, hides: request.split == Split::Train && rng.random_bool(0.7) }
             }
             Source::Curriculum => {
-                Variant { share: (1.2 * rng.random::<f64>()).min(1.0).powi(3), hides: false }
+                Variant { share: (1.7 * rng.random::<f64>()).min(1.0).powi(3), hides: false }
             }
         };
         Arc::new(generate::room(variant, &mut rng))
