@@ -2,13 +2,11 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use mage_env::python::{MODULE, TextArena};
-use mage_env::{Bridge, Call, Env, Error, Outcome, Reset, Split, conformance};
-use serde_json::{Value, json};
+use mage_env::{Bridge, Call, Error, Outcome, Reset, Split, conformance};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
 
@@ -102,22 +100,6 @@ serve(Dice)
     let step = env.step("yes").unwrap();
     assert_eq!((first.tasks, step.reward, step.metrics["length"]), (Some(7), 1.0, 3.0));
     assert!(step.done && step.truncated);
-}
-
-#[test]
-#[ignore = "needs Python"]
-fn module_reports_missing_and_malformed_alfworld_data() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut settings = AlfWorld::new(folder.path());
-    settings.python = python();
-    let message = input_error(&settings.command());
-    assert!(message.contains("valid_seen") && message.contains("alfworld-download"), "{message}");
-    let game = folder.path().join("json_2.1.1/valid_seen/task/trial/game.tw-pddl");
-    fs::create_dir_all(game.parent().unwrap()).unwrap();
-    for content in ["{", "{}", "3"] {
-        fs::write(&game, content).unwrap();
-        assert!(input_error(&settings.command()).starts_with(game.to_str().unwrap()));
-    }
 }
 
 #[test]

@@ -25,6 +25,11 @@ pub fn run(args: &args::Compare) -> Result<()> {
     let device: Device = args.backend.name.parse()?;
     let mut progress = Progress::default();
     output::note(&format!("Comparing on {device}."));
+    experiment
+        .variants()
+        .find_map(|(_, config)| config.stand_in())
+        .into_iter()
+        .for_each(output::note);
     let rows =
         experiment.run(&args.out.join("runs"), &device, input::stop_flag()?, &mut progress)?;
     progress.finish();

@@ -34,7 +34,7 @@ section! {
         /// single_tasks. The other tasks then teach only notes. The environment must name its goals.
         hindsight: bool = false => only(has_warm_start),
         /// With a teacher, the share of turns on which a random action is played, though not imitated.
-        noise: f64 = 0.2 => within(0.0, 1.0).only(|recipe| recipe.warm_start.teacher),
+        noise: f64 = 0.2 => within(0.0, 1.0).only(|recipe| has_warm_start(recipe) && recipe.warm_start.teacher),
         /// The share of random actions that are drawn from those that the memory mentions, whatever
         /// it says of them. That teaches the agent to read it.
         recall: f64 = 0.5 => within(0.0, 1.0).only(has_warm_start),
