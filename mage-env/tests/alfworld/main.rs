@@ -13,7 +13,7 @@ use std::{env, fs};
 use common::teachers_passes;
 use mage_env::{AlfWorld, Env, Error, Outcome, Reset, Split, conformance};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const SPLITS: [&str; 3] = ["valid_train", "valid_seen", "valid_unseen"];
@@ -136,8 +136,12 @@ fn a_game_with_other_rules_is_refused_by_name_and_one_that_is_only_saved_otherwi
         let message = refusal(Some(&json.replace(old, new)));
         assert!(message.contains(cause) && message.contains("game.tw-pddl"), "{message}");
     }
-    let from_windows =
-        format!("\u{feff}{}", json.replace(";; agent", ";; the agent").replace("\\n ", "\\r\\n "));
+    let mut game: Value = serde_json::from_str(&json).unwrap();
+    for part in ["pddl_domain", "grammar", "pddl_problem"] {
+        let text = game[part].as_str().unwrap().replace(";; agent", ";; the agent");
+        game[part] = text.replace('\n', "\r\n").into();
+    }
+    let from_windows = format!("\u{feff}{game:#}");
     AlfWorld::load(folder_with(Some(&from_windows)), AlfWorld::GENERATED, "own").unwrap();
 }
 
