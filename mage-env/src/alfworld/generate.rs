@@ -71,10 +71,13 @@ fn inventory(
 ) -> Vec<&'static str> {
     let mut all = Vec::new();
     for (kind, histogram) in things {
-        let game = rng.random_range(0..room.games) as usize;
-        let mut games =
-            histogram.iter().flat_map(|(&count, &games)| (0..games).map(move |_| count));
-        let count = games.nth(game).unwrap_or_else(|| rng.random_bool(STRAY).into());
+        let game = rng.random_range(0..room.games);
+        let mut passed = 0;
+        let drawn = histogram.iter().find(|(_, games)| {
+            passed += *games;
+            game < passed
+        });
+        let count = drawn.map_or_else(|| rng.random_bool(STRAY).into(), |(&count, _)| count);
         all.extend(std::iter::repeat_n(kind.as_str(), count));
     }
     all
@@ -83,12 +86,25 @@ fn inventory(
 fn scatter(room: &'static RoomKind, receptacles: &[&str], rng: &mut ChaCha8Rng) -> Vec<Placed> {
     let places = Vec::from_iter(0..receptacles.len());
     let mut all: Vec<Placed> = Vec::new();
+    let mut weights = Vec::new();
     for object in inventory(room, &room.objects, rng) {
-        let weight =
-            |at: &usize| f64::from(CENSUS.chance(object, receptacles[*at])).powf(FLATTENING);
+        if all.last().is_none_or(|last| last.0 != object) {
+            let found = &CENSUS.objects[object].found;
+            let weight =
+                |kind: &str| found.get(kind).map_or(0.0, |&own| f64::from(own).powf(FLATTENING));
+            weights = by_kind(receptacles, weight);
+        }
+        let weight = |at: &usize| weights[*at];
         let twin = all.last().copied().filter(|last| last.0 == object && rng.random_bool(TOGETHER));
         all.extend(twin.or_else(|| Some((object, *places.choose_weighted(rng, weight).ok()?))));
     }
+    all
+}
+
+/// `value` for each of the sorted `kinds`, computed once for each that differs.
+fn by_kind<T: Clone>(kinds: &[&str], value: impl Fn(&str) -> T) -> Vec<T> {
+    let mut all = Vec::with_capacity(kinds.len());
+    kinds.chunk_by(|a, b| a == b).for_each(|run| all.resize(all.len() + run.len(), value(run[0])));
     all
 }
 
@@ -149,7 +165,7 @@ fn thin(
 
     let appliance = if let Task::Put(Some(verb)) = goal.task { verb.appliance() } else { None };
     let is_needed = |at: usize| {
-        let is_first = !receptacles[..at].contains(&receptacles[at]);
+        let is_first = receptacles[..at].last() != Some(&receptacles[at]);
         (is_first && (receptacles[at] == goal.target || Some(receptacles[at]) == appliance))
             || essential.iter().any(|&own| objects[own].1 == at)
     };
@@ -183,14 +199,14 @@ fn build(kinds: &[&str], placed: &[Placed], goal: Goal, rng: &mut ChaCha8Rng) ->
     let names = numbered(&Vec::from_iter(placed.iter().map(|own| own.0)));
     let objects = names.into_iter().zip(placed).map(|(name, &(kind, at))| {
         let census = &CENSUS.objects[kind];
-        let fits = |at: &usize| census.fits.iter().any(|own| own == kinds[*at]);
+        let fits = by_kind(kinds, |kind| census.fits.iter().any(|own| own == kind));
         Object {
             name,
             kind: kind.into(),
             allows: census.allows.iter().copied().collect(),
             locations: vec![receptacles[at].location],
             inside: census.holds.then(Vec::new),
-            fits: (0..kinds.len()).filter(fits).collect(),
+            fits: (0..kinds.len()).filter(|&at| fits[at]).collect(),
             ..Object::default()
         }
     });

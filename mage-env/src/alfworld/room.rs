@@ -139,7 +139,7 @@ impl Room {
         start: usize,
         goal: Goal,
     ) -> Self {
-        let walk = |(at, own): (usize, &Receptacle)| (format!("go to {}", own.name), at);
+        let walk = |(at, own): (usize, &Receptacle)| (["go to ", &own.name].concat(), at);
         let mut walks = Vec::from_iter(receptacles.iter().enumerate().map(walk));
         walks.sort();
         Self { receptacles, objects, start, goal, walks }
@@ -158,7 +158,7 @@ impl Room {
 
 /// Names a list of things as ALFWorld does: those of one kind count down to 1.
 pub(super) fn numbered(kinds: &[impl AsRef<str>]) -> Vec<String> {
-    let mut counts = std::collections::HashMap::new();
+    let mut counts = std::collections::HashMap::with_capacity(kinds.len());
     let names = kinds.iter().rev().map(|kind| {
         let count = counts.entry(kind.as_ref()).or_insert(0);
         *count += 1;
