@@ -145,9 +145,13 @@ impl EnvKeys {
     /// ALFWorld's splits to train and to test on. Without data, generated rooms stand in for games.
     pub(crate) fn alfworld_splits(&self) -> [&str; 2] {
         let has_data = !self.data.as_os_str().is_empty();
-        [&self.train_split, &self.test_split].map(|name| match name.as_str() {
-            name if has_data || name == AlfWorld::CURRICULUM => name,
-            _ => AlfWorld::GENERATED,
+        [&self.train_split, &self.test_split].map(|name| match &*name.to_lowercase() {
+            AlfWorld::CURRICULUM => AlfWorld::CURRICULUM,
+            AlfWorld::GENERATED => AlfWorld::GENERATED,
+            "train" | "valid_train" | "valid_seen" | "valid_unseen" if !has_data => {
+                AlfWorld::GENERATED
+            }
+            _ => name,
         })
     }
 }

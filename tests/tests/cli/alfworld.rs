@@ -18,6 +18,7 @@ fn without_data_it_plays_generated_rooms_and_says_so() {
     }
     assert!(desk.run("eval alfworld --backend cpu").err.contains(GENERATED));
     desk.refuses("eval alfworld --set env.data=nowhere", "alfworld-download");
+    desk.refuses("eval alfworld --set env.train_split=curiculum", "curiculum");
 }
 
 #[test]
