@@ -253,7 +253,7 @@ pub enum Part {
     Transcripts,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Control {
     /// Every episode starts with an empty memory
     Blank,

@@ -10,6 +10,7 @@ use serde_json::json;
 use crate::agent::Chosen;
 use crate::output::Whole;
 use crate::progress::Progress;
+use crate::report::evaluations;
 use crate::{Result, args, host, input, output, tables};
 
 pub fn run(args: args::Eval) -> Result<()> {
@@ -66,11 +67,14 @@ pub fn run(args: args::Eval) -> Result<()> {
             session.observer = &mut progress;
             let agent = (chosen.checkpoint, device);
             let results = run.test_on(&mut session, (config, split(&args)), agent, &mut keep);
-            results.map(|all| if args.json { with_controls(all) } else { tables::results(&all) })
+            results.map(|all| {
+                let own = all.trained.clone();
+                (if args.json { with_controls(all) } else { tables::results(&all) }, own)
+            })
         }
-        _ => evaluate(&args, &chosen, &world, device, &mut keep).map(|report| match args.json {
-            true => json!(report).to_string(),
-            false => tables::report(&report),
+        _ => evaluate(&args, &chosen, &world, device, &mut keep).map(|report| {
+            let text = if args.json { json!(report).to_string() } else { tables::report(&report) };
+            (text, Some(report))
         }),
     };
     // What was played is kept, even if the rest could not be.
@@ -78,9 +82,26 @@ pub fn run(args: args::Eval) -> Result<()> {
     if let (Err(_), Ok(Some(()))) = (&shown, &kept) {
         output::note(&format!("The transcripts hold the {finished} tasks that were finished."));
     }
-    let shown = shown?;
+    let (shown, report) = shown?;
     kept?;
-    output::show(&shown)
+    output::show(&shown)?;
+    let is_the_runs_agent = args.player.is_none() && config.recipe().policy.url.is_empty();
+    if let Some((run, report)) = chosen.run.as_ref().zip(report).filter(|_| is_the_runs_agent) {
+        let kept =
+            evaluations::keep(run, chosen.checkpoint, &described(&args, &overrides), &report);
+        output::warn(
+            kept.err().map(|error| format!("the run's report lacks this result: {error}")),
+        );
+    }
+    Ok(())
+}
+
+/// How an evaluation was made, as settings.
+fn described(args: &args::Eval, overrides: &[String]) -> Vec<String> {
+    let split = format!("{:?} tasks", split(args)).to_lowercase();
+    let on = args.on.iter().map(|source| format!("on={source}"));
+    let control = args.memory_control.iter().map(|own| format!("control={own:?}").to_lowercase());
+    [split].into_iter().chain(on).chain(control).chain(overrides.iter().cloned()).collect()
 }
 
 fn split(args: &args::Eval) -> Split {

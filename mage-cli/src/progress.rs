@@ -14,6 +14,7 @@ use crate::host::host;
 use crate::host::read::scalars;
 use crate::output::{inert, is_muted, note};
 
+const WARM_START: &str = "warm start";
 const TRAINING: &str = "training";
 /// The updates that a line of progress averages.
 const SMOOTHING: usize = 20;
@@ -22,6 +23,9 @@ const LISTED: usize = 5;
 /// In a log, the wait before a phase's first line, and between its later ones.
 const FIRST_LINE: Duration = Duration::from_secs(5);
 const LATER_LINES: Duration = Duration::from_secs(30);
+
+/// A long run's length is told after this, since its first steps are not typical.
+const SETTLING: Duration = Duration::from_secs(35);
 
 /// How far a phase has come, for its lines in a log.
 struct Stride {
@@ -84,8 +88,11 @@ pub struct Progress {
     phase: Option<(String, ProgressBar)>,
     /// Where the bar cannot be shown.
     pace: Option<Arc<Mutex<Stride>>>,
-    /// The time that training has left.
+    /// The time that the run has left, its test included.
     forecast: Option<Duration>,
+    /// When the run's first event came, and whether its length has been told.
+    began: Option<Instant>,
+    has_foretold: bool,
     /// The latest updates' rewards by episode, and their entropy.
     recent: VecDeque<(Vec<f64>, f64)>,
 }
@@ -124,7 +131,7 @@ impl Progress {
             let stride = json!({"type": "progress", "phase": phase, "done": done, "total": total, "detail": detail});
             return host.tell(&stride);
         }
-        let forecast = self.forecast.filter(|_| phase == TRAINING);
+        let forecast = self.forecast.filter(|_| [WARM_START, TRAINING].contains(&phase));
         if self.phase.as_ref().is_none_or(|(name, _)| name != phase) {
             self.phase = None;
             let template = match forecast {
@@ -171,6 +178,8 @@ impl Progress {
         self.phase = None;
         self.pace = None;
         self.forecast = None;
+        self.began = None;
+        self.has_foretold = false;
         self.recent.clear();
     }
 
@@ -195,6 +204,7 @@ pub fn engine(plan: &Footprint) -> String {
 
 impl Observer for Progress {
     fn observe(&mut self, event: Event<'_>) {
+        self.began.get_or_insert_with(Instant::now);
         match event {
             Event::Memory(memory) => {
                 let size = |bytes: u64| indicatif::DecimalBytes(bytes).to_string();
@@ -223,7 +233,7 @@ impl Observer for Progress {
                 self.say(&engine(&memory));
             }
             Event::WarmStep { step, steps, loss } => {
-                self.advance("warm start", step.into(), steps.into(), || format!("loss {loss:.3}"))
+                self.advance(WARM_START, step.into(), steps.into(), || format!("loss {loss:.3}"))
             }
             Event::Start(report) => {
                 if let Some(share) = report.right_notes {
@@ -249,13 +259,13 @@ impl Observer for Progress {
                     .map(|host| host.call(json!({"type": "update", "metrics": scalars(metrics)})));
             }
             Event::Forecast(left) => {
-                let is_first = self.forecast.replace(left).is_none();
-                if is_first && !left.is_zero() {
-                    self.say(&format!(
-                        "At this pace, the rest of training will take about {}, and then comes any \
-                         test.",
-                        HumanDuration(left)
-                    ));
+                self.forecast = Some(left);
+                let taken = self.began.get_or_insert_with(Instant::now).elapsed();
+                let is_settled = taken > SETTLING || taken.saturating_add(left) < 2 * SETTLING;
+                if is_settled && !left.is_zero() && !std::mem::replace(&mut self.has_foretold, true)
+                {
+                    let minutes = taken.saturating_add(left).as_secs_f64() / 60.0;
+                    self.say(&format!("At this pace the run will take about {minutes:.1} minutes in all, its test included."));
                 }
             }
             Event::Warning(warning) => self.say(&format!("warning: {warning}")),

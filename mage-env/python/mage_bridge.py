@@ -251,6 +251,16 @@ class Agent:
         answer: str | None = reply.get("action", reply.get("note"))
         return answer
 
+    def recall(self) -> list[dict[str, Any]]:
+        """Its memory: each finished episode of this task, with its `note`. It is plain JSON."""
+        return list(self._ask(type="recall")["memory"])
+
+    def remember(self, memory: Sequence[dict[str, Any] | str]) -> None:
+        """Replaces its memory, between episodes. Each item is one from `recall`, or only a note."""
+        if isinstance(memory, str):
+            raise TypeError("`remember` takes a list, with an item for each episode")
+        self._ask(type="remember", task=self._task, memory=list(memory))
+
     def forget(self, task: int | None = None) -> None:
         """Empties the memory for `task`, by default the next. Its number seeds the draws."""
         self._ask(type="close")

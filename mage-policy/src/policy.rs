@@ -159,6 +159,9 @@ pub struct Decoding<'a> {
     /// The only answers allowed, or `None` for free text. A `…` in one is a slot for free text.
     /// Any other choice that starts with the tokens before it is then written as free text too.
     pub choices: Option<&'a [String]>,
+    /// The answer is one or more of the choices, which have no slots, in any order and with nothing
+    /// between them. None comes twice, and each after the first must fit in `max_tokens`.
+    pub several: bool,
     /// In place of those, the answer is a call that fits one of these [tools](Chat::tools). The model
     /// writes it as its template does, and it reads `{"name": …, "arguments": {…}}`.
     pub tools: &'a [Value],
@@ -175,12 +178,17 @@ impl<'a> Decoding<'a> {
 
     /// Free text, up to a stop token or the limit.
     pub fn free(max_tokens: usize) -> Self {
-        Self { choices: None, tools: &[], max_tokens, thinking: 0 }
+        Self { choices: None, several: false, tools: &[], max_tokens, thinking: 0 }
     }
 
     /// One of `choices`, with up to 16 tokens in a slot.
     pub fn one_of(choices: &'a [String]) -> Self {
         Self { choices: Some(choices), ..Self::free(16) }
+    }
+
+    /// [Several](Self::several) of `choices`.
+    pub fn several_of(choices: &'a [String], max_tokens: usize) -> Self {
+        Self { choices: Some(choices), several: true, ..Self::free(max_tokens) }
     }
 
     /// A call to one of `tools`.

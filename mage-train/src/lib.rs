@@ -69,7 +69,7 @@ pub use ranks::{Job, Ranks};
 pub use report::{
     Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, PlayMetrics, Report, Usage,
 };
-pub use run::{Finding, NotePair, Results, Row, Run, Tested, Verdict};
+pub use run::{Finding, NotePair, NoteSample, Results, Row, Run, Tested, Verdict};
 pub use session::{Event, Observer, Session};
 pub use trainer::{Trainer, credit};
 pub use world::World;

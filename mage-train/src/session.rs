@@ -60,7 +60,8 @@ pub enum Event<'a> {
         /// How many updates there will be.
         updates: u32,
     },
-    /// About how long the rest of training will take, at the pace so far. It precedes each update's event.
+    /// About how long the rest of the run will take, its test included, at the pace so far. It comes
+    /// after each step and before each update's event, once every kind of work ahead has been timed.
     Forecast(Duration),
     /// Something is wrong, but the run goes on.
     Warning(String),

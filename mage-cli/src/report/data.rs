@@ -6,6 +6,7 @@ use mage_train::{Config, Metrics, Report, Results, Run, Transcript, TranscriptTu
 use serde_json::{Value, json};
 
 use super::ShownRun;
+use super::evaluations::{self, Kept};
 use crate::{Result, tables};
 
 /// The most points on a curve of training. Neighbouring updates are averaged down to it.
@@ -39,12 +40,35 @@ pub fn of(entry: &ShownRun) -> Result<Vec<Value>> {
         shown
     };
     let mut shown: Vec<Value> = run.config().environments().iter().map(environment).collect();
+    let notes = run.note_samples()?;
+    let evaluations = later_evaluations(&run)?;
+    for own in &mut shown {
+        let name = own["environment"].as_str();
+        let kept =
+            notes.iter().filter(|note| note.environment.as_deref() == name && note.update <= last);
+        own["checkpoint_notes"] = json!(Vec::from_iter(kept));
+        own["evaluations"] = json!(evaluations);
+    }
     if let Some(results) = all.results.filter(|_| !run.config().recipe().mix.is_empty()) {
         let table = tables::by_environment(&Vec::from_iter(tables::tests(&results)));
         shown[0]["mix"] =
             json!({"verdict": results.verdict.map(|own| own.to_string()), "table": table});
     }
     Ok(shown)
+}
+
+/// What `mage eval` has found, with a row for each environment of a mix.
+fn later_evaluations(run: &Run) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for Kept { name, report } in evaluations::read(run.dir())? {
+        let each =
+            report.by_environment.iter().map(|(within, own)| (format!("{name}, in {within}"), own));
+        let whole = report.by_environment.is_empty().then_some((name.clone(), &report));
+        rows.extend(
+            each.chain(whole).map(|(name, report)| json!({"name": name, "report": report})),
+        );
+    }
+    Ok(rows)
 }
 
 /// What a run's folder holds, as far as its `last` update.
@@ -109,15 +133,20 @@ fn point(lines: &[Metrics]) -> Value {
         "update": mean(|line| line.update.into()),
         "action_entropy": mean(|line| line.action_entropy),
         "note_entropy": mean(|line| line.note_entropy),
+        "label_probability": known(&|line| line.label_probability),
         "kl": mean(|line| line.kl),
         "clipped": mean(|line| line.clipped),
         "invalid": mean(|line| line.invalid),
         "no_signal": mean(|line| line.no_signal),
         "trimmed": mean(|line| line.trimmed),
+        "cut_actions": mean(|line| line.cut_actions),
+        "cut_notes": mean(|line| line.cut_notes),
+        "action_length": mean(|line| line.action_length),
+        "note_length": mean(|line| line.note_length),
         "truncated": mean(|line| line.truncated),
         "faults": mean(|line| line.faults.into()),
         "rating": known(&|line| Some(line.league.as_ref()?.rating.rating)),
-        "speed": mean(|line| line.tokens as f64) / mean(|line| line.seconds),
+        "speed": mean(|line| line.distinct_tokens as f64) / mean(|line| line.seconds),
         "rewards": Vec::from_iter((0..episodes).map(|n| known(&|line| line.rewards.get(n).copied()))),
         "metrics": BTreeMap::<&String, f64>::from_iter(names.into_iter().map(metric)),
     })
@@ -146,6 +175,7 @@ fn sample(update: u32, played: &Transcript) -> Value {
             "action": turn.action,
             "note": turn.note,
             "valid": turn.valid,
+            "advantage": turn.advantage,
         })
     };
     let episodes = played

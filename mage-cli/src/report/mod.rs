@@ -3,6 +3,7 @@
 //! The figures travel as JSON, and the page's script puts every text into the document as text.
 
 mod data;
+pub mod evaluations;
 
 use std::path::{Path, PathBuf};
 

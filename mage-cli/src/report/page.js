@@ -13,7 +13,7 @@
  * @property {number} [room]
  */
 /** @typedef {Figures & Extras} Evaluation */
-/** @typedef {{episode: number, kind: string, aside: boolean, response: string, action: string, note: string, valid: boolean}} Turn */
+/** @typedef {{episode: number, kind: string, aside: boolean, response: string, action: string, note: string, valid: boolean, advantage: number | null}} Turn */
 /**
  * @typedef {object} Sample
  * @property {number} update
@@ -43,6 +43,8 @@
  * @property {{name: string, report: Evaluation}[]} tests
  * @property {{snapshots: {update: number, rating: Record<string, number>, shortfall: number}[]} | null} league
  * @property {{seen: string, before: string, after: string}[]} notes
+ * @property {{update: number, task: number, observations: string[], actions: string[], note: string}[]} checkpoint_notes
+ * @property {{name: string, report: Evaluation}[]} evaluations what `mage eval` has found since
  * @property {Sample[]} transcripts
  */
 
@@ -65,12 +67,17 @@ const TOTALS = { no_memory_total: "without memory", best_total: "best possible" 
 const HEALTH = {
   action_entropy: "Entropy of actions",
   note_entropy: "Entropy of notes",
+  label_probability: "Probability of a replay's label",
   kl: "KL from the reference",
   clipped: "Share of tokens clipped",
   invalid: "Share of invalid responses",
   no_signal: "Share of groups with no signal",
   trimmed: "Share of prompts trimmed",
-  speed: "Tokens a second",
+  cut_actions: "Share of actions cut short",
+  cut_notes: "Share of notes cut short",
+  action_length: "Tokens in an action",
+  note_length: "Tokens in a note",
+  speed: "Tokens computed a second",
   truncated: "Share of episodes cut short",
   faults: "Faults in an update",
 };
@@ -160,7 +167,7 @@ function learning() {
       chart("First episode: reward in validation", byRun((run) => validated(run, 0, "reward")), rewards),
       chart("Last episode: reward in validation", byRun((run) => validated(run, count(run) - 1, "reward")), rewards),
       chart("Last episode: reward in training",
-        byRun((run) => trained(run, (run.training[0]?.rewards.length ?? 1) - 1)), rewards),
+        byRun((run) => trained(run, (run.training.at(-1)?.rewards.length ?? 1) - 1)), rewards),
       chart("Tasks ever won, in validation", byRun((run) => validated(run, count(run) - 1, "pass")), shares),
     ];
   const exploitability = byRun((run) =>
@@ -258,14 +265,39 @@ function notes(run) {
   ];
 }
 
+/** Each checkpoint's note on the same tasks, where it differs from the one before. @param {Run} run @returns {Element[]} */
+function changingNotes(run) {
+  const tasks = [...new Set(run.checkpoint_notes.map(({ task }) => task))].map((task) => {
+    const all = run.checkpoint_notes.filter((sample) => sample.task === task);
+    const changes = all.filter(({ note }, n) => note !== all[n - 1]?.note).map(({ update, observations, actions, note }) =>
+      make("details", {}, make("summary", {}, `Update ${update}: ${note}`),
+        make("pre", {}, observations.map((seen, n) => (n === 0 ? seen : `> ${actions[n - 1]}\n${seen}`)).join("\n"))));
+    return make("article", {}, make("h3", {}, `Validation task ${task}`), ...changes);
+  });
+  return tasks.length === 0 ? [] : [
+    make("h2", {}, "Notes, by checkpoint"),
+    make("p", {}, "The note on each task's first episode, whenever it changed. Open one to see the episode."),
+    make("div", { class: "grid wide" }, ...tasks),
+  ];
+}
+
+/** @param {Run} run @returns {Element[]} */
+const laterEvaluations = (run) => run.evaluations.length === 0 ? [] : [
+  make("h2", {}, "Later evaluations"),
+  ...run.evaluations.flatMap(({ name, report }) => figures("mage eval", [[name, report]])),
+];
+
+/** @param {Turn} turn @returns {string} */
+const advantage = (turn) => (turn.advantage ? `  [advantage ${short(turn.advantage)}]` : "");
+
 /** @param {Sample} played @returns {Element} */
 function sample(played) {
   const episodes = played.episodes.map(({ observations, reward }, n) => {
     const turns = played.turns.filter((turn) => turn.episode === n + 1).flatMap((turn, step) => {
-      if (turn.kind === "reflect") return [make("div", { class: "note" }, `${turn.aside ? "Aside" : "Note"}: ${turn.note}`)];
+      if (turn.kind === "reflect") return [make("div", { class: "note" }, `${turn.aside ? "Aside" : "Note"}: ${turn.note}${advantage(turn)}`)];
       const whole = make("details", {}, make("summary", {}, "The whole response"), make("pre", {}, turn.response));
       return [
-        make("pre", { class: turn.valid ? "action" : "invalid" }, `> ${turn.action}${turn.valid ? "" : " (invalid)"}`),
+        make("pre", { class: turn.valid ? "action" : "invalid" }, `> ${turn.action}${turn.valid ? "" : " (invalid)"}${advantage(turn)}`),
         ...(turn.response.trim() === turn.action ? [] : [whole]),
         make("pre", {}, observations[step + 1]),
       ];
@@ -327,7 +359,8 @@ function details() {
   const body = make("div", {});
   const show = () => {
     const run = runs[chosen.selectedIndex];
-    body.replaceChildren(...verdict(run), about(run), ...results(run), ...notes(run), ...transcripts(run));
+    body.replaceChildren(...verdict(run), about(run), ...results(run), ...laterEvaluations(run), ...notes(run),
+      ...changingNotes(run), ...transcripts(run));
   };
   const [runMenu, chosen] = menu("Run", runs.map((run) => run.name), show);
   show();
@@ -337,7 +370,8 @@ function details() {
 /** @returns {Element[]} */
 const view = () => runs.length === 1
   ? [about(runs[0]), ...verdict(runs[0]), ...adaptation(), ...learning(), make("h2", {}, "Results"),
-    ...results(runs[0]), ...notes(runs[0]), ...health(), ...transcripts(runs[0])]
+    ...results(runs[0]), ...laterEvaluations(runs[0]), ...notes(runs[0]), ...changingNotes(runs[0]),
+    ...health(), ...transcripts(runs[0])]
   : [...adaptation(), ...learning(), ...health(), ...details()];
 
 /** One mix's environments side by side. @returns {Element[]} */

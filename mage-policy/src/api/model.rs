@@ -23,7 +23,7 @@ use crate::policy::{
 };
 use crate::settings::Settings;
 use crate::text::call::CallWriter;
-use crate::text::choices::Choices;
+use crate::text::choices::{Choices, SLOT};
 use crate::text::cursor::{Constraint, Cursor};
 use crate::text::grammar::Grammars;
 use crate::text::tokenizer::Tokenizer;
@@ -69,6 +69,14 @@ impl Constraints {
         }
         let constraint = match (decoding.tools, decoding.choices) {
             ([], None) => Constraint::None,
+            ([], Some(texts)) if decoding.several => {
+                if let Some(text) = texts.iter().find(|text| text.contains(SLOT)) {
+                    let cause =
+                        format!("`{text}` has a slot, so it cannot be one of several choices");
+                    return Err(Error::Input(cause));
+                }
+                Constraint::Several(self.choices(texts)?)
+            }
             ([], Some(texts)) => Constraint::Choices(self.choices(texts)?),
             (tools, _) => Constraint::Call(Box::new(CallWriter::new(
                 self.grammars.of(tools, &self.tokenizer)?,

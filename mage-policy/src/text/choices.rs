@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::tokenizer::Tokenizer;
 use crate::error::{Error, Result};
 
-pub(super) const SLOT: char = '…';
+pub(crate) const SLOT: char = '…';
 
 /// The token sequences that spell a list of choices, as a trie whose root is node 0.
 pub(crate) struct Choices {
@@ -62,6 +62,11 @@ impl Choices {
         }
         let nodes = nodes.into_iter().map(node).collect();
         Ok(Self { texts: texts.to_vec(), spellings, nodes, endings })
+    }
+
+    /// The tokens of a choice that has no slot, without its stop token.
+    pub(super) fn tokens(&self, choice: usize) -> &[u32] {
+        self.spellings[choice].split_last().map_or(&[], |(_, tokens)| tokens)
     }
 
     fn slots(&self) -> impl Iterator<Item = (&str, &str)> + Clone {

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::policy::{Decoding, Response, Support};
 use crate::text::call::{CallWriter, Next};
 use crate::text::choices::{Choices, SLOT};
+use crate::text::quotes::Quoter;
 use crate::text::tokenizer::Tokenizer;
 
 #[derive(Clone, Copy)]
@@ -23,6 +24,7 @@ enum Phase {
         choice: Option<usize>,
     },
     Calling,
+    Quoting,
     Done,
 }
 
@@ -30,6 +32,7 @@ enum Phase {
 pub(crate) enum Constraint {
     None,
     Choices(Arc<Choices>),
+    Several(Arc<Choices>),
     Call(Box<CallWriter>),
 }
 
@@ -38,6 +41,8 @@ pub(crate) struct Cursor<'a> {
     choices: Option<Arc<Choices>>,
     /// With what its next token is drawn from.
     call: Option<(Box<CallWriter>, Support)>,
+    /// Likewise, for several choices.
+    quoter: Option<(Box<Quoter>, Support)>,
     decoding: Decoding<'a>,
     state: Phase,
     /// How many tokens the thinking took.
@@ -49,15 +54,22 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(tokenizer: &'a Tokenizer, decoding: Decoding<'a>, constraint: Constraint) -> Self {
-        let (choices, call) = match constraint {
-            Constraint::None => (None, None),
-            Constraint::Choices(choices) => (Some(choices), None),
-            Constraint::Call(writer) => (None, Some((writer, Support::Any))),
-        };
+        let is_free = matches!(constraint, Constraint::None);
+        let (mut choices, mut call, mut quoter) = (None, None, None);
+        match constraint {
+            Constraint::None => {}
+            Constraint::Choices(all) => choices = Some(all),
+            Constraint::Several(all) => {
+                let own = Quoter::new(all, tokenizer.stop(), decoding.max_tokens);
+                quoter = Some((Box::new(own), Support::Any));
+            }
+            Constraint::Call(writer) => call = Some((writer, Support::Any)),
+        }
         let mut cursor = Self {
             tokenizer,
             choices,
             call,
+            quoter,
             decoding,
             state: Phase::Done,
             thought: 0,
@@ -67,7 +79,6 @@ impl<'a> Cursor<'a> {
         if decoding.thinking == 0 {
             // A template that opens the thinking leaves it to a free response only if that is wanted.
             let marks = &tokenizer.thinking;
-            let is_free = cursor.choices.is_none() && cursor.call.is_none();
             match marks.is_open && !(is_free && marks.is_wanted) {
                 true => cursor.end_thinking(false),
                 false => cursor.start_answer(),
@@ -86,8 +97,11 @@ impl<'a> Cursor<'a> {
         let Decoding { max_tokens, thinking: budget, .. } = self.decoding;
         let thought =
             if budget == 0 && !thinking.is_open { 0 } else { budget.saturating_add(marks) };
-        let answer =
-            self.choices.as_ref().map_or(max_tokens, |choices| choices.longest_answer(max_tokens));
+        let answer = match (&self.choices, &self.quoter) {
+            (Some(choices), _) => choices.longest_answer(max_tokens),
+            (_, Some((quoter, _))) => quoter.longest(),
+            _ => max_tokens,
+        };
         thought
             .saturating_add(answer)
             .saturating_add(self.call.as_ref().map_or(0, |_| Decoding::CALL_TOKENS))
@@ -101,6 +115,7 @@ impl<'a> Cursor<'a> {
                 Some(Support::OneOf(choices.nodes[node].tokens.clone()))
             }
             (Phase::Calling, _) => self.call.as_ref().map(|(_, support)| support.clone()),
+            (Phase::Quoting, _) => self.quoter.as_ref().map(|(_, support)| support.clone()),
             _ => Some(Support::Any),
         }
     }
@@ -129,6 +144,7 @@ impl<'a> Cursor<'a> {
                 self.call.iter_mut().for_each(|(writer, _)| writer.accept(token));
                 self.go_on_calling();
             }
+            Phase::Quoting => self.go_on_quoting(Some(token)),
             Phase::Done => {}
         }
     }
@@ -141,6 +157,10 @@ impl<'a> Cursor<'a> {
         if self.call.is_some() {
             let unfit = || Error::Input(format!("`{answer}` is no call that fits a tool's schema"));
             return self.spell_call(answer).ok_or_else(unfit);
+        }
+        if self.quoter.is_some() {
+            let unfit = || Error::Input(format!("`{answer}` is not made of the choices"));
+            return self.spell_several(answer).ok_or_else(unfit);
         }
         let all = self.choices.clone();
         let (mut tokens, ending) = match &all {
@@ -173,6 +193,15 @@ impl<'a> Cursor<'a> {
             )));
         }
         Ok(self.response)
+    }
+
+    fn spell_several(mut self, answer: &str) -> Option<Response> {
+        let tokens = self.quoter.as_ref()?.0.spell(answer)?;
+        while let Some(support) = self.support() {
+            let next = tokens.get(self.response.tokens.len() - self.thought);
+            self.accept(*next.filter(|token| support.listed().contains(token))?, 0.0);
+        }
+        Some(self.response)
     }
 
     fn spell_call(mut self, answer: &str) -> Option<Response> {
@@ -217,6 +246,22 @@ impl<'a> Cursor<'a> {
         self.call = Some((writer, support));
     }
 
+    /// Gives the quoter the token just `drawn`, and forces what follows up to the next draw.
+    fn go_on_quoting(&mut self, mut drawn: Option<u32>) {
+        let Some((mut quoter, _)) = self.quoter.take() else { return };
+        let support = loop {
+            if let Some(answer) = drawn.and_then(|token| quoter.accept(token)) {
+                self.finish(answer);
+                break Support::Any;
+            }
+            let allowed = quoter.allowed();
+            let [only] = allowed[..] else { break Support::OneOf(allowed.into()) };
+            self.force(&allowed);
+            drawn = Some(only);
+        };
+        self.quoter = Some((quoter, support));
+    }
+
     /// Whether a free answer begins inside the thinking that the template opened.
     fn is_unclosed(&self) -> bool {
         self.tokenizer.thinking.is_open && self.thought == 0
@@ -250,6 +295,10 @@ impl<'a> Cursor<'a> {
         }
         match self.choices {
             Some(_) => self.choose_from(0),
+            None if self.quoter.is_some() => {
+                self.state = Phase::Quoting;
+                self.go_on_quoting(None);
+            }
             None => self.state = Phase::Writing { from: self.thought, choice: None },
         }
     }

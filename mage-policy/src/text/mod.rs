@@ -6,6 +6,7 @@ pub(crate) mod choices;
 pub(crate) mod cursor;
 pub(crate) mod grammar;
 mod json;
+mod quotes;
 mod template;
 pub(crate) mod tokenizer;
 mod vocabulary;

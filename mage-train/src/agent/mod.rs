@@ -18,7 +18,7 @@ use mage_policy::{Chat, Decoding, Policy, Request, Response, Sampling};
 
 pub use self::learner::Learner;
 pub use self::player::Player;
-pub(crate) use self::prompter::{Prompter, Tokens, least_tokens};
+pub(crate) use self::prompter::{Prompter, Tokenise, Tokens, least_tokens, rough_tokens};
 pub use self::sampler::{Concurrent, Sampler};
 pub use self::serve::serve_agent;
 #[cfg(feature = "served")]

@@ -34,11 +34,30 @@ impl Player {
         })
     }
 
+    /// The finished episodes that it remembers, each with its note.
+    pub fn memory(&self) -> &[EpisodeRecord] {
+        &self.episodes[..self.episodes.len() - usize::from(self.action.is_some())]
+    }
+
+    /// Replaces those, between episodes. Where the memory shows only notes, the rest of a record is not read.
+    pub fn set_memory(&mut self, episodes: Vec<EpisodeRecord>) -> Result<()> {
+        self.refuse_under_way()?;
+        self.episodes = episodes;
+        Ok(())
+    }
+
+    fn refuse_under_way(&self) -> Result<()> {
+        match self.action {
+            Some(_) => {
+                Err(Error::Input("an episode is under way: end it with `done` first".into()))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Begins the next episode, and gives its first action.
     pub fn start(&mut self, agent: &mut dyn Agent, opening: Opening) -> Result<Turn> {
-        if self.action.is_some() {
-            return Err(Error::Input("an episode is under way: end it with `done` first".into()));
-        }
+        self.refuse_under_way()?;
         self.episodes.push(EpisodeRecord::new(opening));
         let turn = self.take_turns(agent).inspect_err(|_| drop(self.episodes.pop()))?;
         Ok(turn.expect("an episode that goes on has an action"))

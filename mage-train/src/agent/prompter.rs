@@ -30,8 +30,16 @@ pub(crate) fn least_tokens(text: &str) -> usize {
     before.zip(text.chars()).filter(starts).count()
 }
 
+/// About how many tokens a text has, in a script with spaces or without.
+pub(crate) fn rough_tokens(text: &str) -> usize {
+    least_tokens(text) + text.bytes().filter(|byte| !byte.is_ascii()).count() / BYTES_IN_A_TOKEN
+}
+
 /// The tokens of a prompt, which may also be given as a chat.
 pub(crate) type Tokens<'a> = dyn Fn(&str, Option<&Chat>) -> Result<Option<Vec<u32>>> + Sync + 'a;
+
+/// The response that gives an answer.
+pub(crate) type Tokenise<'a> = dyn Fn(&str, &Decoding<'_>) -> Result<Response> + 'a;
 
 #[derive(Clone)]
 pub(crate) struct Prompter {
@@ -39,6 +47,8 @@ pub(crate) struct Prompter {
     pub memory: Arc<dyn MemoryStore>,
     /// [`Moment::is_training`].
     pub is_training: bool,
+    /// Whether notes are quotes.
+    pub quotes: bool,
     scaffold: Arc<dyn Scaffold>,
     /// Any other memory may count on losing its oldest lines.
     keeps_notes: bool,
@@ -56,6 +66,7 @@ impl Prompter {
             layout: config.layout(),
             memory: method.memory.clone(),
             is_training: false,
+            quotes: config.quotes_at(0),
             scaffold: method.scaffold.clone(),
             keeps_notes: !config.has_own_memory(),
             has_turns: config.recipe.prompt.turns,
@@ -192,8 +203,10 @@ impl Prompter {
         let ids = ids?;
         // An agent with no tokens reads plain text.
         let mut spare = spare.filter(|_| ids.is_some());
+        let quotes = self.quotes && kind == Kind::Reflect && !cue.is_aside;
         let replies = match (&mut spare, self.listed(kind, seen)) {
             _ if cue.is_aside => Vec::new(),
+            _ if quotes => self.quotable(episode),
             (Some(spare), Some(actions)) => spare.0.choices(actions),
             (Some(spare), None) => {
                 self.replies(kind, seen).iter().map(|reply| spare.0.hide(reply)).collect()
@@ -209,11 +222,20 @@ impl Prompter {
             trimmed: prompt.trimmed,
             anchor,
             replies,
+            quotes,
             chat,
             tools: if kind == Kind::Act { chat::functions(tools) } else { Vec::new() },
             spare,
             ..Turn::default()
         })
+    }
+
+    /// The passages that a note may quote. A space opens each, so that its tokens are the same
+    /// wherever it stands. An episode that showed nothing leaves only an empty note.
+    pub fn quotable(&self, episode: &EpisodeRecord) -> Vec<String> {
+        let passages = self.layout.passages(episode).into_iter();
+        let all = Vec::from_iter(passages.map(|own| format!(" {}", own.replace(SLOT, "..."))));
+        if all.is_empty() { vec![String::new()] } else { all }
     }
 
     /// Whether a note takes far more tokens to read than it took to write, as an untrained model's
@@ -258,6 +280,11 @@ impl Prompter {
                 let other = || style.read_action(action.unwrap_or(&response.answer), seen);
                 call.map(|call| call.to_string()).or_else(other)
             }
+            // Tags in a quote are the environment's text, and not the agent's thinking.
+            Kind::Reflect if turn.quotes => {
+                turn.replies = Vec::new();
+                Some(response.answer.trim().to_owned()).filter(|note| !note.is_empty())
+            }
             Kind::Reflect => self.layout.style.read_note(&response.answer),
         };
         turn.valid = content.is_some();
@@ -274,7 +301,21 @@ impl Prompter {
         content: &str,
         learner: Option<&dyn Learner>,
     ) -> Result<()> {
+        let tokenise = learner
+            .map(|own| |answer: &str, decoding: &Decoding<'_>| own.tokenise(answer, decoding));
+        self.dictate_by(turn, seen, content, tokenise.as_ref().map(|own| own as _))
+    }
+
+    /// [`dictate`](Self::dictate), in the tokens that `tokenise` gives.
+    pub fn dictate_by(
+        &self,
+        turn: &mut Turn,
+        seen: &Observation,
+        content: &str,
+        tokenise: Option<&Tokenise<'_>>,
+    ) -> Result<()> {
         let answer = match turn.kind {
+            Kind::Reflect if turn.quotes => format!(" {content}"),
             Kind::Act => [self.lead(turn), &self.layout.style.spell_action(content)].concat(),
             Kind::Reflect if content.starts_with(self.lead(turn)) => {
                 self.layout.style.spell_note(content)
@@ -290,8 +331,13 @@ impl Prompter {
             }
             None => answer,
         };
-        turn.response = match learner {
-            Some(learner) => learner.tokenise(&answer, &self.decoding(turn, seen))?,
+        turn.response = match tokenise {
+            Some(tokenise) if turn.quotes => {
+                let quoted = tokenise(&answer, &self.decoding(turn, seen));
+                // A demonstration's note may be any text.
+                quoted.or_else(|_| tokenise(&answer, &Decoding::free(self.policy.note_tokens)))?
+            }
+            Some(tokenise) => tokenise(&answer, &self.decoding(turn, seen))?,
             None => answer.into(),
         };
         turn.valid = true;
@@ -343,6 +389,7 @@ impl Prompter {
             policy.note_tokens
         });
         decoding.thinking = policy.thinking_budget;
+        decoding.several = turn.quotes;
         if policy.decoding == Answering::Constrained {
             decoding.tools = &turn.tools;
         }

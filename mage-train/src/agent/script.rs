@@ -1,12 +1,13 @@
 //! What the warm start imitates. It stands in for pretraining, and holds no strategy of its own.
 
-use mage_context::{EpisodeRecord, Piece, match_action};
+use mage_context::{EpisodeRecord, Piece, brief_action, match_action};
 use mage_env::SLOT;
 use rand::RngExt;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
+use super::rough_tokens;
 use crate::data::Turn;
 use crate::recipe::WarmStartKeys;
 
@@ -126,16 +127,17 @@ pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
     episode.summary().map_or_else(|| filled(wording, episode), str::to_owned)
 }
 
-/// An action in JSON by its values alone, since its marks and keys would crowd out a note's fact.
-fn briefly(action: &str) -> String {
-    fn values(json: &Value) -> String {
-        match json {
-            Value::Object(fields) => Vec::from_iter(fields.values().map(values)).join(" "),
-            Value::String(text) => text.clone(),
-            other => other.to_string(),
-        }
-    }
-    as_json(action).map_or_else(|| action.into(), |json| values(&json).trim().into())
+/// Passages drawn at random from those `quotable`, until the next would pass `limit` tokens.
+pub(crate) fn quotes(quotable: &[String], limit: usize, rng: &mut ChaCha8Rng) -> String {
+    let mut shuffled = Vec::from_iter(quotable.iter().map(String::as_str));
+    shuffled.shuffle(rng);
+    let mut tokens = 0;
+    let fits = |passage: &&str| {
+        let is_first = tokens == 0;
+        tokens += rough_tokens(passage);
+        is_first || tokens < limit
+    };
+    String::from_iter(shuffled.into_iter().take_while(fits)).trim().into()
 }
 
 /// The object that `action` is, if it is one.
@@ -144,7 +146,7 @@ pub(crate) fn as_json(action: &str) -> Option<Value> {
 }
 
 fn filled(wording: &str, episode: &EpisodeRecord) -> String {
-    let actions = Vec::from_iter(episode.steps.iter().map(|step| briefly(&step.action)));
+    let actions = Vec::from_iter(episode.steps.iter().map(|step| brief_action(&step.action)));
     let fill = |part: &str| {
         part.replace("{reward}", &episode.reward_text()).replace("{actions}", &actions.join(", "))
     };

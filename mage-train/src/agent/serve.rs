@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io::{self, BufRead, Read, Write};
 
+use mage_context::EpisodeRecord;
 use mage_env::{Observation, Opening, Step, Tool};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -37,7 +38,25 @@ enum Message {
         #[serde(default)]
         truncated: bool,
     },
+    Recall,
+    Remember {
+        #[serde(default)]
+        task: u32,
+        memory: Vec<Value>,
+    },
     Close,
+}
+
+/// An episode as `recall` gave it, or only a note.
+fn remembered(given: Value) -> Result<EpisodeRecord> {
+    let Value::String(note) = given else {
+        let refusal =
+            |error| Error::Input(format!("`memory` holds neither a note nor an episode: {error}"));
+        return serde_json::from_value(given).map_err(refusal);
+    };
+    let mut episode = EpisodeRecord::new(Opening::new("", Observation::new("")));
+    episode.note = Some(note);
+    Ok(episode)
 }
 
 /// Answers observations with actions and notes, a JSON object a line, until `requests` ends or
@@ -117,6 +136,15 @@ fn answer(
         }
         (Message::Step { .. }, Entry::Vacant(_)) => {
             return Err(Error::Input("no episode is under way: start one first".into()));
+        }
+        (Message::Recall, Entry::Occupied(player)) => {
+            return Ok(json!({"memory": player.get().memory()}));
+        }
+        (Message::Recall, Entry::Vacant(_)) => return Ok(json!({"memory": []})),
+        (Message::Remember { task, memory }, player) => {
+            let episodes = memory.into_iter().map(remembered).collect::<Result<_>>()?;
+            player.or_insert(Player::new(config, task)?).set_memory(episodes)?;
+            None
         }
         (Message::Close, Entry::Occupied(player)) => {
             player.remove();

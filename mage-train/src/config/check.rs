@@ -2,10 +2,10 @@
 
 use mage_population::GameKind;
 
-use super::Config;
+use super::{Config, NOTE_FORM};
 use crate::error::Result;
 use crate::names::Address;
-use crate::recipe::{Answering, MethodName, Schedule};
+use crate::recipe::{Answering, MethodName, NoteForm, Schedule};
 
 /// The most meta-episodes in an update.
 const MAX_BATCH: usize = 1 << 20;
@@ -102,6 +102,10 @@ impl Config {
             return Err(
                 self.error("prompt.turns", "with policy.known_words a prompt is one message")
             );
+        }
+        if values.policy.notes == NoteForm::Quotes && self.is_own(NOTE_FORM) && !self.can_quote() {
+            let cause = "quotes need constrained decoding, a local model and no policy.known_words";
+            return Err(self.error(NOTE_FORM, cause));
         }
         self.init_checkpoint()?;
         self.pool_at(0)?;

@@ -26,8 +26,9 @@ impl Config {
         settings.lora_alpha = policy.lora_alpha as f32;
         settings.system = self.recipe.prompt.system.clone();
         settings.seed = seed::derive("adapters", &[self.recipe.seed]);
+        let listed = if self.quotes_at(0) { Layout::PASSAGE_BYTES } else { LISTED_ACTION };
         let response =
-            policy.thinking_budget + policy.action_tokens.max(policy.note_tokens) + LISTED_ACTION;
+            policy.thinking_budget + policy.action_tokens.max(policy.note_tokens) + listed;
         settings.context = self.recipe.prompt.max_tokens + response;
         let or_planned = |size: usize| if size == 0 { Settings::PLANNED } else { size };
         settings.micro_batch = or_planned(policy.micro_batch);
@@ -122,8 +123,26 @@ impl Config {
     /// The first updates, whose prompts show histories in place of the built-in notes.
     pub(crate) fn history_updates(&self) -> u32 {
         let meta = &self.recipe.meta;
-        let applies = self.has_memory() && meta.memory.has_notes() && !self.has_own_memory();
+        let applies = self.has_memory()
+            && meta.memory.has_notes()
+            && !self.has_own_memory()
+            && meta.replay_share == 0.0;
         if applies { (meta.history_share * f64::from(self.schedule_updates())) as u32 } else { 0 }
+    }
+
+    /// The first updates, which are on replays.
+    pub(crate) fn replay_updates(&self) -> u32 {
+        let applies = self.writes_notes() && self.method().learning.is_none();
+        if applies {
+            (self.recipe.meta.replay_share * f64::from(self.schedule_updates())) as u32
+        } else {
+            0
+        }
+    }
+
+    /// The first updates, on histories or on replays, whose cost says nothing of the later ones'.
+    pub(crate) fn early_updates(&self) -> u32 {
+        self.history_updates().max(self.replay_updates())
     }
 
     /// The turns after which an episode of update `update` is cut short, if any are.
@@ -190,13 +209,22 @@ impl Config {
     /// Whether RL starts from a tiny model that has imitated only random actions, in every environment.
     pub(crate) fn starts_at_random(&self) -> bool {
         let Recipe { policy, train, .. } = &self.recipe;
-        let is_taught = |own: &Self| {
-            let keys = &own.recipe.warm_start;
-            self.warm_steps() > 0
-                && (keys.teacher || keys.hindsight || !keys.demonstrations.as_os_str().is_empty())
-        };
         let is_new = policy.model == "tiny" && train.init_from.is_empty();
-        is_new && !self.mixed.iter().chain([self]).any(is_taught)
+        is_new && !(self.warm_steps() > 0 && self.has_teaching())
+    }
+
+    /// Whether a teacher, hindsight or demonstrations would give the warm start its actions, in any environment.
+    pub(crate) fn has_teaching(&self) -> bool {
+        self.mixed.iter().chain([self]).any(|own| {
+            let keys = &own.recipe.warm_start;
+            keys.teacher || keys.hindsight || !keys.demonstrations.as_os_str().is_empty()
+        })
+    }
+
+    /// Whether the policy is an adapter whose start writes notes that no script chose the content of.
+    pub(crate) fn has_untaught_notes(&self) -> bool {
+        let is_untaught = self.warm_steps() == 0 || self.quotes_at(0);
+        self.writes_notes() && is_untaught && self.recipe.policy.lora_rank > 0
     }
 
     pub(crate) fn eval_sampling(&self) -> Sampling {

@@ -1,6 +1,6 @@
 //! The keys that describe a model, which a run's weights have already settled.
 
-use super::Config;
+use super::{Config, NOTE_FORM};
 use crate::error::Result;
 use crate::recipe::{KEYS, Key, Scope};
 
@@ -34,6 +34,10 @@ impl Config {
                 );
             }
             layer.entries.entry(name).and_modify(|entry| entry.value = theirs.value(key).clone());
+        }
+        if !self.is_chosen(NOTE_FORM) {
+            let form = theirs.layer.entries[NOTE_FORM].value.clone();
+            layer.entries.entry(NOTE_FORM).and_modify(|entry| entry.value = form);
         }
         // A mix's own prompt keys are of no one environment, but of how its agent reads.
         let is_wording =

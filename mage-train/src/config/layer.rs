@@ -42,6 +42,11 @@ impl Entry {
         self.origin == DEFAULTS
     }
 
+    /// The name of the preset that wrote it, if one did.
+    pub fn preset(&self) -> Option<&str> {
+        self.origin.strip_prefix(PRESET)?.split(':').next()
+    }
+
     /// Whether the user wrote it, and not a preset.
     pub fn is_chosen(&self) -> bool {
         !self.is_default() && !self.origin.starts_with(PRESET)

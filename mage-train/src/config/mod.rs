@@ -13,6 +13,7 @@ mod opponents;
 mod parts;
 mod presets;
 mod pretrained;
+mod quotes;
 mod reach;
 mod source;
 
@@ -28,6 +29,7 @@ pub(crate) use self::mix::{FITTED, LISTS};
 use self::parts::OwnParts;
 pub(crate) use self::parts::{Made, MakeEnv};
 pub use self::presets::presets;
+pub(crate) use self::quotes::NOTE_FORM;
 pub use self::reach::Reach;
 use self::source::Source;
 use crate::error::{Error, Result};

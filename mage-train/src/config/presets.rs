@@ -14,7 +14,9 @@ const LAYERS: &[(&str, &str)] = presets![
     "long-reach",
     "paper-lora",
     "pretrained",
-    "pretrained-gpu"
+    "pretrained-gpu",
+    "quotes",
+    "pretrained-quotes"
 ];
 
 const PRESETS: &[(&str, &str)] = presets![

@@ -42,6 +42,12 @@ impl Layer {
 }
 
 impl Config {
+    /// Whether `key` has a value that was meant for any task: a default, or a pretrained model's.
+    pub(crate) fn is_open(&self, key: &str) -> bool {
+        let entry = &self.layer.entries[key];
+        entry.is_default() || entry.preset() == Some(ON_ANY_DEVICE)
+    }
+
     /// The same with the sizes that suit `device`, where a pretrained model's defaults set them.
     pub fn on_device(&self, device: &Device) -> Result<Self> {
         if device.backend == Backend::Cpu || device.software {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use mage_context::{EpisodeRecord, SpareWords};
 use mage_env::{Outcome, Seat, Split};
-use mage_policy::{Chat, Response, Sample};
+use mage_policy::{Chat, Response, Sample, distinct_tokens};
 use serde::{Deserialize, Serialize};
 
 pub use self::transcript::{Transcript, TranscriptEpisode, TranscriptTurn};
@@ -54,6 +54,10 @@ pub struct Turn {
     pub temperature: Option<f32>,
     /// The replies allowed, where a lead or spare tokens make them differ from the listed actions.
     pub(crate) replies: Vec<String>,
+    /// Whether its response is a replay's label, which the agent did not choose.
+    pub(crate) is_label: bool,
+    /// Whether its response is several of those replies.
+    pub(crate) quotes: bool,
     /// Until it has its response: its prompt as a chat, if it is one.
     pub(crate) chat: Option<Chat>,
     /// Until then: the tools, if it asks for a call.
@@ -120,7 +124,8 @@ impl Group {
             let rewards: Vec<f64> = member.episodes.iter().map(EpisodeRecord::reward).collect();
             (rewards, member.turns.iter().filter(|turn| !turn.valid).count(), member.failed)
         };
-        self.members.windows(2).any(|pair| fate(&pair[0]) != fate(&pair[1]))
+        self.turns().any(|turn| turn.is_label)
+            || self.members.windows(2).any(|pair| fate(&pair[0]) != fate(&pair[1]))
     }
 }
 
@@ -170,11 +175,22 @@ pub struct Batch {
     pub faults: u32,
     /// The time that it took.
     pub seconds: f64,
+    /// Whether it is of an update on replays.
+    pub(crate) is_labelled: bool,
+    /// The groups of all ranks.
+    pub(crate) count: usize,
     /// By each environment's place: its part of the faults, and of the groups that are empty.
     pub(crate) losses: Vec<[u32; 2]>,
 }
 
 impl Batch {
+    /// The distinct prefixes of its prompts and responses, which is what a model computes.
+    pub(crate) fn distinct_tokens(&self) -> usize {
+        distinct_tokens(&Vec::from_iter(
+            self.groups.iter().flat_map(Group::turns).map(Turn::sample),
+        ))
+    }
+
     /// Every group that was played for the place `index`, in order.
     pub(crate) fn played(&self, index: usize) -> impl Iterator<Item = &Group> {
         self.replaced.get(index).into_iter().flatten().chain([&self.groups[index]])

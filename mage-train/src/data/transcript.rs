@@ -29,6 +29,9 @@ pub struct Transcript {
     /// The task, within its split.
     #[serde(default)]
     pub task: u32,
+    /// In training, its group's place in the update.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
     /// In a game, the opponent's [public name](public_name).
     #[serde(default, deserialize_with = "public")]
     pub opponent: Option<String>,
@@ -84,6 +87,9 @@ pub struct TranscriptTurn {
     /// The action's reward.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reward: Option<f64>,
+    /// In training, its advantage, before any `loss.standardise`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advantage: Option<f64>,
 }
 
 /// An episode in a [`Transcript`].
@@ -134,6 +140,7 @@ impl From<&Turn> for TranscriptTurn {
             note: (!acts).then(|| turn.content.clone()),
             valid: turn.valid,
             reward: acts.then_some(turn.reward),
+            advantage: None,
         }
     }
 }
@@ -162,6 +169,7 @@ impl From<&MetaEpisode> for Transcript {
             environment: played.environment.clone(),
             split: played.split,
             task: played.task,
+            group: None,
             opponent: played.opponent.as_deref().map(public_name),
             seat: played.seat,
             turns: played.turns.iter().map(Into::into).collect(),

@@ -247,6 +247,28 @@ impl Trainer {
         played.faults.remove(0).cause.map_or(Ok(()), Err)
     }
 
+    /// The first episodes of the first `tasks` validation tasks of each environment that is trained
+    /// on, each with its note. Those that fail are left out.
+    pub(crate) fn first_notes(
+        &self,
+        agent: &mut dyn Agent,
+        tasks: u32,
+    ) -> Result<Vec<MetaEpisode>> {
+        let mut assignments = Vec::new();
+        for (place, own) in self.environments.iter().enumerate() {
+            if own.config.writes_notes() && !own.config.is_held_out() {
+                let pool = own.config.eval_pool()?;
+                let assign = |task| self.assign(place, Split::Validation, task, pool.as_ref());
+                assignments.extend((0..tasks).map(assign));
+            }
+        }
+        // A spectator gets a note even after the last episode.
+        let mut rollout = Rollout { watch: Some(&|_| {}), attempts: 1, ..self.rollout()? };
+        rollout.rules.iter_mut().for_each(|rules| rules.episodes = 1);
+        let played = rollout.play(&assignments, &mut Actor::Agent(agent))?;
+        Ok(played.all.into_iter().flatten().collect())
+    }
+
     /// How many different tasks `split` has, if its first opening says.
     fn available_tasks(
         &self,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::script;
 use crate::data::{self, Kind, MetaEpisode};
-use crate::recipe::{MetaKeys, Recipe};
+use crate::recipe::{MetaKeys, NoteForm, Recipe};
 use crate::report::{Benchmarks, EpisodeFigures, Figures, Mean, Named, Report, publicly};
 
 /// Shares of turns and of episodes, as [`Report`] names them.
@@ -37,7 +37,7 @@ impl Shares {
                 Kind::Act => shares.cut_actions.add(turn.response.truncated),
                 Kind::Reflect => shares.cut_notes.add(turn.response.truncated),
             }
-            if turn.is_note() && has_script {
+            if turn.is_note() && has_script && recipe.policy.notes == NoteForm::Free {
                 let episode = &played.episodes[turn.episode as usize - 1];
                 shares.right_notes.add(script::is_right(turn, episode, &warm_start.note));
             }

@@ -30,6 +30,17 @@ pub(crate) fn write_json(dir: &Path, name: &str, value: &impl Serialize) -> Resu
     replace(dir, name, &bytes)
 }
 
+/// The numbers between `prefix` and `suffix` in the names of the files in `dir`, in order.
+pub(crate) fn numbered(dir: &Path, prefix: &str, suffix: &str) -> Vec<u32> {
+    let number = |entry: fs::DirEntry| {
+        entry.file_name().to_str()?.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()
+    };
+    let mut all =
+        Vec::from_iter(fs::read_dir(dir).into_iter().flatten().flatten().filter_map(number));
+    all.sort_unstable();
+    all
+}
+
 /// `None` if there is no such file.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {

@@ -83,10 +83,16 @@ impl RunFolder {
 
     /// `config`, with the parts that change as that checkpoint has them, if its method is this run's.
     pub fn recalling(&self, config: &Config, checkpoint: Checkpoint) -> Result<Config> {
+        let mut config = config.clone();
+        if config.recipe.train.free_notes_from > 0
+            && let Stage::Update(update) = self.state(checkpoint, &mut drop)?.stage
+        {
+            config = config.after_update(update)?;
+        }
         let is_same = config.recipe.train.method == self.config.recipe.train.method;
         match is_same && config.has_changing_parts() {
             true => config.restored(&self.state(checkpoint, &mut drop)?.trainer.parts),
-            false => Ok(config.clone()),
+            false => Ok(config),
         }
     }
 

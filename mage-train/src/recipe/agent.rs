@@ -98,10 +98,13 @@ section! {
             => form(Form::Table).only(is_served),
         /// constrained: only legal actions can be written. free: the action is read from tags.
         decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]),
+        /// free: a note is any text. quotes: it is a few of the episode's own sentences, chosen by the
+        /// policy. Unless you set it, a new run quotes where episodes are wordy.
+        notes: NoteForm = NoteForm::Free => one_of(&["free", "quotes"]).only(|recipe| !is_free(recipe)),
         /// Under constrained decoding, the words that open a reply before its listed action. A chat
         /// model then meets the action as a word of a sentence, with the tokens that it has in the prompt.
         action_lead: String = "" => only(|recipe| !is_free(recipe)),
-        /// Under constrained decoding, the words that every note opens with. A small chat model
+        /// Under constrained decoding, the words that every free note opens with. A small chat model
         /// then goes on from them, where it would often have declined to write.
         note_lead: String = "" => only(|recipe| !is_free(recipe)),
         /// The temperature of training, in both the rollout and the loss.
@@ -174,6 +177,17 @@ impl Section for Tiny {
             .default(true),
         ]
     }
+}
+
+/// What a note may say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum NoteForm {
+    /// Any text.
+    Free,
+    /// Only [passages](mage_context::Layout::passages) of its episode.
+    Quotes,
 }
 
 /// How the agent gives its action.

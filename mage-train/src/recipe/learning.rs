@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::key::Form;
-use super::{MethodName, Recipe, Schedule};
+use super::{MethodName, NoteForm, Recipe, Schedule};
 
 const MAX_COUNT: f64 = 65_536.0;
 
@@ -21,7 +21,8 @@ section! {
         /// Meta-episodes in a step.
         tasks: usize = 16_usize => within(1.0, MAX_COUNT).only(has_warm_start),
         /// Further tasks in a step, each played once and with no note. They suit a teacher that
-        /// always wins.
+        /// always wins. With meta.replay_share and no teacher they teach replays' labels instead, and
+        /// the other tasks then teach only notes.
         single_tasks: usize = 0_usize => within(0.0, MAX_COUNT).only(has_warm_start),
         /// End a meta-episode at its first win, so that notes are taught only on lost episodes. It suits
         /// a teacher that often loses.
@@ -61,11 +62,17 @@ section! {
         token_budget: usize = 0_usize,
         /// In a mix, move the weights toward the environments whose reward is changing fastest.
         follow_progress: bool = false => only(|recipe| !recipe.mix.is_empty()),
-        /// Meta-episodes in a group.
+        /// Meta-episodes in a group. Unless you set it, it shrinks until two groups fit the budget.
         group: usize = 8_usize => within(1.0, MAX_COUNT),
         /// The most notes that an update draws for one prompt. Members that share one share its cost,
         /// and each tries it out. 0 gives every member its own.
         notes_per_prompt: u32 = 0_u32 => within(0.0, MAX_COUNT),
+        /// The most different first episodes that a group plays. Members that share one share its cost.
+        /// 0 gives every member its own.
+        first_episodes: u32 = 0_u32 => within(0.0, MAX_COUNT),
+        /// The update from which notes that began as quotes are free text. The ten before it also
+        /// imitate the policy's best-paid quotes. 0 is never.
+        free_notes_from: u32 = 0_u32 => free().only(|recipe| recipe.policy.notes == NoteForm::Quotes),
         /// A number, or [first, last] for a straight line.
         learning_rate: Schedule = [0.005, 0.0002] => form(Form::Schedule).within(0.0, 1.0),
         /// A step is shortened until it changes actions and notes by about this KL divergence a token

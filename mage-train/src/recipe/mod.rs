@@ -43,7 +43,7 @@ mod schedule;
 
 use std::collections::BTreeMap;
 
-pub use self::agent::{Answering, PolicyKeys, PromptKeys};
+pub use self::agent::{Answering, NoteForm, PolicyKeys, PromptKeys};
 use self::key::Form;
 pub(crate) use self::key::{Change, KEYS, Key, RETIRED};
 pub use self::learning::{

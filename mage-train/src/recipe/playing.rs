@@ -208,6 +208,9 @@ section! {
         /// The share of updates, from the first, that show histories in place of notes, so that the
         /// agent learns to read before it has to write. No evaluation is affected.
         history_share: f64 = 0.0 => within(0.0, 1.0),
+        /// The share of updates, from the first, that are on replays: the agent imitates the best-paid
+        /// actions of random play, and a note is paid by how likely it makes them. It overrides history_share.
+        replay_share: f64 = 0.0 => within(0.0, 1.0),
         /// End a meta-episode at its first win.
         stop_on_win: bool = false,
         /// Cut an episode short after this many turns: a number, or [first, last]. 0 is never.

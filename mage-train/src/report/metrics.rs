@@ -31,6 +31,9 @@ pub struct Metrics {
     /// The mean reward in each episode, over the meta-episodes that played it. A mix has none,
     /// since each environment pays in units of its own.
     pub rewards: Vec<f64>,
+    /// In an update on replays, which has no rewards, the mean probability of a label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label_probability: Option<f64>,
     /// The mean entropy of an action's token.
     pub action_entropy: f64,
     /// The mean entropy of a note's token.
@@ -43,6 +46,14 @@ pub struct Metrics {
     pub invalid: f64,
     /// The share of prompts that were trimmed.
     pub trimmed: f64,
+    /// The share of actions that their limit cut short.
+    pub cut_actions: f64,
+    /// The share of notes and asides that their limit cut short.
+    pub cut_notes: f64,
+    /// The mean number of tokens in an action's response.
+    pub action_length: f64,
+    /// The mean number of tokens in a note's or an aside's.
+    pub note_length: f64,
     /// The share of groups whose members all fared alike, or in which every advantage was 0.
     pub no_signal: f64,
     /// The mean norm of the gradient, before clipping.
@@ -135,6 +146,7 @@ pub(crate) struct UpdateTally {
     /// Of actions, and of notes.
     pub entropy: [Mean; 2],
     pub kl: Mean,
+    pub labels: Mean,
     pub clipped: Mean,
     pub first_gap: Option<f64>,
     pub skipped: u32,
@@ -156,6 +168,9 @@ pub(crate) struct PlayTally {
     rewards: Vec<Mean>,
     invalid: Mean,
     trimmed: Mean,
+    /// Of actions, and of notes.
+    cut: [Mean; 2],
+    length: [Mean; 2],
     no_signal: Mean,
 }
 
@@ -183,6 +198,8 @@ impl PlayTally {
                 self.tokens += turn.prompt_ids.len() + turn.response.tokens.len();
                 self.invalid.add(!turn.valid);
                 self.trimmed.add(turn.trimmed);
+                self.cut[turn.kind as usize].add(turn.response.truncated);
+                self.length[turn.kind as usize].add(turn.response.tokens.len() as f64);
             }
         }
     }
@@ -229,6 +246,14 @@ impl UpdateTally {
             distinct_tokens: ranks.iter().map(|rank| rank.distinct_tokens).sum(),
             action_entropy: mean(&|rank| rank.entropy[Kind::Act as usize]),
             note_entropy: mean(&|rank| rank.entropy[Kind::Reflect as usize]),
+            cut_actions: mean(&|rank| rank.play.cut[Kind::Act as usize]),
+            cut_notes: mean(&|rank| rank.play.cut[Kind::Reflect as usize]),
+            action_length: mean(&|rank| rank.play.length[Kind::Act as usize]),
+            note_length: mean(&|rank| rank.play.length[Kind::Reflect as usize]),
+            label_probability: ranks
+                .iter()
+                .any(|rank| rank.labels.count > 0)
+                .then(|| mean(&|rank| rank.labels)),
             kl: mean(&|rank| rank.kl),
             clipped: mean(&|rank| rank.clipped),
             grad_norm: mean(&|rank| rank.norm),

@@ -84,6 +84,7 @@ impl Rollout<'_> {
     fn next_turn(&self, play: &Match, side: Side, voices: &mut Voices<'_>) -> Result<Option<Need>> {
         let mut voice = match play.opponent() {
             Some(name) if side == Side::Opponent => voices.opponent(play.environment, name)?,
+            _ if self.shared.random_actions && play.mover.is_some() => voices.random(),
             _ => voices.learner(play.environment),
         };
         let Some(prompter) = &voice.prompter else {

@@ -20,7 +20,7 @@ pub(crate) use self::faults::{FaultLog, Faults, Played};
 pub(crate) use self::play::Assignment;
 use crate::agent::{Agent, Learner, Prompter};
 use crate::config::Config;
-use crate::data::MetaEpisode;
+use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::opponents::SharedOpponents;
 use crate::world::World;
@@ -47,19 +47,33 @@ pub(crate) enum Recall<'a> {
     Borrowed(&'a [&'a MetaEpisode]),
 }
 
-/// Has all who meet one prompt for a note choose among a few draws. Each still gets a true sample
-/// of the policy.
-#[derive(Clone, Copy)]
-pub(crate) struct SharedNotes {
-    pub per_prompt: NonZero<u32>,
+/// Has the members of a group share some of their draws, so that they share the cost. Each still gets
+/// a true sample of the policy.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct SharedDraws {
+    /// All who meet one prompt for a note choose among this many.
+    pub notes_per_prompt: Option<NonZero<u32>>,
+    /// The members of a group choose among this many seeds for the actions of their first episode.
+    pub first_episodes: Option<NonZero<u32>>,
+    /// Those who share their luck all play the same random actions, and the agent only writes notes.
+    pub random_actions: bool,
     pub seed: u64,
 }
 
-impl SharedNotes {
-    /// What replaces a turn's `own` seed.
-    fn seed(self, own: u64, prompt: &str) -> u64 {
-        let choice = own % u64::from(self.per_prompt.get());
-        seed::derive(prompt, &[self.seed, choice])
+impl SharedDraws {
+    /// The seed of `member`'s open `turn`, in place of its `own`.
+    fn seed(self, own: u64, member: &MetaEpisode, turn: &Turn) -> u64 {
+        match (self.notes_per_prompt, self.first_episodes) {
+            (Some(count), _) if turn.is_note() => {
+                seed::derive(&turn.prompt, &[self.seed, own % u64::from(count.get())])
+            }
+            (_, Some(count)) if turn.episode == 1 && !turn.is_note() => {
+                let choice = member.seed % u64::from(count.get());
+                let path = [self.seed, member.task.into(), choice, member.turns.len() as u64];
+                seed::derive("first episode", &path)
+            }
+            _ => own,
+        }
     }
 }
 
@@ -89,7 +103,7 @@ pub(crate) struct Rollout<'a> {
     /// Whether a scaffold's own temperatures hold.
     pub is_training: bool,
     pub recall: Recall<'a>,
-    pub notes: Option<SharedNotes>,
+    pub shared: SharedDraws,
     /// How often a meta-episode is played before its fault is taken to last.
     pub attempts: u32,
     pub stop: Option<&'a AtomicBool>,

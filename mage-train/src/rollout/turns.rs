@@ -141,10 +141,14 @@ impl Rollout<'_> {
         cue.temperature.filter(|_| self.is_training)
     }
 
+    /// The seed of the open turn, which other members of its group may share.
+    fn seed_of(&self, ready: &Ready) -> u64 {
+        self.shared.seed(ready.seed(), ready.play.side(ready.side), ready.play.turn(ready.side))
+    }
+
     fn question<'q>(&self, ready: &'q Ready, stop: Option<&'q AtomicBool>) -> Question<'q> {
         let turn = ready.play.turn(ready.side);
-        let shared = self.notes.filter(|_| turn.is_note());
-        let seed = shared.map_or(ready.seed(), |notes| notes.seed(ready.seed(), &turn.prompt));
+        let seed = self.seed_of(ready);
         let seen = ready.play.episode(ready.side).observation();
         Question { stop, ..ready.voice.prompter().question(turn, seen, seed) }
     }
@@ -167,7 +171,7 @@ impl Rollout<'_> {
         }
         let acts = kind == Kind::Act || ready.cue.example.contains(script::ACTION);
         let advice = if acts && keys.teacher { ready.play.env.teacher() } else { None };
-        let mut rng = seed::rng("script", &[ready.seed()]);
+        let mut rng = seed::rng("script", &[self.seed_of(ready)]);
         let (turn, episode, earlier) = ready.play.open(side);
         let memory = || prompter.recall(earlier, episode);
         let twice = |text: String| (text.clone(), text);
@@ -178,6 +182,9 @@ impl Rollout<'_> {
                 let (taught, played) = if acts { action() } else { Default::default() };
                 let aside = |action: &str| script::aside(episode, &ready.cue.example, action);
                 (aside(&taught), aside(&played))
+            }
+            Kind::Reflect if turn.quotes => {
+                twice(script::quotes(&turn.replies, config.recipe.policy.note_tokens, &mut rng))
             }
             Kind::Reflect => twice(script::note(episode, &keys.note)),
         };
@@ -211,7 +218,8 @@ fn each(batch: &mut [Ready], work: impl Fn(&mut Ready) -> Done + Sync) {
 
 fn play_at_random(ready: &mut Ready) {
     let Ready { play, side, .. } = &*ready;
-    let path = [play.seed(*side), play.reset.episode.into(), play.moves[*side as usize] as u64];
+    let seed = if *side == Side::Learner { play.reset.seed } else { play.seed(*side) };
+    let path = [seed, play.reset.episode.into(), play.moves[*side as usize] as u64];
     let action = script::random_action(play.episode(*side), &mut seed::rng("script", &path));
     ready.act(action);
 }

@@ -80,6 +80,12 @@ impl<'a> Voices<'a> {
         self.learner[environment].clone()
     }
 
+    /// Random actions in the learner's seat.
+    pub fn random(&self) -> Arc<Voice> {
+        let sampling = self.rollout.sampling;
+        Arc::new(Voice { number: usize::MAX, prompter: None, sampling, source: Source::Random })
+    }
+
     /// The model called `name`, writing the learner's notes.
     pub fn writer(&mut self, environment: usize, name: &str) -> Arc<Voice> {
         let new = || Voice {

@@ -95,6 +95,8 @@ impl Bench<'_> {
     fn prepare(&self, config: &Config) -> Result<(Config, World)> {
         let config = Run::settled(&config.on_device(self.device)?)?;
         let world = World::of(&config)?.with_device(self.device.clone());
+        // Variants are compared task by task, so no probe may give one a shorter test.
+        let config = config.with(&[format!("eval.tasks={}", config.recipe.eval.tasks)])?;
         Ok((config.fitted(&world)?, world))
     }
 

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::Run;
+use super::notes::{self, NoteSample};
 use super::tensorboard::Events;
 use crate::data::{Group, Transcript};
 use crate::error::{Error, Result};
 use crate::folder::files;
+use crate::parts::Credit;
 use crate::report::{Metrics, Report};
 use crate::text::json_lines;
 
@@ -17,6 +19,8 @@ const START: &str = "start.json";
 const TRANSCRIPTS: &str = "transcripts";
 /// Groups that give a meta-episode to a sample transcript.
 const SAMPLES: usize = 8;
+/// Groups that are also written whole.
+const WHOLE_GROUPS: usize = 2;
 
 pub(super) struct Journal {
     dir: PathBuf,
@@ -60,13 +64,43 @@ impl Journal {
         self.metrics.sync_all().map_err(|error| Error::write(&self.path, error))
     }
 
-    pub fn transcribe(&self, update: u32, groups: &[Group]) -> Result<()> {
-        let dir = self.dir.join(TRANSCRIPTS);
-        let name = format!("update-{update:06}.jsonl");
-        let samples = groups.iter().filter_map(|group| group.members.first()).take(SAMPLES);
-        let lines = fs::create_dir_all(&dir)
-            .and_then(|()| samples.map(json_line).collect::<io::Result<Vec<_>>>());
-        files::replace(&dir, &name, &lines.map_err(|error| Error::write(&dir, error))?.concat())
+    /// Writes one member of each of the first few groups, and in another file the first groups whole.
+    pub fn transcribe(&self, update: u32, groups: &[Group], credits: &[Vec<Credit>]) -> Result<()> {
+        let mut samples = Vec::new();
+        let mut whole = Vec::new();
+        let played =
+            (0..).zip(groups.iter().zip(credits)).filter(|(_, (own, _))| !own.members.is_empty());
+        for (count, (place, (group, credits))) in played.take(SAMPLES).enumerate() {
+            let mut advantages = credits.iter().map(|credit| credit.advantage);
+            let wanted = if count < WHOLE_GROUPS { group.members.len() } else { 1 };
+            let members = Vec::from_iter(group.members[..wanted].iter().map(|member| {
+                let mut transcript = Transcript { group: Some(place), ..member.into() };
+                transcript.turns.iter_mut().for_each(|turn| turn.advantage = advantages.next());
+                transcript
+            }));
+            samples.push(members[0].clone());
+            whole.extend(members.into_iter().filter(|_| count < WHOLE_GROUPS));
+        }
+        for (kind, all) in [("update", samples), ("groups", whole)] {
+            let lines = all.iter().map(json_line).collect::<io::Result<Vec<_>>>();
+            let lines = lines.map_err(|error| Error::write(&self.dir, error))?.concat();
+            files::replace(
+                &self.folder(TRANSCRIPTS)?,
+                &format!("{kind}-{update:06}.jsonl"),
+                &lines,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn record_notes(&self, update: u32, samples: &[NoteSample]) -> Result<()> {
+        files::write_json(&self.folder(notes::FOLDER)?, &notes::file_name(update), &samples)
+    }
+
+    fn folder(&self, name: &str) -> Result<PathBuf> {
+        let dir = self.dir.join(name);
+        fs::create_dir_all(&dir).map_err(|error| Error::write(&dir, error))?;
+        Ok(dir)
     }
 }
 
@@ -112,19 +146,7 @@ impl Run {
 
     /// The updates that have sample transcripts, in order.
     pub fn transcribed(&self) -> Vec<u32> {
-        let number = |entry: fs::DirEntry| {
-            entry
-                .file_name()
-                .to_str()?
-                .strip_prefix("update-")?
-                .strip_suffix(".jsonl")?
-                .parse()
-                .ok()
-        };
-        let files = fs::read_dir(self.dir().join(TRANSCRIPTS)).into_iter().flatten().flatten();
-        let mut updates: Vec<u32> = files.filter_map(number).collect();
-        updates.sort_unstable();
-        updates
+        files::numbered(&self.dir().join(TRANSCRIPTS), "update-", ".jsonl")
     }
 
     /// The samples of one of the [`transcribed`](Self::transcribed) updates.

@@ -2,7 +2,9 @@
 
 mod capacity;
 mod comparison;
+mod forecast;
 mod journal;
+mod notes;
 mod results;
 mod row;
 mod start;
@@ -16,10 +18,11 @@ use std::path::{Path, PathBuf};
 
 use mage_policy::{Blueprint, Model, Settings};
 
+pub use self::notes::NoteSample;
 pub use self::results::{NotePair, Results};
 pub use self::row::{Row, Tested};
 pub use self::verdict::{Finding, Verdict};
-use crate::config::{Config, FITTED, LISTS};
+use crate::config::{Config, FITTED, LISTS, NOTE_FORM};
 use crate::error::{Error, Result};
 use crate::folder::{RunFolder, files};
 use crate::names::Checkpoint;
@@ -27,7 +30,7 @@ use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
 use crate::recipe::{Change, KEYS, Key};
 use crate::session::{Event, Observer};
-use crate::trainer::Trainer;
+use crate::trainer::{PROBED, Trainer};
 use crate::world::World;
 
 const LOCK: &str = ".lock";
@@ -84,9 +87,12 @@ impl Run {
         let mut config = Self::settled(&config.edit(keep_schedules)?)?;
         // What the run fitted to its task stays, and so does what has no effect on it.
         let own = &run.folder.config;
+        let suggested = [&Config::keys_of_quoting()?[..], &PROBED, &[NOTE_FORM]].concat();
         for key in KEYS.iter() {
+            let name = key.name.as_str();
+            let is_fitted = FITTED.contains(&name) || name == LISTS;
             let is_kept =
-                FITTED.contains(&key.name.as_str()) || key.name == LISTS || !own.uses(key);
+                is_fitted || (suggested.contains(&name) && config.is_open(name)) || !own.uses(key);
             if is_kept && !["parts", "mix"].contains(&key.name.as_str()) {
                 config = config.defaulting(&key.name, own.value(key).clone())?;
             }

@@ -189,7 +189,7 @@ impl Run {
     fn has_untaught_writer(&self, config: &Config, trained: &mut dyn Agent) -> bool {
         let start = self.folder.checkpoints.path(Stage::Update(0));
         config.writes_notes()
-            && self.config().warm_steps() == 0
+            && self.config().has_untaught_notes()
             && trained.policy().is_some_and(|policy| policy.shares_base_with(&start))
     }
 

@@ -79,6 +79,9 @@ impl Run {
         self.name_learner(&mut learner)?;
         let mut trainer = self.trainer(self.config(), world);
         trainer.restore(&state.trainer)?;
+        if let Stage::Update(made) = state.stage {
+            trainer.updates_made = made;
+        }
         // A learner that will imitate nothing need not be able to.
         let can_imitate = self.config().warm_steps() > 0 || learner.policy().is_some();
         let samples =

@@ -2,18 +2,23 @@
 
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::Instant;
+
+use mage_policy::distinct_tokens;
 
 use super::Run;
+use super::forecast::Forecast;
 use super::journal::Journal;
+use super::notes::{self, NoteSample};
 use crate::agent::Learner;
-use crate::data::Group;
+use crate::data::{Group, Turn};
 use crate::error::{Error, Result};
 use crate::eval::Evaluation;
 use crate::folder::{Best, RunState, Snapshots, Stage};
+use crate::parts::Credit;
 use crate::report::{Metrics, Report};
 use crate::session::{Event, Session};
-use crate::trainer::{Budget, Trainer};
+use crate::trainer::Trainer;
 
 /// Updates in a row without any signal before a warning is given.
 const SILENT_UPDATES: u32 = 5;
@@ -32,6 +37,7 @@ pub(super) struct Training<'a, 's> {
     /// The latest updates in a row that had no signal, and that took no step.
     silent: u32,
     stuck: u32,
+    forecast: Forecast,
 }
 
 impl<'a, 's> Training<'a, 's> {
@@ -42,7 +48,18 @@ impl<'a, 's> Training<'a, 's> {
         journal: Option<Journal>,
         state: RunState,
     ) -> Self {
-        Self { run, session, trainer, journal, state, is_saved: true, silent: 0, stuck: 0 }
+        let forecast = Forecast::new();
+        Self {
+            run,
+            session,
+            trainer,
+            journal,
+            state,
+            is_saved: true,
+            silent: 0,
+            stuck: 0,
+            forecast,
+        }
     }
 
     pub fn run(mut self, learner: &mut dyn Learner) -> Result<()> {
@@ -50,7 +67,7 @@ impl<'a, 's> Training<'a, 's> {
             self.warm_start(learner, taken)?;
         }
         if let Some(metrics) = self.state.unvalidated.take() {
-            self.conclude(learner, metrics, &[], true)?;
+            self.conclude(learner, metrics, (&[], &[]), true)?;
         }
         let (config, Stage::Update(done)) = (self.run.config(), self.state.stage) else {
             return Ok(());
@@ -61,23 +78,53 @@ impl<'a, 's> Training<'a, 's> {
             self.state.best = Some(Best::of(0, &report));
             self.session.observer.observe(Event::Start(&report));
         }
-        let mut pace = Pace::default();
         for update in done + 1..=config.recipe.train.updates {
             let batch = self.trainer.collect(learner, update);
             let batch = self.or_save(learner, batch)?;
             let credits = self.or_save(learner, self.trainer.credits(&batch))?;
             let metrics = self.trainer.learn(learner, update, &batch, &credits)?;
-            self.session
-                .observer
-                .observe(Event::Forecast(pace.forecast(&Budget::of(config), &metrics)));
+            self.forecast.time_update(config, &batch, &metrics);
             self.tend_league(learner, update)?;
             self.state.stage = Stage::Update(update);
             self.is_saved = false;
+            self.tell_forecast(learner)?;
             let due = update == config.recipe.train.updates
                 || update.is_multiple_of(config.recipe.train.checkpoint_every);
-            self.conclude(learner, metrics, &batch.groups, due)?;
+            self.conclude(learner, metrics, (&batch.groups, &credits), due)?;
         }
         Ok(())
+    }
+
+    /// Tells the observer how long the rest will take, once that is known.
+    fn tell_forecast(&mut self, learner: &mut dyn Learner) -> Result<()> {
+        let (config, stage) = (self.run.config(), self.state.stage);
+        if let Some(is_due) = self.forecast.are_trials_due()
+            && self.run.ranks.gather(is_due)?.contains(&true)
+        {
+            // Each rank makes its trials alone, so that one that fails cannot hold up another.
+            let mut spare = Trainer::among(config, self.session.world, &self.run.opponents);
+            self.forecast.make_trials(&mut spare, learner, stage, self.run.ranks.size());
+        }
+        if let Some(left) = self.forecast.after(config, stage) {
+            self.session.observer.observe(Event::Forecast(left));
+        }
+        Ok(())
+    }
+
+    /// Keeps the notes that the policy now writes on a few validation tasks. An environment that
+    /// cannot play those leaves none, and training goes on.
+    fn sample_notes(&mut self, learner: &mut dyn Learner) -> Result<()> {
+        let config = self.run.config();
+        let (Some(journal), Stage::Update(update)) = (&self.journal, self.state.stage) else {
+            return Ok(());
+        };
+        // Each request to a served model may be paid for.
+        if !config.recipe.policy.url.is_empty() {
+            return Ok(());
+        }
+        let played = self.trainer.first_notes(learner, notes::TASKS).unwrap_or_default();
+        let samples = Vec::from_iter(played.iter().filter_map(|own| NoteSample::of(update, own)));
+        if samples.is_empty() { Ok(()) } else { journal.record_notes(update, &samples) }
     }
 
     /// Takes a snapshot if one is due after `update`.
@@ -104,13 +151,19 @@ impl<'a, 's> Training<'a, 's> {
         let steps = self.run.config().warm_steps();
         let every = self.run.config().recipe.train.checkpoint_every;
         for step in taken + 1..=steps {
+            let start = Instant::now();
             let lesson = self.trainer.lesson(learner, step);
-            let lesson = self.or_save(learner, lesson)?;
-            let loss = self.trainer.imitate(learner, step, lesson)?;
+            let mut lesson = self.or_save(learner, lesson)?;
+            let played = start.elapsed();
+            let loss = self.trainer.imitate(learner, step, &mut lesson)?;
+            let tokens = || distinct_tokens(&Vec::from_iter(lesson.iter().map(Turn::sample)));
+            self.forecast.time_imitation(start.elapsed() - played, tokens);
+            self.forecast.time_warm_step(start.elapsed());
             self.session.warn(self.trainer.fault_warning());
             self.session.observer.observe(Event::WarmStep { step, steps, loss });
             self.state.stage = Stage::WarmStep(step);
             self.is_saved = false;
+            self.tell_forecast(learner)?;
             self.checkpoint(learner, step < steps && step.is_multiple_of(every))?;
         }
         learner.begin_rl();
@@ -123,7 +176,7 @@ impl<'a, 's> Training<'a, 's> {
         &mut self,
         learner: &mut dyn Learner,
         mut metrics: Metrics,
-        groups: &[Group],
+        (groups, credits): (&[Group], &[Vec<Credit>]),
         mut due: bool,
     ) -> Result<()> {
         let config = self.run.config();
@@ -141,7 +194,7 @@ impl<'a, 's> Training<'a, 's> {
         }
         if let Some(journal) = &mut self.journal {
             if (due || update == 1) && !groups.is_empty() {
-                journal.transcribe(update, groups)?;
+                journal.transcribe(update, groups, credits)?;
             }
             journal.record(&metrics)?;
         }
@@ -163,8 +216,11 @@ impl<'a, 's> Training<'a, 's> {
             stop: Some(self.session.stop),
             ..Evaluation::validation(self.run.config())
         };
+        let start = Instant::now();
         let report = self.trainer.evaluate_agent(learner, &evaluation, &mut |_| Ok(()));
-        self.or_save(learner, report)
+        let report = self.or_save(learner, report)?;
+        self.forecast.time_evaluation(start.elapsed(), report.all.tasks as usize);
+        Ok(report)
     }
 
     /// For work that leaves the weights alone: if it has failed on any rank, what came before it is
@@ -187,7 +243,11 @@ impl<'a, 's> Training<'a, 's> {
         if due || stopping {
             self.save(learner)?;
         }
-        if stopping { Err(Error::Interrupted) } else { Ok(()) }
+        match (stopping, due) {
+            (true, _) => Err(Error::Interrupted),
+            (_, true) => self.sample_notes(learner),
+            _ => Ok(()),
+        }
     }
 
     fn save(&mut self, learner: &mut dyn Learner) -> Result<()> {
@@ -230,22 +290,5 @@ impl<'a, 's> Training<'a, 's> {
                 "update {update} skipped {steps} steps whose gradient was not finite"
             ));
         }
-    }
-}
-
-/// The time and the work of the updates so far.
-#[derive(Default)]
-struct Pace {
-    seconds: f64,
-    work: f64,
-}
-
-impl Pace {
-    /// The time that the updates after the `latest` will take.
-    fn forecast(&mut self, budget: &Budget, latest: &Metrics) -> Duration {
-        let (work, left) = budget.work(latest.update, latest.distinct_tokens);
-        self.seconds += latest.seconds;
-        self.work += work;
-        Duration::try_from_secs_f64(self.seconds * left / self.work).unwrap_or(Duration::MAX)
     }
 }

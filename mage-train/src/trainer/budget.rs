@@ -5,10 +5,10 @@
 
 use crate::config::Config;
 
-/// The groups of a run's first update.
+/// The most groups of a run's first update.
 const FIRST: usize = 2;
-/// The most groups of its first with notes, whose cost the histories do not tell.
-const FIRST_WITH_NOTES: usize = 8;
+/// The most groups of its first after the early updates, which do not tell its cost.
+const FIRST_AFTER_EARLY: usize = 8;
 /// The most that an update's groups may be multiplied by for the next.
 const GROWTH: f64 = 4.0;
 /// The share of the budget for an update on histories, which needs no pairs of notes to compare.
@@ -18,8 +18,8 @@ pub(crate) struct Budget {
     /// The distinct tokens of an update. 0 is no budget.
     tokens: usize,
     most_groups: usize,
-    updates: u32,
     history_updates: u32,
+    early_updates: u32,
 }
 
 impl Budget {
@@ -28,8 +28,8 @@ impl Budget {
         Self {
             tokens: train.token_budget,
             most_groups: train.tasks,
-            updates: train.updates,
             history_updates: config.history_updates(),
+            early_updates: config.early_updates(),
         }
     }
 
@@ -38,27 +38,30 @@ impl Budget {
         if self.tokens == 0 {
             return self.most_groups;
         }
-        let most = if update == self.history_updates + 1 { FIRST_WITH_NOTES } else { usize::MAX };
+        let most = if update == self.early_updates + 1 { FIRST_AFTER_EARLY } else { usize::MAX };
         planned.unwrap_or(FIRST).min(most).min(self.most_groups)
+    }
+
+    /// Whether there is a budget, and `update` is the first of all or the first after the early ones.
+    pub fn is_first_of_its_kind(&self, update: u32) -> bool {
+        self.tokens > 0 && [1, self.early_updates + 1].contains(&update)
+    }
+
+    /// The distinct tokens that `update` should have.
+    pub fn tokens_at(&self, update: u32) -> f64 {
+        self.tokens as f64 * if update <= self.history_updates { HISTORY_SHARE } else { 1.0 }
     }
 
     /// The plan for the update after `update`, whose `groups` came to this many distinct `tokens`.
     pub fn plan(&self, update: u32, groups: usize, tokens: usize) -> Option<usize> {
-        let share = if update <= self.history_updates { HISTORY_SHARE } else { 1.0 };
-        let budget = share * self.tokens as f64;
+        let budget = self.tokens_at(update);
         let factor = (budget / tokens as f64).min(GROWTH);
         (budget > 0.0).then(|| (groups as f64 * factor).round().max(1.0) as usize)
     }
 
-    /// The work of update `update`, which came to this many distinct `tokens`, and that of all after
-    /// it. Under a budget updates differ in size, so work is counted in tokens.
-    pub fn work(&self, update: u32, tokens: usize) -> (f64, f64) {
-        let updates = self.updates.saturating_sub(update);
-        if self.tokens == 0 {
-            return (1.0, updates.into());
-        }
-        let on_histories = self.history_updates.saturating_sub(update).min(updates);
-        let shares = HISTORY_SHARE * f64::from(on_histories) + f64::from(updates - on_histories);
-        (tokens.max(1) as f64, shares * self.tokens as f64)
+    /// The distinct tokens of the updates after `update`, whose `groups` came to this many `tokens`.
+    pub fn expected(&self, update: u32, groups: usize, tokens: usize) -> f64 {
+        let with_all_groups = (tokens * self.most_groups) as f64 / groups.max(1) as f64;
+        if self.tokens == 0 { tokens as f64 } else { self.tokens_at(update).min(with_all_groups) }
     }
 }

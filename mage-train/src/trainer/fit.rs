@@ -1,10 +1,12 @@
-//! Sizing the budgets of prompts and notes to the task.
+//! Fitting the form of notes, and the limits of prompts and responses, to the task.
+
+use std::collections::HashSet;
 
 use mage_context::{Ask, EpisodeRecord};
 
 use super::Trainer;
-use crate::agent::{Prompter, least_tokens, script};
-use crate::config::{Config, FITTED, LISTS};
+use crate::agent::{Prompter, least_tokens, rough_tokens, script};
+use crate::config::{Config, FITTED, LISTS, NOTE_FORM};
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::recipe::{Answering, Recipe};
@@ -20,16 +22,76 @@ const LONGEST_PROMPT: usize = 16_384;
 const LONGEST_NOTE: usize = 512;
 /// A note's room for words of its own, beside what it quotes.
 const OWN_WORDS: usize = 8;
+/// An episode that shows more tokens than this is quoted from.
+const WORDY: usize = 64;
+/// Replays are used where they label at least this share of the tasks.
+const LABELLED: f64 = 0.25;
+/// Quotes get one token for this many of the episode's, within these bounds.
+const EPISODE_PER_NOTE: usize = 5;
+const SHORTEST_QUOTES: usize = 32;
+const LONGEST_QUOTES: usize = 128;
 /// The tokens that a call to a tool may draw.
 const CALL: usize = 64;
 /// Room for a chat template.
 const FRAME: usize = 128;
 
 impl Config {
-    /// The same with room for the prompts and notes of `world`'s tasks, where their budgets were
-    /// left to a preset. A new [`Run`](crate::Run) does this itself.
+    /// Fits to `world`'s tasks whatever the user has not set: the form of notes, the limits of prompts
+    /// and responses, and the sizes of groups, validation and test. A new [`Run`](crate::Run) does this
+    /// itself.
     pub fn fitted(&self, world: &World) -> Result<Self> {
-        if !self.recipe.policy.url.is_empty() || FITTED.iter().all(|key| self.is_chosen(key)) {
+        if !self.recipe.policy.url.is_empty() {
+            return Ok(self.clone());
+        }
+        self.with_note_form(world)?.with_limits(world)?.sized(world)
+    }
+
+    /// Has notes quote where that was asked for, or where every environment's episodes are too wordy
+    /// to copy and nothing teaches what else to write. Quotes get a share of an episode's tokens.
+    fn with_note_form(&self, world: &World) -> Result<Self> {
+        let Recipe { train, warm_start, .. } = &self.recipe;
+        let is_asked = self.quotes_at(0) || train.free_notes_from > 0;
+        let is_untaught = |own: &Self| {
+            own.is_open("warm_start.note")
+                && own.recipe.warm_start.demonstrations.as_os_str().is_empty()
+        };
+        let is_open = ["prompt.wording.ask_note", "policy.note_lead", NOTE_FORM]
+            .into_iter()
+            .all(|key| self.is_open(key))
+            && train.init_from.is_empty()
+            && !self.has_own_memory()
+            && self.environments().iter().all(is_untaught);
+        if !(self.can_quote() && self.writes_notes() && (is_asked || is_open)) {
+            return Ok(self.clone());
+        }
+        // Every seed of a recipe gets the same form.
+        let roomy = self.raised(PROMPT, LONGEST_PROMPT)?.edit(|recipe| recipe.seed = 0)?;
+        let trainer = Trainer::new(&roomy, world);
+        let mut longest = 0;
+        let mut find_labels = true;
+        for (place, own) in self.environments().iter().enumerate() {
+            if own.is_held_out() {
+                continue;
+            }
+            let played = trainer.sample("sample", place, SAMPLES)?;
+            let episodes = Vec::from_iter(played.iter().flat_map(|played| &played.episodes));
+            let tokens = episodes.iter().map(|episode| shown_tokens(episode)).sum::<usize>();
+            let mean = tokens / episodes.len().max(1);
+            let is_scripted =
+                warm_start.steps > 0 && episodes.iter().any(|episode| episode.summary().is_some());
+            if !is_asked && (mean <= WORDY || is_scripted) {
+                return Ok(self.clone());
+            }
+            longest = longest.max(mean);
+            find_labels = find_labels && trainer.labelled_share(place, SAMPLES)? >= LABELLED;
+        }
+        let limit = (longest / EPISODE_PER_NOTE).clamp(SHORTEST_QUOTES, LONGEST_QUOTES);
+        self.quoting(find_labels)?.suggesting([(NOTE, (limit as i64).into())])
+    }
+
+    /// Makes room for the prompts, notes and calls of `world`'s tasks.
+    fn with_limits(&self, world: &World) -> Result<Self> {
+        if FITTED.iter().all(|key| self.is_chosen(key)) {
             return Ok(self.clone());
         }
         let roomy = self.raised(PROMPT, LONGEST_PROMPT)?;
@@ -96,7 +158,7 @@ impl Config {
 
     /// The tokens that a note on `episode` needs, or 0 if the budget will do.
     fn note_needs(&self, episode: &EpisodeRecord) -> usize {
-        if !self.writes_notes() {
+        if !self.writes_notes() || self.quotes_at(0) {
             return 0;
         }
         let needed = match self.recipe.warm_start.steps {
@@ -105,6 +167,16 @@ impl Config {
         };
         if needed > self.recipe.policy.note_tokens { needed * 3 / 2 } else { 0 }
     }
+}
+
+/// The tokens of the observations of `episode`, where a line that repeats counts once.
+fn shown_tokens(episode: &EpisodeRecord) -> usize {
+    let later = episode.steps.iter().map(|step| &step.result.observation);
+    let seen = [&episode.opening.observation].into_iter().chain(later);
+    HashSet::<&str>::from_iter(seen.flat_map(|seen| seen.text.lines()))
+        .into_iter()
+        .map(rough_tokens)
+        .sum()
 }
 
 /// The tokens of the longest prompt of `played`, by `count`.

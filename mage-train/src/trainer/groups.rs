@@ -12,7 +12,7 @@ use crate::data::{Batch, Experience, Group, outcome};
 use crate::error::{Error, Result};
 use crate::names::{LEAGUE, Name};
 use crate::parts::{Task, TaskSource};
-use crate::rollout::{Actor, Assignment, Faults};
+use crate::rollout::{Actor, Assignment, Faults, SharedDraws};
 
 pub(super) struct PlayedGroups {
     /// Each with its environment's place. One whose members have all failed is empty.
@@ -31,11 +31,25 @@ pub(super) struct Drawing<'a> {
     pub pools: Vec<Option<Pool>>,
     /// The members of a group in an environment.
     pub size: fn(&Config) -> usize,
+    /// Whether a group's members get the same luck from their environment.
+    pub shares_luck: bool,
 }
 
 impl Trainer {
-    pub(super) fn group_count(&self, update: u32) -> usize {
-        Budget::of(&self.config).groups(update, self.planned_groups)
+    /// The groups of `update`. Where no update of its kind has shown their cost, a probe does.
+    pub(super) fn group_count(&self, update: u32) -> Result<usize> {
+        let budget = Budget::of(&self.config);
+        let groups = budget.groups(update, self.planned_groups);
+        if groups == 1 || !budget.is_first_of_its_kind(update) {
+            return Ok(groups);
+        }
+        let fitting = self.groups_within(update, groups, budget.tokens_at(update))?;
+        Ok(self.ranks.gather(fitting)?[0])
+    }
+
+    /// Has its updates as large as the budget allows, from the first.
+    pub(crate) fn plan_full_updates(&mut self) {
+        self.planned_groups = Some(usize::MAX);
     }
 
     /// Each environment's share of the next update.
@@ -50,6 +64,7 @@ impl Trainer {
         update: u32,
         numbers: &[usize],
     ) -> Result<PlayedGroups> {
+        let is_labelled = self.is_labelled(agent, update);
         let pool = |own: &Environment| {
             own.config.pool_at(update)?.map(|pool| own.prioritised(pool)).transpose()
         };
@@ -60,12 +75,19 @@ impl Trainer {
             portions: self.portions(),
             pools: self.environments.iter().map(pool).collect::<Result<_>>()?,
             size: Config::group_size,
+            shares_luck: is_labelled || self.config.recipe.advantage.anchor_by_prompt,
         };
         let drawn = numbers.iter().map(|&number| self.members(&drawing, number));
         let drawn = drawn.collect::<Result<Vec<_>>>()?;
         let shapes: Vec<_> = drawn.iter().map(|own| (own[0].environment, own.len())).collect();
+        let lucks: Vec<_> = drawn.iter().map(|own| own[0].luck).collect();
         let assignments: Vec<_> = drawn.into_iter().flatten().collect();
-        let played = self.training_rollout(update)?.play(&assignments, &mut Actor::Agent(agent))?;
+        let mut rollout = self.training_rollout(update)?;
+        if is_labelled {
+            rollout = rollout.unstopped();
+            rollout.shared = SharedDraws { random_actions: true, ..SharedDraws::default() };
+        }
+        let played = rollout.play(&assignments, &mut Actor::Agent(agent))?;
 
         // A member that failed stays in its group, where it is credited as the worst.
         let mut failed = played.failed;
@@ -78,7 +100,18 @@ impl Trainer {
             let has_sound = members.iter().any(|member| !member.failed);
             (place, Group { members: if has_sound { members } else { Vec::new() } })
         };
-        Ok(PlayedGroups { groups: shapes.into_iter().map(group).collect(), faults: played.faults })
+        let mut groups: Vec<(usize, Group)> = shapes.into_iter().map(group).collect();
+        if let Some(policy) = agent.policy().filter(|_| is_labelled) {
+            let each =
+                groups.iter_mut().zip(lucks).map(|((place, group), luck)| (*place, luck, group));
+            self.label(policy, each.collect())?;
+        }
+        Ok(PlayedGroups { groups, faults: played.faults })
+    }
+
+    /// Whether `update` is one on replays. Only a policy can score their labels.
+    pub(super) fn is_labelled(&self, agent: &mut dyn Agent, update: u32) -> bool {
+        update <= self.config.replay_updates() && agent.policy().is_some()
     }
 
     /// The members of the group that has this `number`.
@@ -108,7 +141,7 @@ impl Trainer {
                 task: task.number,
                 matchup,
                 seed: seed_of(member),
-                luck: seed_of(if recipe.advantage.anchor_by_prompt { 0 } else { member }),
+                luck: seed_of(if drawing.shares_luck { 0 } else { member }),
             }
         };
         Ok((0..(drawing.size)(&own.config) as u64).map(member).collect())

@@ -129,9 +129,11 @@ impl<'a> TotalLoss<'a> {
             kl: keys.action.kl.at(update, span) / episodes,
             budget: policy.thinking_budget + answer,
         };
+        // The bonus that kept every passage in use would turn free text to noise.
+        let is_freed = config.quotes_at(0) && !config.quotes_at(update);
         let notes = Coefficients {
             weight: keys.note.weight,
-            entropy: keys.note.entropy.at(update, span),
+            entropy: if is_freed { 0.0 } else { keys.note.entropy.at(update, span) },
             kl: keys.note.kl.at(update, span),
             budget: policy.thinking_budget + policy.note_tokens,
         };

@@ -6,9 +6,14 @@ mod environment;
 mod exploration;
 mod first_model;
 mod fit;
+mod free_notes;
 mod groups;
 mod hindsight;
 mod loss;
+mod probe;
+mod quote_lessons;
+mod replay_updates;
+mod replays;
 mod step;
 mod step_limit;
 mod student;
@@ -23,6 +28,7 @@ use mage_population::League;
 
 pub(crate) use self::budget::Budget;
 use self::environment::Environment;
+pub(crate) use self::probe::PROBED;
 pub use self::update::credit;
 use crate::agent::Prompter;
 use crate::config::Config;
@@ -31,7 +37,7 @@ use crate::folder::TrainerState;
 use crate::method::Method;
 use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
-use crate::rollout::{Faults, Recall, Rollout, Rules, SharedNotes};
+use crate::rollout::{Faults, Recall, Rollout, Rules, SharedDraws};
 use crate::world::World;
 
 /// Trains and evaluates. Every draw follows from the seed and a step's number, so the only state
@@ -46,6 +52,8 @@ pub struct Trainer {
     pub(crate) league: League<u32>,
     /// What the token budget allows the next update.
     planned_groups: Option<usize>,
+    /// The last update that was made, which decides the form of an evaluation's notes.
+    pub(crate) updates_made: u32,
     opponents: SharedOpponents,
 }
 
@@ -71,6 +79,7 @@ impl Trainer {
             method: config.method(),
             league: League::default(),
             planned_groups: None,
+            updates_made: 0,
             opponents: opponents.clone(),
         }
     }
@@ -133,7 +142,9 @@ impl Trainer {
 
     /// That of the environment at `place`.
     pub(crate) fn prompter(&self, place: usize) -> Result<Prompter> {
-        Prompter::new(&self.environments[place].config, &self.method)
+        let mut prompter = Prompter::new(&self.environments[place].config, &self.method)?;
+        prompter.quotes = self.config.quotes_at(self.updates_made);
+        Ok(prompter)
     }
 
     /// Meta-episodes as an evaluation plays them.
@@ -155,7 +166,7 @@ impl Trainer {
             sampling: self.config.eval_sampling(),
             is_training: false,
             recall: Recall::Own,
-            notes: None,
+            shared: SharedDraws::default(),
             attempts: 2,
             stop: None,
             watch: None,
@@ -168,19 +179,24 @@ impl Trainer {
         let recipe = &config.recipe;
         let mut sampling = Sampling::new(recipe.policy.temperature as f32);
         sampling.precedes_step = recipe.train.minibatch == 0;
-        let seed = seed::derive("notes", &[recipe.seed, update.into()]);
-        let per_prompt = NonZero::new(recipe.train.notes_per_prompt);
+        let shared = SharedDraws {
+            notes_per_prompt: NonZero::new(recipe.train.notes_per_prompt),
+            first_episodes: NonZero::new(recipe.train.first_episodes),
+            random_actions: false,
+            seed: seed::derive("notes", &[recipe.seed, update.into()]),
+        };
         let mut rollout = self.rollout()?;
         for rules in &mut rollout.rules {
             rules.episodes = rules.config.training_episodes();
             rules.turn_limit = rules.config.turn_limit(update);
             rules.prompter.is_training = true;
+            rules.prompter.quotes = config.quotes_at(update);
         }
         Ok(Rollout {
             sampling,
             is_training: true,
             recall: if update <= config.history_updates() { Recall::History } else { Recall::Own },
-            notes: per_prompt.map(|per_prompt| SharedNotes { per_prompt, seed }),
+            shared,
             ..rollout
         })
     }

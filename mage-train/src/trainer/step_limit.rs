@@ -17,6 +17,8 @@ use crate::report::Mean;
 const KEY: &str = "`train.max_step_kl`";
 /// The distinct drawn tokens of each kind that the divergence is measured on.
 const PROBED_TOKENS: usize = 32;
+/// Fewer are taken once their prompts have this many tokens of their own.
+const PROBED_PROMPT_TOKENS: usize = 640;
 /// Within this many times the limit, the divergence is taken to grow as the square of the step.
 const QUADRATIC: f64 = 4.0;
 /// The most times that a step is measured.
@@ -84,8 +86,13 @@ fn probe<'a>(turns: &[Before<'a>], kind: usize) -> Vec<Before<'a>> {
     let mut prompts = HashSet::new();
     let mut responses = HashSet::new();
     let mut tokens = 0;
+    let mut read = 0;
     let mut is_probed = |turn: &'a Turn| {
-        if tokens < PROBED_TOKENS {
+        if tokens < PROBED_TOKENS && read < PROBED_PROMPT_TOKENS {
+            let shared = |other: &&Vec<u32>| {
+                other.iter().zip(&turn.prompt_ids).take_while(|(a, b)| a == b).count()
+            };
+            read += turn.prompt_ids.len() - prompts.iter().map(shared).max().unwrap_or(0);
             prompts.insert(&turn.prompt_ids);
         }
         let is_probed = prompts.contains(&turn.prompt_ids);

@@ -10,13 +10,12 @@
 use std::time::Instant;
 
 use mage_env::seed;
-use mage_policy::{Sample, distinct_tokens};
 
 use super::environment::{Environment, Portions};
 use super::loss::{Example, TotalLoss};
 use super::step::{Stepper, minibatches};
 use super::student::Pupil;
-use super::{Budget, Trainer};
+use super::{Budget, Trainer, replay_updates};
 use crate::agent::{Agent, Learner};
 use crate::config::Config;
 use crate::data::{Batch, Experience, Group, Turn};
@@ -44,7 +43,7 @@ impl Trainer {
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let start = Instant::now();
         self.config.require(&["tasks", "objective"])?;
-        let count = self.group_count(update);
+        let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
         let mut played = self.play_groups(agent, update, &numbers)?;
 
@@ -75,6 +74,8 @@ impl Trainer {
             replaced,
             faults: losses.iter().map(|[faults, _]| faults).sum(),
             seconds: start.elapsed().as_secs_f64(),
+            is_labelled: self.is_labelled(agent, update),
+            count,
             losses,
         })
     }
@@ -82,6 +83,14 @@ impl Trainer {
     /// The [`credit`] of each group, with any learned shaping as training has left it.
     pub fn credits(&self, batch: &Batch) -> Result<Vec<Vec<Credit>>> {
         self.config.require_to_train()?;
+        if batch.is_labelled {
+            let limit = self.config.recipe.policy.note_tokens;
+            return Ok(batch
+                .groups
+                .iter()
+                .map(|group| replay_updates::credits(group, limit))
+                .collect());
+        }
         let of_group = |group| match self.environments.iter().find(|own| own.has(group)) {
             Some(Environment { config, .. }) => {
                 let learned_shaping = self.method.learned_shaping.clone();
@@ -129,14 +138,18 @@ impl Trainer {
                 stepper.step(learner, &loss, &minibatch, &mut tally)?;
             }
         }
+        if self.config.imitates_quotes_at(update) {
+            self.imitate_quotes(learner, batch, recipe.warm_start.learning_rate.at(1, 1))?;
+        }
         self.method.learning = learning;
 
         let learning_rate = rate * (1.0 - tally.cut.get());
         let metrics = self.metrics(tally, batch, credits, &portions)?;
-        let groups = self.group_count(update);
         self.planned_groups =
-            Budget::of(&self.config).plan(update, groups, metrics.distinct_tokens);
-        if !experience.is_empty() {
+            Budget::of(&self.config).plan(update, batch.count, metrics.distinct_tokens);
+        self.updates_made = update;
+        // Random play says nothing of the opponents or the tasks.
+        if !experience.is_empty() && !batch.is_labelled {
             self.rate_opponents(&experience);
             self.method.commit(&experience);
         }
@@ -170,9 +183,7 @@ impl Trainer {
         credits: &[Vec<Credit>],
         portions: &Portions,
     ) -> Result<Metrics> {
-        let samples: Vec<Sample<'_>> =
-            batch.groups.iter().flat_map(Group::turns).map(Turn::sample).collect();
-        tally.distinct_tokens = distinct_tokens(&samples);
+        tally.distinct_tokens = batch.distinct_tokens();
         tally.resampled = batch.replaced.iter().flatten().count() as u32;
         let is_idle = |all: &Vec<Credit>| all.iter().all(|credit| credit.advantage == 0.0);
         let played = batch.groups.iter().zip(credits.iter().map(is_idle));
@@ -188,7 +199,15 @@ impl Trainer {
                 tally.by_environment.insert(name.into(), play);
             }
         }
-        Ok(UpdateTally::metrics(&self.ranks.gather(tally)?))
+        let labels = batch.groups.iter().flat_map(Group::turns).filter(|turn| turn.is_label);
+        labels.for_each(|turn| tally.labels.add(turn.reward));
+        let mut metrics = UpdateTally::metrics(&self.ranks.gather(tally)?);
+        if batch.is_labelled {
+            // The rewards of random play would pass for the agent's.
+            metrics.rewards.clear();
+            metrics.by_environment.values_mut().for_each(|own| own.rewards.clear());
+        }
+        Ok(metrics)
     }
 }
 

@@ -11,6 +11,7 @@ use super::Trainer;
 use super::environment::Portions;
 use super::groups::Drawing;
 use super::loss::Count;
+use super::quote_lessons::more_quotes;
 use super::step::Stepper;
 use crate::agent::{Learner, Prompter, script};
 use crate::data::{Experience, MetaEpisode, Turn};
@@ -54,31 +55,42 @@ impl Trainer {
     /// Takes step `step` of the warm start, counted from 1, and returns its loss. After the last,
     /// call [`Learner::begin_rl`], which for a policy is `freeze_reference`.
     pub fn warm_step(&self, learner: &mut dyn Learner, step: u32) -> Result<f64> {
-        let turns = self.lesson(learner, step)?;
-        self.imitate(learner, step, turns)
+        let mut turns = self.lesson(learner, step)?;
+        self.imitate(learner, step, &mut turns)
     }
 
     pub(crate) fn imitate(
         &self,
         learner: &mut dyn Learner,
         step: u32,
-        mut turns: Vec<Turn>,
+        turns: &mut [Turn],
     ) -> Result<f64> {
         let settings = &self.config.recipe.warm_start;
         // Scored over the whole vocabulary, a random action teaches which ones are legal, and so
         // how to read an observation. Scored over the legal ones it would teach nothing.
-        for support in turns.iter_mut().flat_map(|turn| &mut turn.response.supports) {
+        // Random quotes are there to even out the choice among passages, so they keep their constraint.
+        let unquoted = turns.iter_mut().filter(|turn| !turn.quotes);
+        for support in unquoted.flat_map(|turn| &mut turn.response.supports) {
             if let Support::OneOf(_) = support {
                 *support = Support::Any;
             }
         }
+        self.imitation_step(learner, turns, settings.learning_rate.at(step, settings.steps))
+    }
+
+    /// One optimiser step towards the responses of every rank's `turns`. Returns its loss.
+    pub(super) fn imitation_step(
+        &self,
+        learner: &mut dyn Learner,
+        turns: &[Turn],
+        learning_rate: f64,
+    ) -> Result<f64> {
         let counts = self.ranks.gather(turns.iter().map(Count::tokens).collect::<Vec<_>>())?;
         let shares = Count::shares(counts.into_iter().flatten(), false);
         let share = |sample: usize| shares[turns[sample].kind as usize];
         let samples: Vec<_> = turns.iter().map(Turn::sample).collect();
         let loss = |sample, _, _| Score { logprob: -share(sample) as f32, entropy: 0.0 };
         let scores = learner.add_gradient(&samples, 1.0, &loss)?;
-        let learning_rate = settings.learning_rate.at(step, settings.steps);
         Stepper::new(&self.config.recipe, self.ranks, learning_rate).apply(learner)?;
         let total =
             |scores: &Vec<Score>| scores.iter().map(|score| f64::from(score.logprob)).sum::<f64>();
@@ -101,6 +113,15 @@ impl Trainer {
                 turns.extend(self.retold(&drawing, self.ranks.share(tasks), learner)?);
                 continue;
             }
+            if episodes.is_some()
+                && tasks > 0
+                && self.config.replay_updates() > 0
+                && !self.config.has_teaching()
+            {
+                turns.retain(Turn::is_note);
+                turns.extend(self.labelled_lessons(&drawing, self.ranks.share(tasks), learner)?);
+                continue;
+            }
             let mut scripted = Vec::new();
             let mut groups = Vec::new();
             for number in self.ranks.share(tasks) {
@@ -119,11 +140,24 @@ impl Trainer {
                     );
                 }
             }
+            let assignments = self.assignments(&drawing, scripted.clone())?;
             let played = self.scripted(&drawing, scripted, episodes, Some(learner))?;
             let mut lost = played.all.iter().map(Option::is_none);
             let spoiled = |(place, is_scripted)| (place, is_scripted && lost.next() == Some(true));
             self.judge(played.faults, groups.into_iter().map(spoiled).collect())?;
-            turns.extend(played.all.into_iter().flatten().flat_map(|played| played.turns));
+            for (own, played) in assignments.iter().zip(played.all) {
+                let Some(played) = played else { continue };
+                if !self.config.has_teaching() {
+                    let limit = recipe.policy.note_tokens;
+                    turns.extend(more_quotes(
+                        &played,
+                        limit,
+                        &self.prompter(own.environment)?,
+                        learner,
+                    )?);
+                }
+                turns.extend(played.turns);
+            }
         }
         Ok(turns)
     }
@@ -194,7 +228,15 @@ impl Trainer {
         portions: Portions,
     ) -> Result<Drawing<'a>> {
         let pools = self.environments.iter().map(|own| own.config.pool()).collect::<Result<_>>()?;
-        Ok(Drawing { purpose, step, tasks: &Uniform, portions, pools, size: |_| 1 })
+        Ok(Drawing {
+            purpose,
+            step,
+            tasks: &Uniform,
+            portions,
+            pools,
+            size: |_| 1,
+            shares_luck: false,
+        })
     }
 
     /// A meta-episode for each of `numbers`.
@@ -223,7 +265,7 @@ impl Trainer {
         self.follow_script(&assignments, &memory, episodes, learner)
     }
 
-    fn follow_script(
+    pub(super) fn follow_script(
         &self,
         assignments: &[Assignment],
         memory: &Arc<dyn MemoryStore>,

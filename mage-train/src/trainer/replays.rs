@@ -1,0 +1,113 @@
+//! Labels that need no teacher. A random episode is replayed with each other action in one step's
+//! place, and the best-paid action is that step's label.
+//!
+//! A label depends on the hidden task, which a prompt shows only through its notes. So imitating
+//! labels teaches the action that the notes make likely, and an even spread where they say nothing.
+
+use mage_context::EpisodeRecord;
+use mage_env::{ChaCha8Rng, Env, Reset, SLOT, seed};
+use rand::seq::{IndexedRandom, IteratorRandom};
+
+use super::environment::Environment;
+use crate::agent::{Prompter, Tokenise, Tokens, script};
+use crate::data::{MetaEpisode, Turn};
+use crate::error::Result;
+use crate::parts::Cue;
+
+/// The most steps of an episode that get a label, and the most actions that are tried at each.
+const STEPS: usize = 6;
+const ACTIONS: usize = 8;
+
+/// The best-paid action at one step.
+pub(super) struct Label {
+    /// How many episodes came before the step's own, and how many steps before it there.
+    earlier: usize,
+    step: usize,
+    action: String,
+}
+
+impl Environment {
+    /// The labels in those episodes of `played` that follow a note. `luck` seeded its environment.
+    pub(super) fn labels(&self, played: &MetaEpisode, luck: u64) -> Result<Vec<Label>> {
+        let mut labels = Vec::new();
+        // An agent in the other seat would not answer a replay as it answered the episode.
+        if !played.opponent_episodes.is_empty() {
+            return Ok(labels);
+        }
+        let env = &mut *self.world.env()?;
+        let mut request = Reset::new(self.split(), played.task);
+        request.seed = Prompter::reset_seed(luck);
+        request.opponent.clone_from(&played.opponent);
+        request.seat = played.seat;
+        let mut rng = seed::rng("replays", &[luck]);
+        for (earlier, episode) in played.episodes.iter().enumerate().skip(1) {
+            request.move_to(earlier as u32 + 1);
+            let mut steps = (0..episode.steps.len()).sample(&mut rng, STEPS);
+            steps.sort_unstable();
+            for step in steps {
+                let action = best_action(env, &request, episode, step, &mut rng);
+                labels.extend(action.map(|action| Label { earlier, step, action }));
+            }
+        }
+        Ok(labels)
+    }
+}
+
+impl Label {
+    /// The turn that gives this action, with the notes of `played` in its prompt. It is `None` if
+    /// `played` did not come so far.
+    pub fn turn(
+        &self,
+        played: &MetaEpisode,
+        prompter: &Prompter,
+        (tokens, tokenise): (&Tokens<'_>, &Tokenise<'_>),
+    ) -> Result<Option<Turn>> {
+        let episode = played.episodes.get(self.earlier).filter(|own| self.step < own.steps.len());
+        let Some(so_far) = episode.map(|episode| episode.after(self.step)) else { return Ok(None) };
+        let (memory, now) = (&played.episodes[..self.earlier], (self.earlier + 1, &so_far));
+        let mut turn = prompter.open(&Cue::act(), memory, now, Some(tokens))?;
+        prompter.dictate_by(&mut turn, so_far.observation(), &self.action, Some(tokenise))?;
+        Ok(Some(Turn { is_label: true, ..turn }))
+    }
+}
+
+/// One of the best-paid actions at `step`, unless all pay alike. A replay that fails gives no label:
+/// such faults are counted where the episodes are first played.
+fn best_action(
+    env: &mut dyn Env,
+    request: &Reset,
+    episode: &EpisodeRecord,
+    step: usize,
+    rng: &mut ChaCha8Rng,
+) -> Option<String> {
+    let so_far = episode.after(step);
+    let listed = so_far.observation().actions.iter().flatten();
+    let mut actions = listed.filter(|action| !action.contains(SLOT)).cloned().sample(rng, ACTIONS);
+    if actions.is_empty() {
+        actions.extend((0..ACTIONS).map(|_| script::random_action(&so_far, rng)));
+    }
+    let pay = |action: &String| replay(env, request, episode, (step, action));
+    let rewards = actions.iter().map(pay).collect::<Option<Vec<f64>>>()?;
+    let most = rewards.iter().copied().fold(f64::MIN, f64::max);
+    let best = Vec::from_iter(actions.iter().zip(&rewards).filter(|(_, reward)| **reward == most));
+    best.choose(rng).filter(|_| best.len() < actions.len()).map(|(action, _)| (*action).clone())
+}
+
+/// The reward of `episode`'s actions with one of them changed, as far as they go.
+fn replay(
+    env: &mut dyn Env,
+    request: &Reset,
+    episode: &EpisodeRecord,
+    (changed, action): (usize, &str),
+) -> Option<f64> {
+    env.reset(request).ok()?;
+    let mut reward = 0.0;
+    for (index, played) in episode.steps.iter().enumerate() {
+        let step = env.step(if index == changed { action } else { &played.action }).ok()?;
+        reward += step.reward;
+        if step.done {
+            break;
+        }
+    }
+    Some(reward).filter(|reward| reward.is_finite())
+}
