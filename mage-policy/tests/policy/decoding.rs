@@ -185,3 +185,42 @@ fn any_text_is_spelled_and_read_back() {
         }
     });
 }
+
+#[test]
+fn several_choices_come_in_any_order_once_each_within_the_limit_and_score_as_drawn() {
+    let choices = texts(&[" desk", " desk 1", " door", " a very long way round the door"]);
+    let mut model = tiny("x desk 1 door a very long way round the");
+    let decoding = Decoding::several_of(&choices, 3);
+    let responses = scatter(&mut model, decoding);
+    assert_eq!(
+        BTreeSet::from_iter(responses.iter().map(|response| response.answer.trim())),
+        BTreeSet::from([
+            "a very long way round the door",
+            "desk",
+            "desk 1",
+            "desk 1 desk",
+            "desk 1 door",
+            "desk desk 1",
+            "desk door",
+            "door",
+            "door desk",
+            "door desk 1",
+        ])
+    );
+    let prompt = model.encode("Bet or pass.").unwrap();
+    for response in &responses[..40] {
+        let sample = mage_policy::Sample { prompt: &prompt, response };
+        assert_close(
+            &logprobs(&model.score(&[sample], 1000.0).unwrap()),
+            &response.logprobs,
+            1e-5,
+            response,
+        );
+        let spelled = model.spell(&response.answer, &decoding).unwrap();
+        assert_eq!((&spelled.tokens, &spelled.supports), (&response.tokens, &response.supports));
+    }
+    assert_eq!(model.spell(" door desk 1 desk", &decoding).unwrap().answer, " door desk 1");
+    assert_refused(model.spell(" door door", &decoding), &["not made of the choices"]);
+    assert_refused(model.spell(" x", &Decoding::several_of(&texts(&[" x…"]), 3)), &["slot"]);
+    assert_eq!(scatter(&mut model, Decoding::several_of(&texts(&[""]), 3))[0].answer, "");
+}

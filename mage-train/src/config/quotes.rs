@@ -10,8 +10,6 @@ use crate::recipe::{Answering, NoteForm};
 pub(crate) const NOTE_FORM: &str = "policy.notes";
 const ANY_MODEL: &str = "quotes";
 const PRETRAINED: &str = "pretrained-quotes";
-/// The updates before `train.free_notes_from` that also imitate the best-paid quotes.
-const IMITATION_UPDATES: u32 = 10;
 
 impl Config {
     /// Whether the notes of `update`, and of the policy that it leaves, are quotes.
@@ -30,7 +28,9 @@ impl Config {
 
     /// Whether `update` prepares for free notes, by imitating quotes over the whole vocabulary.
     pub(crate) fn imitates_quotes_at(&self, update: u32) -> bool {
-        self.quotes_at(update) && !self.quotes_at(update.saturating_add(IMITATION_UPDATES))
+        self.recipe.train.free_notes_from > 0
+            && self.quotes_at(update)
+            && update > self.replay_updates()
     }
 
     /// The configuration for playing the policy that `update` left.

@@ -70,8 +70,8 @@ section! {
         /// The most different first episodes that a group plays. Members that share one share its cost.
         /// 0 gives every member its own.
         first_episodes: u32 = 0_u32 => within(0.0, MAX_COUNT),
-        /// The update from which notes that began as quotes are free text. The ten before it also
-        /// imitate the policy's best-paid quotes. 0 is never.
+        /// The update from which notes that began as quotes are free text. Those between the
+        /// replays and it also imitate the policy's best-paid quotes. 0 is never.
         free_notes_from: u32 = 0_u32 => free().only(|recipe| recipe.policy.notes == NoteForm::Quotes),
         /// A number, or [first, last] for a straight line.
         learning_rate: Schedule = [0.005, 0.0002] => form(Form::Schedule).within(0.0, 1.0),

@@ -58,6 +58,8 @@ impl Config {
         let is_open = ["prompt.wording.ask_note", "policy.note_lead", NOTE_FORM]
             .into_iter()
             .all(|key| self.is_open(key))
+            // A preset that sets the length of a run was tuned with its notes as they are.
+            && (self.is_open("train.updates") || self.is_chosen("train.updates"))
             && train.init_from.is_empty()
             && !self.has_own_memory()
             && self.environments().iter().all(is_untaught);
@@ -68,7 +70,8 @@ impl Config {
         let roomy = self.raised(PROMPT, LONGEST_PROMPT)?.edit(|recipe| recipe.seed = 0)?;
         let trainer = Trainer::new(&roomy, world);
         let mut longest = 0;
-        let mut find_labels = true;
+        // The script would follow a teacher, and find labels that random play cannot.
+        let mut find_labels = !self.has_teaching();
         for (place, own) in self.environments().iter().enumerate() {
             if own.is_held_out() {
                 continue;

@@ -50,20 +50,18 @@ impl Config {
         };
 
         let unlimited = cost(train.group) * train.tasks / GROUPS;
-        let mut budget = match train.token_budget {
-            0 if unlimited > LARGEST_UPDATE => LARGEST_UPDATE,
-            budget => budget,
-        };
-        let mut group = train.group;
-        if budget > 0 {
-            let may_halve = |group: usize| self.is_open(GROUP) && group / 2 >= SMALLEST_GROUP;
-            while may_halve(group) && cost(group) as f64 > SLACK * budget as f64 {
-                group /= 2;
-            }
-            budget = budget.max(cost(group) / GROUPS);
+        if !has_budget && unlimited <= LARGEST_UPDATE {
+            return Ok(self.clone());
         }
+        let budget = if has_budget { train.token_budget } else { LARGEST_UPDATE };
+        let mut group = train.group;
+        let may_halve = |group: usize| self.is_open(GROUP) && group / 2 >= SMALLEST_GROUP;
+        while may_halve(group) && cost(group) as f64 > SLACK * budget as f64 {
+            group /= 2;
+        }
+        let budget = budget.max(cost(group) / GROUPS);
 
-        let training = train.updates as usize * if budget > 0 { budget } else { unlimited };
+        let training = train.updates as usize * budget;
         let lone = groups.iter().filter_map(|members| members.first());
         let task = lone.map(|played| tokens_of([played])).sum::<usize>() / GROUPS;
         let affordable = training / TRAINING_PER_TEST / task.max(1);

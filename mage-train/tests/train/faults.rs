@@ -98,12 +98,12 @@ fn too_many_faults_stop_a_run_at_its_last_whole_update_and_it_resumes_as_if_unbr
     let [stopped, unbroken] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let is_down = Arc::new(AtomicBool::new(true));
     let flag = is_down.clone();
-    // The validation at update 0 has 15 episodes.
+    // At update 0 the sample notes take 3 episodes, and the validation 15.
     let episodes = AtomicU32::new(0);
     let world = fails_when(move |request| {
         request.split == Split::Validation
             && flag.load(SeqCst)
-            && episodes.fetch_add(1, SeqCst) >= 15
+            && episodes.fetch_add(1, SeqCst) >= 18
     });
 
     let error = train(stopped.path(), &world).unwrap_err();

@@ -13,6 +13,7 @@ mod opponents;
 mod parts;
 mod pretrained;
 mod prompts;
+mod quotes;
 mod regularisers;
 mod rollout;
 #[cfg(feature = "served")]

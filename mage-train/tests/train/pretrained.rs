@@ -189,6 +189,6 @@ fn the_groups_grow_or_shrink_to_fill_the_token_budget() {
         [1, 2, 3].map(|update| trainer.update(&mut model, update).unwrap().1.len())
     };
     assert_eq!(counts("train.token_budget=1000000"), [2, 8, 20]);
-    assert_eq!(counts("train.token_budget=10"), [2, 1, 1]);
+    assert_eq!(counts("train.token_budget=10"), [1, 1, 1]);
     assert_eq!(counts("train.token_budget=0"), [20, 20, 20]);
 }

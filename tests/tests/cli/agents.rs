@@ -73,6 +73,11 @@ with Agent("run", "--backend", "cpu", mage=sys.argv[1]) as agent:
         assert agent.start(Opening("Play.", "You hold a king.", ["bet", "check"])) in ("bet", "check")
         assert agent.step(Step("They bet.", actions=["call"])) == "call"
         print(type(agent.step(Step("You win 2.", 2, done=True))).__name__)
+        memory = agent.recall()
+        agent.forget()
+        assert agent.recall() == []
+        agent.remember([*memory, "They bluff."])
+        assert [one["note"] for one in agent.recall()] == [memory[0]["note"], "They bluff."]
         agent.forget()
 "#;
     let ran = desk.finish(

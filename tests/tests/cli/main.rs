@@ -11,6 +11,7 @@ mod format;
 mod games;
 mod learning;
 mod mix;
+mod notes;
 mod play;
 mod population;
 mod pretrained;

@@ -18,8 +18,9 @@ fn train(desk: &Desk, more: &str) -> mage_tests::Ran {
 #[test]
 fn a_run_forecasts_its_time_and_sets_its_notes_beside_its_starts() {
     let desk = Desk::default();
-    let ran = train(&desk, "--set train.updates=6 --set eval.temperature=1 --out run");
-    assert!(ran.err.contains("the rest of training will take about"), "{}", ran.err);
+    let ran =
+        train(&desk, "--set train.updates=6 --set eval.every=6 --set eval.temperature=1 --out run");
+    assert!(ran.err.contains("its test included"), "{}", ran.err);
     for shown in ["with its start's notes", "Before RL it wrote:", "Its own notes gain"] {
         assert!(ran.out.contains(shown), "{}", ran.out);
     }
