@@ -40,10 +40,14 @@ pub fn keep(run: &Run, checkpoint: Checkpoint, settings: &[String], report: &Rep
     Ok(())
 }
 
-/// `KEY=…` in place of a setting whose value may be a path or an address.
+/// `KEY=…` in place of a setting whose value may hold a path, an address or a secret.
 fn without_places(setting: &str) -> String {
+    let is_private = |key: &str| {
+        let key = key.trim().to_lowercase();
+        key == "env" || key.starts_with("env.command") || key.starts_with("env.options")
+    };
     match setting.split_once('=') {
-        Some((key, value)) if value.contains(['/', '\\']) => format!("{key}=…"),
+        Some((key, value)) if value.contains(['/', '\\']) || is_private(key) => format!("{key}=…"),
         _ => setting.into(),
     }
 }

@@ -36,7 +36,7 @@ pub struct Penalties {
     pub scale: f64,
     /// The penalty of an invalid response.
     pub invalid: f64,
-    /// That of free text at its limit. It rises from 0 over the limit's second half.
+    /// That of free text or quotes at their limit. It rises from 0 over the limit's second half.
     pub length: f64,
     /// The most tokens of an action, and of a note.
     pub limits: [usize; 2],
@@ -48,7 +48,7 @@ impl Penalties {
     fn of(&self, turn: &Turn) -> f64 {
         let half = self.limits[turn.kind as usize] as f64 / 2.0;
         let excess = ((turn.response.tokens.len() as f64 - half) / half).clamp(0.0, 1.0);
-        let is_free = self.is_free || turn.response.supports.contains(&Support::Any);
+        let is_free = self.is_free || turn.quotes || turn.response.supports.contains(&Support::Any);
         let long = if is_free { self.length * excess } else { 0.0 };
         long + if turn.valid { 0.0 } else { self.invalid }
     }

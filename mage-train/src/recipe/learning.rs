@@ -118,7 +118,7 @@ section! {
         reward_scale: f64 = 1.0 => within(1e-6, 1e6),
         /// Taken from the score of a turn with an invalid response.
         invalid_penalty: f64 = 0.5,
-        /// The most taken from the score of a turn whose free text is long.
+        /// The most taken from the score of a turn whose free text or quotes are long.
         length_penalty: f64 = 0.0,
     }
 }

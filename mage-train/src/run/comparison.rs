@@ -97,7 +97,7 @@ impl Bench<'_> {
         let world = World::of(&config)?.with_device(self.device.clone());
         // Variants are compared task by task, so no probe may give one a shorter test.
         let config = config.with(&[format!("eval.tasks={}", config.recipe.eval.tasks)])?;
-        Ok((config.fitted(&world)?, world))
+        Ok((config.fitted_for_training(&world)?, world))
     }
 
     /// Finds what would stop a variant at its start, if it has a run to make.

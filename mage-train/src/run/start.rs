@@ -67,7 +67,7 @@ impl Run {
         self.opponents.lock().on_download = Some(session.observer.on_download());
         self.trainer(self.config(), world).check_opponents()?;
         if !self.exists {
-            self.folder.config = self.config().fitted(world)?;
+            self.folder.config = self.config().fitted_for_training(world)?;
         }
         let mut inputs = Inputs::of(self.config(), world);
         if saved.is_some() {

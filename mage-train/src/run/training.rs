@@ -98,7 +98,9 @@ impl<'a, 's> Training<'a, 's> {
     /// Tells the observer how long the rest will take, once that is known.
     fn tell_forecast(&mut self, learner: &mut dyn Learner) -> Result<()> {
         let (config, stage) = (self.run.config(), self.state.stage);
-        if let Some(is_due) = self.forecast.are_trials_due()
+        // Each request to a served model may be paid for, so it gets no trials.
+        if let Some(is_due) =
+            self.forecast.are_trials_due().filter(|_| config.recipe.policy.url.is_empty())
             && self.run.ranks.gather(is_due)?.contains(&true)
         {
             // Each rank makes its trials alone, so that one that fails cannot hold up another.

@@ -36,14 +36,14 @@ const CALL: usize = 64;
 const FRAME: usize = 128;
 
 impl Config {
-    /// Fits to `world`'s tasks whatever the user has not set: the form of notes, the limits of prompts
-    /// and responses, and the sizes of groups, validation and test. A new [`Run`](crate::Run) does this
-    /// itself.
-    pub fn fitted(&self, world: &World) -> Result<Self> {
+    /// Fits to `world`'s tasks whatever the user has not set: the form of notes, the [limits](Self::fitted)
+    /// of prompts and responses, and the sizes of groups, validation and test. A new [`Run`](crate::Run)
+    /// does this itself.
+    pub fn fitted_for_training(&self, world: &World) -> Result<Self> {
         if !self.recipe.policy.url.is_empty() {
             return Ok(self.clone());
         }
-        self.with_note_form(world)?.with_limits(world)?.sized(world)
+        self.with_note_form(world)?.fitted(world)?.sized(world)
     }
 
     /// Has notes quote where that was asked for, or where every environment's episodes are too wordy
@@ -60,6 +60,8 @@ impl Config {
             .all(|key| self.is_open(key))
             // A preset that sets the length of a run was tuned with its notes as they are.
             && (self.is_open("train.updates") || self.is_chosen("train.updates"))
+            // An untrained baseline keeps its own words.
+            && train.updates > 0
             && train.init_from.is_empty()
             && !self.has_own_memory()
             && self.environments().iter().all(is_untaught);
@@ -92,9 +94,9 @@ impl Config {
         self.quoting(find_labels)?.suggesting([(NOTE, (limit as i64).into())])
     }
 
-    /// Makes room for the prompts, notes and calls of `world`'s tasks.
-    fn with_limits(&self, world: &World) -> Result<Self> {
-        if FITTED.iter().all(|key| self.is_chosen(key)) {
+    /// Makes room for the prompts, notes and calls of `world`'s tasks, where their limits were left to a preset.
+    pub fn fitted(&self, world: &World) -> Result<Self> {
+        if !self.recipe.policy.url.is_empty() || FITTED.iter().all(|key| self.is_chosen(key)) {
             return Ok(self.clone());
         }
         let roomy = self.raised(PROMPT, LONGEST_PROMPT)?;

@@ -56,7 +56,7 @@ fn letter(steps: usize, chatter: usize) -> World {
 fn fitted(world: &World, keys: &[&str]) -> Config {
     Config::preset("process", &[&["meta.episodes=2"], keys].concat())
         .unwrap()
-        .fitted(world)
+        .fitted_for_training(world)
         .unwrap()
 }
 
@@ -73,12 +73,13 @@ fn notes_quote_where_episodes_are_wordy_and_nobody_chose_otherwise() {
         "policy.decoding=free",
         "warm_start.note={actions}",
         "meta.memory=history",
+        "train.updates=0",
     ] {
         assert_eq!(form(&wordy, &[chosen]), NoteForm::Free, "{chosen}");
     }
     let kept = fitted(&wordy, &["train.updates=7", "loss.note.weight=2"]);
     assert_eq!((kept.recipe().train.updates, kept.recipe().loss.note.weight), (7, 2.0));
-    assert_eq!(kept.fitted(&wordy).unwrap().to_toml(), kept.to_toml());
+    assert_eq!(kept.fitted_for_training(&wordy).unwrap().to_toml(), kept.to_toml());
     let refused = Config::preset("process", &["policy.notes=quotes", "policy.decoding=free"]);
     assert!(refused.unwrap_err().to_string().contains("constrained decoding"));
 }
