@@ -11,10 +11,15 @@ use crate::agent::Chosen;
 use crate::output::Whole;
 use crate::progress::Progress;
 use crate::report::evaluations;
-use crate::{Result, args, host, input, output, tables};
+use crate::{Result, args, check, host, input, output, tables};
 
-pub fn run(args: args::Eval) -> Result<()> {
+pub fn run(mut args: args::Eval) -> Result<()> {
     input::refuse_ranks("eval")?;
+    // A host's class is the run's own environment only if it plays as that did.
+    let run = if host::has_environment() { input::run(&args.source)? } else { None };
+    if let Some(is_own) = run.as_ref().and_then(host::plays_as) {
+        args.on = (!is_own).then(|| "process".into());
+    }
     let mut overrides = args.overrides.set.clone();
     overrides.extend(args.tasks.map(|tasks| format!("eval.tasks={tasks}")));
     overrides.extend(args.seat.as_ref().map(|seat| format!("eval.seat={seat}")));
@@ -36,6 +41,9 @@ pub fn run(args: args::Eval) -> Result<()> {
         args.trust.check(run, &chosen.config)?;
     }
     let world = World::of(&chosen.config)?.with_device(device.clone());
+    if host::has_environment() {
+        check::briefly(&chosen.config, &world)?;
+    }
     if (chosen.run.is_none() || args.on.is_some()) && args.player.is_none() {
         chosen.config = chosen.config.fitted(&world)?;
     }
@@ -72,7 +80,8 @@ pub fn run(args: args::Eval) -> Result<()> {
                 (if args.json { with_controls(all) } else { tables::results(&all) }, own)
             })
         }
-        _ => evaluate(&args, &chosen, &world, device, &mut keep).map(|report| {
+        _ => evaluate(&args, &chosen, &world, device, &mut keep).map(|mut report| {
+            chosen.run.iter().for_each(|run| run.mark_held_out(config, &mut report));
             let text = if args.json { json!(report).to_string() } else { tables::report(&report) };
             (text, Some(report))
         }),

@@ -22,7 +22,8 @@ pub fn run(args: &args::Export) -> Result<()> {
         return Err(Error::Input(format!("{} is not empty: choose another folder", out.display())));
     }
     let mut settings = run.config().settings(Device::cpu());
-    settings.precision = Precision::F32;
+    let is_rounded = run.config().has_rounded_base();
+    settings.precision = if is_rounded { Precision::Int4 } else { Precision::F32 };
     let model = run.load(args.checkpoint, &settings, &mut Progress::default())?;
 
     let existed = out.exists();
@@ -38,7 +39,8 @@ pub fn run(args: &args::Export) -> Result<()> {
     });
     let _ = fs::remove_dir_all(if written.is_err() && !existed { out } else { &scratch });
     written?;
-    output::show(&format!("Wrote {}.", out.display()))
+    let base = if is_rounded { ", with its base rounded as int4 had it" } else { "" };
+    output::show(&format!("Wrote {}{base}.", out.display()))
 }
 
 fn publish(scratch: &Path, out: &Path) -> io::Result<()> {

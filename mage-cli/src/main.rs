@@ -5,6 +5,7 @@
 
 mod agent;
 mod args;
+mod check;
 mod compare;
 mod doctor;
 mod eval;
@@ -24,7 +25,7 @@ mod trust;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use mage_train::{Error, Trainer, World};
+use mage_train::{Error, World};
 
 use crate::args::{Cli, Command};
 
@@ -71,13 +72,7 @@ fn dispatch(command: Command) -> Result<()> {
             World::of(&config)?.serve(&config, std::io::stdin().lock(), std::io::stdout().lock())
         }
         Command::ServeAgent(args) => agent::serve(&args),
-        Command::Check { source, tasks, overrides } => {
-            let config = host::equip(&input::config(Some(&source), &overrides.set)?)?;
-            let world = World::of(&config)?;
-            Trainer::new(&config, &world).check_opponents()?;
-            world.check(&config, tasks)?;
-            output::show(&format!("It conforms, on {tasks} tasks from each split."))
-        }
+        Command::Check { source, tasks, overrides } => check::run(&source, tasks, &overrides.set),
         Command::Read(args) => host::read::run(&args),
         Command::PythonModule => output::show(mage_env::python::MODULE),
         Command::Completions { shell } => {

@@ -1,13 +1,14 @@
 //! `mage train`.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use mage_policy::{Backend, Device};
 use mage_train::{Checkpoint, Concurrent, Error, Job, Ranks, Results, Run, Served, Session, World};
 use serde_json::json;
 
 use crate::progress::Progress;
-use crate::{Result, args, host, input, output, report, tables, trust};
+use crate::{Result, args, check, host, input, output, report, tables, trust};
 
 pub fn run(args: args::Train) -> Result<()> {
     let job = Job::join()?;
@@ -31,11 +32,15 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
     let mut overrides = args.overrides.set;
     overrides.extend(args.seed.map(|seed| format!("seed={seed}")));
     let device = own_device(&args.backend.name, ranks)?;
+    let is_new = args.resume.is_none();
+    let mut _claimed = None;
     let run = match args.resume {
         Some(dir) => {
             let mut run = Run::open(&dir)?;
-            args.trust.check(&run, &run.config().with(&overrides)?)?;
-            run.reconfigure(|config| host::equip(&config.with(&overrides)?))?;
+            let config = run.config().with(&overrides)?;
+            args.trust.check_reach(&run, config.received_reach(true))?;
+            let config = host::equip_run(&run, &config)?;
+            run.reconfigure(|_| Ok(config))?;
             if args.accept_changes {
                 run.accept_changes();
             }
@@ -47,7 +52,10 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
             let own = config.recipe().parts.get("environment").cloned();
             let source = own.or(args.source).or(config.get("env.name")).unwrap_or_default();
             let name = Path::new(&source).file_stem().unwrap_or_default().to_string_lossy();
-            let dir = args.out.unwrap_or_else(|| Run::vacant_folder("runs".as_ref(), &name));
+            let dir = match args.out {
+                Some(dir) => dir,
+                None => _claimed.insert(Claimed::new(&name, ranks)?).dir.clone(),
+            };
             if Run::is_in(&dir) {
                 let dir = dir.display();
                 return Err(Error::Input(format!(
@@ -60,6 +68,9 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
     let mut run = run.with_ranks(ranks);
     trust::remember(run.config());
     let world = World::of(run.config())?;
+    if is_new {
+        check::briefly(run.config(), &world)?;
+    }
     let stop = input::stop_flag()?;
     let dir = run.dir().to_owned();
     let mut progress = Progress::default();
@@ -87,6 +98,30 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
     let results = tables::results(&result?);
     let page = report::of_run(&dir)?;
     output::show(&format!("{results}The run is in {}. Open {}.", dir.display(), page.display()))
+}
+
+/// A new folder in `runs`, which is given back if nothing was written to it.
+struct Claimed {
+    dir: PathBuf,
+    had_parent: bool,
+}
+
+impl Claimed {
+    const PARENT: &str = "runs";
+
+    fn new(name: &str, ranks: Ranks) -> Result<Self> {
+        let had_parent = Path::new(Self::PARENT).exists();
+        Ok(Self { dir: Run::claim_folder(Self::PARENT.as_ref(), name, ranks)?, had_parent })
+    }
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        // Each fails on a folder that holds anything.
+        if fs::remove_dir(&self.dir).is_ok() && !self.had_parent {
+            let _ = fs::remove_dir(Self::PARENT);
+        }
+    }
 }
 
 fn train_and_test(run: &mut Run, session: &mut Session<'_>, device: Device) -> Result<Results> {

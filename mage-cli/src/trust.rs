@@ -1,4 +1,4 @@
-//! Consent to the programs and servers that a run's folder names, since it may be someone else's.
+//! Consent to the programs, code, files and servers that a run's folder names, since it may be someone else's.
 
 use std::env;
 use std::fs::{self, File};
@@ -23,7 +23,11 @@ fn unlisted(mut all: Vec<Reach>) -> Vec<Reach> {
 
 /// Takes all that `config` reaches to be the user's own. If that cannot be written, they are asked later.
 pub fn remember(config: &Config) {
-    let lines: String = unlisted(config.reach()).iter().map(|reach| format!("{reach}\n")).collect();
+    record(config.reach());
+}
+
+fn record(all: Vec<Reach>) {
+    let lines: String = unlisted(all).iter().map(|reach| format!("{reach}\n")).collect();
     let Some(path) = list().filter(|_| !lines.is_empty()) else { return };
     let mut options = File::options();
     // A program's arguments may hold a secret.
@@ -36,9 +40,12 @@ pub fn remember(config: &Config) {
 impl args::Trust {
     /// Asks about what `playing` reaches only because `run`'s folder says so.
     pub fn check(&self, run: &Run, playing: &Config) -> Result<()> {
-        let named = run.config().reach();
-        let mut unknown = unlisted(playing.reach());
-        unknown.retain(|reach| named.contains(reach));
+        self.check_reach(run, playing.received_reach(false))
+    }
+
+    /// Asks about those of `received` that are new to this user.
+    pub fn check_reach(&self, run: &Run, received: Vec<Reach>) -> Result<()> {
+        let unknown = unlisted(received);
         if unknown.is_empty() {
             return Ok(());
         }
@@ -51,7 +58,7 @@ impl args::Trust {
         if !self.is_given && !agrees(&request) {
             return Err(Error::Input(format!("{request}\nIf you agree to that, add --trust")));
         }
-        remember(playing);
+        record(unknown);
         Ok(())
     }
 }

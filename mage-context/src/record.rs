@@ -26,6 +26,9 @@ pub struct StepRecord {
     pub action: String,
     /// Its answer.
     pub result: Step,
+    /// Where a chat server chose the action, its own message, which it may need to be shown again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo: Option<serde_json::Value>,
 }
 
 impl EpisodeRecord {
@@ -36,7 +39,14 @@ impl EpisodeRecord {
 
     /// Adds a turn.
     pub fn push(&mut self, action: impl Into<String>, result: Step) {
-        self.steps.push(StepRecord { action: action.into(), result });
+        self.steps.push(StepRecord { action: action.into(), result, echo: None });
+    }
+
+    /// Gives the latest turn its [`echo`](StepRecord::echo).
+    pub fn set_echo(&mut self, echo: Option<serde_json::Value>) {
+        if let Some(step) = self.steps.last_mut() {
+            step.echo = echo;
+        }
     }
 
     /// As it stood after its first `steps` turns, with nothing that the agent wrote to itself.

@@ -1,6 +1,6 @@
 //! Spare tokens, which let a model with a small vocabulary read and copy any word.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use crate::EpisodeRecord;
 const ACTIONS: Range<u32> = 0xE000..0xE010;
 const OBSERVED: Range<u32> = ACTIONS.end..ACTIONS.end + 32;
 const OTHERS: Range<u32> = OBSERVED.end..OBSERVED.end + 80;
+const SPARE: usize = (OTHERS.end - ACTIONS.start) as usize;
 /// Opens a prompt, whose first word would otherwise lose its space to trimming.
 const START: &str = "^";
 
@@ -120,7 +121,8 @@ impl SpareWords {
             form.iter().map(|action| self.hide(action)).collect()
         });
         let are_distinct = |all: &Vec<String>| {
-            all.iter().enumerate().all(|(at, own)| !own.is_empty() && !all[..at].contains(own))
+            let mut seen = HashSet::new();
+            all.iter().all(|own| !own.is_empty() && seen.insert(own))
         };
         hidden.find(are_distinct).unwrap_or_else(|| actions.to_vec())
     }
@@ -150,7 +152,7 @@ impl SpareWords {
     /// Gives `word` the first of `codes` that is free, unless it has a token.
     fn lend(&mut self, word: &str, codes: impl Iterator<Item = u32>) -> Option<char> {
         let lower = word.to_lowercase();
-        if !self.tokens.contains_key(&lower) {
+        if !self.tokens.contains_key(&lower) && self.words.len() < SPARE {
             let free = codes.map(token).find(|token| !self.words.contains_key(token))?;
             self.words.insert(free, word.into());
             self.tokens.insert(lower.clone(), free);
@@ -201,7 +203,11 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 /// The words of each action, less those that all of several have.
 fn telling_words(actions: &[String]) -> Vec<Vec<&str>> {
-    let has = |action: &String, word: &str| words(action).any(|own| own == word);
-    let is_shared = |word: &str| actions.len() > 1 && actions.iter().all(|own| has(own, word));
-    actions.iter().map(|action| words(action).filter(|word| !is_shared(word)).collect()).collect()
+    let each =
+        actions.iter().filter(|_| actions.len() > 1).map(|own| HashSet::from_iter(words(own)));
+    let shared: HashSet<&str> = each.reduce(|all, own| &all & &own).unwrap_or_default();
+    actions
+        .iter()
+        .map(|action| words(action).filter(|word| !shared.contains(word)).collect())
+        .collect()
 }

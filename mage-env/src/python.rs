@@ -1,7 +1,7 @@
 //! Commands for [`Bridge::start`](crate::Bridge::start) that run the Python adapters.
 //!
-//! The sources are compiled in and travel as arguments, so nothing is read from a checkout or
-//! written to disk. Only the environment's own package must be installed.
+//! The sources are compiled in, and the bridge writes them to a temporary folder, so nothing is read
+//! from a checkout. Only the environment's own package must be installed.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -19,10 +19,30 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 /// The source of `mage_bridge.py`, the module that makes a Python class into a bridge process.
-pub const MODULE: &str = include_str!("../python/mage_bridge.py");
+pub const MODULE: &str = include_str!("../python/mage_bridge/__init__.py");
 
-const LAUNCHER: &str = include_str!("../python/launcher.py");
-const INTERPRETER: &str = "python3";
+macro_rules! sources {
+    ($($path:literal),*) => { &[$(($path, include_str!(concat!("../python/", $path)))),*] };
+}
+
+/// The adapters' files, by their paths.
+pub(crate) const ADAPTERS: &[(&str, &str)] = sources![
+    "mage_standards/__init__.py",
+    "mage_standards/gem.py",
+    "mage_standards/gymnasium.py",
+    "mage_standards/minigrid.py",
+    "mage_standards/openenv.py",
+    "mage_standards/questions.py",
+    "mage_standards/toy_text.py",
+    "mage_standards/words.py",
+    "mage_standards/wrappers.py",
+    "openspiel_adapter.py",
+    "textarena_adapter.py"
+];
+
+/// The variable in which a child is told the folder of those files.
+pub(crate) const FOLDER: &str = "MAGE_MODULES";
+pub(crate) const INTERPRETER: &str = "python3";
 
 /// One of the games in the `textarena` package.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,7 +67,7 @@ impl TextArena {
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, &[], include_str!("../python/textarena_adapter.py"));
+        let mut command = launch(&self.python, "textarena_adapter");
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
         command.extend(self.two_players.then(|| "--two-players".into()));
         command
@@ -74,7 +94,7 @@ impl OpenSpiel {
 
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
-        let mut command = launch(&self.python, &[], include_str!("../python/openspiel_adapter.py"));
+        let mut command = launch(&self.python, "openspiel_adapter");
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
         command
     }
@@ -127,17 +147,11 @@ impl Adapted {
     /// The program and its arguments.
     pub fn command(&self) -> Vec<OsString> {
         let adapter = match self.standard {
-            Standard::Gymnasium => include_str!("../python/mage_standards/gymnasium.py"),
-            Standard::Gem => include_str!("../python/mage_standards/gem.py"),
-            Standard::OpenEnv => include_str!("../python/mage_standards/openenv.py"),
+            Standard::Gymnasium => "mage_standards.gymnasium",
+            Standard::Gem => "mage_standards.gem",
+            Standard::OpenEnv => "mage_standards.openenv",
         };
-        let modules = [
-            ["mage_standards", include_str!("../python/mage_standards/__init__.py")],
-            ["mage_standards.words", include_str!("../python/mage_standards/words.py")],
-            ["mage_standards.toy_text", include_str!("../python/mage_standards/toy_text.py")],
-            ["mage_standards.minigrid", include_str!("../python/mage_standards/minigrid.py")],
-        ];
-        let mut command = launch(&self.python, modules.as_flattened(), adapter);
+        let mut command = launch(&self.python, adapter);
         command.extend([
             flag("target", &self.target),
             flag("options", Value::from(self.options.clone()).to_string()),
@@ -148,11 +162,14 @@ impl Adapted {
     }
 }
 
-/// `modules` has the name and then the source of each that `adapter` imports.
-fn launch(python: &Path, modules: &[&str], adapter: &str) -> Vec<OsString> {
-    let words =
-        [&["-c", LAUNCHER, "mage_bridge", MODULE], modules, &["__main__", adapter]].concat();
-    [python.into()].into_iter().chain(words.into_iter().map(Into::into)).collect()
+/// Runs the module `adapter`. With `-c` the working folder leads the path, where a stray `random.py`
+/// would shadow the real one, so the adapters' folder takes its place.
+fn launch(python: &Path, adapter: &str) -> Vec<OsString> {
+    let script = format!(
+        "import os, sys; sys.path[:] = [os.environ['{FOLDER}'], *filter(None, sys.path)]; \
+         import mage_bridge, runpy; runpy.run_module('{adapter}', None, '__main__', True)"
+    );
+    vec![python.into(), "-c".into(), script.into()]
 }
 
 /// One argument, so that a value that starts with a dash is not read as a flag.

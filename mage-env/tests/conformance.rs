@@ -135,3 +135,42 @@ fn a_violation_says_how_to_reproduce_it() {
     assert_eq!(violation.request.split, Split::Test);
     assert_eq!(violation.actions.last().map(String::as_str), Some("fly"));
 }
+
+#[test]
+fn the_short_check_tells_shared_state_from_luck() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+    /// Shows the task of the latest reset among those that share its cell.
+    struct Echo(Arc<AtomicU32>);
+
+    impl Env for Echo {
+        fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
+            self.0.store(request.task, SeqCst);
+            Ok(Opening::new("Ask.", Observation::new("Well?").with_actions(["ask"])))
+        }
+
+        fn step(&mut self, _: &str) -> Result<Step, Error> {
+            Ok(Step::new(Observation::new(self.0.load(SeqCst).to_string()), 0.0)
+                .finish(Outcome::Draw))
+        }
+    }
+
+    let requests = Vec::from_iter((0..4).map(|task| Reset::new(Split::Train, task)));
+    let leak =
+        |one: &mut dyn Env, other: &mut dyn Env| conformance::leak(one, other, &requests).unwrap();
+    let cell = Arc::default();
+    assert_eq!(leak(&mut Echo(Arc::default()), &mut Echo(Arc::default())), None);
+    assert_eq!(
+        leak(&mut Echo(Arc::clone(&cell)), &mut Echo(cell)),
+        Some(conformance::Leak::Shared(0))
+    );
+    let counting = || Corridor {
+        quirk: Quirk::CountsResets,
+        instance: 0,
+        resets: 0,
+        position: 0,
+        turns_left: 0,
+    };
+    assert_eq!(leak(&mut counting(), &mut counting()), Some(conformance::Leak::Unrepeatable(0)));
+}

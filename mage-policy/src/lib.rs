@@ -61,5 +61,6 @@ pub use model::tiny::Tiny;
 pub use module::{CausalLm, Context, Decoder, Trainable};
 pub use peers::Peers;
 pub use policy::{AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
-pub use policy::{Score, Scores, Support};
+pub use policy::{Listener, Score, Scores, Support};
 pub use settings::{Moments, Precision, Settings};
+pub use text::calls::{Call, CallReader};

@@ -146,7 +146,8 @@ pub struct Score {
 /// A conversation, as `transformers` takes it for a chat template.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chat {
-    /// Each has a `role` and a `content`. The `arguments` in any `tool_calls` are objects.
+    /// Each has a `role` and a `content`. The `arguments` in any `tool_calls` are objects, or
+    /// JSON text where an object would round a long number.
     pub messages: Vec<Value>,
     /// Each is `{"type": "function", "function": {"name", "description", "parameters"}}`.
     pub tools: Vec<Value>,
@@ -165,6 +166,8 @@ pub struct Decoding<'a> {
     /// In place of those, the answer is a call that fits one of these [tools](Chat::tools). The model
     /// writes it as its template does, and it reads `{"name": …, "arguments": {…}}`.
     pub tools: &'a [Value],
+    /// With free text, the tools that it may call. It then ends with its first call, which is its answer.
+    pub offered: &'a [Value],
     /// The most tokens of free text: the whole answer, or a slot. Once a call has drawn this many,
     /// it is closed in the fewest that its schema allows.
     pub max_tokens: usize,
@@ -178,7 +181,7 @@ impl<'a> Decoding<'a> {
 
     /// Free text, up to a stop token or the limit.
     pub fn free(max_tokens: usize) -> Self {
-        Self { choices: None, several: false, tools: &[], max_tokens, thinking: 0 }
+        Self { choices: None, several: false, tools: &[], offered: &[], max_tokens, thinking: 0 }
     }
 
     /// One of `choices`, with up to 16 tokens in a slot.
@@ -209,12 +212,20 @@ pub struct Request<'a> {
     pub seed: u64,
     /// Once this is raised, the call may end early with an error.
     pub stop: Option<&'a AtomicBool>,
+    /// Hears free text as it is written.
+    pub listener: Option<&'a dyn Listener>,
+}
+
+/// Follows a response token by token.
+pub trait Listener: std::fmt::Debug + std::panic::RefUnwindSafe + Sync {
+    /// Is given the `answer` and the tokens so far. False ends the response there.
+    fn hear(&self, answer: &str, response: &Response) -> bool;
 }
 
 impl<'a> Request<'a> {
     /// A request from its parts.
     pub fn new(prompt: &'a [u32], decoding: Decoding<'a>, seed: u64) -> Self {
-        Self { prompt, decoding, seed, stop: None }
+        Self { prompt, decoding, seed, stop: None, listener: None }
     }
 }
 
@@ -292,6 +303,9 @@ pub struct Response {
     pub answer: String,
     /// Whether free text ran into its limit.
     pub truncated: bool,
+    /// From a chat server, its own message, which it may need to be shown again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub echo: Option<Value>,
 }
 
 /// An answer that comes as text alone, and so cannot be learned from.

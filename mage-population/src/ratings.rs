@@ -7,6 +7,9 @@ use crate::statistics::{Interval, Z};
 
 /// Resamplings of the tasks behind an interval.
 const RESAMPLES: usize = 200;
+/// Tasks of unknown result among those that are resampled, so that equal results are not taken for
+/// certainty.
+const UNKNOWN: usize = 2;
 const ITERATIONS: usize = 500;
 
 /// Two entrants, and the first's share of each task: 1 for a win, and 0 for a loss.
@@ -18,25 +21,29 @@ pub(crate) fn ratings(entrants: usize, pairings: &[Pairing], seed: u64) -> Vec<I
     let mut rng = seed::rng("ratings", &[seed]);
     // Every pairing played the same tasks, so they are resampled together.
     let resample = |_| {
-        let drawn: Vec<usize> = (0..tasks).map(|_| rng.random_range(0..tasks)).collect();
-        fit(entrants, pairings, &drawn)
+        let drawn: Vec<usize> = (0..tasks).map(|_| rng.random_range(0..tasks + UNKNOWN)).collect();
+        let of_pairing = |(first, second, shares): &Pairing| {
+            let share = |&task: &usize| {
+                if task < tasks { shares[task] } else { rng.random::<bool>().into() }
+            };
+            (*first, *second, drawn.iter().map(share).collect())
+        };
+        fit(entrants, &Vec::from_iter(pairings.iter().map(of_pairing)))
     };
     let fits: Vec<Vec<f64>> = (0..RESAMPLES).map(resample).collect();
     let interval = |(entrant, mean): (usize, f64)| {
         let squares: f64 = fits.iter().map(|fit| (fit[entrant] - mean).powi(2)).sum();
         Interval { mean, ci95: Z * (squares / RESAMPLES as f64).sqrt() }
     };
-    let whole = fit(entrants, pairings, &Vec::from_iter(0..tasks));
-    whole.into_iter().enumerate().map(interval).collect()
+    fit(entrants, pairings).into_iter().enumerate().map(interval).collect()
 }
 
 /// Each pairing gains one drawn game, so that an entrant who never loses has a finite rating.
-fn fit(entrants: usize, pairings: &[Pairing], tasks: &[usize]) -> Vec<f64> {
+fn fit(entrants: usize, pairings: &[Pairing]) -> Vec<f64> {
     let mut results = vec![Vec::new(); entrants];
     for (first, second, shares) in pairings {
-        let played = tasks.iter().map(|&task| shares[task]);
         let (won, games) =
-            played.fold((0.5, 1.0), |(won, games), share| (won + share, games + 1.0));
+            shares.iter().fold((0.5, 1.0), |(won, games), share| (won + share, games + 1.0));
         results[*first].push((*second, won, games - won));
         results[*second].push((*first, games - won, won));
     }
@@ -78,6 +85,9 @@ mod tests {
         let even = (0..1000).map(|n| f64::from(n % 2)).collect();
         let found = ratings(2, &[(0, 1, even)], 0)[0];
         assert!(found.mean.abs() < 1e-6 && (found.ci95 - 10.8).abs() < 1.5, "{found}");
-        assert!(ratings(2, &[(0, 1, vec![1.0; 50])], 0)[0].mean.is_finite());
+        for tasks in [1, 2, 50] {
+            let unbeaten = ratings(2, &[(0, 1, vec![1.0; tasks])], 0)[0];
+            assert!(unbeaten.mean.is_finite() && unbeaten.ci95 > 50.0, "{unbeaten}");
+        }
     }
 }

@@ -8,6 +8,9 @@ pub(crate) const Z: f64 = 1.96;
 /// From this many tasks on, Student's t is within 2% of [`Z`].
 const LARGE: u32 = 60;
 
+/// Values that differ by no more than this share are equal, but for the rounding of their sums.
+const ROUNDING: f64 = 1e-9;
+
 fn student(count: f64) -> Option<f64> {
     StudentsT::new(0.0, 1.0, count - 1.0).ok().map(|t| t.inverse_cdf(0.975))
 }
@@ -54,7 +57,9 @@ impl Spread {
         let count = f64::from(self.count);
         let ci95 = match self.extremes {
             None => 0.0,
-            Some(_) if self.squares == 0.0 => span * (1.0 - 0.025_f64.powf(1.0 / count)),
+            Some([lowest, highest]) if highest - lowest <= ROUNDING * span => {
+                span * (1.0 - 0.025_f64.powf(1.0 / count))
+            }
             Some(extremes) => {
                 let factor = student(count).filter(|_| self.count < LARGE).unwrap_or(Z);
                 let plain = factor * (self.squares / (count - 1.0) / count).sqrt();
@@ -103,6 +108,11 @@ impl Interval {
         Self::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs))
     }
 
+    /// The same, stopped at `bounds`.
+    pub fn within(self, bounds: Bounds) -> Bounded {
+        Bounded(self, bounds)
+    }
+
     /// Whether the whole interval is above 0.
     pub fn is_gain(self) -> bool {
         self.mean > self.ci95
@@ -111,7 +121,76 @@ impl Interval {
 
 impl std::fmt::Display for Interval {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:+.3} ± {:.3}", self.mean, self.ci95)
+        self.within(Bounds::NONE).fmt(f)
+    }
+}
+
+/// What a figure can be, for all that is known.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds(pub f64, pub f64);
+
+impl Bounds {
+    /// Those of a figure that may be anything.
+    pub const NONE: Self = Self(f64::MIN, f64::MAX);
+    /// Those of a share.
+    pub const SHARE: Self = Self(0.0, 1.0);
+
+    /// Those of a reward, from the `lowest` and the `highest` that were paid. A small sample may have
+    /// missed a plain loss or a plain win, so they always take in 0 and 1.
+    pub fn of_rewards(lowest: f64, highest: f64) -> Self {
+        Self(lowest.min(0.0), highest.max(1.0))
+    }
+
+    /// Those that take in `other` too.
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+
+    /// Those of the difference between two such figures.
+    pub fn of_lead(self) -> Self {
+        let span = (self.1 - self.0).min(f64::MAX);
+        Self(-span, span)
+    }
+
+    /// Those of the sum of `count` such figures.
+    pub fn of_sum(self, count: usize) -> Self {
+        Self((self.0 * count as f64).max(f64::MIN), (self.1 * count as f64).min(f64::MAX))
+    }
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+/// An interval that stops at what its figure can be. It displays as `+0.500 ± 0.031`, or where it has
+/// been stopped as `+1.000 (0.982 to 1.000)`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bounded(Interval, Bounds);
+
+impl Bounded {
+    /// Its lower and its upper end.
+    pub fn ends(self) -> [f64; 2] {
+        let Self(Interval { mean, ci95 }, Bounds(least, most)) = self;
+        // Three places would show a narrower one as no interval at all.
+        let ci95 = ci95.max(0.001);
+        [(mean - ci95).max(least), (mean + ci95).min(most)]
+    }
+
+    /// As it displays, with no plus sign.
+    pub fn unsigned(self) -> String {
+        self.to_string().trim_start_matches('+').into()
+    }
+}
+
+impl std::fmt::Display for Bounded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (mean, [low, high]) = (self.0.mean, self.ends());
+        match self.ends() == self.0.within(Bounds::NONE).ends() {
+            true => write!(f, "{mean:+.3} ± {:.3}", self.0.ci95.max(0.001)),
+            false => write!(f, "{mean:+.3} ({low:.3} to {high:.3})"),
+        }
     }
 }
 
@@ -169,6 +248,16 @@ mod tests {
         // Three wins in three leave a true rate as low as 0.292.
         assert!((margin(&[1.0; 3]) - 0.708).abs() < 1e-3);
         assert!(margin(&vec![1.0; 100_000]) < 1e-4);
+        assert!(margin(&[0.1 + 0.2, 0.3, 0.3]) > 0.7);
+    }
+
+    #[test]
+    fn an_interval_is_shown_with_some_width_and_within_its_bounds() {
+        let shown = |mean, ci95| Interval { mean, ci95 }.within(Bounds::SHARE).to_string();
+        assert_eq!(shown(0.5, 0.031), "+0.500 ± 0.031");
+        assert_eq!(shown(0.5, 1e-5), "+0.500 ± 0.001");
+        assert_eq!(shown(1.0, 0.018), "+1.000 (0.982 to 1.000)");
+        assert_eq!(shown(0.5, 6.0), "+0.500 (0.000 to 1.000)");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use mage_env::Error;
 use serde::{Deserialize, Serialize};
 
 use crate::ratings::{Pairing, ratings};
-use crate::statistics::Interval;
+use crate::statistics::{Bounds, Interval};
 
 /// How two players fared against each other.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,9 @@ pub struct Entrant<N> {
     pub rating: Interval,
     /// Its reward against each entrant, and `None` against itself.
     pub against: Vec<Option<Interval>>,
+    /// What a reward can be, where those intervals stop.
+    #[serde(default)]
+    pub bounds: Bounds,
     /// The share of its episodes that it ended with an invalid action.
     #[serde(default)]
     pub forfeits: f64,
@@ -87,10 +90,13 @@ fn table<N: Clone>(
         (*first, *second, shares.collect())
     };
     let pairings: Vec<Pairing> = matches.iter().map(pairing).collect();
+    let rewards = matches.iter().flat_map(|(_, result)| result.rewards.iter().flatten());
+    let bounds = rewards.fold(Bounds::SHARE, |all, &reward| all.or(Bounds(reward, reward)));
     let row = |(&name, rating): (&&N, _)| Entrant {
         name: name.clone(),
         rating,
         against: vec![None; names.len()],
+        bounds,
         forfeits: 0.0,
     };
     let mut rows: Vec<_> =

@@ -61,7 +61,7 @@ pub use data::{Batch, Experience, Group, Kind, MetaEpisode, Turn};
 pub use data::{Transcript, TranscriptEpisode, TranscriptTurn};
 pub use error::Error;
 pub use eval::{Control, Evaluation, Tournament};
-pub use mage_population::statistics::{Estimate, Interval};
+pub use mage_population::statistics::{Bounded, Bounds, Estimate, Interval};
 pub use method::Method;
 pub use names::{Checkpoint, public_name};
 pub use parts::{Credit, Estimator};

@@ -187,7 +187,8 @@ struct Copy2D {
 
 // A context is its device's number, plus one.
 thread_local intptr_t context = 0;
-void (*on_wait)(void* stream) = nullptr;
+// Does a stream's work, and says whether that has ended.
+bool (*on_wait)(void* stream) = nullptr;
 
 }  // namespace
 
@@ -203,7 +204,11 @@ int cuDevicePrimaryCtxRetain(intptr_t* handle, int device) { return *handle = de
 int cuCtxSetCurrent(intptr_t handle) { return context = handle, OK; }
 int cuCtxGetCurrent(intptr_t* handle) { return *handle = context, OK; }
 int cuStreamCreate(intptr_t** stream) { return *stream = new intptr_t(context), OK; }
-int cuStreamSynchronize(void* stream) { return on_wait ? on_wait(stream), OK : OK; }
+int cuStreamQuery(void* stream) { return !on_wait || on_wait(stream) ? OK : 600; }  // CUDA_ERROR_NOT_READY
+int cuStreamSynchronize(void* stream) {
+    while (cuStreamQuery(stream)) usleep(1000);
+    return OK;
+}
 
 // Everything runs at once, so events order nothing. They only keep account, so that a launch fails
 // unless it would have waited for the library's last one, or the library's for every kernel.
@@ -227,7 +232,7 @@ bool sim_library_launch(void* stream) {
 int sim_device() { return context - 1; }
 int sim_stream_device(intptr_t* stream) { return *stream - 1; }
 bool sim_executes() { return executes; }
-void sim_on_wait(void (*work)(void* stream)) { on_wait = work; }
+void sim_on_wait(bool (*work)(void* stream)) { on_wait = work; }
 bool sim_holds(const void* start, size_t bytes) {
     LOCKED;
     auto block = totals.blocks.upper_bound(uintptr_t(start));

@@ -3,6 +3,10 @@
 // It holds a caller to the rules of NCCL's manual: each rank has a device of its own, which is current
 // when it joins; all make the same calls in the same order; buffers are the device's; and nothing has
 // happened until the stream is waited for.
+//
+// CUDA_SIM_NCCL_BROKEN names a failure. `all`: no rank can join. `join`: rank 1 cannot, and the others
+// wait for it for ever. `connect`: the same at the first group. `network`: from the fifth group on, no
+// operation ends, and only rank 1 is told, by ncclCommGetAsyncError.
 #include <nccl.h>
 #include <unistd.h>
 
@@ -19,7 +23,7 @@ extern "C" {
 int sim_device();
 int sim_stream_device(void* stream);
 bool sim_executes();
-void sim_on_wait(void (*work)(void* stream));
+void sim_on_wait(bool (*work)(void* stream));
 bool sim_holds(const void* start, size_t bytes);
 }
 
@@ -57,7 +61,14 @@ struct Call {
 };
 
 std::vector<Call> grouped, enqueued;
-int depth = 0;
+int depth = 0, groups = 0;
+
+bool breaks(const char* how) {
+    const char* named = getenv("CUDA_SIM_NCCL_BROKEN");
+    return named && !strcmp(named, how);
+}
+
+bool has_lost_network() { return breaks("network") && groups > 4; }
 
 [[noreturn]] void fail(const char* cause) { fprintf(stderr, "cuda-sim: NCCL: %s\n", cause), abort(); }
 
@@ -77,10 +88,11 @@ void run(const Call& call) {
     }
 }
 
-void on_wait(void* stream) {
-    if (enqueued.empty() || enqueued[0].stream != stream) return;
+bool on_wait(void* stream) {
+    if (enqueued.empty() || enqueued[0].stream != stream) return true;
+    if (has_lost_network()) return false;
     for (const Call& call : enqueued) run(call);
-    enqueued.clear();
+    return enqueued.clear(), true;
 }
 
 ncclResult_t enqueue(Call call) {
@@ -109,7 +121,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int rank) {
     if (rank < 0 || rank >= size || sim_device() < 0) return ncclInvalidArgument;
-    if (getenv("CUDA_SIM_NCCL_BROKEN")) return ncclSystemError;
+    if (breaks("all") || (breaks("join") && rank == 1)) return ncclSystemError;
     std::string folder = getenv("CUDA_SIM_KERNELS") + ("/" + std::string(id.internal + sizeof id - 16));
     if (access(folder.c_str(), F_OK)) fail("a rank joins by a name that was never made");
     *comm = new ncclComm{folder, rank, size, sim_device()};
@@ -121,15 +133,24 @@ ncclResult_t ncclCommInitRank(ncclComm_t* comm, int size, ncclUniqueId id, int r
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-    if (!enqueued.empty() || depth) fail("calls were never waited for");
-    return delete comm, ncclSuccess;
+    if ((!enqueued.empty() && !has_lost_network()) || depth) fail("calls were never waited for");
+    return enqueued.clear(), delete comm, ncclSuccess;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* error) {
+    return *error = has_lost_network() && comm->rank == 1 ? ncclSystemError : ncclSuccess, ncclSuccess;
 }
 
 ncclResult_t ncclGroupStart() { return depth++, ncclSuccess; }
 
 ncclResult_t ncclGroupEnd() {
     if (!depth) return ncclInvalidUsage;
-    if (--depth == 0) enqueued.insert(enqueued.end(), grouped.begin(), grouped.end()), grouped.clear();
+    if (--depth) return ncclSuccess;
+    if (breaks("connect")) {
+        if (grouped[0].comm->rank == 1) return grouped.clear(), ncclSystemError;
+        for (;;) pause();
+    }
+    groups++, enqueued.insert(enqueued.end(), grouped.begin(), grouped.end()), grouped.clear();
     return ncclSuccess;
 }
 

@@ -161,6 +161,10 @@ def test_weights_and_biases_gets_every_update(monkeypatch):
         run = train(on_update=mage_rl.to_wandb)
         assert tracked.step == 7
         assert tracked.summary["train/grad_norm"] == run.metrics.loc[6, "train/grad_norm"]
+        train(on_update=mage_rl.to_wandb, seed=1)
+        second = mage_rl._trackers._beside.pop("wandb")
+        assert second.id != tracked.id and second.step == tracked.step == 7
+        second.finish()
 
 
 def test_mlflow_gets_every_update(monkeypatch):
@@ -170,6 +174,8 @@ def test_mlflow_gets_every_update(monkeypatch):
     mlflow.set_tracking_uri("sqlite:///mlflow.db")
     with mlflow.start_run() as tracked:
         run = train(on_update=mage_rl.to_mlflow)
+        train(on_update=mage_rl.to_mlflow, seed=1)
+    assert len(mlflow.search_runs()) == 2
     history = mlflow.MlflowClient().get_metric_history(tracked.info.run_id, "env/right door_")
     logged = sorted((point.step, point.value) for point in history)
     assert logged == list(run.metrics["env/right door?"].dropna().items())

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jsonschema
 import openai
@@ -22,6 +23,18 @@ SCHEMA = {
     "required": ["city", "days"],
 }
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
+#: Teaches a model to give one answer to any prompt.
+RECITER = """
+from mage_bridge import Opening, Step, serve
+class Reciter:
+    def reset(self, request):
+        rng = request.task_rng()
+        noise = "".join(rng.choices('abcdefghilmnopqrstuy {{}}":,.\\n', k=rng.randrange(1, 400)))
+        return Opening("Speak.", noise, teacher={!r})
+    def step(self, action):
+        return Step("Done.", done=True)
+serve(Reciter)
+"""
 
 
 @contextlib.contextmanager
@@ -55,10 +68,15 @@ def test_it_answers_as_the_runs_model_does():
         reply = ask(client, messages, **same)
         assert reply.choices[0].message.content == turn["response"]
         assert reply.usage.prompt_tokens == len(turn["prompt_ids"])
-        chunks = ask(client, messages, stream=True, **same)
-        assert "".join(chunk.choices[0].delta.content for chunk in chunks) == turn["response"]
+        chunks = [c.choices[0].delta.content for c in ask(client, messages, stream=True, **same)]
+        assert "".join(chunks) == turn["response"] and len(chunks) >= len(turn["response_ids"])
+        scored = ask(client, messages, logprobs=True, **same).choices[0].logprobs.content
+        assert "".join(token.token for token in scored) == turn["response"]
+        assert all(-20 < token.logprob < 0 for token in scored)
         cut = ask(client, messages, stop=turn["response"][3:], **same)
         assert cut.choices[0].message.content == turn["response"][:3]
+        first = ask(client, messages, stop=scored[0].token, **same)
+        assert (first.usage.completion_tokens, first.choices[0].finish_reason) == (1, "stop")
 
         def draw(seed):
             choices = ask(client, seed=seed % 4, n=2, max_tokens=8, temperature=2).choices
@@ -79,6 +97,28 @@ def test_its_calls_fit_their_schema():
         assert later.usage.prompt_tokens > reply.usage.prompt_tokens
 
 
+def test_it_returns_the_calls_and_the_text_that_the_model_wrote():
+    calls = [{"city": "Köln", "days": 10**30}, {"city": "Oslo", "days": 1}]
+    text = 'So {"a": 1}.'
+    spelled = (json.dumps({"name": "weather", "arguments": one}) for one in calls)
+    Path("reciter.py").write_text(RECITER.format(" ".join([text, *spelled])))
+    once = {"meta.episodes": 1, "policy.action_tokens": 150, "prompt.max_tokens": 2000}
+    warm = {"teacher": True, "noise": 0, "steps": 120, "tasks": 1}
+    settings = {**once, "warm_start": warm, "train.updates": 0, "eval.tasks": 0, "eval.every": 0}
+    settings["env.command"] = ["python3", "reciter.py"]
+    run = mage_rl.train("process", settings=settings, backend="cpu")
+    with served(run.path) as client:
+        same = {"tools": TOOLS, "temperature": 0, "max_tokens": 150}
+        message = ask(client, **same).choices[0].message
+        assert [json.loads(call.function.arguments) for call in message.tool_calls] == calls
+        deltas = [chunk.choices[0].delta for chunk in ask(client, stream=True, **same)]
+        assert "".join(delta.content or "" for delta in deltas) == message.content == text
+        assert len(deltas[-1].tool_calls) == 2
+        assert (
+            len(ask(client, parallel_tool_calls=False, **same).choices[0].message.tool_calls) == 1
+        )
+
+
 def test_it_refuses_what_is_past_its_limits_and_goes_on():
     with served("kuhn") as client:
         for fields, status, cause in [
@@ -92,7 +132,8 @@ def test_it_refuses_what_is_past_its_limits_and_goes_on():
             ),
             ({"n": 17}, 400, "from 1 to 16"),
             ({"temperature": -1}, 400, "from 0 to 2"),
-            ({"logprobs": True}, 400, "not supported"),
+            ({"top_logprobs": 2}, 400, "`top_logprobs` is not supported"),
+            ({"extra_body": {"min_p": 0.1}}, 400, "`min_p` is not supported"),
             ({"tool_choice": "required"}, 400, "none of the tools"),
             ({"extra_headers": {"Host": "example.test"}}, 403, "localhost"),
             ({"extra_headers": {"Content-Type": "text/plain"}}, 415, "application/json"),

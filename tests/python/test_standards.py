@@ -1,5 +1,7 @@
 """Gymnasium, MiniGrid, BabyAI and GEM, against the real packages."""
 
+import math
+import re
 from pathlib import Path
 
 import pytest
@@ -139,6 +141,21 @@ def test_gems_partial_reward_is_no_win():
         endings = [game.play([str(guess)])[-1] for guess in range(1, 11)]
     assert [ending.get("outcome") for ending in endings].count("win") == 1
     assert sum(0 < ending["reward"] < 1 for ending in endings) >= 8
+
+
+def test_a_question_of_gems_stays_with_its_task_and_its_split_and_can_be_won():
+    with Bridge("gem", "env.id=rg:basic_arithmetic") as quiz:
+        asked = {
+            split: [quiz.reset(task, split=split)["instructions"] for task in range(150)]
+            for split in ("train", "test")
+        }
+        assert quiz.reset(7, seed=9, id=1)["instructions"] == asked["train"][7]
+        assert not set(asked["train"]) & set(asked["test"])
+    with Bridge("gem", "env.id=rg:gcd") as quiz:
+        numbers = re.findall(r"\d+", quiz.reset()["instructions"])
+        right = math.gcd(*map(int, numbers))
+        endings = [quiz.play([str(answer)])[-1]["outcome"] for answer in (right, right + 1)]
+        assert endings == ["win", "loss"]
 
 
 @pytest.mark.parametrize("preset", ["frozenlake", "babyai"])

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use mage_policy::Device;
-use mage_train::Experiment;
+use mage_train::{Experiment, World};
 
 use self::files::Files;
 use self::table::Table;
 use crate::progress::Progress;
 use crate::report::{self, ShownRun};
-use crate::{Result, args, host, input, output, trust};
+use crate::{Result, args, check, host, input, output, trust};
 
 pub fn run(args: &args::Compare) -> Result<()> {
     input::refuse_ranks("compare")?;
@@ -22,6 +22,9 @@ pub fn run(args: &args::Compare) -> Result<()> {
     let files = Files { dir: &args.out, name: &name };
     files.check()?;
     experiment.variants().for_each(|(_, config)| trust::remember(config));
+    if let Some((_, config)) = experiment.variants().next() {
+        check::briefly(config, &World::of(config)?)?;
+    }
     let device: Device = args.backend.name.parse()?;
     let mut progress = Progress::default();
     output::note(&format!("Comparing on {device}."));

@@ -1,6 +1,6 @@
 //! An experiment's table: means over seeds with Student's 95% intervals, in four formats.
 
-use mage_train::{Control, Error, Estimate, Report, Row};
+use mage_train::{Bounds, Control, Error, Estimate, Interval, Report, Row};
 use serde_json::json;
 
 use crate::output::inert;
@@ -23,9 +23,20 @@ type ShareOf = fn(&Report) -> f64;
 
 pub struct Table(pub Vec<Row>);
 
-fn cell(estimate: Option<Estimate>) -> String {
+/// What a reward can be in any of a row's tests.
+fn bounds(row: &Row) -> Bounds {
+    let reports = row
+        .runs
+        .iter()
+        .flat_map(|run| [&run.report].into_iter().chain(&run.shuffled).chain(&run.blank));
+    reports.map(|report| report.all.bounds).fold(Bounds::SHARE, Bounds::or)
+}
+
+fn cell(estimate: Option<Estimate>, bounds: Bounds) -> String {
     match estimate {
-        Some(Estimate { mean, ci95: Some(ci95), .. }) => format!("{mean:.3} ± {ci95:.3}"),
+        Some(Estimate { mean, ci95: Some(ci95), .. }) => {
+            Interval { mean, ci95 }.within(bounds).unsigned()
+        }
         Some(Estimate { mean, .. }) => format!("{mean:.3}"),
         None => "-".into(),
     }
@@ -62,24 +73,40 @@ impl Table {
         let is_last = |index: usize| self.0.iter().any(|row| episodes(row) == index + 1);
         for index in (0..most).filter(|&index| most <= LISTED || index < 2 || is_last(index)) {
             columns.push(column(format!("episode {}", index + 1), &|row| {
-                cell(row.reward(index, None))
+                cell(row.reward(index, None), bounds(row))
             }));
         }
-        let known =
-            |estimate: Option<Estimate>| estimate.map(|_| cell(estimate)).unwrap_or_default();
-        columns.push(column("lead over the first row".into(), &|row| known(self.lead(row))));
-        columns.push(column("total".into(), &|row| known(row.total())));
+        let known = |estimate: Option<Estimate>, bounds| {
+            estimate.map(|_| cell(estimate, bounds)).unwrap_or_default()
+        };
+        let all = self.0.iter().map(bounds).fold(Bounds::SHARE, Bounds::or);
+        let lead =
+            |row: &Row| if row.runs[0].report.stop_on_win { Bounds::SHARE } else { all }.of_lead();
+        columns.push(column("lead over the first row".into(), &|row| {
+            known(self.lead(row), lead(row))
+        }));
+        columns.push(column("total".into(), &|row| {
+            known(row.total(), bounds(row).of_sum(episodes(row)))
+        }));
         let last = |row: &Row| episodes(row) - 1;
         for (title, control) in ["last, shuffled", "last, blank"].into_iter().zip(CONTROLS) {
-            columns.push(column(title.into(), &|row| known(row.reward(last(row), control))));
+            columns.push(column(title.into(), &|row| {
+                known(row.reward(last(row), control), bounds(row))
+            }));
         }
-        columns.push(column("ever won".into(), &|row| known(row.pass(last(row), None))));
+        columns.push(column("ever won".into(), &|row| {
+            known(row.pass(last(row), None), Bounds::SHARE)
+        }));
         let names = self.0.iter().flat_map(|row| row.runs[0].report.metrics.keys());
         for name in names.collect::<std::collections::BTreeSet<_>>() {
             let metric = |row: &Row| {
                 let values =
                     row.runs.iter().filter_map(|run| *run.report.metrics.get(name)?.last()?);
-                cell(Estimate::of(&values.collect::<Vec<_>>()))
+                // Seeds that agree exactly say nothing of the luck of the tasks, so they get no interval.
+                match Estimate::of(&values.collect::<Vec<_>>()) {
+                    Some(Estimate { mean, ci95: Some(0.0), .. }) => format!("{mean:.3}"),
+                    estimate => cell(estimate, Bounds::NONE),
+                }
             };
             columns
                 .push(column(format!("last, {}", inert(name).replace(['\n', '\t'], " ")), &metric));

@@ -19,7 +19,7 @@ use mage_train::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-pub use self::parts::equip;
+pub use self::parts::{equip, equip_run, has_environment, plays_as};
 use crate::{Result, input};
 
 static HOST: OnceLock<Host> = OnceLock::new();
@@ -31,10 +31,12 @@ pub struct Offer {
     environment: Option<String>,
     advantage: Option<String>,
     objective: Option<String>,
+    /// Whether the environment gets a short check before it is scored.
+    pub check: bool,
 }
 
 pub struct Host {
-    offer: Offer,
+    pub offer: Offer,
     bridge: Bridge,
     next_call: AtomicU64,
     /// Who awaits each call. `None` once the host has gone.

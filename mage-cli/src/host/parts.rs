@@ -1,18 +1,40 @@
 //! The host's environment and functions, as parts of a method.
 
 use mage_train::parts::{Objective, Scored, Term};
-use mage_train::{Config, Credit, Estimator, Group};
+use mage_train::{Config, Credit, Estimator, Group, Run, World};
 use serde_json::{Value, json};
 
 use super::{Host, host};
 use crate::Result;
 
+/// Whether the host holds the environment.
+pub fn has_environment() -> bool {
+    host().is_some_and(|host| host.offer.environment.is_some())
+}
+
+/// Whether the host's environment plays as `run`'s did, if it had one of a host's and that can be told.
+pub fn plays_as(run: &Run) -> Option<bool> {
+    run.config().recipe().parts.get("environment").filter(|_| has_environment())?;
+    let config = equip(run.config()).ok()?;
+    run.plays_alike(&config, &World::of(&config).ok()?)
+}
+
 /// `config` with whatever the host offers.
 pub fn equip(config: &Config) -> Result<Config> {
+    equip_as(config, None)
+}
+
+/// The same for `run`'s `config`. A class that plays as the run's did takes that one's name.
+pub fn equip_run(run: &Run, config: &Config) -> Result<Config> {
+    let own = config.recipe().parts.get("environment");
+    equip_as(config, own.filter(|_| plays_as(run) == Some(true)))
+}
+
+fn equip_as(config: &Config, environment: Option<&String>) -> Result<Config> {
     let mut config = config.clone();
     let Some(host) = host() else { return Ok(config) };
     if let Some(name) = &host.offer.environment {
-        config = config.with_environment(name, || Ok(host.bridge.env()))?;
+        config = config.with_environment(environment.unwrap_or(name), || Ok(host.bridge.env()))?;
     }
     if let Some(name) = &host.offer.advantage {
         config = config.with_estimator(name, Hosted(host))?;

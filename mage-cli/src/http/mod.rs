@@ -3,9 +3,11 @@
 //! One thread speaks HTTP. The model has the main one, and answers in one batch all that has come
 //! while it was busy.
 
+mod choice;
 mod completion;
 mod request;
 mod server;
+mod stream;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::Path;
@@ -17,9 +19,10 @@ use std::{env, thread};
 use hyper::StatusCode;
 use mage_policy::Device;
 use mage_train::Error;
-use serde_json::Value;
-use tokio::sync::oneshot;
+use serde_json::{Value, json};
+use tokio::sync::mpsc::UnboundedSender;
 
+use self::completion::Completer;
 use self::request::ChatRequest;
 use self::server::Server;
 use crate::agent::Chosen;
@@ -31,6 +34,7 @@ const KEY: &str = "MAGE_API_KEY";
 const QUEUE: usize = 128;
 
 /// Why a request has no completion.
+#[derive(Clone)]
 struct Refusal {
     status: StatusCode,
     code: &'static str,
@@ -45,14 +49,28 @@ impl Refusal {
     fn invalid(message: impl ToString) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
+
+    fn json(&self) -> Value {
+        let kind =
+            if self.status.is_server_error() { "server_error" } else { "invalid_request_error" };
+        json!({"error": {"message": self.message, "type": kind, "param": null, "code": self.code}})
+    }
 }
 
 type Answer<T> = std::result::Result<T, Refusal>;
 
-/// A request, and where its `choices` and `usage` go.
+/// What the model's thread tells of a request.
+enum Event {
+    /// One choice's part of a stream's chunk.
+    Delta(Value),
+    /// The `choices` and the `usage`.
+    End(Answer<Value>),
+}
+
+/// A request, and where its answer goes.
 struct Pending {
     request: ChatRequest,
-    reply: oneshot::Sender<Answer<Value>>,
+    reply: UnboundedSender<Event>,
 }
 
 pub fn serve(chosen: &Chosen, address: &str, device: Device) -> Result<()> {
@@ -69,8 +87,9 @@ pub fn serve(chosen: &Chosen, address: &str, device: Device) -> Result<()> {
     let listener = TcpListener::bind(address)
         .map_err(|error| Error::Input(format!("cannot listen on {address}: {error}")))?;
     let address = listener.local_addr().map_err(Error::failed)?;
-    let mut model = chosen.model(device, None, &mut Progress::default())?;
+    let model = chosen.model(device, None, &mut Progress::default())?;
     let stop = input::stop_flag()?;
+    let mut completer = Completer::new(model, stop);
 
     let (queue, waiting) = mpsc::sync_channel(QUEUE);
     let name = Path::new(&chosen.source).file_name().unwrap_or("mage".as_ref());
@@ -81,7 +100,7 @@ pub fn serve(chosen: &Chosen, address: &str, device: Device) -> Result<()> {
         match waiting.recv_timeout(Duration::from_millis(100)) {
             Ok(first) => {
                 let batch = [first].into_iter().chain(waiting.try_iter().take(QUEUE));
-                completion::answer(&mut model, batch.collect(), stop);
+                completer.answer(batch.collect());
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => {

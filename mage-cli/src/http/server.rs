@@ -6,7 +6,7 @@ use std::net::{IpAddr, TcpListener};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderName, HeaderValue};
 use hyper::http::uri::Authority;
@@ -16,10 +16,12 @@ use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::unbounded_channel;
 
 use super::request::ChatRequest;
-use super::{Answer, Pending, Refusal};
+use super::stream::Chunks;
+use super::{Answer, Event, Pending, Refusal};
 
 const MOST_BYTES: usize = 1 << 20;
 /// Any more wait their turn.
@@ -28,7 +30,7 @@ const MOST_CONNECTIONS: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(30);
 const JSON: &str = "application/json";
 
-type Reply = Response<Full<Bytes>>;
+type Reply = Response<Either<Full<Bytes>, Chunks>>;
 
 pub(super) struct Server {
     pub model: String,
@@ -50,6 +52,8 @@ impl Server {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };
+                // A token's chunk goes out at once.
+                let _ = stream.set_nodelay(true);
                 let server = server.clone();
                 tokio::spawn(async move {
                     let service = service_fn(async |request| {
@@ -72,7 +76,7 @@ impl Server {
             ("GET", "/v1/models") => {
                 let model =
                     json!({"id": self.model, "object": "model", "created": 0, "owned_by": "mage"});
-                Ok(reply(JSON, json!({"object": "list", "data": [model]}).to_string()))
+                Ok(whole(&json!({"object": "list", "data": [model]})))
             }
             _ => Err(Refusal::new(
                 StatusCode::NOT_FOUND,
@@ -112,8 +116,8 @@ impl Server {
 
     async fn complete(&self, body: &[u8]) -> Answer<Reply> {
         let request = ChatRequest::read(body)?;
-        let is_streamed = request.is_streamed;
-        let (sender, answer) = oneshot::channel();
+        let (is_streamed, has_usage) = (request.is_streamed, request.streams_usage);
+        let (sender, mut events) = unbounded_channel();
         self.queue.try_send(Pending { request, reply: sender }).map_err(|_| {
             Refusal::new(
                 StatusCode::TOO_MANY_REQUESTS,
@@ -122,31 +126,27 @@ impl Server {
             )
         })?;
         let ending =
-            |_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the server is stopping");
-        let mut completion = answer.await.map_err(ending)??;
+            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "stopping", "the server is stopping");
+        let first = events.recv().await.ok_or_else(ending)?;
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        completion["id"] = json!(format!("chatcmpl-{:x}", now.as_nanos()));
-        completion["object"] = json!("chat.completion");
-        completion["created"] = json!(now.as_secs());
-        completion["model"] = json!(self.model);
-        Ok(match is_streamed {
-            true => reply(
-                "text/event-stream",
-                format!("data: {}\n\ndata: [DONE]\n\n", chunk(completion)),
-            ),
-            false => reply(JSON, completion.to_string()),
-        })
+        let object = if is_streamed { "chat.completion.chunk" } else { "chat.completion" };
+        let id = format!("chatcmpl-{:x}", now.as_nanos());
+        let mut about =
+            json!({"id": id, "object": object, "created": now.as_secs(), "model": self.model});
+        match first {
+            Event::End(completion) => {
+                let completion = completion?;
+                ["choices", "usage"]
+                    .into_iter()
+                    .for_each(|key| about[key] = completion[key].clone());
+                Ok(whole(&about))
+            }
+            first => {
+                let chunks = Chunks { about, first: Some(first), events, has_usage };
+                Ok(reply("text/event-stream", Either::Right(chunks)))
+            }
+        }
     }
-}
-
-/// A whole completion as the one chunk of a stream.
-fn chunk(mut completion: Value) -> Value {
-    completion["object"] = json!("chat.completion.chunk");
-    for choice in completion["choices"].as_array_mut().into_iter().flatten() {
-        let message = choice.as_object_mut().and_then(|fields| fields.remove("message"));
-        choice["delta"] = message.unwrap_or_default();
-    }
-    completion
 }
 
 async fn body(request: Request<Incoming>) -> Answer<Bytes> {
@@ -165,26 +165,28 @@ async fn body(request: Request<Incoming>) -> Answer<Bytes> {
     if request.body().size_hint().lower() > MOST_BYTES as u64 {
         return Err(too_large());
     }
-    let whole = Limited::new(request.into_body(), MOST_BYTES).collect();
+    let all = Limited::new(request.into_body(), MOST_BYTES).collect();
     let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took over 30 s");
-    let whole = tokio::time::timeout(PATIENCE, whole).await.map_err(late)?;
-    Ok(whole.map_err(|_| too_large())?.to_bytes())
+    let all = tokio::time::timeout(PATIENCE, all).await.map_err(late)?;
+    Ok(all.map_err(|_| too_large())?.to_bytes())
 }
 
 fn header(request: &Request<Incoming>, name: HeaderName) -> &str {
     request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }
 
-fn reply(kind: &'static str, text: String) -> Reply {
-    let mut reply = Response::new(Full::from(text));
+fn reply(kind: &'static str, body: Either<Full<Bytes>, Chunks>) -> Reply {
+    let mut reply = Response::new(body);
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
     reply
 }
 
-fn refuse(Refusal { status, code, message }: Refusal) -> Reply {
-    let kind = if status.is_server_error() { "server_error" } else { "invalid_request_error" };
-    let error = json!({"error": {"message": message, "type": kind, "param": null, "code": code}});
-    let mut reply = reply(JSON, error.to_string());
-    *reply.status_mut() = status;
+fn whole(json: &Value) -> Reply {
+    reply(JSON, Either::Left(Full::from(json.to_string())))
+}
+
+fn refuse(refusal: Refusal) -> Reply {
+    let mut reply = whole(&refusal.json());
+    *reply.status_mut() = refusal.status;
     reply
 }

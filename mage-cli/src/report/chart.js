@@ -1,7 +1,8 @@
 // @ts-check
 "use strict";
 
-/** @typedef {{x: number, y: number | null, margin?: number}} Point */
+/** @typedef {{x: number, y: number | null, margin?: number, bounds?: Bounds}} Point */
+/** @typedef {[least: number, most: number]} Bounds */
 /** @typedef {{name: string, colour: string, points: Point[]}} Series */
 /** @typedef {[name: string, value: number]} Exact */
 /**
@@ -37,8 +38,21 @@ const colour = (index) => `var(--c${index % 8})`;
 const shade = (n, count) =>
   count <= 4 ? colour(n) : `color-mix(in oklch, var(--last) ${(100 * n) / (count - 1)}%, var(--first))`;
 
-/** @param {Series} line @returns {{x: number, y: number, margin: number}[]} */
-const drawn = (line) => line.points.flatMap(({ x, y, margin = 0 }) => (typeof y === "number" ? [{ x, y, margin }] : []));
+/** The ends of an interval, which stop at what its figure can be.
+ * @param {number} mean @param {number} margin @param {Bounds} [bounds] @returns {number[]} */
+const ends = (mean, margin, [least, most] = [-Infinity, Infinity]) =>
+  [Math.max(least, mean - margin), Math.min(most, mean + margin)];
+
+/** That interval, to follow its mean. @param {number} mean @param {number} margin @param {Bounds} [bounds] @returns {string} */
+function interval(mean, margin, bounds) {
+  const shown = Math.max(margin, 0.001);
+  const [low, high] = ends(mean, shown, bounds);
+  return low === mean - shown && high === mean + shown ? `± ${shown.toFixed(3)}` : `(${low.toFixed(3)} to ${high.toFixed(3)})`;
+}
+
+/** @param {Series} line @returns {{x: number, y: number, band: number[]}[]} */
+const drawn = (line) =>
+  line.points.flatMap(({ x, y, margin = 0, bounds }) => (typeof y === "number" ? [{ x, y, band: ends(y, margin, bounds) }] : []));
 
 /** @param {{name: string, colour: string}[]} series @returns {Element} */
 function legend(series) {
@@ -80,7 +94,7 @@ function draw(series, { height, exact = [], includes = [], isShare = false, acro
     ? Array.from({ length: end - start + 1 }, (_, n) => start + n)
     : ticks([0, end]).filter((value) => value >= start && value <= end && Number.isInteger(value));
   const ys = isShare ? [0, 0.25, 0.5, 0.75, 1] : ticks([
-    ...all.flatMap(({ y, margin }) => [y - margin, y + margin]),
+    ...all.flatMap(({ band }) => band),
     ...exact.map(([, value]) => value),
     ...includes,
   ]);
@@ -101,7 +115,7 @@ function draw(series, { height, exact = [], includes = [], isShare = false, acro
   const lines = series.flatMap((line) => {
     const [points, paint] = [drawn(line), line.colour];
     const edge = (/** @type {number} */ side) =>
-      points.map((point) => `${x(point.x)},${y(point.y + side * point.margin)}`);
+      points.map((point) => `${x(point.x)},${y([point.band[0], point.y, point.band[1]][side + 1])}`);
     const band = [...edge(1), ...edge(-1).reverse()].join(" ");
     const dots = points.length > 30 ? [] : points;
     return [

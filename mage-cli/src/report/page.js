@@ -2,7 +2,7 @@
 "use strict";
 
 /** @typedef {{played: number, reward: number, reward_ci95: number, pass: number | null, pass_ci95: number}} Episode */
-/** @typedef {{tasks: number, episodes: Episode[], total?: {mean: number, ci95: number}}} Figures */
+/** @typedef {{tasks: number, episodes: Episode[], bounds: Bounds, total?: {mean: number, ci95: number}}} Figures */
 /**
  * @typedef {object} Extras
  * @property {Record<string, Figures>} by_opponent
@@ -102,8 +102,9 @@ function exact(names) {
 
 /** @param {Run} run @param {number} n @param {"reward" | "pass"} key @returns {Point[]} */
 const validated = (run, n, key) =>
-  run.validations.map(({ update, report: { episodes } }) => ({
+  run.validations.map(({ update, report: { episodes, bounds } }) => ({
     x: update,
+    bounds: key === "pass" ? [0, 1] : bounds,
     y: key === "pass" || episodes[n]?.played ? episodes[n]?.[key] : null,
     margin: runs.length > 1 ? 0 : episodes[n]?.[`${key}_ci95`],
   }));
@@ -131,6 +132,7 @@ function adaptation() {
   const points = (/** @type {Figures | undefined} */ figures) =>
     (figures?.episodes ?? []).map((episode, n) => ({
       x: n + 1,
+      bounds: key === "pass" ? [0, 1] : figures?.bounds,
       y: key === "pass" || episode.played ? episode[key] : null,
       margin: runs.length > 1 ? 0 : episode[`${key}_ci95`],
     }));
@@ -212,15 +214,15 @@ function table(lines) {
 /** @param {string} corner @param {[string, Figures][]} rows @returns {Element[]} */
 function figures(corner, rows) {
   if (rows.length === 0) return [];
-  const within = (/** @type {number} */ mean, /** @type {number} */ margin) =>
-    `${mean.toFixed(3)} ± ${margin.toFixed(3)}`;
+  const within = (/** @type {number} */ mean, /** @type {number} */ margin, /** @type {Bounds} */ bounds) =>
+    `${mean.toFixed(3)} ${interval(mean, margin, bounds)}`;
   const heading = [corner, "tasks", ...rows[0][1].episodes.map((_, n) => `episode ${n + 1}`), "total", "ever won"];
-  const lines = rows.map(([name, { tasks, episodes, total }]) => [
+  const lines = rows.map(([name, { tasks, episodes, bounds, total }]) => [
     name,
     String(tasks),
-    ...episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95) : "-")),
-    total ? within(total.mean, total.ci95) : "-",
-    ...episodes.slice(-1).map((episode) => (episode.pass === null ? "-" : within(episode.pass, episode.pass_ci95))),
+    ...episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95, bounds) : "-")),
+    total ? within(total.mean, total.ci95, [bounds[0] * episodes.length, bounds[1] * episodes.length]) : "-",
+    ...episodes.slice(-1).map((episode) => (episode.pass === null ? "-" : within(episode.pass, episode.pass_ci95, [0, 1]))),
   ]);
   const all = [heading, ...lines];
   // Many episodes go down the page.

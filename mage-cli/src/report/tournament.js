@@ -2,7 +2,7 @@
 "use strict";
 
 /** @typedef {{mean: number, ci95: number}} Interval */
-/** @typedef {{name: string, rating: Interval, against: (Interval | null)[], forfeits: number}} Entrant */
+/** @typedef {{name: string, rating: Interval, against: (Interval | null)[], bounds: Bounds, forfeits: number}} Entrant */
 /** @typedef {{environment: string, episodes: number, tasks: number, entrants: Entrant[]}} Tournament */
 
 /** The cross-table as a heat map, the highest rated first. @param {Tournament} results @returns {Element[]} */
@@ -13,7 +13,7 @@ function heatMap({ environment, episodes, tasks, entrants }) {
     if (!won) return make("td", {});
     const tint = `var(${won.mean > 0 ? "--c0" : "--c1"}) ${(60 * Math.abs(won.mean) / largest).toFixed(0)}%`;
     return make("td", { style: `background: color-mix(in srgb, ${tint}, transparent)` },
-      `${won.mean.toFixed(3)} `, make("small", {}, `± ${won.ci95.toFixed(3)}`));
+      `${won.mean.toFixed(3)} `, make("small", {}, interval(won.mean, won.ci95, entrants[0].bounds)));
   };
   const row = (/** @type {number} */ own, /** @type {number} */ place) => {
     const { name, rating, against } = entrants[own];

@@ -13,8 +13,8 @@ pub fn by_environment(tests: &[(&str, &Report)]) -> Vec<Vec<String>> {
     let heading = ["environment", "episodes"].into_iter().chain(names).chain(exact);
     let line = |(name, own): (&String, &Report)| {
         let title = format!("{}{}", inert(name), if own.held_out { " (held out)" } else { "" });
-        let scores =
-            tests.iter().map(|(_, test)| Some(test.by_environment.get(name)?.score().to_string()));
+        let score = |own: &Report| own.score().within(own.score_bounds()).to_string();
+        let scores = tests.iter().map(|(_, test)| test.by_environment.get(name).map(score));
         let known = own.reference.unwrap_or_default();
         let bounds = match own.stop_on_win {
             true => [None, known.winnable],

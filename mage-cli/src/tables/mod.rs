@@ -5,7 +5,7 @@ mod mix;
 use mage_context::EpisodeRecord;
 use mage_env::Split;
 use mage_train::{
-    EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
+    Bounds, EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
     public_name,
 };
 
@@ -36,11 +36,11 @@ pub fn presets() -> String {
     mage_train::presets().map(|(name, about)| format!("{name:<24}{about}\n")).collect()
 }
 
-fn reward(figures: &EpisodeFigures) -> String {
+fn reward(figures: &EpisodeFigures, bounds: Bounds) -> String {
     if figures.played == 0 {
         "-".into()
     } else {
-        format!("{:+.3} ± {:.3}", figures.reward, figures.reward_ci95)
+        Interval { mean: figures.reward, ci95: figures.reward_ci95 }.within(bounds).to_string()
     }
 }
 
@@ -48,7 +48,7 @@ fn pass(figures: &EpisodeFigures) -> String {
     if figures.pass.is_nan() {
         "-".into()
     } else {
-        format!("{:.3} ± {:.3}", figures.pass, figures.pass_ci95)
+        Interval { mean: figures.pass, ci95: figures.pass_ci95 }.within(Bounds::SHARE).unsigned()
     }
 }
 
@@ -65,15 +65,20 @@ pub fn by_episode<'a>(
     rows: impl IntoIterator<Item = (&'a str, &'a Figures)>,
 ) -> String {
     let (mut lines, mut count): (Vec<Vec<String>>, _) = (Vec::new(), 0);
-    for (name, Figures { episodes, total, .. }) in rows {
+    for (name, Figures { episodes, total, bounds, .. }) in rows {
         count = episodes.len();
         if lines.is_empty() {
             let numbers = episodes.iter().map(|figures| format!("episode {}", figures.episode));
             let last = ["total".into(), format!("Pass@{count}")];
             lines.push([title.into()].into_iter().chain(numbers).chain(last).collect());
         }
-        let total = total.map_or("-".into(), |total| total.to_string());
-        let cells = episodes.iter().map(reward).chain([total]).chain(episodes.last().map(pass));
+        let total =
+            total.map_or("-".into(), |total| total.within(bounds.of_sum(count)).to_string());
+        let cells = episodes
+            .iter()
+            .map(|own| reward(own, *bounds))
+            .chain([total])
+            .chain(episodes.last().map(pass));
         lines.push([inert(name)].into_iter().chain(cells).collect());
     }
     if count > ACROSS && lines.len() <= count {
@@ -227,13 +232,15 @@ pub fn report(report: &Report) -> String {
         vec![
             e.episode.to_string(),
             e.played.to_string(),
-            reward(e),
+            reward(e, report.all.bounds),
             share(e.win),
             share(e.draw),
             pass(e),
         ]
     }));
-    let total = |total: Interval| vec!["total".into(), String::new(), total.to_string()];
+    let bounds = report.all.bounds.of_sum(report.all.episodes.len());
+    let total =
+        |total: Interval| vec!["total".into(), String::new(), total.within(bounds).to_string()];
     rows.extend(report.all.total.map(total));
     let opponents = by_episode(
         "opponent/seat",
@@ -259,8 +266,9 @@ pub fn tournament(results: &Tournament) -> String {
     for (place, entrant) in (1..).zip(order.iter().map(|&own| &entrants[own])) {
         let Interval { mean, ci95, .. } = entrant.rating;
         let own = [inert(&format!("{place}. {}", entrant.name)), format!("{mean:+.0} ± {ci95:.0}")];
-        let cells =
-            order.iter().map(|&n| entrant.against[n].map_or("-".into(), |won| won.to_string()));
+        let cells = order.iter().map(|&n| {
+            entrant.against[n].map_or("-".into(), |won| won.within(entrant.bounds).to_string())
+        });
         rows.push(own.into_iter().chain(cells).collect());
     }
     let forfeits = entrants.iter().filter(|entrant| entrant.forfeits > 0.0).map(|entrant| {

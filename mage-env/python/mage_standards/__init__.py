@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import json
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,26 @@ def task_seed(request: Reset) -> int:
 
 def luck_seed(request: Reset) -> int:
     return request.episode_rng().getrandbits(32)
+
+
+class OwnLuck:
+    """One instance's state of Python's and NumPy's global generators, in force while entered."""
+
+    def __init__(self, seed: int) -> None:
+        import numpy
+
+        self.state = random.Random(seed).getstate(), numpy.random.RandomState(seed).get_state()
+
+    def __enter__(self) -> None:
+        import numpy
+
+        others = random.getstate(), numpy.random.get_state()
+        random.setstate(self.state[0])
+        numpy.random.set_state(self.state[1])
+        self.state = others
+
+    def __exit__(self, *_: object) -> None:
+        self.__enter__()
 
 
 def limited(step: Step, turns_left: int) -> Step:

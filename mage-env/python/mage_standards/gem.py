@@ -2,64 +2,65 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mage_bridge import InputError, Opening, Reset, Step
-from mage_standards import TURNS, Settings, limited, luck_seed, needing, run, task_seed
+from mage_standards import TURNS, OwnLuck, Settings, limited, luck_seed, needing, run, task_seed
+from mage_standards.questions import Questions, questions_of
 
 
 class Adapter:
-    def __init__(self, env: Any, give_back: Callable[[Any], None], turns: int) -> None:
-        self.env, self.give_back, self.turns = env, give_back, turns
+    """`questions` is None for a game."""
+
+    def __init__(
+        self, env: Any, give_back: Callable[[Any], None], turns: int, questions: Questions | None
+    ) -> None:
+        self.env, self.give_back, self.turns, self.questions = env, give_back, turns, questions
 
     def reset(self, request: Reset) -> Opening:
-        import numpy
-        from gem.utils.seeding import set_seed
-
+        tasks = self.questions.pose(self.env, request) if self.questions else None
         # Some draw before they take the seed, and some never take it.
-        set_seed(task_seed(request))
-        rules, info = self.env.reset(seed=task_seed(request))
-        set_seed(luck_seed(request))
-        self.luck = random.getstate(), numpy.random.get_state()
+        with OwnLuck(task_seed(request)):
+            rules, info = self.env.reset(seed=task_seed(request))
+        if not isinstance(rules, str):
+            raise InputError("this environment of GEM's shows more than text")
+        self.luck = OwnLuck(luck_seed(request))
         self.turns_left = self.turns or getattr(self.env, "max_turns", None) or TURNS
-        return Opening(rules.strip(), framed("", info) or "Your answer?")
+        return Opening(rules.strip(), framed("", info) or "Your answer?", tasks=tasks)
 
     def step(self, action: str) -> Step:
         from gem.utils.constants import TERMINAL_STATE, LanguageGameReward
 
         self.turns_left -= 1
-        with self.own_luck():
-            text, reward, is_over, is_cut, info = self.env.step(boxed(action))
+        with self.luck:
+            text, reward, is_over, is_cut, info = self.env.step(marked(action, self.env))
+        # A question sets both flags on every answer. A game sets both at its limit.
+        is_answered = is_over and (self.questions is not None or text == TERMINAL_STATE)
         text, reward = "The episode is over." if text == TERMINAL_STATE else text, float(reward)
         valid = reward != LanguageGameReward.format_error_reward
-        if is_cut:
+        is_praised = text.startswith("Congratulations")
+        if is_cut and not (is_answered or is_praised):
             return Step(text, reward, done=True, valid=valid, truncated=True)
-        if not is_over:
+        if not (is_over or is_cut):
             return limited(Step(framed(text, info), reward, valid=valid), self.turns_left)
         # GEM names no outcome. A win's reward may come in parts, and a loss may earn some.
-        is_won = reward >= 1 or text.startswith("Congratulations")
+        is_won = reward >= 1 or is_praised
         return Step(text, reward, done=True, valid=valid, outcome="win" if is_won else "loss")
-
-    @contextlib.contextmanager
-    def own_luck(self) -> Iterator[None]:
-        import numpy
-
-        random.setstate(self.luck[0])
-        numpy.random.set_state(self.luck[1])
-        yield
-        self.luck = random.getstate(), numpy.random.get_state()
 
     def close(self) -> None:
         self.give_back(self.env)
 
 
-def boxed(action: str) -> str:
-    """Every environment reads its answer from a box."""
-    return action if "\\boxed{" in action else f"\\boxed{{{action}}}"
+def marked(action: str, env: Any) -> str:
+    """`action` within the marks that `env` reads an answer from, unless it has them."""
+    opening, closing = "\\boxed{", "}"
+    if hasattr(env, "test_key"):
+        return action if "```" in action else f"```python\n{action}\n```"
+    if "tagged" in getattr(getattr(env, "extractor", None), "__name__", ""):
+        opening, closing = "<answer>", "</answer>"
+    return action if opening in action else opening + action + closing
 
 
 def framed(text: str, info: Mapping[str, Any]) -> str:
@@ -83,8 +84,9 @@ def prepare(settings: Settings) -> Callable[[], Adapter]:
             # Some need word lists, data sets or more packages.
             raise InputError(f"GEM cannot load `{settings.target}` here: {error}") from error
 
-    idle: list[Any] = []
-    return lambda: Adapter(idle.pop() if idle else make(), idle.append, settings.turns)
+    idle = [make()]
+    questions = questions_of(idle[0])
+    return lambda: Adapter(idle.pop() if idle else make(), idle.append, settings.turns, questions)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from mage_standards.toy_text import numbered
 from mage_standards.words import Words
 
 DIRECTIONS = ("east", "south", "west", "north")
@@ -12,18 +11,18 @@ DOORS = ("open", "closed", "locked")
 
 
 class MiniGrid(Words):
+    #: A level may have only the first few.
+    names = ("turn left", "turn right", "go forward", "pick up", "drop", "toggle", "done")
     bot: Any = None
 
-    def rules(self) -> str:
+    def rules(self, with_rewards: bool) -> str:
+        handling = (
+            " You pick up, drop and toggle what is 1 ahead. To toggle a door opens it, and a "
+            "locked one needs the key of its colour."
+        )
         return (
             f"Your mission: {self.game.mission}. You are in a grid, and see what lies ahead and to "
-            "the sides, in steps. You pick up, drop and toggle what is 1 ahead. To toggle a door "
-            "opens it, and a locked one needs the key of its colour."
-        )
-
-    def actions(self) -> dict[str, int]:
-        return numbered(
-            "turn left", "turn right", "go forward", "pick up", "drop", "toggle", "done"
+            f"the sides, in steps.{handling if self.game.action_space.n > 3 else ''}"
         )
 
     def see(self, observation: Any) -> str:

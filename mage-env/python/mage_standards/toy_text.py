@@ -17,10 +17,6 @@ def cell(row: int, column: int) -> str:
     return f"{letters}{row + 1}"
 
 
-def numbered(*names: str) -> dict[str, int]:
-    return {name: value for value, name in enumerate(names)}
-
-
 def is_slippery(game: Any, state: int) -> bool:
     return len(game.P[state][0]) > 1
 
@@ -34,16 +30,14 @@ class FrozenLake(Words):
     """A cell's name is one word, which a small model can look up in its notes."""
 
     here = ""
+    names = ("left", "down", "right", "up")
 
-    def rules(self) -> str:
+    def rules(self, with_rewards: bool) -> str:
         cells = enumerate(self.game.desc.flat)
         goals = ", ".join(letters(state) for state, kind in cells if kind == b"G")
         slips = SLIPS if is_slippery(self.game, self.game.s) else ""
         names = f"Its cells are lettered from the top left, in rows of {self.game.ncol}."
         return f"Cross the ice to {goals}. It has holes that you cannot see.{slips} {names}"
-
-    def actions(self) -> dict[str, int]:
-        return numbered("left", "down", "right", "up")
 
     def see(self, observation: Any) -> str:
         self.here = letters(int(observation))
@@ -52,7 +46,7 @@ class FrozenLake(Words):
     def tell(self, observation: Any, reward: float, is_over: bool) -> str:
         if not is_over:
             return self.see(observation)
-        move = list(self.actions())[self.game.lastaction]
+        move = self.names[self.game.lastaction]
         ending = "reach the goal" if self.outcome(reward) == "win" else "fall through"
         return f"From {self.here} you go {move} and {ending} at {letters(int(observation))}."
 
@@ -61,15 +55,15 @@ class FrozenLake(Words):
 
 
 class CliffWalking(Words):
-    def rules(self) -> str:
-        slips = SLIPS if is_slippery(self.game, self.game.s) else ""
-        return (
-            "Walk from a4 to l4. Each step costs 1. The cells between those two are a cliff, "
-            f"which costs 100 and puts you back at a4.{slips} {CELLS}"
-        )
+    names = ("up", "right", "down", "left")
 
-    def actions(self) -> dict[str, int]:
-        return numbered("up", "right", "down", "left")
+    def rules(self, with_rewards: bool) -> str:
+        slips = SLIPS if is_slippery(self.game, self.game.s) else ""
+        step, fall = (" Each step costs 1.", "costs 100 and ") if with_rewards else ("", "")
+        return (
+            f"Walk from a4 to l4.{step} The cells between those two are a cliff, "
+            f"which {fall}puts you back at a4.{slips} {CELLS}"
+        )
 
     def see(self, observation: Any) -> str:
         return f"You are at {cell(*divmod(int(observation), self.game.shape[1]))}."
@@ -82,15 +76,15 @@ class CliffWalking(Words):
 
 
 class Taxi(Words):
-    def rules(self) -> str:
-        town = "\n".join(row.tobytes().decode() for row in self.game.desc)
-        return (
-            "Drive to the passenger, pick them up, and drop them off where they are going, which "
-            f"earns 20. Each step costs 1. {CELLS} North is up, and | is a wall.\n{town}"
-        )
+    names = ("south", "north", "east", "west", "pick up", "drop off")
 
-    def actions(self) -> dict[str, int]:
-        return numbered("south", "north", "east", "west", "pick up", "drop off")
+    def rules(self, with_rewards: bool) -> str:
+        town = "\n".join(row.tobytes().decode() for row in self.game.desc)
+        pay = ", which earns 20. Each step costs 1" if with_rewards else ""
+        return (
+            f"Drive to the passenger, pick them up, and drop them off where they are going{pay}. "
+            f"{CELLS} North is up, and | is a wall.\n{town}"
+        )
 
     def see(self, observation: Any) -> str:
         row, column, passenger, destination = self.game.decode(int(observation))
@@ -107,12 +101,10 @@ class Taxi(Words):
 
 class Blackjack(Words):
     is_dealt = True
+    names = ("stick", "hit")
 
-    def rules(self) -> str:
+    def rules(self, with_rewards: bool) -> str:
         return "Play blackjack. Come closer to 21 than the dealer does, without going over."
-
-    def actions(self) -> dict[str, int]:
-        return numbered("stick", "hit")
 
     def see(self, observation: Any) -> str:
         total, shown, has_ace = observation

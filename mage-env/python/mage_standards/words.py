@@ -9,6 +9,8 @@ from mage_bridge import InputError
 
 #: More actions than this are no list to choose from.
 MOST_ACTIONS = 4096
+#: A grid with more numbers than this is a picture.
+MOST_NUMBERS = 2048
 
 
 class Words:
@@ -16,16 +18,18 @@ class Words:
 
     #: Whether the opening is luck, as a deal is, and no part of the task.
     is_dealt = False
+    #: The game's actions, in order.
+    names: tuple[str, ...] = ()
 
     def __init__(self, env: Any) -> None:
         self.env, self.game = env, env.unwrapped
 
-    def rules(self) -> str:
-        own = getattr(self.game, "instructions", None)
-        return own if isinstance(own, str) else "Act so as to earn as much reward as you can."
+    def rules(self, with_rewards: bool) -> str:
+        """Unless it is `with_rewards`, it says nothing of what the game pays."""
+        return "Act so as to earn as much reward as you can."
 
-    def actions(self) -> dict[str, int] | None:
-        """Each action by its name, or None where an action is any text."""
+    def action_values(self) -> range | None:
+        """None where an action is any text."""
         from gymnasium import spaces
 
         space = self.env.action_space
@@ -34,12 +38,7 @@ class Words:
         if not isinstance(space, spaces.Discrete) or space.n > MOST_ACTIONS:
             wanted = f"Text, or Discrete with at most {MOST_ACTIONS} actions"
             raise InputError(f"the action space must be {wanted}, and is {space}")
-        values = range(int(space.start), int(space.start + space.n))
-        meanings = getattr(self.game, "get_action_meanings", lambda: values)
-        named = {str(name): value for name, value in zip(meanings(), values)}
-        if len(named) != len(values):
-            raise InputError("get_action_meanings must give each action a name of its own")
-        return named
+        return range(int(space.start), int(space.start + space.n))
 
     def see(self, observation: Any) -> str:
         return describe(self.env.observation_space, observation)
@@ -69,10 +68,12 @@ def describe(space: Any, value: Any) -> str:
     if isinstance(space, spaces.Dict) and isinstance(value, Mapping):
         shown = [name for name in space.spaces if name != "action_mask"]
         return "\n".join(f"{name}: {describe(space[name], value[name])}" for name in shown)
+    if isinstance(value, str):
+        return value
     is_whole = isinstance(space, spaces.Box) and space.dtype.kind in "iub"
-    if (is_whole or isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary))) and (
-        value.ndim <= 2
-    ):
-        rows = value if value.ndim == 2 else [value.reshape(-1)]
-        return "\n".join(" ".join(str(int(cell)) for cell in row) for row in rows)
+    is_array = is_whole or isinstance(space, (spaces.MultiDiscrete, spaces.MultiBinary))
+    if is_array and (value.ndim <= 2 or (value.ndim == 3 and value.size <= MOST_NUMBERS)):
+        rows = value if value.ndim >= 2 else [value.reshape(-1)]
+        cells = [[",".join(map(str, cell.astype(int).flat)) for cell in row] for row in rows]
+        return "\n".join(map(" ".join, cells))
     raise InputError(f"the observation space must be text or discrete, and has {space}")

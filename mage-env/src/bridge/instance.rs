@@ -111,7 +111,7 @@ impl Instance {
         match reply.error.take() {
             Some(error) if reply.bad_input == Some(true) => return Err(Error::Input(error)),
             Some(error) => Err(format!("reported an error: {}", protocol::excerpt(&error))),
-            None => read(reply),
+            None => reply.problem.take().map_or_else(|| read(reply), Err),
         }
         .map_err(|problem| Error::Failed(self.worker.describe(&problem, &ticket.request)))
     }

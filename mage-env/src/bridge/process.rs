@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
@@ -13,7 +13,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 use super::lock;
-use crate::python::MODULE;
+use crate::python::{ADAPTERS, FOLDER, INTERPRETER, MODULE};
 
 /// How long a child has to exit by itself before it is killed.
 const GRACE: Duration = Duration::from_secs(1);
@@ -26,8 +26,8 @@ const STDERR_KEPT: usize = 4096;
 pub(super) struct Launch {
     pub program: OsString,
     arguments: Vec<OsString>,
-    /// Holds `mage_bridge.py`. A child in another language does without, so failing to write it is
-    /// no error.
+    /// Holds `mage_bridge.py` and the adapters. A child in another language does without, so failing
+    /// to write them is no error.
     module: Option<TempDir>,
     /// The files of its own code that any child has named.
     pub sources: Arc<Mutex<BTreeSet<PathBuf>>>,
@@ -35,13 +35,20 @@ pub(super) struct Launch {
 
 impl Launch {
     pub fn new(program: &OsStr, arguments: &[impl AsRef<OsStr>]) -> Self {
-        let written = |dir: &TempDir| fs::write(dir.path().join("mage_bridge.py"), MODULE).is_ok();
+        let written = |dir: &TempDir| write_modules(dir.path()).is_ok();
+        // A virtual environment on Windows has no `python3`.
+        let is_renamed = cfg!(windows) && program == INTERPRETER;
         Self {
-            program: program.into(),
+            program: if is_renamed { "python".into() } else { program.into() },
             arguments: arguments.iter().map(|argument| argument.as_ref().into()).collect(),
             module: TempDir::with_prefix("mage-").ok().filter(written),
             sources: Arc::default(),
         }
+    }
+
+    /// Whether `file` is one of those that it has written.
+    pub fn has_written(&self, file: &Path) -> bool {
+        self.module.as_ref().is_some_and(|dir| file.starts_with(dir.path()))
     }
 
     /// The user's own path, and then the module's folder.
@@ -50,6 +57,12 @@ impl Launch {
         let module = self.module.as_ref()?.path().into();
         env::join_paths(own.iter().flat_map(env::split_paths).chain([module])).ok()
     }
+}
+
+fn write_modules(dir: &Path) -> io::Result<()> {
+    fs::create_dir(dir.join("mage_standards"))?;
+    let mut files = ADAPTERS.iter().chain(&[("mage_bridge.py", MODULE)]);
+    files.try_for_each(|(path, source)| fs::write(dir.join(path), source))
 }
 
 #[derive(Debug)]
@@ -64,6 +77,7 @@ impl Process {
     pub fn spawn(launch: &Launch) -> io::Result<(Self, ChildStdin, ChildStdout)> {
         let mut command = Command::new(&launch.program);
         command.envs(launch.python_path().map(|path| ("PYTHONPATH", path)));
+        command.envs(launch.module.as_ref().map(|dir| (FOLDER, dir.path())));
         // `mage_bridge.py` takes this as its cue to divert stray output as soon as it is imported.
         command.args(&launch.arguments).env("MAGE_BRIDGE", "1");
         // Python would order a set of strings differently in each worker, and a task with it.

@@ -84,6 +84,9 @@ pub(super) struct Reply {
     /// Beside `error`: the user's settings or data are at fault, not the program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bad_input: Option<bool>,
+    /// Why its other fields could not be read.
+    #[serde(skip)]
+    pub problem: Option<String>,
 }
 
 impl Reply {
@@ -103,6 +106,15 @@ impl Reply {
             let why = excerpt(&error.to_string());
             format!("wrote a line that is not a reply ({why}): {}", excerpt(&text))
         })
+    }
+
+    /// A line that has `problem`, if it still says which request it answers. That request then fails
+    /// alone.
+    pub fn unsound(line: &[u8], problem: String) -> Result<Self, String> {
+        match serde_json::from_slice::<Value>(line).ok().and_then(|reply| reply["id"].as_u64()) {
+            None => Err(problem),
+            id => Ok(Self { id, problem: Some(problem), ..Self::default() }),
+        }
     }
 
     /// With how the episode ended, if it is already over.

@@ -104,7 +104,8 @@ impl Worker {
         fault.as_ref().is_some_and(|(_, oldest)| oldest.as_ref().is_none_or(|(own, _)| *own != id))
     }
 
-    pub fn note_sources(&self, files: Vec<PathBuf>) {
+    pub fn note_sources(&self, mut files: Vec<PathBuf>) {
+        files.retain(|file| !self.process.as_ref().is_some_and(|(_, own)| own.has_written(file)));
         if !files.is_empty() {
             lock(&self.sources).extend(files);
         }
@@ -210,7 +211,7 @@ fn read_replies(stdout: impl Read, exchange: &Mutex<Exchange>) -> Result<(), Str
     let mut line = Vec::new();
     let unreadable = |error| format!("wrote output that cannot be read: {error}");
     while read_line(&mut stdout, &mut line).map_err(unreadable)? {
-        let reply = Reply::parse(&line)?;
+        let reply = Reply::parse(&line).or_else(|problem| Reply::unsound(&line, problem))?;
         let mut exchange = lock(exchange);
         let place = exchange.pending.iter().position(|(id, ..)| Some(*id) == reply.id);
         let Some((_, _, sender)) = place.and_then(|place| exchange.pending.remove(place)) else {

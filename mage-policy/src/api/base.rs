@@ -12,6 +12,9 @@ use crate::files::tensors::{self, Archive};
 use crate::model::architecture::Architecture;
 use crate::model::start::Start;
 
+const GGUF: &str = "GGUF files are not read: name the model that they were made from, in safetensors. \
+    To round its weights, set policy.precision to int8 or int4";
+
 /// Where the weights that a model started from are found.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -43,6 +46,11 @@ impl Base {
         let archive = self.files(model)?;
         let is_tied = model.tied || self.has_adapted_head();
         Ok(if is_tied { archive.tied(&model.embedding().name) } else { archive })
+    }
+
+    /// The same with any adapter's tensors under the names that `model` has.
+    pub fn of(self, model: &Architecture) -> Self {
+        Self { adapter: self.adapter.map(|(own, dir)| (own.renamed(model.rename), dir)), ..self }
     }
 
     pub fn has_adapted_head(&self) -> bool {
@@ -92,6 +100,17 @@ impl Base {
     }
 }
 
+/// Whether `path` is a GGUF file, or a folder whose only weights are such files.
+fn is_only_gguf(path: &Path) -> bool {
+    let entries = std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let files =
+        Vec::from_iter(entries.chain([path.into()]).filter(|file: &PathBuf| file.is_file()));
+    let has = |end: &str| {
+        files.iter().any(|file| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(end)))
+    };
+    has("gguf") && !has("safetensors")
+}
+
 /// A model's folder, and an origin that finds it again from any working directory.
 pub(super) fn locate(
     model: &str,
@@ -99,6 +118,9 @@ pub(super) fn locate(
     holding: Holding,
     on_download: &OnDownload,
 ) -> Result<(PathBuf, Origin)> {
+    if is_only_gguf(model.as_ref()) {
+        return Err(Error::file(model, GGUF));
+    }
     if Path::new(model).is_dir() {
         let absolute = std::path::absolute(model).map_err(|error| Error::file(model, error))?;
         let origin =
@@ -112,7 +134,10 @@ pub(super) fn locate(
             "it is neither a folder nor a hub id such as `HuggingFaceTB/SmolLM2-135M-Instruct`";
         Error::file(model, cause)
     })?;
-    let snapshot = Repository { holding, ..repository }.fetch(on_download)?;
+    let snapshot = Repository { holding, ..repository }.fetch(on_download).map_err(|error| {
+        let is_gguf = repository.id.to_lowercase().contains("gguf");
+        if is_gguf { Error::file(model, format!("{GGUF} ({error})")) } else { error }
+    })?;
     let revision = Some(snapshot.commit);
     Ok((snapshot.dir, Origin::Pretrained { model: repository.id.into(), revision }))
 }

@@ -98,6 +98,7 @@ impl Blueprint {
         }
         tokenizer::supply_template(&mut documents)?;
         let mut blueprint = Self::read(documents, origin)?;
+        let base = base.of(&blueprint.architecture);
         // As in transformers, a saved head that differs from the embedding outweighs the setting.
         let model = &blueprint.architecture;
         if model.tied
@@ -120,7 +121,7 @@ impl Blueprint {
             let (base, origin) =
                 Base::locate(base.unwrap_or(model), revision.as_deref(), on_download)?;
             blueprint.documents.carry_from(base.tokenizer_dir())?;
-            blueprint.base = Some(base);
+            blueprint.base = Some(base.of(&blueprint.architecture));
             blueprint.origin = origin;
         }
         Ok(Self {

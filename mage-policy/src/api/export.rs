@@ -14,7 +14,9 @@ use crate::kernels::Matrices;
 use crate::kernels::Side::{Plain, Transposed};
 use crate::kernels::cpu::Cpu;
 use crate::kernels::ops::{Ops, Role};
+use crate::model::families::ADAPTED_LAYERS;
 use crate::model::spec::{self, Id, Spec};
+use crate::settings::Precision;
 
 impl Model {
     /// Writes a Hugging Face model into the existing folder `dir`, with any adapter merged in.
@@ -29,10 +31,11 @@ impl Model {
             config[key] = "float32".into();
         }
         // These spoke of the model that this one was trained from.
-        config
-            .as_object_mut()
-            .into_iter()
-            .for_each(|keys| keys.retain(|key, _| key != "base_model" && key != "_name_or_path"));
+        config.as_object_mut().into_iter().for_each(|keys| {
+            keys.retain(|key, _| {
+                !["base_model", "_name_or_path", ADAPTED_LAYERS].contains(&key.as_str())
+            })
+        });
         if let Origin::Pretrained { model, revision: Some(revision) } = &self.origin {
             config["base_model"] = format!("{model}@{revision}").into();
         }
@@ -58,8 +61,17 @@ impl Model {
             let cause = "this model began as an adapter, which PEFT cannot take as a base: export it merged";
             return Err(Error::Input(cause.into()));
         }
+        if settings.precision == Precision::Int4 {
+            let cause = "this adapter belongs with its base as int4 rounds it, and PEFT would put it on \
+                the unrounded one: export it merged";
+            return Err(Error::Input(cause.into()));
+        }
+        let own = self.documents.json(documents::CONFIG)?;
+        let within = own[ADAPTED_LAYERS].as_str().unwrap_or("model.");
+        let name =
+            |spec: &Spec| [adapter::PREFIX, &spec.name.replacen("model.", within, 1)].concat();
         let adapters = || spec::trained(&self.specs);
-        let named = adapters().map(|(id, spec)| ([adapter::PREFIX, &spec.name].concat(), id, spec));
+        let named = adapters().map(|(id, spec)| (name(spec), id, spec));
         tensors::write(&dir.join(adapter::WEIGHTS), named, &|id| self.read(Set::Weights, id))?;
         let layers: BTreeSet<usize> = adapters().filter_map(|(_, spec)| spec.layer()).collect();
         let modules: BTreeSet<&str> =

@@ -22,10 +22,9 @@ use crate::policy::{
     AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling, Scores, Support,
 };
 use crate::settings::Settings;
-use crate::text::call::CallWriter;
+use crate::text::calls::{CallReader, CallWriter, Grammars};
 use crate::text::choices::{Choices, SLOT};
 use crate::text::cursor::{Constraint, Cursor};
-use crate::text::grammar::Grammars;
 use crate::text::tokenizer::Tokenizer;
 
 /// Lists of choices remembered before the memo starts afresh.
@@ -66,6 +65,9 @@ impl Constraints {
     fn cursor<'a>(&'a self, decoding: Decoding<'a>) -> Result<Cursor<'a>> {
         if decoding.max_tokens == 0 {
             return Err(Error::Input("a response needs a limit of at least one token".into()));
+        }
+        if !decoding.offered.is_empty() {
+            self.tokenizer.call_reader()?;
         }
         let constraint = match (decoding.tools, decoding.choices) {
             ([], None) => Constraint::None,
@@ -113,9 +115,24 @@ impl Model {
         spec::trained(&self.specs).map(read).collect()
     }
 
-    /// Whether `answer`, which was written freely, begins a call as the chat template writes one.
-    pub fn begins_call(&self, answer: &str) -> bool {
-        answer.contains(self.constraints.tokenizer.call_form().before.trim())
+    /// What finds calls in its free text.
+    pub fn call_reader(&self) -> Result<CallReader> {
+        self.constraints.tokenizer.call_reader().cloned()
+    }
+
+    /// Fails if a call cannot be held to the schemas of these [tools](Chat::tools).
+    pub fn check_tools(&self, tools: &[serde_json::Value]) -> Result<()> {
+        self.constraints.cursor(Decoding::call(tools, 1)).map(drop)
+    }
+
+    /// The bytes of each token's text, by its id. A stop token has none.
+    pub fn token_bytes(&self) -> Result<Vec<Vec<u8>>> {
+        let tokenizer = &self.constraints.tokenizer;
+        let text = |(id, mut bytes): (u32, Vec<u8>)| {
+            bytes.drain(..usize::from(bytes.len() > 1 && bytes[0] == u8::MAX));
+            if tokenizer.is_stop(id) { Vec::new() } else { bytes }
+        };
+        Ok((0..).zip(tokenizer.token_bytes()?).map(text).collect())
     }
 
     /// The most tokens of a prompt and its response together.
@@ -255,7 +272,8 @@ impl Policy for Model {
         check_sampling(sampling)?;
         let mut streams = Vec::with_capacity(requests.len());
         for request in requests {
-            let cursor = self.constraints.cursor(request.decoding)?;
+            let mut cursor = self.constraints.cursor(request.decoding)?;
+            cursor.listener = request.listener;
             self.check_sequence(request.prompt, cursor.longest())?;
             streams.push(Stream {
                 prompt: request.prompt,

@@ -33,11 +33,7 @@ pub fn list() -> Result<Vec<Device>, String> {
                 .into(),
         );
     }
-    if !toolkit().is_some_and(|dir| dir.join("include/cuda_runtime.h").exists()) {
-        return Err("the CUDA toolkit's headers were not found: set CUDA_PATH to the folder that \
-            holds `include`"
-            .into());
-    }
+    check_headers()?;
     let failed = |error: DriverError| {
         format!("the driver did not start ({:?}): check `nvidia-smi`", error.0)
     };
@@ -47,11 +43,64 @@ pub fn list() -> Result<Vec<Device>, String> {
     if count == 0 {
         return Err("the driver shows no device: check `nvidia-smi`".into());
     }
-    (0..count).map(|index| describe(index, &compiler).map_err(failed)).collect()
+    let mut usable = Vec::new();
+    let mut refused = Vec::new();
+    for index in 0..count {
+        let (device, architecture) = describe(index, compiler).map_err(failed)?;
+        match unsupported(architecture, compiler) {
+            Some(cause) => refused.push((device.name, cause)),
+            None => usable.push(device),
+        }
+    }
+    if usable.is_empty() {
+        return Err(refused.swap_remove(0).1);
+    }
+    refused.iter().for_each(|(card, cause)| log::warn!("the GPU {card} is passed over: {cause}"));
+    Ok(usable)
+}
+
+/// The cards that the driver shows, whether or not they can be used.
+pub fn names() -> Vec<String> {
+    // SAFETY: as in `list`.
+    let has_driver = unsafe { driver::sys::is_culib_present() };
+    let count = has_driver.then(|| result::init().and_then(|()| result::device::get_count()).ok());
+    let name = |index| result::device::get(index).and_then(result::device::get_name).ok();
+    (0..count.flatten().unwrap_or(0)).filter_map(name).collect()
+}
+
+fn check_headers() -> Result<(), String> {
+    let include = toolkit().map(|dir| dir.join("include"));
+    let runtime =
+        include.as_ref().and_then(|dir| std::fs::read_to_string(dir.join("cuda_runtime.h")).ok());
+    match include.zip(runtime) {
+        None => Err("the CUDA toolkit's headers were not found: set CUDA_PATH to the folder that \
+            holds `include`"
+            .into()),
+        Some((dir, runtime)) if runtime.contains("\"crt/") && !dir.join("crt").is_dir() => {
+            Err(format!(
+                "{} lacks the folder `crt`, which its headers include: set CUDA_PATH to a whole toolkit",
+                dir.display()
+            ))
+        }
+        Some(_) => Ok(()),
+    }
+}
+
+/// Why this version of NVRTC cannot compile for a card of `architecture`, if it cannot.
+fn unsupported(architecture: i32, (major, minor): (i32, i32)) -> Option<String> {
+    let needed = match architecture {
+        100.. if (major, minor) < (12, 8) => "12.8 or later",
+        89.. if (major, minor) < (11, 8) => "11.8 or later",
+        ..75 if major >= 13 => "12",
+        _ => return None,
+    };
+    Some(format!(
+        "a card of sm_{architecture} needs NVRTC {needed}, and the library path has {major}.{minor}"
+    ))
 }
 
 /// NVRTC's version. Kernels reach the driver as PTX, which it refuses from a newer compiler.
-fn compiler_version() -> Result<String, String> {
+fn compiler_version() -> Result<(i32, i32), String> {
     let mut major = 0;
     let mut minor = 0;
     let mut driver = 0;
@@ -69,17 +118,18 @@ fn compiler_version() -> Result<String, String> {
              first on the library path"
         ));
     }
-    Ok(format!("{major}.{minor}"))
+    Ok((major, minor))
 }
 
-fn describe(index: i32, compiler: &str) -> Result<Device, DriverError> {
+/// A device, and the number of its architecture.
+fn describe(index: i32, compiler: (i32, i32)) -> Result<(Device, i32), DriverError> {
     let device = result::device::get(index)?;
     // SAFETY: the driver has just given this device.
     let (major, minor, memory) = unsafe {
         let attribute = |which| result::device::get_attribute(device, which);
         (attribute(MAJOR)?, attribute(MINOR)?, result::device::total_mem(device)?)
     };
-    Ok(Device {
+    let device = Device {
         backend: Backend::Cuda,
         index: index as usize,
         name: result::device::get_name(device)?,
@@ -90,8 +140,9 @@ fn describe(index: i32, compiler: &str) -> Result<Device, DriverError> {
         // CubeCL offers bf16 on older cards too, but NVRTC refuses its tiles there.
         half: Some(if major >= 8 { Half::Bf16 } else { Half::F16 }),
         largest_buffer: LARGEST_BUFFER,
-        target: format!("sm_{major}{minor} nvrtc {compiler}"),
-    })
+        target: format!("sm_{major}{minor} nvrtc {}.{}", compiler.0, compiler.1),
+    };
+    Ok((device, 10 * major + minor))
 }
 
 /// Makes device number `index` this thread's.

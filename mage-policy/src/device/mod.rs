@@ -73,7 +73,7 @@ impl fmt::Display for Backend {
 pub struct Device {
     /// Its family.
     pub backend: Backend,
-    /// Its place in [`Backend::devices`].
+    /// Its number among its back end's.
     pub index: usize,
     /// What its driver calls it.
     pub name: String,
@@ -114,10 +114,16 @@ impl Device {
         }
     }
 
-    /// The best real device.
+    /// The best real device. It logs a warning for each NVIDIA card that it has to pass over.
     pub fn best() -> Self {
-        let mut devices =
-            Backend::ALL.iter().flat_map(|backend| backend.devices().unwrap_or_default());
+        let usable = |backend: &Backend| {
+            let found = backend.devices().inspect_err(|cause| {
+                let cards = if *backend == Backend::Cuda { nvidia_cards() } else { Vec::new() };
+                cards.iter().for_each(|card| log::warn!("the GPU {card} is passed over: {cause}"));
+            });
+            found.unwrap_or_default()
+        };
+        let mut devices = Backend::ALL.iter().flat_map(usable);
         devices.find(|device| !device.software).unwrap_or_else(Self::cpu)
     }
 
@@ -167,7 +173,7 @@ impl FromStr for Device {
             )));
         };
         let devices = backend.devices()?;
-        devices.get(index).cloned().ok_or_else(|| {
+        devices.iter().find(|device| device.index == index).cloned().ok_or_else(|| {
             let known: Vec<String> = devices.iter().map(Self::to_string).collect();
             Error::Backend(format!("there is no {backend}:{index}, only {}", known.join(", ")))
         })
@@ -184,6 +190,27 @@ impl fmt::Display for Device {
             }
         }
     }
+}
+
+/// The cards that NVIDIA's driver has, by name.
+#[cfg(feature = "cuda")]
+fn nvidia_cards() -> Vec<String> {
+    cuda::names()
+}
+
+/// The same, as Linux tells them.
+#[cfg(not(feature = "cuda"))]
+fn nvidia_cards() -> Vec<String> {
+    let name = |card: std::fs::DirEntry| {
+        let about = std::fs::read_to_string(card.path().join("information")).ok()?;
+        Some(about.lines().next()?.strip_prefix("Model:")?.trim().to_owned())
+    };
+    std::fs::read_dir("/proc/driver/nvidia/gpus")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(name)
+        .collect()
 }
 
 fn host_memory() -> Option<u64> {

@@ -89,6 +89,15 @@ impl Adapter {
         }))
     }
 
+    /// The same with its tensors under the names that `rename` gives its base's.
+    pub fn renamed(self, rename: fn(&str) -> Option<String>) -> Self {
+        let own = |name: &str| match name.strip_prefix(PREFIX) {
+            Some(inner) => Some([PREFIX, &rename(inner)?].concat()),
+            None => Some(name.into()),
+        };
+        Self { archive: self.archive.renamed(own), ..self }
+    }
+
     /// A and B of `weight`, if it is one that an adapter can change.
     fn parts(&self, weight: &Spec) -> Option<[Spec; 2]> {
         let parts = (weight.kind == Kind::Matrix || weight.name == HEAD)

@@ -76,7 +76,7 @@ impl Archive {
     }
 
     /// The same under other names, less the tensors that are given none.
-    pub fn renamed(mut self, rename: fn(&str) -> Option<String>) -> Self {
+    pub fn renamed(mut self, rename: impl Fn(&str) -> Option<String>) -> Self {
         let renamed = |(name, entry): (String, _)| Some((rename(&name)?, entry));
         self.entries = self.entries.into_iter().filter_map(renamed).collect();
         self

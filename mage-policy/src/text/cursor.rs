@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::policy::{Decoding, Response, Support};
-use crate::text::call::{CallWriter, Next};
+use crate::policy::{Decoding, Listener, Response, Support};
+use crate::text::calls::{CallWriter, Next};
 use crate::text::choices::{Choices, SLOT};
 use crate::text::quotes::Quoter;
 use crate::text::tokenizer::Tokenizer;
@@ -49,6 +49,7 @@ pub(crate) struct Cursor<'a> {
     thought: usize,
     /// The answer up to the end of its slot, while its ending is being chosen.
     filled: Option<String>,
+    pub listener: Option<&'a dyn Listener>,
     pub response: Response,
 }
 
@@ -74,6 +75,7 @@ impl<'a> Cursor<'a> {
             state: Phase::Done,
             thought: 0,
             filled: None,
+            listener: None,
             response: Response::default(),
         };
         if decoding.thinking == 0 {
@@ -151,6 +153,7 @@ impl<'a> Cursor<'a> {
 
     /// Writes `answer` with no thinking, cutting free text at its limit.
     pub fn spell(mut self, answer: &str) -> Result<Response> {
+        self.decoding.offered = &[];
         if matches!(self.state, Phase::Thinking { .. }) || self.is_unclosed() {
             self.end_thinking(false);
         }
@@ -207,8 +210,8 @@ impl<'a> Cursor<'a> {
     fn spell_call(mut self, answer: &str) -> Option<Response> {
         let text = self.call.as_ref()?.0.text_of(answer)?;
         let tokens = self.tokenizer.encode_text(&text).ok()?;
-        while self.support().is_some() {
-            self.accept(self.call.as_ref()?.0.next_of(&text, &tokens)?, 0.0);
+        while let Some(support) = self.support() {
+            self.accept(self.call.as_ref()?.0.next_of(&text, &tokens, support.listed())?, 0.0);
             self.call.as_ref().filter(|(writer, _)| !writer.has_strayed())?;
         }
         Some(self.response).filter(|response| !response.answer.is_empty())
@@ -328,11 +331,7 @@ impl<'a> Cursor<'a> {
         let written = &self.response.tokens[from..];
         let mut full = written.len() >= self.decoding.max_tokens;
         let Some((choice, choices)) = choice.zip(self.choices.clone()) else {
-            if stopped || full {
-                self.response.truncated = !stopped;
-                self.finish(self.tokenizer.decode(written));
-            }
-            return;
+            return self.write_freely(from, stopped, full);
         };
         // Every choice that starts as this one does is now within reach, as free text.
         let (before, after) = choices.texts[choice].split_once(SLOT).unwrap_or_default();
@@ -355,13 +354,40 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Ends free text where it has `stopped` or is `full`, at its first call, or when its listener says to.
+    fn write_freely(&mut self, from: usize, stopped: bool, full: bool) {
+        let offered = self.decoding.offered;
+        if !(stopped || full || self.listener.is_some() || !offered.is_empty()) {
+            return;
+        }
+        let text = self.tokenizer.decode(&self.response.tokens[from..]);
+        let answer = self.past_thinking(&text);
+        let goes_on = self.listener.is_none_or(|own| own.hear(answer, &self.response));
+        // A call in the model's thinking is not made.
+        let spoken = answer.rsplit("</think>").next().and_then(|own| own.split("<think>").next());
+        let reader = offered.first().and_then(|_| self.tokenizer.call_reader().ok());
+        let call =
+            reader.zip(spoken).and_then(|(own, text)| own.read(text, offered).1.into_iter().next());
+        let has_ended = stopped || !goes_on || call.is_some();
+        if has_ended || full {
+            self.response.truncated = !has_ended;
+            self.finish(text);
+            call.into_iter().for_each(|call| self.response.answer = call.to_string());
+        }
+    }
+
+    /// What `text` says after any thinking that the template opened.
+    fn past_thinking<'t>(&self, text: &'t str) -> &'t str {
+        match self.is_unclosed() {
+            true => text.split_once("</think>").map_or("", |(_, after)| after),
+            false => text,
+        }
+    }
+
     fn finish(&mut self, answer: String) {
         let answer = self.filled.clone().unwrap_or_default() + &answer;
         self.response.text = self.tokenizer.decode(&self.response.tokens[..self.thought]) + &answer;
-        self.response.answer = match self.is_unclosed() {
-            true => answer.split_once("</think>").map_or("", |(_, after)| after).into(),
-            false => answer,
-        };
+        self.response.answer = self.past_thinking(&answer).into();
         self.state = Phase::Done;
     }
 }

@@ -1,10 +1,9 @@
 //! Text and tokens: the tokenizer, the chat template, and what may come next in a response.
 
-pub(crate) mod call;
+pub(crate) mod calls;
 mod chat;
 pub(crate) mod choices;
 pub(crate) mod cursor;
-pub(crate) mod grammar;
 mod json;
 mod quotes;
 mod template;

@@ -6,7 +6,9 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 use tokenizers::{OffsetReferential, OffsetType};
 
-use super::chat::{self, CallForm};
+use super::calls::{CallForm, CallReader};
+use super::chat::{self, Marks};
+use super::json::LONG_NUMBER;
 use super::template::{self, Template};
 use super::{vocabulary, words};
 use crate::error::{Error, Result};
@@ -14,10 +16,38 @@ use crate::files::documents::{self, Documents};
 use crate::policy::Chat;
 use crate::settings::Settings;
 
-/// Lines remembered before the memo starts afresh.
+/// Lines, or parts of chats, remembered before the memo starts afresh.
 const MEMO_LINES: usize = 1 << 16;
 /// The same for whole prompts.
 const MEMO_PROMPTS: usize = 1 << 12;
+
+/// The tokens of texts already seen.
+#[derive(Default)]
+struct Memo(RwLock<HashMap<String, Vec<u32>>>);
+
+impl Memo {
+    /// Adds the tokens of `text` to `ids`. It starts afresh once it has `most` texts.
+    fn append(
+        &self,
+        text: &str,
+        most: usize,
+        ids: &mut Vec<u32>,
+        encode: impl FnOnce() -> Result<Vec<u32>>,
+    ) -> Result<()> {
+        if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(text) {
+            ids.extend_from_slice(known);
+            return Ok(());
+        }
+        let own = encode()?;
+        ids.extend_from_slice(&own);
+        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if all.len() >= most {
+            all.clear();
+        }
+        all.insert(text.into(), own);
+        Ok(())
+    }
+}
 
 /// The tokens forced around a thinking budget.
 #[derive(Default)]
@@ -37,10 +67,11 @@ pub(crate) struct Tokenizer {
     plain: tokenizers::Tokenizer,
     /// Special tokens, and the added ones that the template gives a meaning to.
     reserved: HashSet<u32>,
-    /// Their spellings, the longest first.
-    marks: Vec<String>,
+    marks: Marks,
     template: Template,
-    call_form: OnceLock<CallForm>,
+    calls: OnceLock<std::result::Result<(CallForm, CallReader), String>>,
+    /// Whether a text's tokens are those of its parts, where each part opens with a reserved token.
+    parts_are_apart: bool,
     /// The template's text after the message, and its tokens. An answer is spelled as it is there.
     lead: (String, Vec<u32>),
     /// The template up to its last special token before the message, and from its first one after.
@@ -53,7 +84,9 @@ pub(crate) struct Tokenizer {
     /// Lines already seen, where no token spans a line break. Most of a prompt's lines repeat.
     memo: Option<RwLock<HashMap<String, Vec<u32>>>>,
     /// Elsewhere, whole prompts already seen. A group's members share many.
-    prompts: RwLock<HashMap<String, Vec<u32>>>,
+    prompts: Memo,
+    /// Those parts of chats. Each of a chat's prompts repeats all its earlier turns.
+    parts: Memo,
 }
 
 /// Gives a model that has no chat template a plain one, which its checkpoints and exports carry on.
@@ -77,6 +110,23 @@ impl Tokenizer {
         };
         let config = vocabulary::config(documents)?;
         let mut file = vocabulary::file(documents, &config)?;
+        let (name, source) = match documents.text(documents::TEMPLATE) {
+            Some(text) => (documents::TEMPLATE, Some(text)),
+            None => (documents::TOKENIZER_CONFIG, template::embedded(&config)),
+        };
+        let blame = |cause| documents.error(name, cause);
+        let source = source.ok_or_else(|| blame("there is no chat template".into()))?;
+        // Gemma 3's smaller models have no row for their token for pictures, which is then only text.
+        let is_spare = |token: &Value| {
+            let is_past = token["id"].as_u64().is_some_and(|id| id >= rows as u64);
+            is_past
+                && token["special"] == true
+                && !source.contains(token["content"].as_str().unwrap_or(""))
+        };
+        file["added_tokens"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|all| all.retain(|own| !is_spare(own)));
         let whole = parse(&file)?;
         let last = whole.get_vocab(true).into_iter().max_by_key(|&(_, id)| id);
         if let Some((token, id)) = last.filter(|&(_, id)| id as usize >= rows) {
@@ -85,17 +135,12 @@ impl Tokenizer {
             return Err(fail(&cause));
         }
 
-        let (name, source) = match documents.text(documents::TEMPLATE) {
-            Some(text) => (documents::TEMPLATE, Some(text)),
-            None => (documents::TOKENIZER_CONFIG, template::embedded(&config)),
-        };
-        let blame = |cause| documents.error(name, cause);
-        let source = source.ok_or_else(|| blame("there is no chat template".into()))?;
         let template =
             Template::new(source, &vocabulary::named(&config), settings).map_err(blame)?;
         let (before, after) = template.frame().map_err(blame)?;
 
         let mut marks = Vec::new();
+        let mut parts_are_apart = true;
         for token in file["added_tokens"].as_array_mut().into_iter().flatten() {
             let spelling = token["content"].as_str().unwrap_or_default().to_owned();
             let has_meaning =
@@ -103,6 +148,10 @@ impl Tokenizer {
             if token["special"] == true || (has_meaning && !spelling.trim().is_empty()) {
                 token["special"] = true.into();
                 marks.push(spelling);
+                let needs_context =
+                    !["lstrip", "single_word"].iter().all(|flag| token[flag] == false);
+                parts_are_apart &= !needs_context
+                    && (token["normalized"] == false || whole.get_normalizer().is_none());
             }
         }
         let mut plain = parse(&file)?;
@@ -112,13 +161,13 @@ impl Tokenizer {
         let end = marks.iter().filter_map(|s| after.find(s)).min().unwrap_or(after.len());
         let ids = |text: &str| encode(&whole, text);
         let is_open = after.trim_end().ends_with("<think>");
-        marks.sort_by_key(|mark| std::cmp::Reverse(mark.len()));
         let mut tokenizer = Self {
             plain,
             reserved: marks.iter().filter_map(|mark| whole.token_to_id(mark)).collect(),
-            marks,
+            marks: Marks::new(marks),
             template,
-            call_form: OnceLock::new(),
+            calls: OnceLock::new(),
+            parts_are_apart,
             lead: (after.clone(), ids(&after)?),
             outer: [ids(&before[..start])?, ids(&after[end..])?],
             inner: [before[start..].into(), after[..end].into()],
@@ -127,7 +176,8 @@ impl Tokenizer {
             memo: (file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] == words::PIECES
                 && source == words::TEMPLATE)
                 .then(RwLock::default),
-            prompts: RwLock::default(),
+            prompts: Memo::default(),
+            parts: Memo::default(),
             whole,
         };
         let open = if is_open { "" } else { "<think>\n" };
@@ -148,66 +198,100 @@ impl Tokenizer {
         if self.memo.is_some() {
             return self.encode_framed(message);
         }
-        if let Some(ids) = self.prompts.read().unwrap_or_else(PoisonError::into_inner).get(message)
-        {
-            return Ok(ids.clone());
-        }
-        let ids = match self.spells_reserved(message) {
-            true => self.encode_framed(message)?,
-            false => encode(&self.whole, &self.template.render(message).map_err(Error::Input)?)?,
-        };
-        let mut prompts = self.prompts.write().unwrap_or_else(PoisonError::into_inner);
-        if prompts.len() >= MEMO_PROMPTS {
-            prompts.clear();
-        }
-        prompts.insert(message.into(), ids.clone());
+        let mut ids = Vec::new();
+        self.prompts.append(message, MEMO_PROMPTS, &mut ids, || {
+            match self.spells_reserved(message) {
+                true => self.encode_framed(message),
+                false => encode(&self.whole, &self.template.render(message).map_err(Error::Input)?),
+            }
+        })?;
         Ok(ids)
     }
 
     /// What `transformers` gives, unless some text in `chat` spells a reserved token.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
+        let mut given = chat.clone();
+        let had_text = given.read_arguments();
         let escape =
             |all: &[Value]| all.iter().map(|one| chat::escaped(one, &self.marks)).collect();
-        let safe = Chat { messages: escape(&chat.messages), tools: escape(&chat.tools) };
-        let is_plain = safe == *chat;
-        let text = self.template.render_chat(&self.call_form().adapt(safe), true);
-        let text = text.map_err(Error::Input)?;
-        if is_plain {
-            return encode(&self.whole, &text);
+        let safe = Chat { messages: escape(&given.messages), tools: escape(&given.tools) };
+        let is_plain = safe == given;
+        let shown = if chat.has_tools() { safe.adapted(self.call_form()?) } else { safe };
+        let mut text = self.template.render_chat(&shown, true).map_err(Error::Input)?;
+        if had_text {
+            text = text.replace(LONG_NUMBER, "");
         }
         let mut ids = Vec::new();
-        for (text, mark) in self.pieces(&text) {
-            self.append(&chat::restored(text, &self.marks), &mut ids)?;
-            ids.extend(mark);
+        if !is_plain {
+            for (text, mark) in self.pieces(&text) {
+                self.append(&chat::restored(text, &self.marks), &mut ids)?;
+                ids.extend(mark);
+            }
+            return Ok(ids);
+        }
+        if !self.parts_are_apart {
+            return encode(&self.whole, &text);
+        }
+        let mut start = 0;
+        for end in self.marks.find_in(&text).map(|(at, _)| at).chain([text.len()]) {
+            let part = &text[std::mem::replace(&mut start, end)..end];
+            self.parts.append(part, MEMO_LINES, &mut ids, || encode(&self.whole, part))?;
         }
         Ok(ids)
     }
 
     /// `text` as runs of plain text, each with the reserved token that follows it. The last has none.
     pub fn pieces<'t>(&self, text: &'t str) -> Vec<(&'t str, Option<u32>)> {
-        let mut found: Vec<_> =
-            self.marks.iter().flat_map(|mark| text.match_indices(mark)).collect();
-        found.sort_by_key(|&(at, _)| at);
         let mut pieces = Vec::new();
         let mut start = 0;
-        for (at, mark) in found {
-            if at >= start {
-                pieces.push((&text[start..at], self.whole.token_to_id(mark)));
-                start = at + mark.len();
-            }
+        for (at, mark) in self.marks.find_in(text) {
+            pieces.push((&text[start..at], self.whole.token_to_id(mark)));
+            start = at + mark.len();
         }
         pieces.push((&text[start..], None));
         pieces
     }
 
-    pub fn call_form(&self) -> &CallForm {
-        self.call_form
-            .get_or_init(|| CallForm::of(&self.template, |text| self.pieces(text).len() > 1))
+    pub fn call_form(&self) -> Result<&CallForm> {
+        Ok(&self.calls()?.0)
     }
 
-    /// `tokenizer.json`, with every reserved token as a special one.
-    pub fn file(&self) -> Result<Value> {
-        serde_json::to_value(&self.plain).map_err(|error| Error::Failed(error.to_string()))
+    pub fn call_reader(&self) -> Result<&CallReader> {
+        Ok(&self.calls()?.1)
+    }
+
+    fn calls(&self) -> Result<&(CallForm, CallReader)> {
+        let turn_end = |text: &str| {
+            let is_stop = |mark| self.whole.token_to_id(mark).is_some_and(|id| self.is_stop(id));
+            self.marks
+                .find_in(text)
+                .find(|(_, mark)| is_stop(mark))
+                .map_or(text.len(), |(at, _)| at)
+        };
+        let found = self.calls.get_or_init(|| {
+            let form = CallForm::of(&self.template, |text| self.pieces(text).len() > 1)?;
+            let reader = CallReader::new(&form, turn_end);
+            Ok((form, reader))
+        });
+        found.as_ref().map_err(|cause| Error::Input(format!("with tools, {cause}")))
+    }
+
+    /// Each token's bytes. Those of a reserved one follow a byte of 255.
+    pub fn token_bytes(&self) -> Result<Vec<Vec<u8>>> {
+        let file =
+            serde_json::to_value(&self.plain).map_err(|error| Error::Failed(error.to_string()))?;
+        let mut all = llguidance::token_bytes_from_tokenizer_json(&file)
+            .map_err(|error| Error::Input(error.to_string()))?;
+        // An added token is spelled as the vocabulary has it, which for Gemma's runs of spaces is in marks.
+        let has_space_marks = file["decoder"].to_string().contains('▁');
+        for (id, token) in self.plain.get_added_tokens_decoder() {
+            if let Some(bytes) =
+                all.get_mut(id as usize).filter(|_| has_space_marks && !token.special)
+            {
+                *bytes = token.content.replace('▁', " ").into();
+            }
+        }
+        Ok(all)
     }
 
     /// The template's own tokens, around a message that stays text.

@@ -146,3 +146,63 @@ fn a_family_is_a_burn_module_like_any_other() {
         BurnPolicy::new(module, blueprint(&fixture("lfm2")), &settings(false, 0)).unwrap();
     assert_close(&batch.logprobs(&mut policy), &batch.logprobs(&mut model), 1e-5, ());
 }
+
+#[test]
+fn gemma3_loads_from_a_model_with_vision_under_either_naming() {
+    let old = |name: &str| format!("language_model.{name}");
+    let new = |name: &str| name.replace("model.", "model.language_model.");
+    let namings: [(fn(&str) -> String, _); 2] =
+        [(old, "vision_tower.embeddings.weight"), (new, "model.multi_modal_projector.weight")];
+    for (rename, extra) in namings {
+        let dir = copy_of("gemma3_text");
+        let path = dir.path().join("config.json");
+        let config = json!({"model_type": "gemma3", "text_config": read_json(&path)});
+        fs::write(path, config.to_string()).unwrap();
+        assert_loads_as_published("gemma3_text", dir.path(), rename, extra);
+    }
+}
+
+#[test]
+fn an_adapter_may_name_its_layers_as_a_model_with_vision_does() {
+    let settings = settings(false, 2);
+    let mut model = load("qwen3_5_text", &settings);
+    let batch = Batch::drawn(&mut model, 1.0);
+    batch.train(&mut model, 2);
+    let dir = scratch();
+    model.export_adapter(dir.path()).unwrap();
+    let path = dir.path().join("adapter_model.safetensors");
+    let bytes = fs::read(&path).unwrap();
+    let file = SafeTensors::deserialize(&bytes).unwrap();
+    let moved =
+        file.iter().map(|(name, view)| (name.replace(".layers", ".language_model.layers"), view));
+    safetensors::serialize_to_file(moved, None, &path).unwrap();
+    let found = batch.logprobs(&mut open(dir.path(), &settings).unwrap());
+    assert_close(&found, &batch.logprobs(&mut model), 1e-4, ());
+}
+
+#[test]
+fn a_special_token_past_the_embedding_is_left_unused() {
+    let dir = copy_of("gemma3_text");
+    let path = dir.path().join("tokenizer.json");
+    let mut added = read_json(&path)["added_tokens"].as_array().unwrap().clone();
+    let size = read_json(&dir.path().join("config.json"))["vocab_size"].as_u64().unwrap() as u32;
+    let known = tokenizers::Tokenizer::from_file(&path).unwrap().get_vocab_size(true) as u32;
+    for id in known..=size {
+        let mut token = added[0].clone();
+        (token["id"], token["content"]) = (id.into(), format!("<soft_{id}>").into());
+        added.push(token);
+    }
+    set_json(&path, "added_tokens", added);
+    let model = open(dir.path(), &settings(false, 0)).unwrap();
+    assert!(model.encode(&format!("See <soft_{size}>.")).unwrap().iter().all(|&id| id < size));
+}
+
+#[test]
+fn gguf_is_refused_by_name() {
+    let dir = scratch();
+    let file = dir.path().join("model-Q4_K_M.gguf");
+    fs::write(&file, "GGUF").unwrap();
+    for path in [dir.path(), &file] {
+        assert_refused(open(path, &settings(false, 0)), &["GGUF files are not read"]);
+    }
+}

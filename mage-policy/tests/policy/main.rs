@@ -1,6 +1,7 @@
 //! The crate through its public interface, as one binary so that it is linked once.
 
 mod burn_policy;
+mod calls;
 mod common;
 mod decoding;
 mod embedder;

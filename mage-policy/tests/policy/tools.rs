@@ -12,7 +12,7 @@ const TEMPLATE: &str = "{% for tool in tools or [] %}{{ tool | tojson }}\n{% end
     <|agent|>[{{ call.function.name }}] with {{ call.function.arguments | tojson }}.{% endfor %}\
     <|end|>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}";
 
-fn tool(name: &str, parameters: Value) -> Value {
+pub fn tool(name: &str, parameters: Value) -> Value {
     json!({"type": "function", "function": {"name": name, "parameters": parameters}})
 }
 
@@ -44,7 +44,7 @@ fn assert_fits(answer: &str) {
 }
 
 /// With more tokens than are ever listed.
-fn wordy(template: Option<&str>) -> Model {
+pub fn wordy(template: Option<&str>) -> Model {
     let letter = |n: usize| char::from(b'a' + (n % 26) as u8);
     let words: Vec<String> =
         (0..3000).map(|n| [letter(n), letter(n / 26), letter(n / 676)].iter().collect()).collect();

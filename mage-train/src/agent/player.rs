@@ -16,8 +16,8 @@ pub struct Player {
     sampling: Sampling,
     seed: u64,
     episodes: Vec<EpisodeRecord>,
-    /// The action whose result is awaited.
-    action: Option<String>,
+    /// The action whose result is awaited, with its response's echo.
+    action: Option<(String, Option<serde_json::Value>)>,
 }
 
 impl Player {
@@ -66,16 +66,18 @@ impl Player {
     /// Shows the last action's result. Gives the next action or, once the episode is over, a note if
     /// the memory takes them.
     pub fn step(&mut self, agent: &mut dyn Agent, step: Step) -> Result<Option<Turn>> {
-        let (Some(action), Some(episode)) = (self.action.take(), self.episodes.last_mut()) else {
+        let (Some((action, echo)), Some(episode)) = (self.action.take(), self.episodes.last_mut())
+        else {
             return Err(Error::Input("no episode is under way: start one first".into()));
         };
         episode.push(action, step);
+        episode.set_echo(echo);
         let asides = episode.asides.len();
         self.take_turns(agent).inspect_err(|_| {
             let episode = self.episodes.last_mut().expect("an episode has begun");
             episode.note = None;
             episode.asides.truncate(asides);
-            self.action = episode.steps.pop().map(|step| step.action);
+            self.action = episode.steps.pop().map(|step| (step.action, step.echo));
         })
     }
 
@@ -93,7 +95,7 @@ impl Player {
             prompter.read(&mut turn, episode.observation(), response);
             match cue.kind {
                 Kind::Act => {
-                    self.action = Some(turn.content.clone());
+                    self.action = Some((turn.content.clone(), turn.response.echo.clone()));
                     return Ok(Some(turn));
                 }
                 Kind::Reflect if cue.is_aside => episode.asides.push(turn.content.clone()),

@@ -167,7 +167,7 @@ impl Prompter {
                 let shown = words.hide_prompt(text);
                 Box::new((words, shown))
             });
-            chat = (!messages.is_empty()).then(|| chat::chat(messages, tools, lead()));
+            chat = (!messages.is_empty()).then(|| chat::chat(messages, episode, lead()));
             ids = tokens(spare.as_ref().map_or(text, |spare| &spare.1), chat.as_ref());
             match &ids {
                 Ok(Some(ids)) => ids.len(),
@@ -390,8 +390,9 @@ impl Prompter {
         });
         decoding.thinking = policy.thinking_budget;
         decoding.several = turn.quotes;
-        if policy.decoding == Answering::Constrained {
-            decoding.tools = &turn.tools;
+        match policy.decoding {
+            Answering::Constrained => decoding.tools = &turn.tools,
+            _ => decoding.offered = &turn.tools,
         }
         decoding.choices = match turn.replies.is_empty() {
             true => self.listed(turn.kind, seen),

@@ -28,14 +28,18 @@ pub(crate) fn action(
     if settings.recall > 0.0 && rng.random_bool(settings.recall) {
         random = mentioned_action(episode, &memory(), rng).unwrap_or(random);
     }
-    let advice = match &episode.observation().actions {
-        Some(legal) if !legal.is_empty() => advice.and_then(|advice| match_action(&advice, legal)),
-        _ => advice,
-    };
     match advice {
         Some(advice) if rng.random_bool(noise) => (advice, random),
         Some(advice) => (advice.clone(), advice),
         None => (random.clone(), random),
+    }
+}
+
+/// A teacher's `advice` as the legal action that it names, if it names one.
+pub(crate) fn advised(episode: &EpisodeRecord, advice: String) -> Option<String> {
+    match &episode.observation().actions {
+        Some(legal) if !legal.is_empty() => match_action(&advice, legal),
+        _ => Some(advice),
     }
 }
 

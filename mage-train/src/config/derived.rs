@@ -76,6 +76,11 @@ impl Config {
         GameKind::named(&self.recipe.env.name, self.recipe.env.same_deal)
     }
 
+    /// Whether the environment is a user's own, or follows a standard.
+    pub(crate) fn is_outside(&self) -> bool {
+        self.recipe.env.name == "process" || self.recipe.follows_standard()
+    }
+
     /// Whether the environment is a package of games, with bots of its own.
     pub(crate) fn is_game_package(&self) -> bool {
         matches!(self.recipe.env.name.as_str(), "openspiel" | "textarena")

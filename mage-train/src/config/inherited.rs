@@ -1,10 +1,30 @@
 //! The keys that describe a model, which a run's weights have already settled.
 
+use mage_policy::Precision;
+
 use super::{Config, NOTE_FORM};
 use crate::error::Result;
 use crate::recipe::{KEYS, Key, Scope};
 
+const PRECISION: &str = "policy.precision";
+
 impl Config {
+    /// Whether its adapter is trained on a base so rounded that it is another model.
+    pub fn has_rounded_base(&self) -> bool {
+        self.recipe.policy.precision == Precision::Int4 && self.recipe.policy.lora_rank > 0
+    }
+
+    /// This configuration to train on from the weights of a run that had `theirs`.
+    pub(crate) fn on_base_of(&self, theirs: &Self) -> Result<Self> {
+        if !theirs.has_rounded_base() {
+            return Ok(self.clone());
+        }
+        let config = self.defaulting(PRECISION, "int4".into())?;
+        let cause = "the run's adapter belongs with its base as int4 rounds it. To go on in another \
+            precision, `mage export` it and train that model";
+        if config.has_rounded_base() { Ok(config) } else { Err(self.error(PRECISION, cause)) }
+    }
+
     /// This configuration for the weights of a run that had `theirs`. Keys of the model that were
     /// left to a preset become that run's. One that was set otherwise would be ignored, so it is
     /// refused.
@@ -20,7 +40,7 @@ impl Config {
         if layer.has_tiny_model() && !layer.entries["policy.model"].is_chosen() {
             let model = theirs.layer.entries["policy.model"].value.clone();
             layer.entries.entry("policy.model").and_modify(|entry| entry.value = model);
-            layer.follow_model()?;
+            layer.follow_model(true)?;
         }
         for key in KEYS.iter().filter(|key| matters(key)) {
             let name = key.name.as_str();

@@ -26,11 +26,13 @@ pub(super) struct Entry {
     pub origin: String,
     /// Whether it was written for another model than the one that now plays, or by another command.
     pub is_inherited: bool,
+    /// In a table that is not, the names that it keeps from one that was.
+    pub inherited_names: Vec<String>,
 }
 
 impl Entry {
     pub fn new(value: Value, origin: String) -> Self {
-        Self { value, origin, is_inherited: false }
+        Self { value, origin, is_inherited: false, inherited_names: Vec::new() }
     }
 
     /// A value that nobody wrote.
@@ -40,6 +42,11 @@ impl Entry {
 
     pub fn is_default(&self) -> bool {
         self.origin == DEFAULTS
+    }
+
+    /// Whether its table's value for `name` is inherited.
+    pub fn inherits(&self, name: &str) -> bool {
+        self.is_inherited || self.inherited_names.iter().any(|own| own == name)
     }
 
     /// The name of the preset that wrote it, if one did.
@@ -192,9 +199,12 @@ impl Layer {
     /// Puts `entries` over its own. A table gains the other's names, and keeps the rest of its own.
     pub fn extend(&mut self, entries: impl IntoIterator<Item = (&'static str, Entry)>) {
         for (name, mut entry) in entries {
-            if let (Some(Value::Table(old)), Value::Table(new)) =
-                (self.entries.get(name).map(|old| &old.value), &mut entry.value)
+            if let Some(under @ Entry { value: Value::Table(old), .. }) = self.entries.get(name)
+                && let Value::Table(new) = &mut entry.value
             {
+                let kept =
+                    old.keys().filter(|name| under.inherits(name) && !new.contains_key(*name));
+                entry.inherited_names = kept.cloned().collect();
                 let both: BTreeMap<_, _> = old.clone().into_iter().chain(new.clone()).collect();
                 *new = both.into_iter().collect();
             }

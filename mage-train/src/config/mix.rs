@@ -153,7 +153,8 @@ impl Config {
             });
             let (key, value) =
                 checked.map_err(|cause| Error::Input(format!("{origin}: {cause}")))?;
-            let own = Entry { value, origin: origin.clone(), is_inherited: written.is_inherited };
+            let own =
+                Entry { is_inherited: written.is_inherited, ..Entry::new(value, origin.clone()) };
             layer.entries.insert(&key.name, own);
         }
         Ok(Self { entry: Some(entry.clone()), ..Self::checked(layer)? })

@@ -97,9 +97,7 @@ impl Config {
     /// ```
     pub fn edit(&self, change: impl FnOnce(&mut Recipe)) -> Result<Self> {
         let mut layer = self.edited(change)?;
-        if self.layer.has_tiny_model() {
-            layer.follow_model()?;
-        }
+        layer.follow_model(self.layer.has_tiny_model())?;
         self.of_layer(layer)
     }
 
@@ -159,6 +157,13 @@ impl Config {
         !self.differences(other).any(differs)
             && self.recipe.eval.tasks == other.recipe.eval.tasks
             && pool(self) == pool(other)
+    }
+
+    /// Whether `other` has the same environment, whatever its opponents and its number of episodes.
+    pub(crate) fn has_environment_of(&self, other: &Self) -> bool {
+        !self
+            .differences(other)
+            .any(|key| key.name.starts_with("env.") && layer::is_of_the_task(&key.name))
     }
 
     /// From a layer that has every key, with this one's parts.
@@ -229,13 +234,7 @@ impl Config {
             let unnamed = if is_own { "process" } else { "kuhn" };
             top.bases.push(named.unwrap_or(unnamed).into());
         }
-        let default =
-            |key: &'static Key| (key.name.as_str(), Entry::unwritten(key.default.clone()));
-        let mut layer = Layer { entries: KEYS.iter().map(default).collect(), ..Layer::default() };
-        for base in &top.bases {
-            apply(&mut layer, Layer::preset(base)?)?;
-        }
-        Self::overlaid(layer, top)
+        Self::overlaid(Layer::of_presets(&top.bases)?, top)
     }
 
     /// The same with the user's keys in `top`.
@@ -259,9 +258,7 @@ impl Config {
         let was_tiny = layer.has_tiny_model();
         layer.extend(top.entries.clone());
         layer.leave_to_entries(&top)?;
-        if was_tiny {
-            layer.follow_model()?;
-        }
+        layer.follow_model(was_tiny)?;
         Self::checked(layer)
     }
 
@@ -282,6 +279,19 @@ impl Config {
             Self { layer, recipe, parts: OwnParts::default(), mixed: [].into(), entry: None };
         config.check()?;
         Ok(Self { mixed: config.of_entries()?.into(), ..config })
+    }
+}
+
+impl Layer {
+    /// Every key, as the defaults and then each of `presets` have it.
+    fn of_presets(presets: &[String]) -> Result<Self> {
+        let default =
+            |key: &'static Key| (key.name.as_str(), Entry::unwritten(key.default.clone()));
+        let mut layer = Self { entries: KEYS.iter().map(default).collect(), ..Self::default() };
+        for name in presets {
+            apply(&mut layer, Self::preset(name)?)?;
+        }
+        Ok(layer)
     }
 }
 

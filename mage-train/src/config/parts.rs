@@ -173,7 +173,18 @@ impl Config {
     pub(crate) fn require_to_train(&self) -> Result<()> {
         self.require_to_play()?;
         self.require(&["tasks", "shaping", "returns", "estimator", "objective"])?;
-        self.require(&["learned_shaping", "learning"])
+        self.require(&["learned_shaping", "learning"])?;
+        let of_credit = ["shaping", "learned_shaping", "returns", "estimator", "objective"];
+        match of_credit.into_iter().find(|role| self.has_part(role)) {
+            Some(role) if self.method().learning.is_some() => {
+                let method = self.get("train.method").unwrap_or_default();
+                let cause = format!(
+                    "`{method}` here learns in a way of its own, and would never use your {role}"
+                );
+                Err(self.error("train.method", cause))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn require(&self, roles: &[&str]) -> Result<()> {

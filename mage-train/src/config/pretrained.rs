@@ -1,9 +1,9 @@
-//! The defaults that follow a pretrained model, where a preset was made for the tiny one.
+//! The defaults that follow the model, where a preset was made for the other kind.
 
 use mage_policy::{Backend, Device};
 
 use super::Config;
-use super::layer::Layer;
+use super::layer::{Layer, is_of_the_task};
 use crate::error::Result;
 
 const ON_ANY_DEVICE: &str = "pretrained";
@@ -14,13 +14,42 @@ impl Layer {
         self.entries["policy.model"].value.as_str() == Some("tiny")
     }
 
-    /// For a layer whose model has been `tiny` until now. If it no longer is, the keys that the user
-    /// has left alone become those for a pretrained model.
-    pub(super) fn follow_model(&mut self) -> Result<()> {
+    /// If the model has become the tiny one or has ceased to be, the keys that the user has left alone
+    /// become those for its kind.
+    pub(super) fn follow_model(&mut self, was_tiny: bool) -> Result<()> {
         let is_served = self.entries["policy.url"].value.as_str() != Some("");
-        if self.has_tiny_model() || is_served {
-            return Ok(());
+        match (was_tiny, self.has_tiny_model()) {
+            (true, false) if !is_served => self.suit_pretrained(),
+            (false, true) if !is_served => self.suit_tiny(),
+            _ => Ok(()),
         }
+    }
+
+    /// Keeps the task, and takes the rest from its environment's preset for the tiny model.
+    fn suit_tiny(&mut self) -> Result<()> {
+        let name = self.entries["env.name"].value.as_str().unwrap_or_default();
+        let own = Self::of_presets(&[name.into()]).ok().filter(Self::has_tiny_model);
+        for (key, entry) in own.map_or_else(|| Self::of_presets(&[]), Ok)?.entries {
+            let is_task = is_of_the_task(key)
+                || [
+                    "env.",
+                    "population.",
+                    "mix",
+                    "eval.reference",
+                    "eval.exploitability",
+                    "train.method",
+                    "method.",
+                ]
+                .iter()
+                .any(|start| key.starts_with(start));
+            if !is_task && !self.entries[key].is_chosen() {
+                self.entries.insert(key, entry);
+            }
+        }
+        Ok(())
+    }
+
+    fn suit_pretrained(&mut self) -> Result<()> {
         // Whoever sets up a warm start means to have one, and notes of the form that it teaches.
         let sets_up_warm_start = self
             .entries

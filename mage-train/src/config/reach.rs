@@ -1,58 +1,122 @@
-//! What a configuration reaches outside the process: programs, and servers.
+//! What a configuration reaches outside the process, and which of that a run's folder asks for.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
 
 use super::Config;
 use crate::names::{Address, Name};
 
 const OPENAI: &str = "https://api.openai.com";
+/// The keys of files that only training reads.
+const TRAINING_FILES: [&str; 2] = ["warm_start.demonstrations", "method.transcripts"];
 
-/// Something that playing a configuration starts or calls. It displays with no secret.
+/// Something that playing a configuration starts, loads, reads or calls. It displays with no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reach {
     /// A program, with its arguments.
     Program(Vec<String>),
-    /// A chat server's address.
+    /// A chat server's address, or an environment's.
     Server(String),
+    /// An environment's id in a package, or one of its options. Either can name code to run.
+    Environment(String),
+    /// A file or a folder.
+    Path(PathBuf),
 }
 
 impl fmt::Display for Reach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Program(words) => write!(f, "start the program {}", serde_json::json!(words)),
-            Self::Server(url) => write!(f, "call the server {}", serde_json::json!(url)),
+            Self::Program(words) => write!(f, "start the program {}", json!(words)),
+            Self::Server(url) => write!(f, "call the server {}", json!(url)),
+            Self::Environment(what) => write!(f, "make the environment {}", json!(what)),
+            Self::Path(path) => write!(f, "read {}", json!(path.to_string_lossy())),
         }
     }
 }
 
+/// A reach, and the key that asks for it.
+struct Asked {
+    reach: Reach,
+    key: &'static str,
+    /// Whether its value came from a run's folder.
+    is_received: bool,
+}
+
 impl Config {
-    /// The programs that it starts and the servers that it calls. Ask before playing one that came
-    /// from someone else.
+    /// All that it starts, loads, reads and calls.
     pub fn reach(&self) -> Vec<Reach> {
-        let programs = self.mixed.iter().chain([self]).filter_map(Self::program);
-        let servers = self.addresses().map(|address| Reach::Server(address.to_string()));
-        programs.chain(servers).collect()
+        self.asked(|_| true)
     }
 
-    fn program(&self) -> Option<Reach> {
-        let env = &self.recipe.env;
-        let has_own_python = env.python.as_os_str() != "python3";
-        let program = match env.name.as_str() {
-            "process" => env.command.clone(),
-            "textarena" | "openspiel" if has_own_python => {
-                vec![env.python.to_string_lossy().into()]
+    /// Those whose values came from a run's folder, and not from a preset, a file or a setting. Ask
+    /// before playing them, since the folder may be someone else's.
+    pub fn received_reach(&self, is_training: bool) -> Vec<Reach> {
+        self.asked(|own| own.is_received && (is_training || !TRAINING_FILES.contains(&own.key)))
+    }
+
+    fn asked(&self, is_wanted: impl Fn(&Asked) -> bool) -> Vec<Reach> {
+        let mut all = Vec::new();
+        for asked in self.environments().iter().flat_map(Self::asked_by_one).filter(is_wanted) {
+            if !all.contains(&asked.reach) {
+                all.push(asked.reach);
             }
-            // An id or an option can name code to run.
-            name if self.recipe.follows_standard() => {
-                let options = serde_json::json!(env.options).to_string();
-                let url = Some(&env.url).filter(|url| !url.is_empty());
-                let target = url.map_or(env.id.clone(), |url| Address::parse(url).to_string());
-                vec![env.python.to_string_lossy().into(), name.into(), target, options]
-            }
-            _ => Vec::new(),
+        }
+        all
+    }
+
+    fn asked_by_one(&self) -> Vec<Asked> {
+        let recipe = &self.recipe;
+        let env = &recipe.env;
+        let is_standard = recipe.follows_standard();
+        let server =
+            |url: &str| (!url.is_empty()).then(|| Reach::Server(Address::parse(url).to_string()));
+        let path = |path: &Path| (!path.as_os_str().is_empty()).then(|| Reach::Path(path.into()));
+        let has_own_python =
+            (is_standard || self.is_game_package()) && env.python.as_os_str() != "python3";
+        let has_command = env.name == "process" && !env.command.is_empty();
+        let has_id = is_standard && env.name != "openenv" && !env.id.is_empty();
+        let mut all = vec![
+            ("env.command", has_command.then(|| Reach::Program(env.command.clone()))),
+            (
+                "env.python",
+                has_own_python.then(|| Reach::Program(vec![env.python.to_string_lossy().into()])),
+            ),
+            ("env.id", has_id.then(|| Reach::Environment(format!("{} {}", env.name, env.id)))),
+            ("env.url", server(&env.url).filter(|_| env.name == "openenv")),
+            ("env.data", path(&env.data)),
+            ("policy.url", server(&recipe.policy.url)),
+            (TRAINING_FILES[0], path(&recipe.warm_start.demonstrations)),
+            (TRAINING_FILES[1], path(&recipe.method.transcripts)),
+        ];
+        for (key, members) in [
+            ("population.opponents", &recipe.population.opponents),
+            ("population.early_opponents", &recipe.population.early_opponents),
+            ("eval.opponents", &recipe.eval.opponents),
+        ] {
+            all.extend(members.iter().map(|member| match Name::parse(&member.name) {
+                Some(Name::Served { url, .. }) => (key, server(url)),
+                Some(Name::Run(dir, _)) => (key, path(dir)),
+                _ => (key, None),
+            }));
+        }
+        let entries = &self.layer.entries;
+        let asked = |(key, reach): (&'static str, Option<Reach>)| {
+            Some(Asked { reach: reach?, key, is_received: entries[key].is_inherited })
         };
-        (!program.is_empty()).then_some(Reach::Program(program))
+        // A number or a switch names nothing.
+        let options = env
+            .options
+            .iter()
+            .filter(|(_, value)| is_standard && !value.is_number() && !value.is_boolean());
+        let option = |(name, value): (&String, &serde_json::Value)| Asked {
+            reach: Reach::Environment(format!("{} with {name} = {value}", env.name)),
+            key: "env.options",
+            is_received: entries["env.options"].inherits(name),
+        };
+        all.into_iter().filter_map(asked).chain(options.map(option)).collect()
     }
 
     /// The one server that `OPENAI_API_KEY` is for, if that is clear.

@@ -54,6 +54,8 @@ pub struct Turn {
     pub temperature: Option<f32>,
     /// The replies allowed, where a lead or spare tokens make them differ from the listed actions.
     pub(crate) replies: Vec<String>,
+    /// Whether its response is what a teacher advised.
+    pub(crate) is_advised: bool,
     /// Whether its response is a replay's label, which the agent did not choose.
     pub(crate) is_label: bool,
     /// Whether its response is several of those replies.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mage_context::EpisodeRecord;
 use mage_env::Outcome;
-use mage_population::statistics::{Spread, share_margin};
+use mage_population::statistics::{Bounds, Spread, share_margin};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::script;
@@ -135,7 +135,7 @@ impl Tally {
     }
 
     /// `span` is how far apart rewards can be, for all that is known.
-    fn figures(&self, span: f64, has_outcomes: bool) -> Figures {
+    fn figures(&self, span: f64, bounds: Bounds, has_outcomes: bool) -> Figures {
         let share = |part: u32, whole: u32| {
             if has_outcomes { f64::from(part) / f64::from(whole.max(1)) } else { f64::NAN }
         };
@@ -159,6 +159,7 @@ impl Tally {
             tasks,
             episodes: (1..).zip(&self.episodes).map(episode).collect(),
             total: Some(self.totals.interval(span)),
+            bounds,
         }
     }
 }
@@ -222,7 +223,7 @@ impl Tallies {
     /// With no faults or usage yet.
     pub fn report(self, exact: BTreeMap<String, f64>) -> Report {
         let (lowest, highest) = self.extremes;
-        let span = if highest > lowest { highest - lowest } else { highest.abs().max(1.0) };
+        let span = if highest - lowest > 1e-9 { highest - lowest } else { highest.abs().max(1.0) };
         let by_episode: Vec<_> = self.metrics.iter().map(|named| Named::means([named])).collect();
         let over_episodes = |name: String| {
             let means = by_episode.iter().map(|means| means.get(&name).copied()).collect();
@@ -232,7 +233,8 @@ impl Tallies {
             .map(|name| exact.get(name).copied());
         let [no_memory, best_adaptive, known_opponent, winnable] = standard;
         let reference = Benchmarks { no_memory, best_adaptive, known_opponent, winnable };
-        let figures = |tally: &Tally| tally.figures(span, self.has_outcomes);
+        let bounds = Bounds::of_rewards(lowest, highest);
+        let figures = |tally: &Tally| tally.figures(span, bounds, self.has_outcomes);
         let shares = self.shares;
         let all = figures(&self.all);
         let room =

@@ -163,7 +163,7 @@ fn seal(dir: &Path, state: &RunState) -> io::Result<()> {
         serde_json::to_vec_pretty(&Manifest { format: FORMAT, files: checksums(dir)? })?,
     )?;
     for name in file_names(dir)? {
-        File::options().append(true).open(dir.join(name))?.sync_all()?;
+        File::options().write(true).open(dir.join(name))?.sync_all()?;
     }
     sync_folder(dir)
 }

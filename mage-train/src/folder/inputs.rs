@@ -32,6 +32,10 @@ pub(crate) struct Inputs {
     play: Option<u64>,
     /// The checksums of the weights that it started from, if they were in a folder.
     start: Vec<u32>,
+    /// Stands for the names, sizes and times of the files in `env.data`. A copy has another, so it
+    /// only decides whether an experiment uses the run again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<u64>,
     /// Whether the run may have seen other versions of them too.
     mixed: bool,
 }
@@ -39,10 +43,25 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// As they are now.
     pub fn of(config: &Config, world: &World) -> Self {
+        Self {
+            start: checksums(&summed(start_files(config))),
+            ..Self::of_entries(config, world, false)
+        }
+    }
+
+    /// Numbers that change with anything that the held-out entries of a mix depend on.
+    pub fn of_held_out(config: &Config, world: &World) -> Vec<u64> {
+        let Self { files, sources, play, data, .. } = Self::of_entries(config, world, true);
+        let sums = checksums(&files).into_iter().chain(checksums(&sources));
+        sums.map(u64::from).chain(play).chain(data).collect()
+    }
+
+    fn of_entries(config: &Config, world: &World, held_out: bool) -> Self {
+        let mut data = Vec::new();
         let mut files = Vec::new();
         let mut sources = Vec::new();
         let mut plays = Vec::new();
-        for own in config.environments().iter().filter(|own| !own.is_held_out()) {
+        for own in config.environments().iter().filter(|own| own.is_held_out() == held_out) {
             let recipe = &own.recipe;
             let named = [
                 &recipe.warm_start.demonstrations,
@@ -51,6 +70,7 @@ impl Inputs {
             ];
             files.extend(command_files(own).chain(named.map(PathBuf::clone)));
             files.extend(manifests(recipe.training_opponents()));
+            data.extend(stamps(&recipe.env.data));
             // Playing comes first, since it makes the environment load its code.
             let world = world.part(own);
             plays.extend(world.fingerprint(own));
@@ -60,8 +80,8 @@ impl Inputs {
             files: summed(files),
             sources: summed(sources),
             play: plays.into_iter().reduce(|all, next| seed::derive("mix", &[all, next])),
-            start: checksums(&summed(start_files(config))),
-            mixed: false,
+            data: (!data.is_empty()).then(|| seed::derive("data", &data)),
+            ..Self::default()
         }
     }
 
@@ -76,8 +96,14 @@ impl Inputs {
 
     /// Whether a run with these saw `now` from start to end.
     pub fn always_were(&self, now: &Self) -> bool {
-        let is_same = self.checksums() == now.checksums() && self.start == now.start;
+        let is_same = self.checksums() == now.checksums()
+            && (&self.start, self.data) == (&now.start, now.data);
         is_same && !self.mixed && now.change_since(self).is_none()
+    }
+
+    /// Whether the environments played alike, if both are known to repeat themselves.
+    pub fn plays_alike(&self, other: &Self) -> Option<bool> {
+        Some(self.play? == other.play?)
     }
 
     /// What has changed since `before`, if anything is known to have. A file may have moved.
@@ -90,7 +116,7 @@ impl Inputs {
                 before.sources.iter().any(|(old, _)| old.file_name() == path.file_name());
             was_loaded && is_new(&before.sources, *sum)
         });
-        let plays_otherwise = self.play.zip(before.play).is_some_and(|(now, then)| now != then);
+        let plays_otherwise = self.plays_alike(before) == Some(false);
         match file.filter(|_| !before.files.is_empty()).or(source) {
             Some((path, _)) => Some(path.display().to_string()),
             None => plays_otherwise.then(|| "how the environment plays".into()),
@@ -102,7 +128,7 @@ impl Inputs {
         let is_unknown = before.files.is_empty() && !self.files.is_empty();
         Self {
             start: before.start.clone(),
-            mixed: before.mixed || has_changed || is_unknown,
+            mixed: before.mixed || has_changed || is_unknown || self.data != before.data,
             ..self
         }
     }
@@ -186,6 +212,19 @@ fn start_files(config: &Config) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+/// A number for each file in `dir`. Reading a whole data set would take too long.
+fn stamps(dir: &Path) -> Vec<u64> {
+    let stamp = |name: String| {
+        let about = fs::metadata(dir.join(&name)).ok()?;
+        let time = about.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?;
+        Some(seed::derive(&name, &[about.len(), time.as_nanos() as u64]))
+    };
+    let mut all =
+        Vec::from_iter(files::file_names(dir).unwrap_or_default().into_iter().filter_map(stamp));
+    all.sort_unstable();
+    all
 }
 
 fn summed(paths: impl IntoIterator<Item = PathBuf>) -> Summed {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mage_population::statistics::Interval;
+use mage_population::statistics::{Bounds, Interval};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::names::public_name;
@@ -120,7 +120,12 @@ impl Report {
         self.score_under(self.stop_on_win)
     }
 
-    /// The same of a stored report, which may not say whether a win ended play.
+    /// What that can be.
+    pub fn score_bounds(&self) -> Bounds {
+        if self.stop_on_win { Bounds::SHARE } else { self.all.bounds }
+    }
+
+    /// The score of a stored report, which may not say whether a win ended play.
     pub(crate) fn score_under(&self, stop_on_win: bool) -> Interval {
         let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
             if stop_on_win { (last.pass, last.pass_ci95) } else { (last.reward, last.reward_ci95) }
@@ -166,6 +171,9 @@ pub struct Figures {
     /// A task's reward in all its episodes together. A stored report may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub total: Option<Interval>,
+    /// What an episode's reward can be, where its intervals stop. A stored report may not know.
+    #[serde(default)]
+    pub bounds: Bounds,
 }
 
 /// `pass` is over all tasks. The rest are over those that played this episode, and 0 if none did.

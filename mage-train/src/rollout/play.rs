@@ -316,11 +316,15 @@ impl Match {
             return Err(Fault::Own(Error::Failed(cause)));
         }
         let MetaEpisode { turns, episodes, .. } = self.side_mut(side);
+        let mut echo = None;
         if let Some(turn) = turns.last_mut().filter(|_| has_moved) {
+            echo.clone_from(&turn.response.echo);
             turn.valid = turn.valid && step.valid;
             turn.reward = step.reward;
         }
-        episodes.last_mut().expect("an opening comes first").push(action, step);
+        let episode = episodes.last_mut().expect("an opening comes first");
+        episode.push(action, step);
+        episode.set_echo(echo);
         Ok(())
     }
 }

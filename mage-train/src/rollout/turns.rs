@@ -173,6 +173,8 @@ impl Rollout<'_> {
         let advice = if acts && keys.teacher { ready.play.env.teacher() } else { None };
         let mut rng = seed::rng("script", &[self.seed_of(ready)]);
         let (turn, episode, earlier) = ready.play.open(side);
+        let advice = advice.and_then(|advice| script::advised(episode, advice));
+        turn.is_advised = advice.is_some();
         let memory = || prompter.recall(earlier, episode);
         let twice = |text: String| (text.clone(), text);
         let action = || script::action(episode, advice, memory, keys, &mut rng);

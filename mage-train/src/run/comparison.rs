@@ -141,9 +141,11 @@ impl Bench<'_> {
             None => Run::new(&Run::vacant_folder(self.dir, &format!("{variant}-{seed}")), config)?,
         };
         let dir = run.dir().to_owned();
+        let held_out = Inputs::of_held_out(config, world);
         let name = |test: &Config| {
-            let opponents: Vec<u64> = test_opponents(test).into_iter().map(u64::from).collect();
-            format!("test-{:016x}.json", seed::derive(&values(test, |_| true), &opponents))
+            let opponents = test_opponents(test).into_iter().map(u64::from);
+            let inputs = Vec::from_iter(opponents.chain(held_out.iter().copied()));
+            format!("test-{:016x}.json", seed::derive(&values(test, |_| true), &inputs))
         };
         let folder = dir.display().to_string();
         let on_file = |test: &Config| {
@@ -221,6 +223,8 @@ impl Shelf {
             // Its own validation must call no server that this experiment does not.
             theirs.reach() == config.reach()
                 && inputs.always_were(&now)
+                // A program's own environment has no file, and its name says nothing of what it does.
+                && (!config.has_part("environment") || inputs.plays_alike(&now).is_some())
                 && PLANNED.iter().all(|key| sized(theirs, key))
         };
         alike.iter().find(suits).map(|(dir, ..)| dir.as_path())

@@ -1,7 +1,7 @@
 //! What a run writes as it goes: its metrics, for people and TensorBoard, and sample transcripts.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::Run;
@@ -35,9 +35,13 @@ impl Journal {
     pub fn open(dir: &Path, kept: u32) -> Result<Self> {
         let path = dir.join(METRICS);
         let (lines, length) = first_updates(dir, kept)?;
-        let metrics = File::options().create(true).append(true).open(&path);
-        let metrics = metrics.and_then(|metrics| metrics.set_len(length).map(|()| metrics));
-        let metrics = metrics.map_err(|error| Error::write(&path, error))?;
+        // Windows cannot shorten a file that was opened to append.
+        let open = || {
+            let mut file = File::options().create(true).truncate(false).write(true).open(&path)?;
+            file.set_len(length)?;
+            file.seek(SeekFrom::End(0)).map(|_| file)
+        };
+        let metrics = open().map_err(|error: io::Error| Error::write(&path, error))?;
         let start = if kept > 0 { files::read_json(&dir.join(START))? } else { None };
         Ok(Self {
             metrics,

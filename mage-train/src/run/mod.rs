@@ -24,7 +24,7 @@ pub use self::row::{Row, Tested};
 pub use self::verdict::{Finding, Verdict};
 use crate::config::{Config, FITTED, LISTS, NOTE_FORM};
 use crate::error::{Error, Result};
-use crate::folder::{RunFolder, files};
+use crate::folder::{Inputs, RunFolder, files};
 use crate::names::Checkpoint;
 use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
@@ -114,8 +114,10 @@ impl Run {
         let config = config
             .with(&[format!("train.schedule_updates={}", config.schedule_updates())])?
             .with_fixed_test()?;
-        RunFolder::source_of(&config)?
-            .map_or_else(|| Ok(config.clone()), |run| config.inherit(&run.config))
+        RunFolder::source_of(&config)?.map_or_else(
+            || Ok(config.clone()),
+            |run| config.inherit(&run.config)?.on_base_of(&run.config),
+        )
     }
 
     /// A folder in `parent` that is not yet taken: `NAME`, or else `NAME-2` and so on.
@@ -125,6 +127,34 @@ impl Run {
         let numbered =
             |n: u64| parent.join(if n == 1 { name.clone() } else { format!("{name}-{n}") });
         (1..).map(numbered).find(|dir| !dir.exists()).expect("some number is free")
+    }
+
+    /// Makes such a folder, which no other process can then take, and gives it to all of `ranks`.
+    pub fn claim_folder(parent: &Path, name: &str, ranks: Ranks) -> Result<PathBuf> {
+        let claim = || loop {
+            let dir = Self::vacant_folder(parent, name);
+            match fs::create_dir_all(parent).and_then(|()| fs::create_dir(&dir)) {
+                // Another process has just taken it, or has removed `parent`.
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists && dir.exists() => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::NotFound
+                        && fs::create_dir_all(parent).is_ok() => {}
+                Err(error) => {
+                    return Err(Error::Input(format!(
+                        "{} cannot hold a run: {error}",
+                        dir.display()
+                    )));
+                }
+                Ok(()) => return Ok(dir),
+            }
+        };
+        let own = ranks.agree(if ranks.rank() == 0 { claim() } else { Ok(PathBuf::new()) })?;
+        Ok(ranks.gather(own)?.swap_remove(0))
+    }
+
+    /// Whether `config`'s `world` plays as the run's environment did, if that can be told.
+    pub fn plays_alike(&self, config: &Config, world: &World) -> Option<bool> {
+        Inputs::recorded(self.dir()).ok()?.plays_alike(&Inputs::of(config, world))
     }
 
     /// The run in `dir`.
@@ -159,6 +189,7 @@ impl Run {
             return Err(amended.error("mix", "its entries and weights cannot change within a run"));
         }
         new.iter().zip(&old).try_for_each(|(new, old)| Self::check_change(old, new))?;
+        amended.on_base_of(self.config())?;
         self.has_new_arguments |= amended.arguments() != self.folder.config.arguments();
         self.folder.config =
             amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
@@ -180,8 +211,9 @@ impl Run {
             };
             let free = names(&[Change::Free, Change::Local]);
             let raisable = names(&[Change::Raisable]);
+            let was = old.value(key);
             let cause = format!(
-                "it cannot change within a run (these can: {free}; and these can rise: {raisable})"
+                "it is {was} here, and it cannot change within a run (these can: {free}; and these can rise: {raisable})"
             );
             return Err(amended.error(&key.name, cause));
         }

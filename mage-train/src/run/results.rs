@@ -144,8 +144,28 @@ impl Run {
         let first = Checkpoint::Update(0);
         let start = || Ok((self.recalling(config, first)?, self.load(first, &settings, &mut ())?));
         let mut results = self.examine(session, split, update.max(1), trained, start, each)?;
+        let Results { trained, shuffled, blank, untrained, start, .. } = &mut results;
+        for report in [trained, shuffled, blank, untrained, start].into_iter().flatten() {
+            self.mark_held_out(config, report);
+        }
         results.verdict = Verdict::of(config, &results, &[], None);
         Ok(Results { update, ..results })
+    }
+
+    /// In a `report` on the mix of `config`, marks as held out whatever this run did not train in.
+    pub fn mark_held_out(&self, config: &Config, report: &mut Report) {
+        if report.by_environment.is_empty() {
+            return;
+        }
+        let trained = self.config().environments();
+        let mut all = std::mem::take(&mut report.by_environment);
+        for entry in config.environments() {
+            if let Some(own) = entry.name().and_then(|name| all.get_mut(name)) {
+                own.held_out =
+                    trained.iter().all(|own| own.is_held_out() || !own.has_environment_of(&entry));
+            }
+        }
+        *report = Report::of_mix(all);
     }
 
     /// Each agent comes with its configuration. With no `update`, the trained one is the start.

@@ -206,7 +206,7 @@ impl<'a, 's> Training<'a, 's> {
         self.checkpoint(learner, due)?;
         if self.stuck >= STUCK_UPDATES.min(updates) {
             return Err(Error::Failed(format!(
-                "the last {} updates took no step: each had a gradient that was not finite, or lost every group to faults",
+                "the last {} updates took no step: each had a gradient that was not finite",
                 self.stuck
             )));
         }

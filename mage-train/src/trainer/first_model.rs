@@ -20,8 +20,9 @@ impl Trainer {
             let from = run.blueprint(config.init_checkpoint()?, observer);
             let from = from.map_err(|error| config.error("train.init_from", error))?;
             let dir = run.dir.display();
+            let base = if config.has_rounded_base() { " Its base is rounded to int4." } else { "" };
             observer.observe(Event::Note(format!(
-                "Starting from the model in {dir}, whose tokenizer is kept."
+                "Starting from the model in {dir}, whose tokenizer is kept.{base}"
             )));
             return Ok(from);
         }

@@ -45,11 +45,31 @@ impl Trainer {
         self.config.require(&["tasks", "objective"])?;
         let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
+        let resamples = self.method.objective.resamples() as usize;
         let mut played = self.play_groups(agent, update, &numbers)?;
+
+        // An update with no play would record figures of nothing, so it draws other groups. Faults
+        // that go on stop the run.
+        let mut dropped = vec![0; self.environments.len()];
+        for round in resamples + 1.. {
+            let has_play = played.groups.iter().any(|(_, group)| !group.members.is_empty());
+            if self.ranks.gather(has_play)?.contains(&true) {
+                break;
+            }
+            played.groups.iter().for_each(|&(place, _)| dropped[place] += 1);
+            self.judge(
+                played.faults.clone(),
+                played.groups.iter().map(|&(place, _)| (place, true)).collect(),
+            )?;
+            let fresh = Vec::from_iter(numbers.iter().map(|number| number + round * count));
+            let again = self.play_groups(agent, update, &fresh)?;
+            Faults::add(&mut played.faults, again.faults);
+            played.groups = again.groups;
+        }
 
         // A group whose members all fared alike teaches nothing, so an objective may ask for another.
         let mut replaced = vec![Vec::new(); numbers.len()];
-        for round in 1..=self.method.objective.resamples() as usize {
+        for round in 1..=resamples {
             let is_idle = |group: &Group| group.members.len() > 1 && !group.has_signal();
             let places: Vec<usize> =
                 (0..numbers.len()).filter(|&at| is_idle(&played.groups[at].1)).collect();
@@ -61,7 +81,8 @@ impl Trainer {
             }
         }
 
-        let mut losses: Vec<_> = played.faults.iter().map(|faults| [faults.count, 0]).collect();
+        let mut losses: Vec<_> =
+            played.faults.iter().zip(dropped).map(|(own, dropped)| [own.count, dropped]).collect();
         let mut spoiled = Vec::new();
         for (place, Group { members }) in &played.groups {
             let sound = members.iter().filter(|member| !member.failed).count();
@@ -189,6 +210,7 @@ impl Trainer {
         let played = batch.groups.iter().zip(credits.iter().map(is_idle));
         let played = played.chain(batch.replaced.iter().flatten().map(|group| (group, true)));
         tally.play = PlayTally::of(played.clone(), batch.faults);
+        tally.play.dropped = batch.losses.iter().map(|[_, dropped]| dropped).sum();
         for (place, own) in self.environments.iter().enumerate() {
             if let Some(name) = own.config.name().filter(|_| !own.config.is_held_out()) {
                 let [faults, dropped] = batch.losses.get(place).copied().unwrap_or_default();

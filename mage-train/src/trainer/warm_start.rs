@@ -25,6 +25,8 @@ const CORPUS: usize = 256;
 const STOCK: usize = 48;
 /// Tasks tried before an environment that has finished none is taken to be broken.
 const REHEARSALS: usize = 3;
+/// Meta-episodes in which a teacher that is asked for must speak at least once.
+const AUDITIONS: usize = 32;
 
 impl Trainer {
     /// Prompts and answers from scripted play and any demonstrations, for a tokenizer to take its
@@ -199,7 +201,7 @@ impl Trainer {
                 let Played { mut all, mut faults, .. } =
                     self.scripted(&drawing, [task], None, learner)?;
                 if let Some(played) = all.remove(0) {
-                    return Ok(played);
+                    return self.check_teacher(place, will_imitate, &played).map(|()| played);
                 }
                 first_cause = first_cause.or(faults[place].cause.take());
             }
@@ -208,6 +210,23 @@ impl Trainer {
                 .charged(first_cause.expect("a meta-episode is dropped only for a cause")))
         };
         (0..self.environments.len()).map(rehearse).collect()
+    }
+
+    /// Fails if the warm start `will_imitate` a teacher that speaks neither in `played` nor in more play.
+    fn check_teacher(&self, place: usize, will_imitate: bool, played: &MetaEpisode) -> Result<()> {
+        let config = &self.environments[place].config;
+        let is_asked = will_imitate && config.recipe.warm_start.teacher && config.warm_steps() > 0;
+        let speaks = |played: &MetaEpisode| played.turns.iter().any(|turn| turn.is_advised);
+        if !is_asked
+            || config.is_held_out()
+            || speaks(played)
+            || self.sample("sample", place, AUDITIONS)?.iter().any(speaks)
+        {
+            return Ok(());
+        }
+        let cause =
+            format!("in {AUDITIONS} tasks the environment's teacher never gave a legal action");
+        Err(config.charged(config.error("warm_start.teacher", cause)))
     }
 
     /// Those of `count` scripted meta-episodes, in the environment at `place`, that come to their end.

@@ -22,7 +22,7 @@ impl World {
             let episodes = resets.map(|reset| self.replay(config, &reset));
             Some(seed::derive(&episodes.collect::<Option<String>>()?, &[]))
         };
-        if config.recipe.env.name != "process" && !config.recipe.follows_standard() {
+        if !config.is_outside() {
             return None;
         }
         once().filter(|&first| once() == Some(first))

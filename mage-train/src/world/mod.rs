@@ -1,6 +1,7 @@
 //! Where a run's environments come from, and what is known of them exactly.
 
 mod builtin;
+mod checks;
 mod fingerprint;
 
 use std::collections::BTreeMap;
@@ -8,8 +9,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mage_env::conformance::Violation;
-use mage_env::{Bridge, Env, Opening, Position, Reset, Split, Step, conformance, seed};
+use mage_env::{Bridge, Env, Opening, Position, Reset, Split, Step, seed};
 use mage_policy::Device;
 use mage_population::{Matchup, Pool};
 
@@ -135,35 +135,6 @@ impl World {
         all.extend(config.recipe.eval.reference.clone());
         all.retain(|_, value| value.is_finite());
         Ok(all)
-    }
-
-    /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
-    /// a game that hands over both seats, it runs [`conformance::check_both`] too.
-    pub fn check(&self, config: &Config, tasks: u32) -> Result<()> {
-        let check = |own: &Config| self.part(own).check_one(own, tasks).map_err(|e| own.charged(e));
-        config.environments().iter().try_for_each(check)
-    }
-
-    fn check_one(&self, config: &Config, tasks: u32) -> Result<()> {
-        let mut instances = (0..4).map(|_| self.seated(config)).collect::<Result<Vec<_>>>()?;
-        let request = |(split, task): (Split, u32)| {
-            let mut request = Reset::new(split, task);
-            request.seed = task.into();
-            request.move_to(if task % 2 == 0 { 1 } else { config.recipe.meta.episodes });
-            request
-        };
-        let splits = [Split::Train, Split::Validation, Split::Test];
-        let requests =
-            splits.into_iter().flat_map(|split| (0..tasks).map(move |task| (split, task)));
-        let requests = requests.map(request);
-        let failed = |v: Violation| Error::Failed(v.to_string());
-        let mut make = || instances.pop().expect("each check makes two");
-        conformance::check(&mut make, requests.clone()).map_err(failed)?;
-        let first = request((Split::Train, 0));
-        if config.pool()?.is_some() && self.seated(config)?.reset_both(&first)?.is_some() {
-            conformance::check_both(make, requests).map_err(failed)?;
-        }
-        Ok(())
     }
 
     /// A new instance.

@@ -162,3 +162,12 @@ fn a_corpus_grows_no_faster_than_the_turns() {
     };
     assert!(bytes(400) < 4 * bytes(100));
 }
+
+#[test]
+fn an_update_with_no_play_draws_other_groups() {
+    let config = config("process", &["train.tasks=1", "env.max_faults=0.9"]);
+    let first = Arc::new(std::sync::OnceLock::new());
+    let world = fails_when(move |request| *first.get_or_init(|| request.task) == request.task);
+    let batch = Trainer::new(&config, &world).collect(&mut Blind, 1).unwrap();
+    assert!(batch.faults > 0 && batch.groups[0].members.iter().any(|member| !member.failed));
+}

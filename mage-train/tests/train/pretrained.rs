@@ -192,3 +192,11 @@ fn the_groups_grow_or_shrink_to_fill_the_token_budget() {
     assert_eq!(counts("train.token_budget=10"), [1, 1, 1]);
     assert_eq!(counts("train.token_budget=0"), [20, 20, 20]);
 }
+
+#[test]
+fn the_tiny_model_takes_its_own_recipe_over_a_pretrained_models_preset() {
+    let keys = ["policy.lora_rank", "warm_start.steps", "train.learning_rate"];
+    let tiny = Config::preset("kuhn-llm", &["policy.model=tiny", "train.updates=7"]).unwrap();
+    assert_eq!(values(&tiny, keys), values(&Config::preset("kuhn", &[""; 0]).unwrap(), keys));
+    assert_eq!(values(&tiny, ["train.updates", "env.name"]), ["7", "kuhn"]);
+}

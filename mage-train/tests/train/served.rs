@@ -300,3 +300,37 @@ fn it_fills_a_memory_with_its_own_notes_and_is_tested_with_them() {
         (1, 1)
     );
 }
+
+#[test]
+fn a_server_gets_its_own_message_back_with_one_call_and_in_an_order_that_it_takes() {
+    let arguments = r#"{"to": 2, "why": 123456789012345678901234567890}"#;
+    let url = mock(move |_, request| {
+        assert_eq!(request["parallel_tool_calls"], false);
+        let messages = request["messages"].as_array().unwrap();
+        if messages.windows(2).any(|pair| pair[0]["role"] == "tool" && pair[1]["role"] == "user") {
+            return (
+                "400 No",
+                json!({"error": {"message": "Expected role assistant"}}).to_string(),
+            );
+        }
+        let function = json!({"name": "turn", "arguments": arguments});
+        let call =
+            json!({"id": "abc", "type": "function", "function": function, "signature": "xyz"});
+        let said = |calls| json!({"role": "assistant", "content": "So.", "reasoning_content": "Hm.", "tool_calls": calls});
+        for pair in messages.windows(2).filter(|pair| pair[0]["role"] == "assistant") {
+            assert_eq!((&pair[0], &pair[1]["tool_call_id"]), (&said(json!([call])), &json!("abc")));
+        }
+        let message = match request["tool_choice"] == "required" {
+            true => said(json!([call, call])),
+            false => json!({"content": format!("A note on {} messages.", messages.len())}),
+        };
+        ("200 OK", json!({"choices": [{"message": message}]}).to_string())
+    });
+    let config =
+        config("process", &[&format!("policy.url={url}"), "policy.model=mock", "eval.tasks=2"]);
+    let mut agent = Concurrent::new(Served::new(&config).unwrap());
+    let (_, played) = evaluate(&config, &crate::tools::dial(), &mut agent, None).unwrap();
+    let episode = &played[0].episodes[0];
+    assert_eq!(episode.steps[0].action, format!(r#"{{"name": "turn", "arguments": {arguments}}}"#));
+    assert_eq!(episode.note.as_deref(), Some("A note on 5 messages."));
+}

@@ -1,6 +1,7 @@
 //! Training in an environment whose actions are calls.
 
 use mage_env::{Env, Error, Observation, Opening, Outcome, Reset, Step, Tool, ToolCall};
+use mage_policy::{Decoding, Policy};
 use mage_train::{Kind, Trainer, World};
 use serde_json::json;
 
@@ -53,6 +54,38 @@ fn every_call_is_valid_and_only_what_was_drawn_has_a_loss() {
         {
             assert!(turn.valid, "{}", turn.response.text);
             assert!(turn.response.drawn().count() + 8 < turn.response.tokens.len());
+        }
+    }
+}
+
+#[test]
+fn the_warm_starts_own_calls_fit_any_schema_that_is_accepted() {
+    let model = model(&config("process", &[GRANITE]), &dial());
+    let text = |key: &str, value| json!({"type": "string", key: value});
+    let formats = "date-time time date duration email hostname ipv4 ipv6 uuid uri color".split(' ');
+    let others = [
+        text("pattern", r"^[A-Z]{2}-\d{3,5}(x|yz)?$"),
+        json!({"type": "string", "minLength": 9, "maxLength": 9}),
+        json!({"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 0.5}),
+        json!({"type": "integer", "minimum": 11, "multipleOf": 5}),
+        json!({"type": "array", "prefixItems": [{"type": "integer"}, {"type": "boolean"}], "minItems": 2, "maxItems": 2}),
+        json!({"type": "object", "additionalProperties": {"type": "integer"}, "minProperties": 1}),
+        json!({"allOf": [{"properties": {"a": {"type": "null"}}, "required": ["a"]}, {"required": ["b"], "properties": {"b": {"const": 2}}}]}),
+        json!({"type": ["string", "null"]}),
+        json!({"$ref": "#/$defs/Node"}),
+    ];
+    let next = json!({"anyOf": [{"$ref": "#/$defs/Node"}, {"type": "null"}]});
+    let defs =
+        json!({"Node": {"type": "object", "properties": {"next": next}, "required": ["next"]}});
+    let mut rng = mage_env::seed::rng("calls", &[]);
+    for schema in formats.map(|format| text("format", format)).chain(others) {
+        let parameters = json!({"type": "object", "properties": {"it": schema}, "required": ["it"], "$defs": defs});
+        let tool = Tool::new("use", "", parameters);
+        let tools = [json!({"type": "function", "function": tool})];
+        for _ in 0..8 {
+            let call = tool.random_call(&["word", "東京"], &mut rng).to_string();
+            let spelled = model.spell(&call, &Decoding::call(&tools, 200));
+            assert_eq!(spelled.expect(&call).answer, call);
         }
     }
 }

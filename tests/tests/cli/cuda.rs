@@ -97,6 +97,18 @@ fn doctor_names_a_compiler_newer_than_the_driver_and_an_old_card_refuses_bf16() 
     assert!(code == Some(2) && err.contains("sm_80"), "{err}");
 }
 
+#[test]
+#[ignore = "needs the CUDA simulator"]
+fn a_card_that_is_passed_over_is_named_with_the_reason() {
+    let desk = Desk::default();
+    for (setting, cause) in
+        [(("NVRTC", "13020"), "newer than the driver"), (("ARCH", "70"), "needs NVRTC 12")]
+    {
+        let Ran { code, err, .. } = run(&desk, "eval kuhn --tasks 1", &[setting]);
+        assert!(code == Some(0) && err.contains("is passed over") && err.contains(cause), "{err}");
+    }
+}
+
 /// The last line of `benches/simulated.py`, with Qwen3-4B's heads and `settings`.
 fn costs(settings: &str) -> Value {
     let mut command = std::process::Command::new("python3");

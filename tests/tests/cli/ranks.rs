@@ -214,7 +214,9 @@ fn simulated_gpus_step_by_nccl_as_by_mpi_and_say_when_they_cannot() {
             ("LD_LIBRARY_PATH", &path),
             &["on rank 0, libnccl.so.2 is not on the library path"],
         ),
-        ("cuda", ("CUDA_SIM_NCCL_BROKEN", "1"), &["on rank 0 it did not start: system error"]),
+        ("cuda", ("CUDA_SIM_NCCL_BROKEN", "all"), &["it did not start: system error"]),
+        ("cuda", ("CUDA_SIM_NCCL_BROKEN", "join"), &["on rank 1 it did not start"]),
+        ("cuda", ("CUDA_SIM_NCCL_BROKEN", "connect"), &["on rank 1 it did not start"]),
         ("cuda:1", ("NONE", ""), &["0 is one of 2 on cuda:1", "1 is one of 2", "shares its GPU"]),
     ];
     let short = "--set train.updates=2 --set train.epochs=1 --set train.group=2 --set eval.tasks=0 \
@@ -228,6 +230,11 @@ fn simulated_gpus_step_by_nccl_as_by_mpi_and_say_when_they_cannot() {
         assert_eq!(err.matches("warning").count(), warnings.len(), "{err}");
         assert_eq!(differences(&desk, ["0", &run.to_string()], "update-000002"), [0.0; 4]);
     }
+    let line = format!("train {QUICK} {UNEVEN} {short} --out cut").replace("cpu", "cuda");
+    let output = mpirun_with(&desk, &[&line, &line], &[("CUDA_SIM_NCCL_BROKEN", "network")]);
+    let err = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && err.contains("NCCL failed: system error"), "{err}");
+
     let calls = String::from_utf8(desk.read("calls")).unwrap();
     let [reduced, sent] = ["reduce", "broadcast"].map(|kind| calls.matches(kind).count());
     assert!(reduced >= 6 && reduced == sent, "{calls}");

@@ -2,28 +2,41 @@
 //!
 //! CubeCL does not show its stream, so the collectives have one of their own, and each side waits for
 //! the other. The library is opened here, since `cudarc` does not look for it under its usual name.
+//!
+//! NCCL's own calls wait for ever for a rank that has failed. So a communicator starts on a thread
+//! that can be given up, and later operations are polled.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cubecl::prelude::*;
 use cudarc::driver::result::stream::{self, StreamKind};
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{CUresult, CUstream, cuStreamQuery};
+use cudarc::driver::{DriverError, result};
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use libloading::Library;
 
 use super::memory::Mat;
 use super::{Gpu, on_cuda};
 use crate::device::cuda::enter;
+use crate::engine::gather;
 use crate::error::{Error, Result};
 use crate::kernels::Offer;
 use crate::peers::Peers;
 
 const FILE: &str = "libnccl.so.2";
+/// How long the ranks may take to connect, and an operation to end. It may wait for a slower rank.
+const TO_START: Duration = Duration::from_secs(300);
+const TO_FINISH: Duration = Duration::from_secs(1800);
+const POLL: Duration = Duration::from_micros(100);
 
 /// 0 is success. A newer library may give one that no list has yet.
 type Status = c_int;
 type Buffer = *mut c_void;
+/// The error is the cause alone.
+type Attempt<T> = std::result::Result<T, String>;
 
 /// The functions of `nccl.h` that are called.
 struct Functions {
@@ -31,6 +44,7 @@ struct Functions {
     unique_id: unsafe extern "C" fn(*mut ncclUniqueId) -> Status,
     init_rank: unsafe extern "C" fn(*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> Status,
     abort: unsafe extern "C" fn(ncclComm_t) -> Status,
+    async_error: unsafe extern "C" fn(ncclComm_t, *mut Status) -> Status,
     group_start: unsafe extern "C" fn() -> Status,
     group_end: unsafe extern "C" fn() -> Status,
     reduce: unsafe extern "C" fn(
@@ -63,6 +77,7 @@ static FUNCTIONS: LazyLock<Option<Functions>> = LazyLock::new(|| unsafe {
         unique_id: *library.get("ncclGetUniqueId").ok()?,
         init_rank: *library.get("ncclCommInitRank").ok()?,
         abort: *library.get("ncclCommAbort").ok()?,
+        async_error: *library.get("ncclCommGetAsyncError").ok()?,
         group_start: *library.get("ncclGroupStart").ok()?,
         group_end: *library.get("ncclGroupEnd").ok()?,
         reduce: *library.get("ncclReduce").ok()?,
@@ -72,7 +87,7 @@ static FUNCTIONS: LazyLock<Option<Functions>> = LazyLock::new(|| unsafe {
 });
 
 impl Functions {
-    fn check(&self, status: Status) -> std::result::Result<(), String> {
+    fn check(&self, status: Status) -> Attempt<()> {
         // SAFETY: it gives a constant string for any status.
         let cause = || unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
         if status == 0 { Ok(()) } else { Err(cause().into()) }
@@ -100,67 +115,99 @@ impl Nccl {
         })
     }
 
-    /// Every rank must call it. Rank 0 makes the communicator's name, and `peers` pass that on.
-    pub fn join<R: Runtime>(gpu: &Gpu<R>, peers: &dyn Peers) -> std::result::Result<Self, String> {
+    /// Every rank must call it, and gets the first failure of any. Rank 0 makes the communicator's
+    /// name, and `peers` pass that on.
+    pub fn join<R: Runtime>(gpu: &Gpu<R>, peers: &dyn Peers) -> Attempt<Self> {
         let functions = FUNCTIONS.as_ref().expect("it was offered");
-        let failed = |cause| format!("on rank {} it did not start: {cause}", peers.rank());
+        let failed = |rank: usize, cause: &str| format!("on rank {rank} it did not start: {cause}");
         let mut id = ncclUniqueId { internal: [0; _] };
-        let stream = enter(gpu.design.settings.device.index)
-            .and_then(|()| stream::create(StreamKind::NonBlocking))
-            .map_err(|error| format!("{:?}", error.0));
-        let ready = stream.and_then(|stream| match peers.rank() {
-            // SAFETY: it writes only the name.
-            0 => functions.check(unsafe { (functions.unique_id)(&mut id) }).map(|()| stream),
-            _ => Ok(stream),
-        });
-        // A rank that is not ready sends nothing, so that no other waits for it to join.
-        let name = id.internal.map(|byte| byte.to_ne_bytes()[0]);
-        let names = peers.all_gather(if ready.is_ok() { &name } else { &[] });
-        let stream = ready.map_err(failed)?;
-        if let Some(rank) = names.iter().position(Vec::is_empty) {
-            return Err(format!("on rank {rank} it did not start"));
+        // SAFETY: it writes only the name.
+        let named =
+            (peers.rank() == 0).then(|| functions.check(unsafe { (functions.unique_id)(&mut id) }));
+        let name = named.unwrap_or(Ok(())).map(|()| id.internal.to_vec());
+        let names = gather(peers, &name).map_err(|error| error.to_string())?;
+        id.internal.copy_from_slice(names[0].as_ref().map_err(|cause| failed(0, cause))?);
+
+        let (sender, started) = mpsc::channel();
+        let [device, size, rank] = [gpu.design.settings.device.index, peers.size(), peers.rank()];
+        thread::spawn(move || drop(sender.send(Self::start(functions, id, device, [size, rank]))));
+        let begun = Instant::now();
+        let mut own = None;
+        loop {
+            own = own.or_else(|| started.recv_timeout(Duration::from_millis(50)).ok());
+            let late = || Err(format!("it had not connected after {} s", TO_START.as_secs()));
+            own = own.or_else(|| (begun.elapsed() > TO_START).then(late));
+            let state = own.as_ref().map(|own| own.as_ref().map(drop).map_err(String::clone));
+            let states = gather(peers, &state).map_err(|error| error.to_string())?;
+            for (rank, state) in states.iter().enumerate() {
+                state
+                    .iter()
+                    .try_for_each(|own| own.clone().map_err(|cause| failed(rank, &cause)))?;
+            }
+            if let Some(own) = own.take_if(|_| states.iter().all(Option::is_some)) {
+                return own;
+            }
         }
-        id.internal = std::array::from_fn(|i| c_char::from_ne_bytes([names[0][i]]));
+    }
+
+    /// Joins, and makes each kind of call once, since NCCL connects only at the first.
+    fn start(
+        functions: &'static Functions,
+        id: ncclUniqueId,
+        device: usize,
+        ranks: [usize; 2],
+    ) -> Attempt<Self> {
+        let [size, rank] = ranks.map(|number| number as c_int);
+        let stream = enter(device)
+            .and_then(|()| stream::create(StreamKind::NonBlocking))
+            .map_err(of_driver)?;
         let mut communicator = std::ptr::null_mut();
-        let [size, rank] = [peers.size(), peers.rank()].map(|number| number as c_int);
         // SAFETY: this rank's device is current, and every rank gives the same name.
-        let status = unsafe { (functions.init_rank)(&mut communicator, size, id, rank) };
-        functions.check(status).map_err(failed)?;
-        Ok(Self { functions, communicator, stream })
+        functions.check(unsafe { (functions.init_rank)(&mut communicator, size, id, rank) })?;
+        let own = Self { functions, communicator, stream };
+        // SAFETY: the buffer has one float, whose value nothing reads, and outlives the calls.
+        unsafe {
+            let at = result::malloc_sync(size_of::<f32>()).map_err(of_driver)?;
+            own.group(|| own.sum(at as Buffer, 1, 0))?;
+            own.group(|| own.send(at as Buffer, size_of::<f32>(), 0))?;
+            result::free_sync(at).map_err(of_driver)?;
+        }
+        Ok(own)
     }
 
     /// Makes each of the f32 `slabs`, on the rank beside it, the sum of every rank's.
     pub fn reduce<R: Runtime>(&self, gpu: &Gpu<R>, slabs: &[(&Mat, usize)]) -> Result<()> {
-        let (float, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
-        // SAFETY: the slab has that many floats, and NCCL works in place where both buffers are one.
-        self.together(gpu, slabs, |at, slab, root| unsafe {
-            (self.functions.reduce)(
-                at,
-                at,
-                slab.len(),
-                float,
-                sum,
-                root,
-                self.communicator,
-                self.stream,
-            )
-        })
+        // SAFETY: the slab has that many floats.
+        self.together(gpu, slabs, |at, slab, root| unsafe { self.sum(at, slab.len(), root) })
     }
 
     /// Gives every rank each of `slabs` as the rank beside it has it.
     pub fn broadcast<R: Runtime>(&self, gpu: &Gpu<R>, slabs: &[(&Mat, usize)]) -> Result<()> {
-        let byte = ncclDataType_t::ncclUint8;
-        // SAFETY: as above.
+        // SAFETY: the slab has that many bytes.
         self.together(gpu, slabs, |at, slab, root| unsafe {
-            (self.functions.broadcast)(
-                at,
-                at,
-                slab.stored_bytes(),
-                byte,
-                root,
-                self.communicator,
-                self.stream,
-            )
+            self.send(at, slab.stored_bytes(), root)
+        })
+    }
+
+    /// # Safety
+    /// The device has `count` floats from `at` on.
+    unsafe fn sum(&self, at: Buffer, count: usize, root: c_int) -> Attempt<()> {
+        let (float, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
+        let Self { functions, communicator, stream } = *self;
+        // SAFETY: NCCL works in place where both buffers are one.
+        functions.check(unsafe {
+            (functions.reduce)(at, at, count, float, sum, root, communicator, stream)
+        })
+    }
+
+    /// # Safety
+    /// The device has `count` bytes from `at` on.
+    unsafe fn send(&self, at: Buffer, count: usize, root: c_int) -> Attempt<()> {
+        let byte = ncclDataType_t::ncclUint8;
+        let Self { functions, communicator, stream } = *self;
+        // SAFETY: as above.
+        functions.check(unsafe {
+            (functions.broadcast)(at, at, count, byte, root, communicator, stream)
         })
     }
 
@@ -169,34 +216,61 @@ impl Nccl {
         &self,
         gpu: &Gpu<R>,
         slabs: &[(&Mat, usize)],
-        call: impl Fn(Buffer, &Mat, c_int) -> Status,
+        call: impl Fn(Buffer, &Mat, c_int) -> Attempt<()>,
     ) -> Result<()> {
         let client = on_cuda(&gpu.client).expect("it was offered");
         let resources =
             slabs.iter().map(|(slab, _)| gpu.fault.pass(client.get_resource(slab.handle())));
         let resources = resources.collect::<Result<Vec<_>>>()?;
         gpu.wait()?;
-        let functions = self.functions;
-        let failed =
-            |cause| Error::Failed(format!("NCCL failed: {cause}. Set NCCL_DEBUG=WARN to see why"));
-        let driver = |error: cudarc::driver::DriverError| failed(format!("{:?}", error.0));
-        enter(gpu.design.settings.device.index).map_err(driver)?;
-        // SAFETY: the group is ended whatever its calls give.
-        functions.check(unsafe { (functions.group_start)() }).map_err(failed)?;
-        let called = slabs.iter().zip(&resources).try_for_each(|(&(slab, root), resource)| {
-            functions.check(call(resource.resource().ptr as Buffer, slab, root as c_int))
-        });
-        // SAFETY: it was started above.
-        called.and(functions.check(unsafe { (functions.group_end)() })).map_err(failed)?;
-        // SAFETY: the stream is this one's own.
-        unsafe { stream::synchronize(self.stream) }.map_err(driver)
+        let calls = || {
+            slabs.iter().zip(&resources).try_for_each(|(&(slab, root), resource)| {
+                call(resource.resource().ptr as Buffer, slab, root as c_int)
+            })
+        };
+        let done = enter(gpu.design.settings.device.index)
+            .map_err(of_driver)
+            .and_then(|()| self.group(calls));
+        done.map_err(|cause| {
+            Error::Failed(format!("NCCL failed: {cause}. Set NCCL_DEBUG=WARN to see why"))
+        })
     }
+
+    /// Makes `calls` as one group, and waits until they have ended or have failed.
+    fn group(&self, calls: impl FnOnce() -> Attempt<()>) -> Attempt<()> {
+        let functions = self.functions;
+        // SAFETY: the group is ended whatever its calls give.
+        functions.check(unsafe { (functions.group_start)() })?;
+        let called = calls();
+        // SAFETY: it was started above.
+        called.and(functions.check(unsafe { (functions.group_end)() }))?;
+        let begun = Instant::now();
+        while begun.elapsed() < TO_FINISH {
+            let mut status = 0;
+            // SAFETY: the stream and the communicator are this one's own, and only `status` is written.
+            match unsafe { cuStreamQuery(self.stream) } {
+                CUresult::CUDA_ERROR_NOT_READY => {
+                    // SAFETY: as above.
+                    functions
+                        .check(unsafe { (functions.async_error)(self.communicator, &mut status) })?
+                }
+                ended => return ended.result().map_err(of_driver),
+            }
+            functions.check(status)?;
+            thread::sleep(POLL);
+        }
+        Err(format!("an operation had not ended after {} s", TO_FINISH.as_secs()))
+    }
+}
+
+fn of_driver(error: DriverError) -> String {
+    format!("{:?}", error.0)
 }
 
 impl Drop for Nccl {
     /// Destroying it would wait for the other ranks, which a failed one must not.
     fn drop(&mut self) {
-        // SAFETY: nothing is under way on either, and neither is used again.
+        // SAFETY: aborting ends whatever is under way, and neither is used again.
         unsafe {
             (self.functions.abort)(self.communicator);
             let _ = stream::destroy(self.stream);

@@ -1,7 +1,7 @@
 //! Gemma 3's text models: sliding and global layers, norms around each branch, and GeGLU.
 
-use super::Read;
 use super::llama::{self, USUAL, Usual};
+use super::{Read, multimodal};
 use crate::model::architecture::{Norm, Norms};
 use crate::model::fields::Fields;
 
@@ -14,6 +14,7 @@ pub(super) fn read(c: Fields<'_>) -> Read {
     }
     let mut model = llama::base(c, Usual { head_dim: Some(256), tied: true, ..USUAL })?;
     model.norm = Norm::RmsFromOne;
+    model.rename = multimodal::rename;
     model.embedding_scale = (model.width as f32).sqrt();
     let cap = "final_logit_softcapping";
     model.logit_cap = c.get(cap).map(|_| c.positive(cap, None)).transpose()?;

@@ -6,6 +6,7 @@ mod granite;
 mod lfm2;
 pub(super) mod llama;
 mod mistral;
+mod multimodal;
 mod olmo3;
 mod phi3;
 mod qwen;
@@ -14,7 +15,7 @@ mod smollm3;
 
 use serde_json::Value;
 
-pub(crate) use self::qwen3_5::text_config;
+pub(crate) use self::multimodal::{ADAPTED_LAYERS, text_config};
 use super::architecture::Architecture;
 use super::fields::Fields;
 

@@ -1,33 +1,14 @@
 //! Qwen3.5's dense models, less their vision: Gated DeltaNet between layers of gated attention.
 
-use serde_json::{Value, json};
-
-use super::Read;
 use super::llama::{self, USUAL, Usual};
+use super::{Read, multimodal};
 use crate::model::architecture::{Delta, Mixer, Norm};
 use crate::model::fields::Fields;
-
-/// The language model's own configuration, if this is that of a Qwen3.5 with vision.
-pub(crate) fn text_config(config: &Value) -> Option<Value> {
-    let text = config["text_config"].as_object().filter(|_| config["model_type"] == "qwen3_5")?;
-    let mut text = Value::Object(text.clone());
-    text["model_type"] = "qwen3_5_text".into();
-    text["architectures"] = json!(["Qwen3_5ForCausalLM"]);
-    for key in ["tie_word_embeddings", "quantization_config"] {
-        if text[key].is_null() && !config[key].is_null() {
-            text[key] = config[key].clone();
-        }
-    }
-    Some(text)
-}
 
 pub(super) fn read(c: Fields<'_>) -> Read {
     let mut model = llama::base(c, Usual { head_dim: Some(256), rotated: Some(0.25), ..USUAL })?;
     model.norm = Norm::RmsFromOne;
-    model.rename = |name| {
-        let is_beside = name.starts_with("model.visual.") || name.starts_with("mtp.");
-        (!is_beside).then(|| name.replacen("model.language_model.", "model.", 1))
-    };
+    model.rename = multimodal::rename;
     for (_, attention) in model.attention_mut() {
         attention.norms = Some(llama::QK_NORMS);
         attention.gated = true;

@@ -49,7 +49,22 @@ pub(super) fn read(completion: &Value, question: &Question<'_>) -> Result<Respon
         response.text = format!("<think>{thinking}</think>{content}");
     }
     response.truncated = choice["finish_reason"] == "length";
+    response.echo = question.chat.and_then(|_| echo(message));
     Ok(response)
+}
+
+/// `message` without its empty fields, and with only the call that is played. It may hold a signature
+/// or thinking that the server needs back.
+fn echo(message: &Value) -> Option<Value> {
+    let mut fields = message.as_object()?.clone();
+    fields
+        .retain(|_, value| !value.is_null() && value.as_array().is_none_or(|all| !all.is_empty()));
+    fields.insert("role".into(), "assistant".into());
+    if let Some(Value::Array(calls)) = fields.get_mut("tool_calls") {
+        calls.truncate(1);
+        calls[0].as_object_mut()?.shift_remove("index");
+    }
+    Some(fields.into())
 }
 
 /// The first of a message's calls, with its arguments as they were written.

@@ -17,6 +17,11 @@ const WRAPPING: usize = 128;
 const SAMPLING: [&str; 3] = ["temperature", "top_p", "top_k"];
 const LIMIT: &str = "max_tokens";
 const NEWER_LIMIT: &str = "max_completion_tokens";
+const PARALLEL: &str = "parallel_tool_calls";
+/// Fields of its own messages that one server needs back, and another refuses.
+const THINKING: [&str; 2] = ["reasoning_content", "reasoning"];
+/// Stands for a user's message straight after a tool's result.
+const USER_AFTER_RESULT: &str = "role";
 
 /// Writes requests, and learns which fields the server does not take.
 pub(super) struct Requests {
@@ -42,7 +47,7 @@ impl Requests {
             is_limited: ["policy.action_tokens", "policy.note_tokens"]
                 .map(|key| config.is_own(key)),
             extra: config.recipe.policy.request.clone(),
-            optional: unasked.chain(["seed", "tool_choice"]).collect(),
+            optional: unasked.chain(["seed", "tool_choice", PARALLEL]).collect(),
             refused: Mutex::default(),
         }
     }
@@ -50,13 +55,17 @@ impl Requests {
     pub fn body(&self, question: &Question<'_>, sampling: &Sampling) -> Value {
         let system = json!({"role": "system", "content": self.system});
         let system = Some(system).filter(|_| !self.system.is_empty());
-        let turns = match question.chat {
-            Some(chat) => chat.messages.iter().map(on_the_wire).collect(),
+        let refused = self.refused();
+        let sent = |message| on_the_wire(message, &refused);
+        let turns = match question.chat.cloned() {
+            Some(chat) if refused.contains(USER_AFTER_RESULT) => {
+                chat.without_user_after_result().messages.into_iter().map(sent).collect()
+            }
+            Some(chat) => chat.messages.into_iter().map(sent).collect(),
             None => vec![json!({"role": "user", "content": question.prompt})],
         };
         let messages = Vec::from_iter(system.into_iter().chain(turns));
         let mut body = json!({"model": self.model, "messages": messages});
-        let refused = self.refused();
         let mut limit = question.decoding.max_tokens + question.decoding.thinking;
         if let Some(choices) = question.decoding.choices {
             body["response_format"] = format_of(choices);
@@ -75,6 +84,7 @@ impl Requests {
         let is_limited = self.is_limited[question.kind as usize];
         let fields = [
             ("tool_choice", tools.is_some(), json!(choice)),
+            (PARALLEL, tools.is_some(), json!(false)),
             ("seed", true, json!(question.seed >> 33)),
             ("temperature", self.sends_temperature, json!(sampling.temperature)),
             ("top_p", sampling.top_p < 1.0, json!(sampling.top_p)),
@@ -97,7 +107,16 @@ impl Requests {
         let mut at_fault = optional.chain([(LIMIT, NEWER_LIMIT)]).filter(|(name, sign)| {
             body.get(name).is_some() && !self.extra.contains_key(*name) && complaint.contains(sign)
         });
-        at_fault.next().map(|(name, _)| self.refused().insert(name)).is_some()
+        let messages = body["messages"].as_array().filter(|_| !self.extra.contains_key("messages"));
+        let messages = messages.map_or(&[][..], Vec::as_slice);
+        let is_sent = |name: &&str| messages.iter().any(|message| message.get(name).is_some());
+        let thinking = THINKING.into_iter().filter(is_sent).find(|name| complaint.contains(name));
+        let is_after = |pair: &[Value]| pair[0]["role"] == "tool" && pair[1]["role"] == "user";
+        let is_of_order =
+            ["role", "alternat", "user"].iter().any(|word| complaint.to_lowercase().contains(word));
+        let order = (is_of_order && messages.windows(2).any(is_after)).then_some(USER_AFTER_RESULT);
+        let name = at_fault.next().map(|(name, _)| name).or(thinking).or(order);
+        name.map(|name| self.refused().insert(name)).is_some()
     }
 
     fn refused(&self) -> MutexGuard<'_, BTreeSet<&'static str>> {
@@ -118,13 +137,19 @@ pub(super) fn hint(body: &Value, complaint: &str) -> String {
 }
 
 /// A server takes a call's arguments as text, and no name beside its result.
-fn on_the_wire(message: &Value) -> Value {
-    let mut message = message.clone();
+fn on_the_wire(mut message: Value, refused: &BTreeSet<&str>) -> Value {
     for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
         let arguments = &mut call["function"]["arguments"];
-        *arguments = arguments.to_string().into();
+        if !arguments.is_string() {
+            *arguments = arguments.to_string().into();
+        }
     }
-    message.as_object_mut().map(|fields| fields.remove("name"));
+    let is_unwanted =
+        |name: &str| name == "name" || (THINKING.contains(&name) && refused.contains(name));
+    message
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|name, _| !is_unwanted(name)));
     message
 }
 

@@ -31,6 +31,22 @@ pub(super) fn losses(config: &Config, test: &Report) -> impl Iterator<Item = Str
     all.into_iter().flatten()
 }
 
+/// Says so if a limit cut the start's responses far more often than the trained agent's.
+pub(super) fn fewer_cuts(start: &Report, trained: &Report) -> Option<String> {
+    let kinds = [
+        ("actions", "policy.action_tokens", start.cut_actions, trained.cut_actions),
+        ("notes", "policy.note_tokens", start.cut_notes, trained.cut_notes),
+    ];
+    let (what, key, before, after) =
+        kinds.into_iter().find(|(.., before, after)| before - after > OFTEN)?;
+    Some(format!(
+        "Some or all of the gain may be brevity: {key} cut {:.0}% of the start's {what} short, and \
+         {:.0}% of the trained agent's.",
+        100.0 * before,
+        100.0 * after
+    ))
+}
+
 /// What training's figures suggest.
 pub(super) fn remedies(
     config: &Config,

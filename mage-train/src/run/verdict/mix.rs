@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use mage_population::statistics::Interval;
+use mage_population::statistics::{Bounds, Interval};
 
 use super::{Finding, Results, Verdict};
 use crate::config::Config;
@@ -16,17 +16,23 @@ impl Verdict {
         metrics: &[Metrics],
         best: Option<u32>,
     ) -> Option<Self> {
+        let trained = results.trained.as_ref()?;
         let mut by_environment = BTreeMap::new();
         for own in config.environments() {
-            let name = own.name()?;
+            // A validation leaves out the entries that are held out.
+            let Some(name) = own.name().filter(|name| trained.by_environment.contains_key(*name))
+            else {
+                continue;
+            };
             let lines: Vec<_> =
                 metrics.iter().filter_map(|line| line.of_environment(name)).collect();
             by_environment
                 .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines, best)?);
         }
-        let trained = results.trained.as_ref()?;
+        // The whole is of those that the run trained in, if there are any.
+        let held_out = by_environment.values().all(|own: &Self| own.held_out);
         let scores = |report: &Report| -> Vec<f64> {
-            let all = report.by_environment.values().filter(|own| !own.held_out);
+            let all = report.by_environment.values().filter(|own| own.held_out == held_out);
             all.flat_map(|own| own.scores.clone()).collect()
         };
         let over = |other: &Option<Report>| {
@@ -36,7 +42,7 @@ impl Verdict {
             )
         };
         let findings =
-            by_environment.values().filter(|own: &&Self| !own.held_out).map(|own| own.finding);
+            by_environment.values().filter(|own| own.held_out == held_out).map(|own| own.finding);
         let finding = findings.max_by_key(|finding| finding.weakness())?;
         let better = by_environment
             .values()
@@ -49,10 +55,12 @@ impl Verdict {
             over_shuffled: over(&results.shuffled),
             over_blank: over(&results.blank),
             over_untrained: over(&results.untrained),
+            bounds: Bounds::SHARE.of_lead(),
+            caveat: None,
             room: trained.room,
             advice: Vec::new(),
             by_environment,
-            held_out: false,
+            held_out,
         })
     }
 
@@ -64,12 +72,10 @@ impl Verdict {
                 |own: &&Self| matches!(own.finding, Finding::Adapts | Finding::AdaptedAlready);
             (all.clone().filter(adapts).count(), all.count())
         };
-        let (adapts, all) = count(false);
-        write!(
-            f,
-            "Verdict: the agent adapts in {adapts} of the {all} environments that it trained in"
-        )?;
-        if let (adapts, all @ 1..) = count(true) {
+        let (adapts, all) = count(self.held_out);
+        let which = if self.held_out { "held out" } else { "that it trained in" };
+        write!(f, "Verdict: the agent adapts in {adapts} of the {all} environments {which}")?;
+        if let (false, (adapts, all @ 1..)) = (self.held_out, count(true)) {
             write!(f, ", and in {adapts} of the {all} held out")?;
         }
         f.write_str(".")?;
@@ -83,11 +89,13 @@ impl Verdict {
                     if held_out { ", held out," } else { "" },
                     own.finding
                 )?;
-                own.over_blank.iter().try_for_each(|lead| write!(f, ": {lead} over no memory"))?;
+                let lead = own.over_blank.map(|lead| lead.within(own.bounds));
+                lead.iter().try_for_each(|lead| write!(f, ": {lead} over no memory"))?;
                 own.room
                     .iter()
                     .try_for_each(|room| write!(f, ", and {:.0}% of the room", 100.0 * room))?;
                 f.write_str(".")?;
+                own.caveat.iter().try_for_each(|caveat| write!(f, " {caveat}"))?;
                 own.name_better_checkpoint(f, ' ')?;
                 own.advice.first().iter().try_for_each(|advice| write!(f, " To try: {advice}."))?;
             }

@@ -6,10 +6,10 @@ mod mix;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use mage_population::statistics::Interval;
+use mage_population::statistics::{Bounds, Interval};
 use serde::{Deserialize, Serialize};
 
-use self::advice::{losses, remedies};
+use self::advice::{fewer_cuts, losses, remedies};
 use super::Results;
 use crate::config::Config;
 use crate::report::{Metrics, Report};
@@ -77,6 +77,12 @@ pub struct Verdict {
     /// The same over itself with notes that its start wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_untrained: Option<Interval>,
+    /// What each of those leads can be, where its interval stops.
+    #[serde(default)]
+    pub bounds: Bounds,
+    /// Where a limit cut far more of the start's responses, a sentence that says so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
     /// The share that it takes of the room from `no_memory` to `best_adaptive`, if both are known.
     pub room: Option<f64>,
     /// Where it ends below its start, the update whose checkpoint to use instead: the best in
@@ -88,7 +94,7 @@ pub struct Verdict {
     /// In a mix, each environment's own.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub by_environment: BTreeMap<String, Verdict>,
-    /// Whether it is of an environment that a mix holds out.
+    /// Whether it is of an environment of a mix that the run did not train in.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub held_out: bool,
 }
@@ -112,6 +118,10 @@ impl Verdict {
         let over_start = over(start)?;
         let [over_shuffled, over_blank] =
             [&results.shuffled, &results.blank].map(|control| control.as_ref().and_then(over));
+
+        let controls =
+            [&results.shuffled, &results.blank, &results.untrained].into_iter().flatten();
+        let controls = controls.map(Report::score_bounds).fold(Bounds::SHARE, Bounds::or);
 
         let stop_on_win = config.recipe.meta.stop_on_win;
         let score = trained.score();
@@ -167,6 +177,8 @@ impl Verdict {
             over_shuffled,
             over_blank,
             over_untrained: results.untrained.as_ref().and_then(over),
+            bounds: trained.score_bounds().or(start.score_bounds()).or(controls).of_lead(),
+            caveat: fewer_cuts(start, trained).filter(|_| over_start.is_gain()),
             room,
             better_checkpoint: (finding == Finding::BelowStart).then_some(better),
             advice,
@@ -214,13 +226,15 @@ impl fmt::Display for Verdict {
             return self.list(f);
         }
         writeln!(f, "Verdict: the agent {}.", self.finding)?;
-        write!(f, "Task by task, it gains {} over its start", self.over_start)?;
+        write!(f, "Task by task, it gains {} over its start", self.over_start.within(self.bounds))?;
         if let Some((shuffled, blank)) = self.over_shuffled.zip(self.over_blank) {
+            let [shuffled, blank] = [shuffled, blank].map(|lead| lead.within(self.bounds));
             write!(f, ", {shuffled} over another task's memory, and {blank} over none")?;
         }
         f.write_str(".")?;
+        self.caveat.iter().try_for_each(|caveat| write!(f, "\n{caveat}"))?;
         self.name_better_checkpoint(f, '\n')?;
-        if let Some(lead) = self.over_untrained {
+        if let Some(lead) = self.over_untrained.map(|lead| lead.within(self.bounds)) {
             write!(f, "\nIts own notes gain {lead} over those that its start writes.")?;
         }
         match self.room {

@@ -1,4 +1,4 @@
-"""`train`, `evaluate` and `compare`."""
+"""`check`, `train`, `evaluate` and `compare`."""
 
 from __future__ import annotations
 
@@ -13,9 +13,21 @@ import pandas as pd
 
 from mage_rl import _frames
 from mage_rl._engine import BadInput, Command, OnUpdate
-from mage_rl._parts import Advantage, MakeEnv, Objective, Parts, name_of
+from mage_rl._parts import Advantage, MakeEnv, Objective, Parts
 from mage_rl._run import Run, trained
 from mage_rl._settings import Place, Settings, flags, overrides, toml
+
+
+def check(
+    env: MakeEnv | Place,
+    *,
+    tasks: int | None = None,
+    settings: Settings | None = None,
+    preset: Place | None = None,
+) -> None:
+    """Raises `Error` at the first rule of `mage check` that `env` breaks."""
+    make, source = split(env, preset)
+    Command(Parts(make)).run("check", *flags(tasks=tasks), *overrides(settings), "--", source)
 
 
 def train(
@@ -31,14 +43,16 @@ def train(
     objective: Objective | None = None,
     backend: str | None = None,
     progress: bool = True,
+    check: bool = True,
 ) -> Run:
     """Trains an agent, and tests it. An interrupt saves the run and returns it.
 
     `env` is a class with `reset` and `step`, or whatever else makes an instance, and then plays in
     this process with the settings of `preset`. It may also be a preset's name or a TOML file.
+    Unless `check` is off, a class is refused if its episodes do not repeat, or disturb each other.
     """
     make, source = split(env, preset)
-    command = Command(Parts(make, advantage, objective), on_update, progress)
+    command = Command(Parts(make, advantage, objective), on_update, progress, check)
     given = flags(out=out, seed=seed, backend=backend)
     return trained(command, *given, *overrides(settings, model), "--", source)
 
@@ -56,6 +70,7 @@ def evaluate(
     backend: str | None = None,
     progress: bool = True,
     trust: bool = False,
+    check: bool = True,
 ) -> pd.DataFrame:
     """Tests a run's agent, or else a `model` as it is. `attrs["report"]` has every figure.
 
@@ -65,14 +80,15 @@ def evaluate(
     on = None
     if run is not None:
         run = run if isinstance(run, Run) else Run(run)
-        is_own = make is not None and name_of(make) == run.config["parts"].get("environment")
+        # For a class, mage then goes by how it plays, if that can be told.
+        is_own = make is not None and make is run.parts.environment
         make = run.parts.environment if env is None else make
         on, source = None if is_own else source, os.fspath(run)
     if source is None:
         raise BadInput("give a run, or an env to test a model in")
     given = flags(on=on, tasks=tasks, checkpoint=checkpoint, memory_control=control, json=True)
     given += flags(validation=validation, backend=backend, trust=trust)
-    command = Command(Parts(make), progress=progress)
+    command = Command(Parts(make), None, progress, check and env is not None)
     report = json.loads(command.run("eval", *given, *overrides(settings, model), "--", source))
     frame = _frames.of_results({**report, control or ("trained" if run else "start"): report})
     frame.attrs["report"] = report
@@ -89,6 +105,7 @@ def compare(
     out: Place | None = None,
     backend: str | None = None,
     progress: bool = True,
+    check: bool = True,
 ) -> pd.DataFrame:
     """Trains and tests each variant with each seed, in a class or a preset.
 
@@ -109,7 +126,8 @@ def compare(
         else:
             file = Path(variants)
         given = [*flags(out=out, backend=backend, json=True), *overrides(settings, model)]
-        table = Command(Parts(make), progress=progress).run("compare", *given, "--", str(file))
+        command = Command(Parts(make), None, progress, check)
+        table = command.run("compare", *given, "--", str(file))
     frame = _frames.of_comparison(json.loads(table))
     frame.attrs["out"] = os.fspath(out)
     return frame

@@ -16,11 +16,15 @@
 //! has tools is tried with calls that fit their schemas.
 //!
 //! [`check_both`] holds a two-player game to the same rules, with random moves for both seats.
+//! [`leak`] looks for state that instances share.
+
+mod isolation;
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
+pub use self::isolation::{Leak, leak};
 use crate::{Call, Env, Error, Observation, Opening, Position, Reset, SLOT, Step, seed};
 
 /// An episode that lasts longer than this is taken never to end.
@@ -132,6 +136,20 @@ fn bracketed(text: &str) -> impl Iterator<Item = &str> {
         .filter_map(|part| Some(&part[part.rfind('[')?..]))
 }
 
+/// `None` if the list of actions is empty.
+fn random_action(opening: &Opening, seen: &Observation, rng: &mut ChaCha8Rng) -> Option<String> {
+    if let Some(tool) = opening.tools.choose(rng) {
+        return Some(tool.random_call(&WORDS, rng).to_string());
+    }
+    let word = WORDS[rng.random_range(0..WORDS.len())];
+    let Some(actions) = &seen.actions else {
+        let shown: Vec<&str> =
+            bracketed(&seen.text).chain(bracketed(&opening.instructions)).collect();
+        return Some((*shown.choose(rng).unwrap_or(&word)).into());
+    };
+    Some(actions.choose(rng)?.replace(SLOT, word))
+}
+
 /// A finished episode, which has at least one turn.
 struct Replay {
     opening: Opening,
@@ -175,22 +193,12 @@ impl Trial<'_> {
         seen: &Observation,
         rng: &mut ChaCha8Rng,
     ) -> Result<String, Violation> {
-        if let Some(tool) = opening.tools.choose(rng) {
-            self.require(seen.actions.is_none(), "it lists actions beside its tools")?;
-            return Ok(tool.random_call(&WORDS, rng).to_string());
-        }
-        let rules = &opening.instructions;
-        let word = WORDS[rng.random_range(0..WORDS.len())];
-        let Some(actions) = &seen.actions else {
-            let shown: Vec<&str> = bracketed(&seen.text).chain(bracketed(rules)).collect();
-            return Ok((*shown.choose(rng).unwrap_or(&word)).into());
-        };
-        let one_slot = actions.iter().all(|action| action.matches(SLOT).count() <= 1);
+        let has_both = !opening.tools.is_empty() && seen.actions.is_some();
+        self.require(!has_both, "it lists actions beside its tools")?;
+        let one_slot = seen.actions.iter().flatten().all(|own| own.matches(SLOT).count() <= 1);
         self.require(one_slot, "a listed action has more than one slot")?;
-        match actions.choose(rng) {
-            Some(action) => Ok(action.replace(SLOT, word)),
-            None => Err(self.violation("the episode goes on but the list of actions is empty")),
-        }
+        random_action(opening, seen, rng)
+            .ok_or_else(|| self.violation("the episode goes on but the list of actions is empty"))
     }
 
     fn replay(

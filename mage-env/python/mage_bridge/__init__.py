@@ -1,6 +1,7 @@
 """Makes a Python class into an environment for mage, and a run into an `Agent`. Needs Python 3.9.
 
 Write a class with `reset` and `step`, and pass it to `serve`. A game for two returns `Position`s.
+Any of its methods may be `async`, and its instances then wait side by side.
 Import this module before any package that prints as it loads: from then on all output goes to
 standard error, even from C code or a subprocess, and cannot corrupt the replies.
 """
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import json
 import math
 import os
@@ -16,10 +18,14 @@ import random
 import subprocess
 import sys
 import sysconfig
+import threading
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO, Literal, Protocol
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, Protocol
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 SLOT = "…"
 """Marks the free-text part of a legal action, as in `search[…]`."""
@@ -183,40 +189,57 @@ class Env(Protocol):
     def step(self, action: str, /) -> Step: ...
 
 
-def serve(make_env: Callable[[], Env | Game]) -> None:
+class AsyncEnv(Protocol):
+    """An `Env` whose methods are coroutines. They run on an event loop in a thread of its own."""
+
+    async def reset(self, request: Reset, /) -> Opening: ...
+
+    async def step(self, action: str, /) -> Step: ...
+
+
+def serve(make_env: Callable[[], Env | AsyncEnv | Game]) -> None:
     """Answers requests until standard input ends, calling `make_env` once for each instance."""
     requests, replies = _claim_streams()
-    server = Server(make_env)
+    writing = threading.Lock()
+
+    def send(reply: bytes) -> None:
+        with writing:
+            replies.write(reply)
+            replies.flush()
+
+    server = Server(make_env, send)
     for line in requests:
         if not line.isspace():
-            replies.write(server.reply(line))
-            replies.flush()
+            server.take(line)
     server.close()
 
 
 class Server:
-    """The instances of one environment, and the replies to their requests."""
+    """The instances of one environment. Each reply goes to `send`, from any thread."""
 
-    def __init__(self, make_env: Callable[[], Env | Game]) -> None:
-        self._make_env = make_env
+    def __init__(
+        self, make_env: Callable[[], Env | AsyncEnv | Game], send: Callable[[bytes], None]
+    ) -> None:
+        self._make_env, self._send = make_env, send
         self._instances: dict[int, _Instance] = {}
+        #: The `id` of each object that an instance holds.
+        self._in_use: set[int] = set()
         self._modules = 0
 
-    def reply(self, line: bytes) -> bytes:
+    def take(self, line: bytes) -> None:
+        """Answers one request. An `async` environment's answer comes later."""
         ident = None
         try:
             request = json.loads(line)
             ident = request["id"]
-            answer = _answer(request, self._instances, self._make_env)
-            if len(sys.modules) != self._modules and request["type"] != "close":
-                self._modules, answer["sources"] = len(sys.modules), self.sources()
-            reply = _encode({"id": ident, **answer})
-        except InputError as error:
-            reply = _encode({"id": ident, "error": str(error), "bad_input": True})
+            instance = self._instance_for(request)
         except Exception as error:
-            self.report(error)
-            reply = _encode({"id": ident, "error": f"{type(error).__name__}: {error}"})
-        return reply.encode(errors="replace") + b"\n"
+            self._reply(ident, self._refusal(error))
+            return
+        if instance is None:
+            self._reply(ident, {})
+        else:
+            instance.run(self._answer(instance, request))
 
     def report(self, error: Exception) -> None:
         traceback.print_exc()
@@ -227,7 +250,50 @@ class Server:
 
     def close(self) -> None:
         while self._instances:
-            self._instances.popitem()[1].close()
+            instance = self._instances.popitem()[1]
+            if pending := instance.run(instance.close()):
+                pending.result()
+
+    def _instance_for(self, request: dict[str, Any]) -> _Instance | None:
+        kind, ident = request["type"], request["id"]
+        if kind not in ("reset", "step", "close"):
+            raise ValueError(f"unknown type of request {kind!r}")
+        if kind == "close":
+            instance = self._instances.pop(ident, None)
+            self._in_use.discard(id(instance and instance.env))
+            return instance
+        if kind == "reset" and ident not in self._instances:
+            env = self._make_env()
+            if id(env) in self._in_use:
+                raise InputError(
+                    f"every instance is the same `{type(env).__name__}` object, so episodes would "
+                    "overwrite each other: pass the class, or a function that makes a new one"
+                )
+            self._in_use.add(id(env))
+            self._instances[ident] = _Instance(env)
+        return self._instances[ident]
+
+    async def _answer(self, instance: _Instance, request: dict[str, Any]) -> None:
+        try:
+            answer = await instance.answer(request)
+            if len(sys.modules) != self._modules and request["type"] != "close":
+                self._modules, answer["sources"] = len(sys.modules), self.sources()
+            self._reply(request["id"], answer)
+        except Exception as error:
+            self._reply(request["id"], self._refusal(error))
+
+    def _refusal(self, error: Exception) -> dict[str, Any]:
+        if isinstance(error, InputError):
+            return {"error": str(error), "bad_input": True}
+        self.report(error)
+        return {"error": f"{type(error).__name__}: {error}"}
+
+    def _reply(self, ident: int | None, answer: dict[str, Any]) -> None:
+        line = _encode({"id": ident, **answer}).encode(errors="replace")
+        if len(line) >= _LONGEST_REPLY:
+            self._reply(ident, {"error": f"a reply has {len(line)} bytes, and the limit is 4 MiB"})
+        else:
+            self._send(line + b"\n")
 
 
 class Agent:
@@ -287,31 +353,62 @@ class Agent:
 
 
 class _Instance:
-    def __init__(self, env: Env | Game) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
+        methods = (getattr(env, name, None) for name in ("reset", "step", "close", "choose"))
+        self.is_async = any(map(inspect.iscoroutinefunction, methods))
+        self.pending: Future[None] | None = None
 
-    def reset(self, request: Reset) -> dict[str, Any]:
-        self.request, result = request, self.env.reset(request)
-        return self.advance(result) if isinstance(result, Position) else _fields(result, Opening)
+    def run(self, work: Coroutine[Any, Any, None]) -> Future[None] | None:
+        """Does `work` at once or, for an `async` environment, after its earlier work."""
+        if not self.is_async:
+            # Nothing in it waits, so it needs no event loop.
+            with contextlib.suppress(StopIteration):
+                work.send(None)
+            return None
+        import asyncio
 
-    def step(self, action: str) -> dict[str, Any]:
-        result = self.env.step(action)
-        return self.advance(result) if isinstance(result, Position) else _fields(result, Step)
+        async def in_turn(earlier: Future[None] | None) -> None:
+            if earlier:
+                await asyncio.wrap_future(earlier)
+            await work
 
-    def close(self) -> None:
-        if close := getattr(self.env, "close", None):
-            close()
+        self.pending = asyncio.run_coroutine_threadsafe(in_turn(self.pending), _event_loop())
+        return self.pending
 
-    def advance(self, position: Position) -> dict[str, Any]:
+    async def call(self, method: str, *arguments: object) -> Any:
+        result = getattr(self.env, method)(*arguments)
+        return await result if self.is_async and inspect.isawaitable(result) else result
+
+    async def answer(self, request: dict[str, Any]) -> dict[str, Any]:
+        if request["type"] == "close":
+            await self.close()
+            return {}
+        expected: type = Step
+        if request["type"] == "step":
+            result = await self.call("step", request["action"])
+        else:
+            known = {key: request[key] for key in Reset.__dataclass_fields__ if key in request}
+            self.request, expected = Reset(**known), Opening
+            result = await self.call("reset", self.request)
+        if isinstance(result, Position):
+            return await self.advance(result)
+        return _fields(result, expected)
+
+    async def close(self) -> None:
+        if getattr(self.env, "close", None):
+            await self.call("close")
+
+    async def advance(self, position: Position) -> dict[str, Any]:
         """Plays the game's own opponent for as long as it is to move."""
         request = self.request
-        own, choose = request.seat or "first", getattr(self.env, "choose", None)
-        if request.both_seats or not choose:
+        own = request.seat or "first"
+        if request.both_seats or not getattr(self.env, "choose", None):
             return _position(position)
         while position.turn not in (own, None) and request.opponent is not None:
-            if (move := choose(request.opponent)) is None:
+            if (move := await self.call("choose", request.opponent)) is None:
                 break
-            after = self.env.step(move)
+            after = await self.call("step", move)
             assert isinstance(after, Position), "a game's `step` must return a Position"
             if not after.valid:
                 raise InputError(
@@ -319,7 +416,18 @@ class _Instance:
                 )
             position = _joined(position, after)
         has_player = position.turn == own and request.player is not None
-        return {**_position(position), "scripted": choose(request.player) if has_player else None}
+        scripted = await self.call("choose", request.player) if has_player else None
+        return {**_position(position), "scripted": scripted}
+
+
+@functools.cache
+def _event_loop() -> Any:
+    """It has a thread of its own, since a notebook's is already running in the main one."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _joined(before: Position, after: Position) -> Position:
@@ -338,28 +446,12 @@ def _position(position: Position) -> dict[str, Any]:
     return {**_fields(position, Position), "seats": [_fields(v, View) for v in position.seats]}
 
 
-def _answer(
-    request: dict[str, Any], instances: dict[int, _Instance], make_env: Callable[[], Env | Game]
-) -> dict[str, Any]:
-    kind, ident = request["type"], request["id"]
-    if kind == "step":
-        return instances[ident].step(request["action"])
-    if kind == "reset":
-        if ident not in instances:
-            instances[ident] = _Instance(make_env())
-        known = {key: request[key] for key in Reset.__dataclass_fields__ if key in request}
-        return instances[ident].reset(Reset(**known))
-    if kind == "close":
-        if ident in instances:
-            instances.pop(ident).close()
-        return {}
-    raise ValueError(f"unknown type of request {kind!r}")
-
-
 def _fields(result: object, expected: type) -> dict[str, Any]:
     if not isinstance(result, expected):
         raise TypeError(f"expected {expected.__name__} but got {type(result).__name__}")
     fields = {key: value for key, value in vars(result).items() if value is not None}
+    if _is_undefined(fields.get("reward", 0)):
+        raise ValueError(f"it returned a reward that is not finite: {fields['reward']}")
     if metrics := fields.get("metrics"):
         # JSON has no NaN. A metric that has no value is one that the episode did not give.
         fields["metrics"] = {name: x for name, x in metrics.items() if not _is_undefined(x)}
@@ -394,7 +486,11 @@ def _plain(value: Any) -> Any:
     return value.tolist()
 
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
+_encode = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain
+).encode
+#: mage reads no longer line.
+_LONGEST_REPLY = 4 << 20
 
 
 @functools.cache

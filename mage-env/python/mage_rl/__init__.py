@@ -5,7 +5,7 @@ run.results
 """
 
 from mage_bridge import Agent, Opening, Reset, Step, Tool, read_call
-from mage_rl._commands import compare, evaluate, train
+from mage_rl._commands import check, compare, evaluate, train
 from mage_rl._engine import BadInput, Error
 from mage_rl._parts import Group, Turn
 from mage_rl._run import Run
@@ -22,6 +22,7 @@ __all__ = [
     "Step",
     "Tool",
     "Turn",
+    "check",
     "compare",
     "evaluate",
     "read_call",

@@ -18,7 +18,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from mage_bridge import Server
-from mage_rl._parts import Parts
+from mage_rl import _trackers
+from mage_rl._parts import Maker, Parts
 from mage_rl._progress import Progress
 
 #: Given an update's figures by name.
@@ -46,8 +47,8 @@ def program() -> str:
 class Environments(Server):
     """Keeps the latest exceptions, since mage tries again and may yet do without."""
 
-    def __init__(self, parts: Parts) -> None:
-        super().__init__(parts.make_env)
+    def __init__(self, parts: Parts, send: Callable[[bytes], None]) -> None:
+        super().__init__(Maker(parts.environment), send)
         self.raised: deque[Exception] = deque(maxlen=256)
 
     def report(self, error: Exception) -> None:
@@ -60,11 +61,17 @@ class Environments(Server):
 
 class Command:
     def __init__(
-        self, parts: Parts | None = None, on_update: OnUpdate | None = None, progress: bool = False
+        self,
+        parts: Parts | None = None,
+        on_update: OnUpdate | None = None,
+        progress: bool = False,
+        check: bool = True,
     ) -> None:
         self.parts, self.on_update = parts or Parts(), on_update
         self.progress = Progress(progress)
-        self.environments = Environments(self.parts)
+        self.offer = json.dumps({**self.parts.names(), "check": check})
+        self.environments = Environments(self.parts, self.send)
+        self.writing = threading.Lock()
         #: The last text of each type: the `result`, the `error`, and the folder of a `run`.
         self.heard: dict[str, str] = {}
         self.part_error: Exception | None = None
@@ -77,13 +84,14 @@ class Command:
         path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         with tempfile.TemporaryFile() as stderr:
             self.child = subprocess.Popen(
-                [program(), f"--host={json.dumps(self.parts.names())}", *arguments],
+                [program(), f"--host={self.offer}", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 env={**os.environ, "PATH": path},
                 # An interrupt reaches it only through us, and so only once.
                 start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             with self.child, self.progress, contextlib.closing(self.environments):
                 self.converse()
@@ -96,7 +104,7 @@ class Command:
             with self.deferring_interrupts():
                 for line in self.child.stdout:
                     if line.startswith(BRIDGE):
-                        self.send(self.environments.reply(line))
+                        self.environments.take(line)
                     elif line.endswith(b"\n"):
                         self.hear(json.loads(line))
         except BaseException:
@@ -125,6 +133,7 @@ class Command:
             if kind == "objective":
                 return self.parts.terms(message)
             if self.on_update:
+                _trackers.TRAINING.set(os.path.abspath(self.heard.get("run", "")))
                 self.on_update(message["metrics"])
         except Exception as error:
             if kind == "update":
@@ -137,7 +146,7 @@ class Command:
     def send(self, line: bytes) -> None:
         assert self.child.stdin
         # If mage has ended, its exit code tells why.
-        with contextlib.suppress(OSError, ValueError):
+        with self.writing, contextlib.suppress(OSError, ValueError):
             self.child.stdin.write(line)
             self.child.stdin.flush()
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mage_bridge import Env, Game
-from mage_standards.gymnasium import Adapter
+from mage_bridge import Env, Game, InputError
+from mage_standards import Settings
+from mage_standards.gymnasium import adapters
 
 
 @dataclass(frozen=True)
@@ -65,15 +66,6 @@ class Parts:
     def names(self) -> dict[str, str]:
         return {role: name_of(part) for role, part in vars(self).items() if part is not None}
 
-    def make_env(self) -> Env | Game:
-        assert self.environment is not None
-        env = self.environment()
-        gymnasium = sys.modules.get("gymnasium")
-        if gymnasium and isinstance(env, gymnasium.Env):
-            return Adapter(lambda _: env, lambda _: env.close())
-        made: Env | Game = env
-        return made
-
     def advantages(self, turns: list[dict[str, Any]]) -> list[float]:
         assert self.advantage is not None
         group = Group(**{name: np.array([turn[name] for turn in turns]) for name in turns[0]})
@@ -86,6 +78,26 @@ class Parts:
         losses, slopes = self.objective(turn)
         count = len(scored["logprobs"])
         return [numbers(losses, count, "losses"), numbers(slopes, count, "derivatives")]
+
+
+class Maker:
+    """Makes instances for the bridge. One of Gymnasium's goes in an adapter."""
+
+    def __init__(self, make: MakeEnv | None) -> None:
+        self.make, self.is_known = make, False
+
+    def __call__(self) -> Env | Game:
+        assert self.make is not None
+        env: Any = self.make()
+        gymnasium = sys.modules.get("gymnasium")
+        if not self.is_known and gymnasium and isinstance(env, gymnasium.Env):
+            if self.make().unwrapped is env.unwrapped:
+                raise InputError("every instance is the same object: make a new one each time")
+            self.make = adapters(self.make, env, Settings(""))
+            env = self.make()
+        self.is_known = True
+        made: Env | Game = env
+        return made
 
 
 def name_of(part: object) -> str:

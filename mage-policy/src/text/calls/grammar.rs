@@ -5,11 +5,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use foldhash::HashMap;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
-use llguidance::{Matcher, ParserFactory, token_bytes_from_tokenizer_json};
+use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 
-use super::tokenizer::Tokenizer;
+use super::form::Syntax;
+use super::{lark, schema};
 use crate::error::{Error, Result};
+use crate::text::tokenizer::Tokenizer;
 
 /// Lists of tools remembered before the memo starts afresh.
 const MEMO: usize = 256;
@@ -23,12 +25,17 @@ pub(crate) struct Grammars {
 
 /// A call is its `opening`, then text that the matcher takes, and then its `closing`.
 pub(crate) struct Grammar {
-    pub(super) opening: Vec<u32>,
-    pub(super) closing: Vec<u32>,
-    /// That text is the first of these, a tool's name, the second, the arguments and the third.
-    pub(super) frame: [String; 3],
-    pub(super) tools: Vec<Value>,
+    pub opening: Vec<u32>,
+    pub closing: Vec<u32>,
+    /// That text is the first of these, a tool's name, its arguments and the second.
+    pub(super) frame: [String; 2],
+    pub(super) syntax: Syntax,
+    pub(super) string_end: u8,
+    /// Each tool's function, with its narrowed schema.
+    pub(super) functions: Vec<Value>,
     pub(super) vocabulary: TokEnv,
+    /// The tokens that are one byte.
+    pub(super) bytes: Vec<u32>,
     matcher: Mutex<Matcher>,
 }
 
@@ -51,16 +58,18 @@ impl Grammars {
         let factory = self.factory.get_or_init(|| factory(tokenizer)).as_ref();
         let factory = factory
             .map_err(|cause| Error::Input(format!("this tokenizer cannot write calls: {cause}")))?;
-        let tools = tools.iter().map(|tool| tool["function"].clone()).collect();
-        let grammar = Arc::new(compile(tools, factory, tokenizer)?);
+        let narrowed = |tool: &Value| {
+            let function = &tool["function"];
+            json!({"name": function["name"], "parameters": schema::narrowed(&function["parameters"])})
+        };
+        let grammar = Arc::new(compile(tools.iter().map(narrowed).collect(), factory, tokenizer)?);
         memo.insert(key, grammar.clone());
         Ok(grammar)
     }
 }
 
 fn factory(tokenizer: &Tokenizer) -> std::result::Result<ParserFactory, String> {
-    let file = tokenizer.file().map_err(|error| error.to_string())?;
-    let mut bytes = token_bytes_from_tokenizer_json(&file).map_err(|error| error.to_string())?;
+    let mut bytes = tokenizer.token_bytes().map_err(|error| error.to_string())?;
     bytes.resize(bytes.len().max(tokenizer.stop() as usize + 1), Vec::new());
     let trie = TokTrie::from(&TokRxInfo::new(bytes.len() as u32, tokenizer.stop()), &bytes);
     let vocabulary: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
@@ -70,7 +79,7 @@ fn factory(tokenizer: &Tokenizer) -> std::result::Result<ParserFactory, String> 
 }
 
 fn compile(tools: Vec<Value>, factory: &ParserFactory, tokenizer: &Tokenizer) -> Result<Grammar> {
-    let form = tokenizer.call_form();
+    let form = tokenizer.call_form()?;
     let tokens = |pieces: &[(&str, Option<u32>)]| {
         let each = pieces.iter().map(|(text, mark)| {
             Ok(tokenizer.encode_text(text)?.into_iter().chain(*mark).collect::<Vec<u32>>())
@@ -85,10 +94,12 @@ fn compile(tools: Vec<Value>, factory: &ParserFactory, tokenizer: &Tokenizer) ->
     closing.push(tokenizer.stop());
     let end = closing.iter().position(|&token| tokenizer.is_stop(token));
     closing.truncate(end.unwrap_or(0) + 1);
-    let frame = [head, &form.between, tail].map(String::from);
+    let frame = [head, tail].map(String::from);
 
-    let parser =
-        |tools: &[Value]| factory.create_parser(TopLevelGrammar::from_lark(lark(tools, &frame)));
+    let parser = |tools: &[Value]| {
+        let rules = lark::of_calls(tools, &form.syntax, &frame, tokenizer);
+        factory.create_parser(TopLevelGrammar::from_lark(rules))
+    };
     let mut matcher = Matcher::new(parser(&tools));
     if let Err(error) = matcher.compute_mask() {
         let culprit = tools.chunks(1).find_map(|one| Some((&one[0]["name"], parser(one).err()?)));
@@ -100,33 +111,18 @@ fn compile(tools: Vec<Value>, factory: &ParserFactory, tokenizer: &Tokenizer) ->
         )));
     }
     let vocabulary = factory.tok_env().clone();
-    let matcher = Mutex::new(matcher);
-    Ok(Grammar { opening: tokens(&before)?, closing, frame, tools, vocabulary, matcher })
-}
-
-fn lark(tools: &[Value], [head, between, tail]: &[String; 3]) -> String {
-    let literal =
-        |text: &str| if text.is_empty() { String::new() } else { json!(text).to_string() };
-    let mut calls = Vec::new();
-    let mut rules = String::new();
-    for (number, tool) in tools.iter().enumerate() {
-        let name = tool["name"].as_str().unwrap_or_default();
-        let start = literal(&format!("{head}{name}{between}"));
-        calls.push(format!("{start} arguments_{number} {}", literal(tail)));
-        rules += &format!("arguments_{number}: %json {}\n", narrowed(&tool["parameters"]));
-    }
-    format!("start: {}\n{rules}", calls.join(" | "))
-}
-
-/// `schema` with one way to write each value, and no arguments but its own unless it asks for them.
-fn narrowed(schema: &Value) -> Value {
-    let mut schema = schema.as_object().cloned().unwrap_or_default();
-    schema.insert("type".into(), "object".into());
-    if ["$ref", "allOf", "anyOf", "oneOf"].iter().all(|key| !schema.contains_key(*key)) {
-        schema.entry("additionalProperties").or_insert(false.into());
-    }
-    let spacing =
-        json!({"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": false});
-    schema.insert("x-guidance".into(), spacing);
-    schema.into()
+    let trie = vocabulary.tok_trie();
+    Ok(Grammar {
+        opening: tokens(&before)?,
+        closing,
+        frame,
+        syntax: form.syntax.clone(),
+        string_end: form.string_end(),
+        functions: tools,
+        bytes: (0..TokTrie::SPECIAL_TOKEN_MARKER)
+            .filter_map(|byte| trie.token_id(&[byte]))
+            .collect(),
+        vocabulary,
+        matcher: Mutex::new(matcher),
+    })
 }

@@ -1,1 +1,0 @@
-../../mage-env/python/mage_bridge.py
