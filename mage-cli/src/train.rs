@@ -66,8 +66,8 @@ fn train(args: args::Train, ranks: Ranks) -> Result<()> {
         }
     };
     let mut run = run.with_ranks(ranks);
-    trust::remember(run.config());
     let world = World::of(run.config())?;
+    trust::remember(run.config());
     if is_new {
         check::briefly(run.config(), &world)?;
     }

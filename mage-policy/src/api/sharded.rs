@@ -2,11 +2,12 @@
 //! files are those that one rank would write.
 
 use super::model::Model;
-use crate::engine::{Set, gather};
+use crate::engine::Set;
 use crate::error::{Error, Result};
 use crate::kernels::Kept;
 use crate::model::spec::Id;
 use crate::peers::Peers;
+use crate::peers::gather;
 use crate::settings::Precision;
 
 /// The sets that have shards. A request names one by its place here.

@@ -24,4 +24,3 @@ pub use self::memory::Footprint;
 pub(crate) use self::open::Choice;
 pub(crate) use self::scheduler::Stream;
 pub use self::scoring::distinct_tokens;
-pub(crate) use self::shards::gather;

@@ -6,32 +6,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::kernels::{Offer, Weights};
 use crate::model::Design;
 use crate::model::spec::{Id, Spec, per_trained, trained};
-use crate::peers::Peers;
+use crate::peers::{Peers, gather};
 
 pub(super) struct Shards {
     peers: Arc<dyn Peers>,
     specs: Arc<[Spec]>,
     /// Decided at the first step, by when the ranks are known to agree.
     is_linked: Option<bool>,
-}
-
-/// Every rank's `value`, in order of rank.
-pub(crate) fn gather<T: Serialize + DeserializeOwned>(
-    peers: &dyn Peers,
-    value: &T,
-) -> Result<Vec<T>> {
-    let exchange = || -> serde_json::Result<Vec<T>> {
-        let messages = peers.all_gather(&serde_json::to_vec(value)?);
-        messages.iter().map(|message| serde_json::from_slice(message)).collect()
-    };
-    exchange().map_err(|error| Error::Failed(format!("the ranks are out of step: {error}")))
 }
 
 impl Shards {

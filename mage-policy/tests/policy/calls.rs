@@ -102,7 +102,8 @@ fn a_call_at_its_limit_is_closed_validly_under_the_schemas_that_pydantic_writes(
     let pet = |kind| json!({"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]});
     let text = |key: &str, value| json!({"type": "string", key: value});
     let tagged = json!({"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "kind"}});
-    let cases: [(Value, fn(&Value) -> bool); 6] = [
+    type Fits = fn(&Value) -> bool;
+    let cases: [(Value, Fits); 6] = [
         (tagged, |own| *own == json!({"kind": "cat"}) || *own == json!({"kind": "dog"})),
         (text("format", "file-path"), Value::is_string),
         (text("format", "uri"), Value::is_string),

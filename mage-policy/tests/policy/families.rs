@@ -151,7 +151,8 @@ fn a_family_is_a_burn_module_like_any_other() {
 fn gemma3_loads_from_a_model_with_vision_under_either_naming() {
     let old = |name: &str| format!("language_model.{name}");
     let new = |name: &str| name.replace("model.", "model.language_model.");
-    let namings: [(fn(&str) -> String, _); 2] =
+    type Rename = fn(&str) -> String;
+    let namings: [(Rename, _); 2] =
         [(old, "vision_tower.embeddings.weight"), (new, "model.multi_modal_projector.weight")];
     for (rename, extra) in namings {
         let dir = copy_of("gemma3_text");

@@ -28,7 +28,9 @@ fn a_teacher_that_never_speaks_is_an_error() {
 #[test]
 fn an_adapter_trained_in_int4_stays_with_its_rounded_base() {
     let desk = Desk::default();
-    let rounded = "--set policy.precision=int4 --set policy.lora_rank=4";
+    desk.ok(&format!("train kuhn {QUICK} --set train.updates=0 --out first"));
+    desk.ok("export first --out base");
+    let rounded = "--set policy.model=base --set policy.precision=int4 --set policy.lora_rank=4";
     desk.ok(&format!("train kuhn {QUICK} {rounded} --set train.updates=2 --out run"));
     desk.refuses("export run --adapter --out adapter", "export it merged");
     desk.refuses("train --resume run --set policy.precision=f32", "as int4 rounds it");

@@ -105,7 +105,7 @@ fn a_tournament_ranks_scripts_by_their_known_strengths() {
 
     // Whoever holds which card, the folder gives up its ante.
     let text = desk.ok("tournament folder maniac --game kuhn --tasks 50");
-    assert!(text.contains("1. maniac") && text.contains("+1.000 ± "), "{text}");
+    assert!(text.contains("1. maniac") && text.contains("+1.000 (0.929 to 1.000)"), "{text}");
 }
 
 #[test]

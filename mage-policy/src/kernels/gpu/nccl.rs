@@ -21,10 +21,9 @@ use libloading::Library;
 use super::memory::Mat;
 use super::{Gpu, on_cuda};
 use crate::device::cuda::enter;
-use crate::engine::gather;
 use crate::error::{Error, Result};
 use crate::kernels::Offer;
-use crate::peers::Peers;
+use crate::peers::{Peers, gather};
 
 const FILE: &str = "libnccl.so.2";
 /// How long the ranks may take to connect, and an operation to end. It may wait for a slower rank.

@@ -99,25 +99,34 @@ impl CallWriter {
     /// drawn, since it may join with what follows.
     fn forced(&mut self, tokenizer: &Tokenizer) -> Vec<u32> {
         let bytes = self.matcher.compute_ff_bytes();
-        // A special token's bytes are no text.
-        let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-        let mut tokens = if text.is_empty() {
-            Vec::new()
-        } else {
-            tokenizer.encode_text(text).unwrap_or_default()
+        let mut parts = bytes.split(|&byte| byte == TokTrie::SPECIAL_TOKEN_MARKER);
+        let text = parts.next().and_then(|text| text.utf8_chunks().next());
+        let mut tokens = match text.map_or("", |chunk| chunk.valid()) {
+            "" => Vec::new(),
+            text => tokenizer.encode_text(text).unwrap_or_default(),
         };
-        tokens.pop();
-        tokens.into_iter().take_while(|&token| self.write(token)).collect()
+        // A special token of the template's stands there as its id in brackets, and joins with nothing.
+        let id =
+            |part| String::from_utf8_lossy(part).get(1..)?.split(']').next()?.parse::<u32>().ok();
+        match parts.next().and_then(id) {
+            Some(mark) => tokens.push(mark),
+            None => drop(tokens.pop()),
+        }
+        tokens.into_iter().take_while(|&token| self.consume(token)).collect()
     }
 
     fn write(&mut self, token: u32) -> bool {
+        // A special token would pass for its own spelling within a string.
+        let trie = self.grammar.vocabulary.tok_trie();
+        let is_text = spelling(trie, token).is_empty() || !trie.is_special_token(token);
+        (is_text || self.matcher.compute_mask().is_ok_and(|mask| mask.is_allowed(token)))
+            && self.consume(token)
+    }
+
+    fn consume(&mut self, token: u32) -> bool {
         let trie = self.grammar.vocabulary.tok_trie();
         let bytes = if token == trie.eos_token() { &[] } else { spelling(trie, token) };
-        // A special token would pass for its own spelling within a string.
-        let is_offered =
-            |matcher: &mut Matcher| matcher.compute_mask().is_ok_and(|mask| mask.is_allowed(token));
         let is_allowed = !bytes.is_empty()
-            && (!trie.is_special_token(token) || is_offered(&mut self.matcher))
             && self.matcher.try_consume_tokens(&[token]).is_ok_and(|count| count == 1);
         if is_allowed {
             self.written.extend(bytes);
