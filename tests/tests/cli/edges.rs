@@ -44,7 +44,8 @@ fn an_adapter_trained_in_int4_stays_with_its_rounded_base() {
     let [trained, merged] = [0, 1].map(|at| {
         let once = "--backend cpu --tasks 1 --set eval.temperature=1";
         desk.ok(&format!("eval {} {once} --transcripts {at}.jsonl", sources[at]));
-        desk.lines(&format!("{at}.jsonl"))[0]["turns"][0]["logprobs"][0].as_f64().unwrap()
+        let logprobs = desk.lines(&format!("{at}.jsonl"))[0]["turns"][0]["logprobs"].take();
+        logprobs.as_array().unwrap().iter().filter_map(|own| own.as_f64()).sum::<f64>()
     });
     assert!(trained < 0.0 && (trained - merged).abs() < 1e-3, "{trained} {merged}");
 }
