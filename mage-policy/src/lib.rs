@@ -32,7 +32,7 @@
 mod api;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
-pub mod bench;
+pub use kernels::cpu::bench;
 mod device;
 mod engine;
 mod error;

@@ -13,7 +13,7 @@ use crate::files::{adapter, documents, tensors};
 use crate::kernels::Matrices;
 use crate::kernels::Side::{Plain, Transposed};
 use crate::kernels::cpu::Cpu;
-use crate::kernels::ops::{Ops, Role};
+use crate::kernels::separate::Role;
 use crate::model::families::ADAPTED_LAYERS;
 use crate::model::spec::{self, Id, Spec};
 use crate::settings::Precision;

@@ -14,7 +14,7 @@ use super::state::State;
 use crate::device::{Backend, Fault};
 use crate::error::{Error, Result};
 use crate::kernels::cpu::Cpu;
-use crate::kernels::{ReadTensor, composed};
+use crate::kernels::{ReadTensor, cpu};
 use crate::model::Design;
 use crate::model::architecture::Architecture;
 use crate::model::shape::Shape;
@@ -68,7 +68,7 @@ impl Choice {
                 let ops = Cpu { threads: rayon::current_num_threads() };
                 Ok(State::boxed(
                     ops.clone(),
-                    composed::load(ops, design.clone(), values)?,
+                    cpu::load(ops, design.clone(), values)?,
                     design.clone(),
                 ))
             }

@@ -1,13 +1,10 @@
 //! The steps that the decoder is written in, each with its backward pass, and their two sets.
 //!
-//! `gpu` fuses each step into a few launches. [`cpu`] gives only the plain operations
-//! of [`ops`], from which [`composed`] builds the steps.
+//! `gpu` fuses each step into a few launches. [`cpu`] composes each from plain operations.
 
-pub(crate) mod composed;
 pub(crate) mod cpu;
 #[cfg(feature = "cubecl")]
 pub(crate) mod gpu;
-pub(crate) mod ops;
 pub(crate) mod separate;
 mod weights;
 

@@ -2,10 +2,24 @@
 
 use std::sync::Arc;
 
-use super::ops::Role;
 use super::{AdamStep, Kept, ReadTensor, Values, Weights};
 use crate::error::Result;
+use crate::model::Bits;
 use crate::model::spec::{Id, Spec, per_trained};
+
+/// What an uploaded matrix is for, which lets the kernels choose how to store it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// Any operation may read or change it.
+    General,
+    /// A weight that never changes, and is only multiplied or gathered from.
+    Frozen {
+        /// Whether it may be held in fewer bits, if that loses none.
+        may_narrow: bool,
+    },
+    /// The same, rounded to integers. Only the tuned CPU kernels are given one.
+    Quantised(Bits),
+}
 
 /// Where matrices are kept, and what an optimiser does with them.
 pub(crate) trait Storage: Send + Sync {

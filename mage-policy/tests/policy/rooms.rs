@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may use those before it.
-const ROOMS: [&str; 13] = [
+const ROOMS: [&str; 12] = [
     "error", "policy", "peers", "device", "settings", "model", "files", "text", "kernels",
-    "module", "engine", "api", "bench",
+    "module", "engine", "api",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {

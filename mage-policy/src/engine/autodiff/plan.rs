@@ -9,7 +9,7 @@ use crate::device::Backend;
 use crate::engine::memory::Footprint;
 use crate::engine::plan::{Room, check_buffer};
 use crate::error::Result;
-use crate::kernels::ops::Role;
+use crate::kernels::separate::Role;
 use crate::model::architecture::{Architecture, Block, Mixer};
 use crate::model::spec::{self, Spec};
 use crate::module::Decoder;

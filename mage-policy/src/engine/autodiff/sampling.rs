@@ -14,7 +14,7 @@ use super::storage::download;
 use crate::engine::scheduler::Stream;
 use crate::error::{Error, Result};
 use crate::kernels::cpu::Cpu;
-use crate::kernels::ops::{Ops, Role};
+use crate::kernels::separate::Role;
 use crate::kernels::{Draw, Matrices};
 use crate::model::draws::{self, Ask};
 use crate::module::{CausalLm, Stage};

@@ -5,7 +5,7 @@ use burn::tensor::{DType, Tensor, TensorData};
 
 use crate::error::{Error, Result};
 use crate::kernels::AdamStep;
-use crate::kernels::ops::Role;
+use crate::kernels::separate::Role;
 use crate::kernels::separate::Storage;
 
 #[derive(Clone)]

@@ -1,6 +1,8 @@
 //! The tuned CPU kernels. Each picks its instruction set when first called.
 
 mod attention;
+#[cfg(feature = "bench")]
+pub mod bench;
 mod frozen;
 mod head;
 mod integer;
@@ -8,6 +10,7 @@ mod matrix;
 mod orthogonal;
 mod rows;
 mod simd;
+mod steps;
 mod tile;
 
 use std::ops::Range;
@@ -18,11 +21,10 @@ use rayon::prelude::*;
 pub(crate) use self::integer::Quantised;
 use self::matrix::Matrix;
 pub(crate) use self::orthogonal::orthogonalise;
-use super::ops::{Ops, Role};
-use super::{AdamStep, Draw, KeyValue, Matrices, Pick, Side};
+pub(crate) use self::steps::load;
+use super::separate::Role;
+use super::{Draw, Matrices, Pick, Side};
 use crate::error::Result;
-use crate::model::architecture::Heads;
-use crate::model::slice::Slice;
 use crate::policy::Sampling;
 
 /// Values in a pass over rows below which waking other threads costs more than it saves.
@@ -136,10 +138,9 @@ impl Matrices for Cpu {
     }
 }
 
-impl Ops for Cpu {
-    type Paths = attention::Plan;
-
-    fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Matrix {
+/// Plain operations on matrices, each with its backward pass.
+impl Cpu {
+    pub fn upload(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Matrix {
         let matrix = Matrix::new(values, shape);
         match role {
             Role::General => matrix,
@@ -148,6 +149,7 @@ impl Ops for Cpu {
         }
     }
 
+    /// Copies `x`, less its first `skip` rows, to these distinct `rows` of what was reserved.
     fn write_rows(&self, out: &mut Matrix, rows: &[u32], x: &Matrix, skip: usize) {
         out.rows = rows.iter().fold(out.rows, |end, &row| end.max(row as usize + 1));
         out.data.resize(out.rows * out.columns, 0.0);
@@ -156,7 +158,8 @@ impl Ops for Cpu {
         }
     }
 
-    fn add(&self, out: &mut Matrix, x: &Matrix) {
+    /// `out += x`, where a single row of `x` is added to every row.
+    pub fn add(&self, out: &mut Matrix, x: &Matrix) {
         rows::add_repeated(&mut out.data, &x.data);
     }
 
@@ -164,20 +167,21 @@ impl Ops for Cpu {
         (0..x.rows).for_each(|i| simd::add(&mut out.data, x.row(i)));
     }
 
-    fn scale(&self, x: &mut Matrix, factor: f32) {
+    pub fn scale(&self, x: &mut Matrix, factor: f32) {
         x.data.iter_mut().for_each(|x| *x *= factor);
     }
 
-    fn matmul(&self, a: Side<'_, Matrix>, b: Side<'_, Matrix>) -> Matrix {
+    pub fn matmul(&self, a: Side<'_, Matrix>, b: Side<'_, Matrix>) -> Matrix {
         let mut out = Matrix::zeros([a.shape()[0], b.shape()[1]]);
         self.matmul_add(&mut out, a, b);
         out
     }
 
-    fn matmul_add(&self, out: &mut Matrix, a: Side<'_, Matrix>, b: Side<'_, Matrix>) {
+    pub fn matmul_add(&self, out: &mut Matrix, a: Side<'_, Matrix>, b: Side<'_, Matrix>) {
         matrix::multiply_add(out, a, b, self.threads);
     }
 
+    /// Normalises each run of `weight`'s width: a whole row, or one head.
     fn rms_norm(&self, x: &Matrix, weight: &Matrix, eps: f32) -> Matrix {
         let mut out = x.clone();
         self.by_rows(&mut out, |x, _| rows::rms_norm(x, &weight.data, eps));
@@ -203,37 +207,19 @@ impl Ops for Cpu {
         d_out
     }
 
+    /// Split-half rotation of each head. `angles` is `[rows, head_dim]`: cosines, then sines.
+    /// `direction` −1 undoes it, which is also its backward pass.
     fn rope(&self, x: &mut Matrix, angles: &Matrix, direction: f32) {
         rows::rope(&mut x.data, x.columns, &angles.data, angles.columns, direction);
     }
 
-    fn paths(&self, slice: &Slice<'_>, queries: &[u32]) -> Self::Paths {
-        attention::Plan::new(slice, queries, self.threads)
-    }
-
-    fn attention(
+    /// Row-wise log-softmax of `logits / temperature + mask`.
+    pub fn log_softmax(
         &self,
-        plan: &Self::Paths,
-        heads: Heads,
-        queries: &Matrix,
-        own: &KeyValue<Matrix>,
-        cache: Option<&KeyValue<Matrix>>,
+        mut logits: Matrix,
+        temperature: f32,
+        mask: Option<&Matrix>,
     ) -> Matrix {
-        attention::forward(plan, heads, queries, own, cache)
-    }
-
-    fn attention_back(
-        &self,
-        plan: &Self::Paths,
-        heads: Heads,
-        queries: &Matrix,
-        own: &KeyValue<Matrix>,
-        d_out: &Matrix,
-    ) -> (Matrix, KeyValue<Matrix>) {
-        attention::backward(plan, heads, queries, own, d_out)
-    }
-
-    fn log_softmax(&self, mut logits: Matrix, temperature: f32, mask: Option<&Matrix>) -> Matrix {
         let columns = logits.columns;
         self.by_rows(&mut logits, |x, place| {
             head::log_softmax(x, columns, temperature, mask.map(|mask| &mask.data[place]));
@@ -241,10 +227,7 @@ impl Ops for Cpu {
         logits
     }
 
-    fn picked(&self, logprobs: &Matrix, picks: &[Pick]) -> Matrix {
-        head::pick(logprobs, picks)
-    }
-
+    /// The gradient of the logits, given that of each pick's log-probability and its row's entropy.
     fn picked_back(
         &self,
         mut logprobs: Matrix,
@@ -256,27 +239,11 @@ impl Ops for Cpu {
         logprobs
     }
 
-    fn drawn(&self, logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Matrix {
+    /// `[draws, 2]`: each sampled column and its log-probability. Draws are sorted by row.
+    pub fn drawn(&self, logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Matrix {
         let parts = logprobs.data.len().div_ceil(self.share(logprobs));
         let shares = draws.par_chunks(draws.len().div_ceil(parts));
         let drawn = shares.flat_map_iter(|draws| head::draw(logprobs, draws, sampling));
         Matrix::new(drawn.collect(), [draws.len(), 2])
-    }
-
-    fn sum_of_squares(&self, x: &Matrix) -> Matrix {
-        Matrix::new(vec![rows::sum_of_squares(&x.data)], [1, 1])
-    }
-
-    fn adamw(
-        &self,
-        weight: &mut Matrix,
-        [mean, square]: [&mut Matrix; 2],
-        gradient: &Matrix,
-        step: &AdamStep<'_>,
-    ) {
-        rows::adamw(&mut weight.data, &mut mean.data, &mut square.data, &gradient.data, step);
-        if step.rounds_moments {
-            rows::round_moments(&mut mean.data, &mut square.data, step.salt);
-        }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::hint::black_box;
 
+use super::{Cpu, attention, head, rows};
 use crate::kernels::Side::{Plain, Transposed};
-use crate::kernels::cpu::Cpu;
-use crate::kernels::ops::{Ops, Role};
+use crate::kernels::separate::Role;
 use crate::kernels::{AdamStep, Draw, KeyValue, Matrices, Pick};
 use crate::model::architecture::Heads;
 use crate::model::slice::Slice;
@@ -33,7 +33,7 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     let matrix = |rows, columns| filled([rows, columns], Role::General);
     macro_rules! case {
         ($name:literal, $work:expr) => {
-            measure($name, &mut || drop(black_box($work)))
+            measure($name, &mut || _ = black_box($work))
         };
     }
 
@@ -57,10 +57,10 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
 
     let keys = matrix(rows, HEADS.key_values * HEADS.dim);
     let own = KeyValue { values: keys.clone(), keys };
-    let plan = k.paths(&slice, &slice.nodes);
-    case!("attention_plan", k.paths(&slice, &slice.nodes));
-    case!("attention", k.attention(&plan, HEADS, &x, &own, None));
-    case!("attention_back", k.attention_back(&plan, HEADS, &x, &own, &x));
+    let plan = attention::Plan::new(&slice, &slice.nodes, k.threads);
+    case!("attention_plan", attention::Plan::new(&slice, &slice.nodes, k.threads));
+    case!("attention", attention::forward(&plan, HEADS, &x, &own, None));
+    case!("attention_back", attention::backward(&plan, HEADS, &x, &own, &x));
 
     let logits = matrix(rows, VOCABULARY);
     let logprobs = k.log_softmax(logits.clone(), 1.0, None);
@@ -69,7 +69,7 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     let slopes = vec![[1.0, 0.1]; rows];
     let narrow = Sampling { temperature: 1.0, top_k: 20, top_p: 0.8, precedes_step: false };
     case!("log_softmax", k.log_softmax(logits.clone(), 1.0, None));
-    case!("pick", k.picked(&logprobs, &picks));
+    case!("pick", head::pick(&logprobs, &picks));
     case!("pick_back", k.picked_back(logprobs.clone(), 1.0, &picks, &slopes));
     case!("draw", k.drawn(&logprobs, &draws, &Sampling::new(1.0)));
     case!("draw_top_k_top_p", k.drawn(&logprobs, &draws, &narrow));
@@ -77,8 +77,14 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     let optimiser = AdamW::new(1e-3);
     let step = AdamStep::new(&optimiser, 1, 1.0, false);
     let [mut weights, mut mean, mut square] = [(); 3].map(|()| k.zeros([rows, FFN]));
-    case!("sum_of_squares", k.sum_of_squares(&wide));
+    case!("sum_of_squares", rows::sum_of_squares(&wide.data));
     measure("adamw", &mut || {
-        k.adamw(black_box(&mut weights), [&mut mean, &mut square], &wide, &step)
+        rows::adamw(
+            black_box(&mut weights.data),
+            &mut mean.data,
+            &mut square.data,
+            &wide.data,
+            &step,
+        )
     });
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::Side::{Plain, Transposed};
-use super::ops::{Ops, Role};
-use super::separate::{Separate, Storage, Trained};
-use super::{AdamStep, ReadTensor};
-use super::{Allowed, Attended, Draw, Head, Kernels, KeyValue, Pick, Qkv};
+use super::matrix::Matrix;
+use super::{Cpu, attention, head, rows};
 use crate::error::Result;
+use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::separate::{Role, Separate, Storage, Trained};
+use crate::kernels::{AdamStep, Matrices, ReadTensor};
+use crate::kernels::{Allowed, Attended, Draw, Head, Kernels, KeyValue, Pick, Qkv};
 use crate::model::Design;
 use crate::model::layout::{Layer, Linear};
 use crate::model::slice::Slice;
@@ -16,104 +17,99 @@ use crate::model::spec::Spec;
 use crate::policy::Sampling;
 use crate::settings::Precision;
 
-pub(crate) struct Constants<M> {
+pub(crate) struct Constants {
     design: Arc<Design>,
-    angles: M,
+    angles: Matrix,
 }
 
-type Loaded<O> = Separate<O, Constants<<O as super::Matrices>::Mat>>;
+type Loaded = Separate<Cpu, Constants>;
 
-pub(crate) fn load<O: Ops>(
-    ops: O,
-    design: Arc<Design>,
-    values: ReadTensor<'_>,
-) -> Result<Loaded<O>> {
+pub(crate) fn load(cpu: Cpu, design: Arc<Design>, values: ReadTensor<'_>) -> Result<Loaded> {
     let Design { shape, layout, settings, .. } = &*design;
     let role = |spec: &Spec| match design.bits(spec) {
         _ if (spec.trains && settings.training) || !spec.is_large() => Role::General,
         Some(bits) => Role::Quantised(bits),
         None => Role::Frozen { may_narrow: settings.precision != Precision::F32 },
     };
-    let angles = ops.upload(
+    let angles = cpu.upload(
         shape.angles(settings.context),
         [settings.context, shape.heads.dim],
         Role::General,
     );
     let constants = Constants { design: design.clone(), angles };
-    Separate::load(ops, layout.tensors.clone(), constants, values, role)
+    Separate::load(cpu, layout.tensors.clone(), constants, values, role)
 }
 
-impl<O: Ops> Storage for O {
-    type Tensor = O::Mat;
+impl Storage for Cpu {
+    type Tensor = Matrix;
 
-    fn hold(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> O::Mat {
+    fn hold(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Matrix {
         self.upload(values, shape, role)
     }
 
-    fn fetch(&self, x: &O::Mat) -> Result<Vec<f32>> {
+    fn fetch(&self, x: &Matrix) -> Result<Vec<f32>> {
         self.download(&[x])
     }
 
-    fn blank(&self, shape: [usize; 2]) -> O::Mat {
+    fn blank(&self, shape: [usize; 2]) -> Matrix {
         self.zeros(shape)
     }
 
-    fn accumulate(&self, total: &mut O::Mat, part: &O::Mat) {
+    fn accumulate(&self, total: &mut Matrix, part: &Matrix) {
         self.add(total, part);
     }
 
-    fn squares(&self, all: &[&O::Mat]) -> Result<Vec<f32>> {
-        let sums: Vec<O::Mat> = all.iter().map(|x| self.sum_of_squares(x)).collect();
-        self.download(&sums.iter().collect::<Vec<_>>())
+    fn squares(&self, all: &[&Matrix]) -> Result<Vec<f32>> {
+        Ok(all.iter().map(|x| rows::sum_of_squares(&x.data)).collect())
     }
 
     fn optimise(
         &self,
-        weight: &mut O::Mat,
-        moments: [&mut O::Mat; 2],
-        gradient: &O::Mat,
+        weight: &mut Matrix,
+        [mean, square]: [&mut Matrix; 2],
+        gradient: &Matrix,
         step: &AdamStep<'_>,
     ) {
-        self.adamw(weight, moments, gradient, step);
+        rows::adamw(&mut weight.data, &mut mean.data, &mut square.data, &gradient.data, step);
+        if step.rounds_moments {
+            rows::round_moments(&mut mean.data, &mut square.data, step.salt);
+        }
     }
 }
 
-pub(crate) struct Plan<O: Ops> {
-    paths: O::Paths,
-    angles: O::Mat,
+pub(crate) struct Plan {
+    paths: attention::Plan,
+    angles: Matrix,
 }
 
 /// `s · x · Aᵀ`. Forming `W + s · B · A` instead would cost a second copy of W.
-fn low_rank<O: Ops>(ops: &O, w: &Loaded<O>, a: Id, x: &O::Mat) -> O::Mat {
-    let mut low = ops.matmul(Plain(x), Transposed(w.get(a)));
-    ops.scale(&mut low, w.beside.design.settings.adapter_scale());
+fn low_rank(cpu: &Cpu, w: &Loaded, a: Id, x: &Matrix) -> Matrix {
+    let mut low = cpu.matmul(Plain(x), Transposed(w.get(a)));
+    cpu.scale(&mut low, w.beside.design.settings.adapter_scale());
     low
 }
 
-impl<O: Ops> Kernels for O {
-    type Weights = Loaded<O>;
-    type Gradient = Trained<O::Mat>;
-    type Plan = Plan<O>;
+impl Kernels for Cpu {
+    type Weights = Loaded;
+    type Gradient = Trained<Matrix>;
+    type Plan = Plan;
 
-    fn plan(&self, w: &Loaded<O>, slice: &Slice<'_>, queries: &[u32], _: bool) -> Plan<O> {
+    fn plan(&self, w: &Loaded, slice: &Slice<'_>, queries: &[u32], _: bool) -> Plan {
         let depths: Vec<u32> =
             queries.iter().map(|&node| slice.tree.depths[node as usize]).collect();
-        Plan { paths: self.paths(slice, queries), angles: self.gather(&w.beside.angles, &depths) }
+        Plan {
+            paths: attention::Plan::new(slice, queries, self.threads),
+            angles: self.gather(&w.beside.angles, &depths),
+        }
     }
 
-    fn embed(&self, w: &Loaded<O>, tokens: &[u32]) -> O::Mat {
+    fn embed(&self, w: &Loaded, tokens: &[u32]) -> Matrix {
         let mut x = self.gather(w.get(w.beside.design.layout.embedding), tokens);
         self.scale(&mut x, w.beside.design.shape.embedding_scale);
         x
     }
 
-    fn embed_back(
-        &self,
-        w: &Loaded<O>,
-        tokens: &[u32],
-        d_x: &O::Mat,
-        gradient: &mut Self::Gradient,
-    ) {
+    fn embed_back(&self, w: &Loaded, tokens: &[u32], d_x: &Matrix, gradient: &mut Self::Gradient) {
         if let Some(d_table) = &mut gradient[w.beside.design.layout.embedding] {
             let mut d_rows = d_x.clone();
             self.scale(&mut d_rows, w.beside.design.shape.embedding_scale);
@@ -121,7 +117,7 @@ impl<O: Ops> Kernels for O {
         }
     }
 
-    fn add_norm(&self, w: &Loaded<O>, x: O::Mat, delta: Option<O::Mat>, gain: Id) -> [O::Mat; 2] {
+    fn add_norm(&self, w: &Loaded, x: Matrix, delta: Option<Matrix>, gain: Id) -> [Matrix; 2] {
         let sum = delta.into_iter().fold(x, |x, mut sum| {
             self.add(&mut sum, &x);
             sum
@@ -132,12 +128,12 @@ impl<O: Ops> Kernels for O {
 
     fn norm_back(
         &self,
-        w: &Loaded<O>,
-        (x, gain): (&O::Mat, Id),
-        d_out: O::Mat,
-        skip: Option<&O::Mat>,
+        w: &Loaded,
+        (x, gain): (&Matrix, Id),
+        d_out: Matrix,
+        skip: Option<&Matrix>,
         gradient: &mut Self::Gradient,
-    ) -> O::Mat {
+    ) -> Matrix {
         let eps = w.beside.design.shape.eps;
         let d_gain = gradient[gain].as_mut();
         let mut d_x = self.rms_norm_back(x, w.get(gain), eps, d_out, d_gain);
@@ -145,12 +141,7 @@ impl<O: Ops> Kernels for O {
         d_x
     }
 
-    fn project<const N: usize>(
-        &self,
-        w: &Loaded<O>,
-        x: &O::Mat,
-        linears: [Linear; N],
-    ) -> [O::Mat; N] {
+    fn project<const N: usize>(&self, w: &Loaded, x: &Matrix, linears: [Linear; N]) -> [Matrix; N] {
         linears.map(|linear| {
             let mut y = self.matmul(Plain(x), Transposed(w.get(linear.weight)));
             if let Some(bias) = linear.bias {
@@ -165,14 +156,14 @@ impl<O: Ops> Kernels for O {
 
     fn project_back<const N: usize>(
         &self,
-        w: &Loaded<O>,
-        x: &O::Mat,
-        uses: [(Linear, &O::Mat); N],
+        w: &Loaded,
+        x: &Matrix,
+        uses: [(Linear, &Matrix); N],
         gradient: &mut Self::Gradient,
-    ) -> O::Mat {
+    ) -> Matrix {
         let mut d_x = self.zeros(self.shape(x));
         for (linear, d_y) in uses {
-            let mut learn = |weight: Id, d_y: &O::Mat, x: &O::Mat| {
+            let mut learn = |weight: Id, d_y: &Matrix, x: &Matrix| {
                 if let Some(d_weight) = &mut gradient[weight] {
                     self.matmul_add(d_weight, Transposed(d_y), Plain(x));
                 }
@@ -195,13 +186,13 @@ impl<O: Ops> Kernels for O {
 
     fn place(
         &self,
-        w: &Loaded<O>,
+        w: &Loaded,
         layer: &Layer,
-        [queries, keys, values]: [O::Mat; 3],
-        plans: [&Plan<O>; 2],
-        _: Option<&KeyValue<O::Mat>>,
-    ) -> Qkv<O::Mat> {
-        let place = |(i, x): (usize, O::Mat)| {
+        [queries, keys, values]: [Matrix; 3],
+        plans: [&Plan; 2],
+        _: Option<&KeyValue<Matrix>>,
+    ) -> Qkv<Matrix> {
+        let place = |(i, x): (usize, Matrix)| {
             let (mut x, raw) = match layer.head_norms()[i] {
                 Some(norm) => (self.rms_norm(&x, w.get(norm), w.beside.design.shape.eps), Some(x)),
                 None => (x, None),
@@ -217,13 +208,13 @@ impl<O: Ops> Kernels for O {
 
     fn place_back(
         &self,
-        w: &Loaded<O>,
+        w: &Loaded,
         layer: &Layer,
-        raw: &[Option<O::Mat>; 2],
-        [d_queries, d_keys, d_values]: [O::Mat; 3],
-        plans: [&Plan<O>; 2],
+        raw: &[Option<Matrix>; 2],
+        [d_queries, d_keys, d_values]: [Matrix; 3],
+        plans: [&Plan; 2],
         gradient: &mut Self::Gradient,
-    ) -> [O::Mat; 3] {
+    ) -> [Matrix; 3] {
         let [d_queries, d_keys] = [(0, d_queries), (1, d_keys)].map(|(i, mut d_x)| {
             if layer.rotates {
                 self.rope(&mut d_x, &plans[i].angles, -1.0);
@@ -238,33 +229,34 @@ impl<O: Ops> Kernels for O {
 
     fn attend(
         &self,
-        w: &Loaded<O>,
-        plan: &Plan<O>,
-        Qkv { queries, own, .. }: &Qkv<O::Mat>,
-        cache: Option<&KeyValue<O::Mat>>,
-    ) -> Attended<O::Mat> {
-        let mixed = self.attention(&plan.paths, w.beside.design.shape.heads, queries, own, cache);
+        w: &Loaded,
+        plan: &Plan,
+        Qkv { queries, own, .. }: &Qkv<Matrix>,
+        cache: Option<&KeyValue<Matrix>>,
+    ) -> Attended<Matrix> {
+        let mixed =
+            attention::forward(&plan.paths, w.beside.design.shape.heads, queries, own, cache);
         Attended { mixed, log_totals: None }
     }
 
     fn attend_back(
         &self,
-        w: &Loaded<O>,
-        plan: &Plan<O>,
-        Qkv { queries, own, .. }: &Qkv<O::Mat>,
-        _: &Attended<O::Mat>,
-        d_out: &O::Mat,
-    ) -> [O::Mat; 3] {
+        w: &Loaded,
+        plan: &Plan,
+        Qkv { queries, own, .. }: &Qkv<Matrix>,
+        _: &Attended<Matrix>,
+        d_out: &Matrix,
+    ) -> [Matrix; 3] {
         let (d_queries, d_own) =
-            self.attention_back(&plan.paths, w.beside.design.shape.heads, queries, own, d_out);
+            attention::backward(&plan.paths, w.beside.design.shape.heads, queries, own, d_out);
         [d_queries, d_own.keys, d_own.values]
     }
 
     fn store(
         &self,
-        cache: &mut KeyValue<O::Mat>,
+        cache: &mut KeyValue<Matrix>,
         slots: &[u32],
-        own: &KeyValue<O::Mat>,
+        own: &KeyValue<Matrix>,
         skip: usize,
     ) {
         self.write_rows(&mut cache.keys, slots, &own.keys, skip);
@@ -273,11 +265,11 @@ impl<O: Ops> Kernels for O {
 
     fn head(
         &self,
-        w: &Loaded<O>,
-        hidden: O::Mat,
+        w: &Loaded,
+        hidden: Matrix,
         allowed: Option<Allowed>,
         temperature: f32,
-    ) -> Head<O::Mat> {
+    ) -> Head<Matrix> {
         let table = w.get(w.beside.design.layout.head);
         let (mask, allowed) = allowed
             .map(|Allowed { tokens, mask }| {
@@ -292,22 +284,22 @@ impl<O: Ops> Kernels for O {
         Head { hidden, values, allowed, temperature }
     }
 
-    fn draw(&self, head: &Head<O::Mat>, draws: &[Draw], sampling: &Sampling) -> O::Mat {
+    fn draw(&self, head: &Head<Matrix>, draws: &[Draw], sampling: &Sampling) -> Matrix {
         self.drawn(&head.values, draws, sampling)
     }
 
-    fn pick(&self, head: &Head<O::Mat>, picks: &[Pick]) -> O::Mat {
-        self.picked(&head.values, picks)
+    fn pick(&self, head: &Head<Matrix>, picks: &[Pick]) -> Matrix {
+        head::pick(&head.values, picks)
     }
 
     fn head_back(
         &self,
-        w: &Loaded<O>,
-        head: Head<O::Mat>,
+        w: &Loaded,
+        head: Head<Matrix>,
         picks: &[Pick],
         slopes: &[[f32; 2]],
         gradient: &mut Self::Gradient,
-    ) -> O::Mat {
+    ) -> Matrix {
         let id = w.beside.design.layout.head;
         let d_logits = self.picked_back(head.values, head.temperature, picks, slopes);
         let by_token = Transposed(&d_logits);
