@@ -32,6 +32,12 @@ pub trait Policy: Send + Sync {
         false
     }
 
+    /// How many tokens it keeps from one call of [`sample`](Self::sample) to the next, if it keeps any.
+    /// An evaluation plays only as many tasks at once as fit, so that no prompt is computed twice.
+    fn cache_tokens(&self) -> Option<usize> {
+        None
+    }
+
     /// Tokenises `answer` as the response that gives it under `decoding`, for imitation.
     /// Its log-probs are 0.
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error>;

@@ -290,6 +290,10 @@ impl Policy for Model {
         self.settings.portable && self.settings.device.backend == Backend::Cpu
     }
 
+    fn cache_tokens(&self) -> Option<usize> {
+        (!self.settings.portable).then_some(self.settings.cache_tokens)
+    }
+
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response> {
         self.constraints.cursor(*decoding)?.spell(answer)
     }

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use mage_env::{Split, seed};
-use mage_policy::Policy;
+use mage_policy::{Policy, distinct_tokens};
 use mage_population::Pool;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub use self::tournament::Tournament;
 use self::unseen::Words;
 use crate::agent::{Agent, Prompter};
 use crate::config::Config;
-use crate::data::MetaEpisode;
+use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::names::is_scripted;
 use crate::report::{Report, Usage};
@@ -79,6 +79,15 @@ struct RankShare {
     interrupted: bool,
     faults: u32,
     lost: u32,
+}
+
+/// How many meta-episodes like those `played` can be under way in a cache of this many `tokens`. A
+/// third of it is left for pages that are part empty, and for prompts that are done with.
+fn tasks_within(tokens: usize, played: &[MetaEpisode]) -> usize {
+    let longest =
+        played.iter().filter_map(|own| own.turns.iter().max_by_key(|turn| turn.prompt_ids.len()));
+    let held = distinct_tokens(&Vec::from_iter(longest.map(Turn::sample)));
+    (tokens * 2 / 3 * played.len()).checked_div(held).unwrap_or(usize::MAX)
 }
 
 impl Trainer {
@@ -191,10 +200,12 @@ impl Trainer {
 
         let mut tallies = Tallies::new(&config.recipe.meta);
         let mut faults = 0;
+        let policy = if let Actor::Agent(agent) = actor { agent.policy() } else { None };
+        let cache = policy.and_then(|policy| policy.cache_tokens());
+        let mut fitting = first_batch;
         let mut first = 0;
         while first < tasks {
-            let batch =
-                config.recipe.eval.batch.min(if first == 0 { first_batch } else { usize::MAX });
+            let batch = config.recipe.eval.batch.min(fitting);
             let count = (batch * self.ranks.size()).min((tasks - first) as usize);
             let own: Vec<u32> = self.ranks.share(count).map(|task| first + task as u32).collect();
             first += count as u32;
@@ -223,6 +234,8 @@ impl Trainer {
                      played, and a score must count every task"
                 ))));
             }
+            let own = cache.map_or(usize::MAX, |cache| tasks_within(cache, &played));
+            fitting = self.ranks.gather(own)?.into_iter().min().unwrap_or(own).max(first_batch);
             let scorecards = played.iter().map(|played| Scorecard::of(&config.recipe, played));
             self.ranks
                 .collect(scorecards.collect())?

@@ -230,7 +230,7 @@ section! {
         validation_tasks: u32 = 1000_u32 => within(1.0, 1e8),
         /// Test tasks at the end of a run, and in `mage eval`. 0 ends a run without a test.
         tasks: u32 = 2000_u32 => free(),
-        /// Meta-episodes played at once.
+        /// The most meta-episodes played at once. Fewer are, where their prompts would overflow the cache.
         batch: usize = 512_usize => within(1.0, 65_536.0).free(),
         /// The temperature of evaluation.
         temperature: f64 = 0.1 => within(0.001, 1000.0),
