@@ -5,7 +5,7 @@ use mage_population::GameKind;
 use super::{Config, NOTE_FORM};
 use crate::error::Result;
 use crate::names::Address;
-use crate::recipe::{Answering, MethodName, NoteForm, Schedule};
+use crate::recipe::{Answering, MethodName, NoteForm, Role, Schedule};
 
 /// The most meta-episodes in an update.
 const MAX_BATCH: usize = 1 << 20;
@@ -72,7 +72,7 @@ impl Config {
             return Err(self.error("eval.exploitability", cause));
         }
         if values.eval.exploitability
-            && (self.has_part("scaffold") || self.method().scaffold.plans())
+            && (self.has_part(Role::Scaffold) || self.method().scaffold.plans())
         {
             return Err(
                 self.error("eval.exploitability", "it is known only for the built-in scaffold")

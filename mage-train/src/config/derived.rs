@@ -8,7 +8,7 @@ use mage_population::GameKind;
 use super::Config;
 use crate::error::{Error, Result};
 use crate::names::Checkpoint;
-use crate::recipe::{Answering, Recipe};
+use crate::recipe::{Answering, Recipe, Role};
 
 /// Tokens allowed for a listed action, and for the marks around thinking.
 const LISTED_ACTION: usize = 128;
@@ -64,7 +64,7 @@ impl Config {
 
     /// Whether the method or the program has a memory in place of `meta.memory`.
     pub(crate) fn has_own_memory(&self) -> bool {
-        self.recipe.train.method.has_own_memory() || self.has_part("memory")
+        self.recipe.train.method.has_own_memory() || self.has_part(Role::Memory)
     }
 
     /// Whether a later episode reads a note on an earlier one.

@@ -13,7 +13,7 @@ use crate::parts::{
     Estimator, LearnedShaping, Learning, MemoryStore, Objective, Returns, Scaffold, Shaping,
     TaskSource, WithinTask,
 };
-use crate::recipe::MethodName;
+use crate::recipe::{MethodName, Role};
 
 pub(crate) type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
 pub(crate) type MakeEnv = Arc<dyn Fn() -> Made + Send + Sync>;
@@ -31,7 +31,7 @@ pub(super) struct OwnParts {
     learned_shaping: Option<Arc<dyn LearnedShaping>>,
     learning: Option<Arc<dyn Learning>>,
     /// The roles of those.
-    roles: Vec<&'static str>,
+    roles: Vec<Role>,
     /// What a checkpoint holds of a built-in method's memory.
     remembered: Option<(MethodName, Arc<Value>)>,
 }
@@ -59,7 +59,7 @@ impl Config {
             let cause = "your own environment takes the place of `process` with no env.command";
             return Err(self.error("env.name", cause));
         }
-        self.with_part("environment", name, |parts| parts.environment = Some(Arc::new(make)))
+        self.with_part(Role::Environment, name, |parts| parts.environment = Some(Arc::new(make)))
     }
 
     /// The program's own environment, unless the keys name another.
@@ -67,7 +67,7 @@ impl Config {
         if !self.lacks_environment() {
             return Ok(None);
         }
-        self.require(&["environment"]).map(|()| self.parts.environment.clone())
+        self.require(&[Role::Environment]).map(|()| self.parts.environment.clone())
     }
 
     fn lacks_environment(&self) -> bool {
@@ -76,27 +76,27 @@ impl Config {
 
     /// The same with your own source of training tasks. A run records its `name`.
     pub fn with_tasks(&self, name: &str, tasks: impl TaskSource + 'static) -> Result<Self> {
-        self.with_part("tasks", name, |parts| parts.tasks = Some(Arc::new(tasks)))
+        self.with_part(Role::Tasks, name, |parts| parts.tasks = Some(Arc::new(tasks)))
     }
 
     /// The same with your own order of turns.
     pub fn with_scaffold(&self, name: &str, scaffold: impl Scaffold + 'static) -> Result<Self> {
-        self.with_part("scaffold", name, |parts| parts.scaffold = Some(Arc::new(scaffold)))
+        self.with_part(Role::Scaffold, name, |parts| parts.scaffold = Some(Arc::new(scaffold)))
     }
 
     /// The same with your own kind of memory, in place of `meta.memory`.
     pub fn with_memory(&self, name: &str, memory: impl MemoryKind + 'static) -> Result<Self> {
-        self.with_part("memory", name, |parts| parts.memory = Some(WithinTask::store(memory)))
+        self.with_part(Role::Memory, name, |parts| parts.memory = Some(WithinTask::store(memory)))
     }
 
     /// The same for a memory that sees the present, or outlives a task.
     pub fn with_memory_store(&self, name: &str, store: impl MemoryStore + 'static) -> Result<Self> {
-        self.with_part("memory", name, |parts| parts.memory = Some(Arc::new(store)))
+        self.with_part(Role::Memory, name, |parts| parts.memory = Some(Arc::new(store)))
     }
 
     /// The same with your own changes to rewards.
     pub fn with_shaping(&self, name: &str, shaping: impl Shaping + 'static) -> Result<Self> {
-        self.with_part("shaping", name, |parts| parts.shaping = Some(Arc::new(shaping)))
+        self.with_part(Role::Shaping, name, |parts| parts.shaping = Some(Arc::new(shaping)))
     }
 
     /// The same with changes to rewards that learn.
@@ -105,29 +105,29 @@ impl Config {
         name: &str,
         shaping: impl LearnedShaping + 'static,
     ) -> Result<Self> {
-        self.with_part("learned_shaping", name, |parts| {
+        self.with_part(Role::LearnedShaping, name, |parts| {
             parts.learned_shaping = Some(Arc::new(shaping))
         })
     }
 
     /// The same with your own way to learn from play, in place of credit and the objective.
     pub fn with_learning(&self, name: &str, learning: impl Learning + 'static) -> Result<Self> {
-        self.with_part("learning", name, |parts| parts.learning = Some(Arc::new(learning)))
+        self.with_part(Role::Learning, name, |parts| parts.learning = Some(Arc::new(learning)))
     }
 
     /// The same with your own scores and returns.
     pub fn with_returns(&self, name: &str, returns: impl Returns + 'static) -> Result<Self> {
-        self.with_part("returns", name, |parts| parts.returns = Some(Arc::new(returns)))
+        self.with_part(Role::Returns, name, |parts| parts.returns = Some(Arc::new(returns)))
     }
 
     /// The same with your own advantage estimator.
     pub fn with_estimator(&self, name: &str, estimator: impl Estimator + 'static) -> Result<Self> {
-        self.with_part("estimator", name, |parts| parts.estimator = Some(Arc::new(estimator)))
+        self.with_part(Role::Estimator, name, |parts| parts.estimator = Some(Arc::new(estimator)))
     }
 
     /// The same with your own objective, in place of `loss.objective`.
     pub fn with_objective(&self, name: &str, objective: impl Objective + 'static) -> Result<Self> {
-        self.with_part("objective", name, |parts| parts.objective = Some(Arc::new(objective)))
+        self.with_part(Role::Objective, name, |parts| parts.objective = Some(Arc::new(objective)))
     }
 
     /// The method that `train.method` names, with any parts of your own in their places.
@@ -153,29 +153,36 @@ impl Config {
     }
 
     /// Whether a program's own part has this role.
-    pub(crate) fn has_part(&self, role: &str) -> bool {
-        self.recipe.parts.contains_key(role)
+    pub(crate) fn has_part(&self, role: Role) -> bool {
+        self.recipe.parts.contains_key(role.name())
     }
 
     /// Whether any part changes as a run goes on.
     pub(crate) fn has_changing_parts(&self) -> bool {
-        let roles = ["tasks", "memory", "learned_shaping", "learning"];
+        let roles = [Role::Tasks, Role::Memory, Role::LearnedShaping, Role::Learning];
         self.recipe.train.method.has_changing_parts()
-            || roles.iter().any(|role| self.has_part(role))
+            || roles.into_iter().any(|role| self.has_part(role))
     }
 
     /// Fails if a part that playing needs is another program's.
     pub(crate) fn require_to_play(&self) -> Result<()> {
-        self.require(&["scaffold", "memory"])
+        self.require(&[Role::Scaffold, Role::Memory])
     }
 
     /// The same for those that training needs.
     pub(crate) fn require_to_train(&self) -> Result<()> {
         self.require_to_play()?;
-        self.require(&["tasks", "shaping", "returns", "estimator", "objective"])?;
-        self.require(&["learned_shaping", "learning"])?;
-        let of_credit = ["shaping", "learned_shaping", "returns", "estimator", "objective"];
-        match of_credit.into_iter().find(|role| self.has_part(role)) {
+        self.require(&[
+            Role::Tasks,
+            Role::Shaping,
+            Role::Returns,
+            Role::Estimator,
+            Role::Objective,
+        ])?;
+        self.require(&[Role::LearnedShaping, Role::Learning])?;
+        let of_credit =
+            [Role::Shaping, Role::LearnedShaping, Role::Returns, Role::Estimator, Role::Objective];
+        match of_credit.into_iter().find(|&role| self.has_part(role)).map(Role::name) {
             Some(role) if self.method().learning.is_some() => {
                 let method = self.get("train.method").unwrap_or_default();
                 let cause = format!(
@@ -187,9 +194,10 @@ impl Config {
         }
     }
 
-    pub(crate) fn require(&self, roles: &[&str]) -> Result<()> {
-        let absent = roles.iter().filter(|role| !self.parts.roles.contains(role));
-        match absent.filter_map(|role| Some((role, self.recipe.parts.get(*role)?))).next() {
+    pub(crate) fn require(&self, roles: &[Role]) -> Result<()> {
+        let absent =
+            roles.iter().filter(|role| !self.parts.roles.contains(role)).map(|role| role.name());
+        match absent.filter_map(|role| Some((role, self.recipe.parts.get(role)?))).next() {
             Some((role, name)) => Err(self
                 .error("parts", format!("only the program that defines `{name}` has that {role}"))),
             None => Ok(()),
@@ -199,9 +207,12 @@ impl Config {
     /// The same with its own task source, and its memory, as a checkpoint has them.
     pub(crate) fn restored(&self, states: &PartStates) -> Result<Self> {
         let name = self.recipe.train.method;
-        let is_built_in = |role: &str| role == "memory" && name.retrieves() && !self.has_part(role);
+        let is_built_in =
+            |role: &str| role == "memory" && name.retrieves() && !self.has_part(Role::Memory);
         let mut states = states.clone();
-        states.retain(|role, _| self.parts.roles.contains(&role.as_str()) || is_built_in(role));
+        states.retain(|role, _| {
+            self.parts.roles.iter().any(|own| own.name() == role) || is_built_in(role)
+        });
         let mut method = self.method();
         method.load(&states)?;
         let mut config = self.clone();
@@ -213,18 +224,13 @@ impl Config {
     }
 
     /// The same, recording `name` in `role`. An empty name records that the part is built in.
-    pub(crate) fn naming(&self, role: &str, name: &str) -> Result<Self> {
-        self.edit(|recipe| drop(recipe.parts.insert(role.into(), name.into())))
+    pub(crate) fn naming(&self, role: Role, name: &str) -> Result<Self> {
+        self.edit(|recipe| drop(recipe.parts.insert(role.name().into(), name.into())))
     }
 
-    fn with_part(
-        &self,
-        role: &'static str,
-        name: &str,
-        put: impl FnOnce(&mut OwnParts),
-    ) -> Result<Self> {
+    fn with_part(&self, role: Role, name: &str, put: impl FnOnce(&mut OwnParts)) -> Result<Self> {
         if name.is_empty() {
-            return Err(self.error("parts", format!("the {role} needs a name")));
+            return Err(self.error("parts", format!("the {} needs a name", role.name())));
         }
         let mut config = self.naming(role, name)?;
         put(&mut config.parts);

@@ -18,6 +18,7 @@ pub(crate) use self::state::{Best, EnvironmentState, RunState, Stage, TrainerSta
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::names::{Checkpoint, RUN_CONFIG};
+use crate::recipe::Role;
 use crate::session::{Event, Observer};
 
 const CHECKPOINTS: &str = "checkpoints";
@@ -132,7 +133,7 @@ impl Config {
         dir: &Path,
         on_download: &OnDownload,
     ) -> Result<Blueprint> {
-        self.require(&["learner"])?;
+        self.require(&[Role::Learner])?;
         // The configuration's model, unless the weights came from another run, which knows its own.
         let recipe = &self.recipe;
         let base = recipe.train.init_from.is_empty().then_some(recipe.policy.model.as_str());

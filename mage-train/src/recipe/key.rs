@@ -7,6 +7,7 @@ use serde::Serialize;
 use toml::Value;
 
 use super::Recipe;
+use super::Role;
 
 /// In the order of the recipe.
 pub(crate) static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| Recipe::keys(""));
@@ -26,19 +27,6 @@ pub(crate) const RETIRED: [(&str, &str); 4] = [
         "policy.tiny.lookup",
         "set `policy.tiny.induction` instead, which brings it to a model of 3 layers and 4 kv_heads",
     ),
-];
-
-/// What a program may swap in.
-const ROLES: [&str; 9] = [
-    "tasks",
-    "scaffold",
-    "memory",
-    "shaping",
-    "returns",
-    "estimator",
-    "objective",
-    "learner",
-    "environment",
 ];
 
 /// A struct whose fields are keys.
@@ -257,9 +245,12 @@ impl Key {
             (Form::Parts, ..) => {
                 let names = value.clone().try_into::<BTreeMap<String, String>>().ok();
                 let mut names =
-                    names.filter(|names| names.keys().all(|role| ROLES.contains(&&**role)));
+                    names.filter(|names| names.keys().all(|role| Role::NAMES.contains(&&**role)));
                 names.iter_mut().for_each(|names| names.retain(|_, name| !name.is_empty()));
-                (names.map(Value::from), format!("a table of names for: {}", ROLES.join(", ")))
+                (
+                    names.map(Value::from),
+                    format!("a table of names for: {}", Role::NAMES.join(", ")),
+                )
             }
             (_, Value::Integer(_), _) => {
                 let whole = number(value).filter(|x| x.fract() == 0.0);

@@ -39,6 +39,7 @@ mod learning;
 mod method;
 mod mix;
 mod playing;
+mod role;
 mod schedule;
 
 use std::collections::BTreeMap;
@@ -56,6 +57,7 @@ pub(crate) use self::mix::Scope;
 pub use self::playing::{
     EnvKeys, EvalKeys, EvalSeat, LeagueKeys, MetaKeys, OpponentSampling, PopulationKeys,
 };
+pub(crate) use self::role::Role;
 pub use self::schedule::Schedule;
 
 section! {

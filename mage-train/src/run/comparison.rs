@@ -17,7 +17,7 @@ use crate::folder::{Inputs, files, test_opponents};
 use crate::names::Checkpoint;
 use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
-use crate::recipe::KEYS;
+use crate::recipe::{KEYS, Role};
 use crate::session::{Event, Observer, Session};
 use crate::trainer::Trainer;
 use crate::world::World;
@@ -224,7 +224,7 @@ impl Shelf {
             theirs.reach() == config.reach()
                 && inputs.always_were(&now)
                 // A program's own environment has no file, and its name says nothing of what it does.
-                && (!config.has_part("environment") || inputs.plays_alike(&now).is_some())
+                && (!config.has_part(Role::Environment) || inputs.plays_alike(&now).is_some())
                 && PLANNED.iter().all(|key| sized(theirs, key))
         };
         alike.iter().find(suits).map(|(dir, ..)| dir.as_path())

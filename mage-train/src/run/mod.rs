@@ -28,7 +28,7 @@ use crate::folder::{Inputs, RunFolder, files};
 use crate::names::Checkpoint;
 use crate::opponents::SharedOpponents;
 use crate::ranks::Ranks;
-use crate::recipe::{Change, KEYS, Key};
+use crate::recipe::{Change, KEYS, Key, Role};
 use crate::session::{Event, Observer};
 use crate::trainer::{PROBED, Trainer};
 use crate::world::World;
@@ -99,7 +99,7 @@ impl Run {
         }
         // Training checks that the learner that it is given is the same.
         if let Some(learner) = run.folder.config.recipe.parts.get("learner") {
-            config = config.naming("learner", learner)?;
+            config = config.naming(Role::Learner, learner)?;
         }
         run.adopt(config)?;
         Ok(run)

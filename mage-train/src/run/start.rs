@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::folder::{Inputs, RunState, Snapshots, Stage, TrainerState, files};
 use crate::names::RUN_CONFIG;
-use crate::recipe::{Change, KEYS};
+use crate::recipe::{Change, KEYS, Role};
 use crate::session::{Observer, Session};
 use crate::world::World;
 
@@ -125,7 +125,7 @@ impl Run {
         if self.config().has_league() {
             learner.policy_for("a league")?;
         }
-        let named = self.config().naming("learner", learner.name())?;
+        let named = self.config().naming(Role::Learner, learner.name())?;
         if self.exists && named.recipe.parts != self.config().recipe.parts {
             return Err(self.config().error("parts", "the run was trained with another learner"));
         }

@@ -22,6 +22,7 @@ use crate::data::{Batch, Experience, Group, Turn};
 use crate::error::{Error, Result};
 use crate::method::Method;
 use crate::parts::{Credit, Reward};
+use crate::recipe::Role;
 use crate::report::{Metrics, PlayTally, UpdateTally};
 use crate::rollout::Faults;
 
@@ -42,7 +43,7 @@ impl Trainer {
     /// Plays this rank's groups of update `update`.
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let start = Instant::now();
-        self.config.require(&["tasks", "objective"])?;
+        self.config.require(&[Role::Tasks, Role::Objective])?;
         let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
         let resamples = self.method.objective.resamples() as usize;
@@ -236,7 +237,7 @@ impl Trainer {
 /// The credit of each of [`Group::turns`]. A learned shaping is untrained here: for that, use
 /// [`Trainer::credits`].
 pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
-    config.require(&["shaping", "returns", "estimator"])?;
+    config.require(&[Role::Shaping, Role::Returns, Role::Estimator])?;
     let config =
         config.of_environment(group.members.first().and_then(|first| first.environment.as_deref()));
     config.method().credit(group, config.recipe.credit.reward_scale)

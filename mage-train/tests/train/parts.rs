@@ -1,8 +1,10 @@
 //! What the examples do not show of a program's own parts: their mistakes, and asides elsewhere.
 
 use mage_env::{ChaCha8Rng, Observation, Opening, Outcome, Step};
+use mage_policy::Device;
 use mage_train::parts::{Cue, Moment, Reflexion, Scaffold, Task, TaskSource};
-use mage_train::{Player, Trainer, World, credit};
+use mage_train::parts::{LearnedShaping, Learning, Reward, Shaping, Student};
+use mage_train::{Error, Experience, Group, Player, Run, Trainer, World, credit};
 use serde::{Deserialize, Serialize};
 
 use crate::common::*;
@@ -85,4 +87,47 @@ fn a_task_source_may_name_the_opponent_and_must_keep_to_the_range() {
     let mut members = batch.groups.iter().flat_map(|group| &group.members);
     assert!(members.all(|member| member.task == 7 && member.opponent.as_deref() == Some("maniac")));
     assert!(collect(Always(1 << 31, None)).unwrap_err().to_string().contains("below 2³¹"));
+}
+
+/// Counts the updates that it has heard of.
+#[derive(Clone, Serialize, Deserialize)]
+struct Counter(u32);
+
+impl Shaping for Counter {
+    fn shape(&self, _: &Group, _: &mut [Reward]) {}
+}
+
+impl LearnedShaping for Counter {
+    fn commit(&mut self, _: &[Vec<Experience>]) {
+        self.0 += 1;
+    }
+}
+
+impl Learning for Counter {
+    fn learn(
+        &mut self,
+        _: &mut dyn Student,
+        _: &[Vec<Experience>],
+        _: &mut ChaCha8Rng,
+    ) -> Result<(), Error> {
+        self.0 += 1;
+        Ok(())
+    }
+}
+
+#[test]
+fn a_learning_rule_and_a_learned_shaping_train_and_are_in_each_checkpoint() {
+    let plain = config("process", &["warm_start.steps=1", "train.updates=3", "eval.every=0"]);
+    let configs = [
+        ("learning", plain.with_learning("counter", Counter(0))),
+        ("learned_shaping", plain.with_learned_shaping("counter", Counter(0))),
+    ];
+    for (role, config) in configs {
+        let dir = tempfile::tempdir().unwrap();
+        let mut run = Run::new(dir.path(), &config.unwrap()).unwrap();
+        run.train(&doors(None, |_, step| Ok(step)), Device::cpu(), &false.into(), &mut ()).unwrap();
+        assert_eq!(Run::open(dir.path()).unwrap().config().recipe().parts[role], "counter");
+        let state = std::fs::read(dir.path().join("checkpoints/update-000003/state.json")).unwrap();
+        assert_eq!(serde_json::from_slice::<serde_json::Value>(&state).unwrap()["parts"][role], 3);
+    }
 }
