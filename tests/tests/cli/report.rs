@@ -99,7 +99,7 @@ fn chromium_draws_a_mix() {
 #[ignore = "needs Chromium"]
 fn chromium_draws_the_report_and_text_stays_text() {
     let desk = runs();
-    for (runs, charts) in [("a", 9), ("a b", 10)] {
+    for (runs, charts) in [("a", 12), ("a b", 13)] {
         desk.ok(&format!("report {runs} --out r.html"));
         let main = drawn(&desk);
         assert_eq!(main.matches("<svg").count(), charts, "report {runs}");
