@@ -56,7 +56,7 @@ def test_one_bad_reply_costs_one_fault():
     def spoil(metrics):
         if metrics["update"] == 1:
             bad.append(Step("?" * (5 << 20)))
-        if metrics["update"] == 4:
+        if metrics["update"] == 3:
             bad.append(Step("?", math.nan, True))
         if metrics["update"] == 5:
             bad.append(Step(7, 0, True))

@@ -4,15 +4,19 @@ import contextlib
 import http.client
 import json
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import openai
 import pytest
-from conftest import QUICK, mage
+from conftest import QUICK, ROOT, mage, sets
+from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
 
 import mage_rl
 
@@ -23,18 +27,6 @@ SCHEMA = {
     "required": ["city", "days"],
 }
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": SCHEMA}}]
-#: Teaches a model to give one answer to any prompt.
-RECITER = """
-from mage_bridge import Opening, Step, serve
-class Reciter:
-    def reset(self, request):
-        rng = request.task_rng()
-        noise = "".join(rng.choices('abcdefghilmnopqrstuy {{}}":,.\\n', k=rng.randrange(1, 400)))
-        return Opening("Speak.", noise, teacher={!r})
-    def step(self, action):
-        return Step("Done.", done=True)
-serve(Reciter)
-"""
 
 
 @contextlib.contextmanager
@@ -97,18 +89,38 @@ def test_its_calls_fit_their_schema():
         assert later.usage.prompt_tokens > reply.usage.prompt_tokens
 
 
+def reciter(pieces):
+    """A model whose answer to any prompt is `pieces`, each of which is one token."""
+    folder = Path(shutil.copytree(ROOT / "mage-policy/tests/fixtures/llama", "reciter"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_tokens(pieces)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"vocab_size": tokenizer.get_vocab_size(), "tie_word_embeddings": False}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    # With its layers zeroed, each token's embedding names the next token.
+    old = [item for shard in folder.glob("model-*") for item in load_file(shard).items()]
+    weights = {name: np.full(own.shape, "norm" in name, "f4") for name, own in old}
+    for file in folder.glob("model*"):
+        file.unlink()
+    embedding, head = np.zeros((2, config["vocab_size"], config["hidden_size"]), "f4")
+    embedding[:, 0] = 1
+    ids = [tokenizer.token_to_id(piece) for piece in pieces]
+    embedding[ids] = np.eye(config["hidden_size"])[1 : len(ids) + 1]
+    head[[*ids, config["eos_token_id"]], range(len(ids) + 1)] = 10
+    weights |= {"model.embed_tokens.weight": embedding, "lm_head.weight": head}
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
 def test_it_returns_the_calls_and_the_text_that_the_model_wrote():
-    calls = [{"city": "Köln", "days": 10**30}, {"city": "Oslo", "days": 1}]
+    calls = [{"city": "Köln", "days": 10**30 + 1}, {"city": "Oslo", "days": 1}]
     text = 'So {"a": 1}.'
-    spelled = (json.dumps({"name": "weather", "arguments": one}) for one in calls)
-    Path("reciter.py").write_text(RECITER.format(" ".join([text, *spelled])))
-    once = {"meta.episodes": 1, "policy.action_tokens": 150, "prompt.max_tokens": 2000}
-    warm = {"teacher": True, "noise": 0, "steps": 120, "tasks": 1}
-    settings = {**once, "warm_start": warm, "train.updates": 0, "eval.tasks": 0, "eval.every": 0}
-    settings["env.command"] = ["python3", "reciter.py"]
-    run = mage_rl.train("process", settings=settings, backend="cpu")
-    with served(run.path) as client:
-        same = {"tools": TOOLS, "temperature": 0, "max_tokens": 150}
+    spelled = [json.dumps({"name": "weather", "arguments": one}) for one in calls]
+    model = reciter([text[:3], text[3:], *spelled])
+    with served("kuhn", *sets(f"policy.model={model}")) as client:
+        same = {"tools": TOOLS, "temperature": 0, "max_tokens": 9}
         message = ask(client, **same).choices[0].message
         assert [json.loads(call.function.arguments) for call in message.tool_calls] == calls
         deltas = [chunk.choices[0].delta for chunk in ask(client, stream=True, **same)]
