@@ -18,9 +18,11 @@ impl Layer {
     /// become those for its kind.
     pub(super) fn follow_model(&mut self, was_tiny: bool) -> Result<()> {
         let is_served = self.entries["policy.url"].value.as_str() != Some("");
+        // Random weights with a pretrained model's vocabulary stand in for it, to measure its recipe.
+        let is_stand_in = self.entries["policy.tiny.vocabulary"].is_chosen();
         match (was_tiny, self.has_tiny_model()) {
             (true, false) if !is_served => self.suit_pretrained(),
-            (false, true) if !is_served => self.suit_tiny(),
+            (false, true) if !is_served && !is_stand_in => self.suit_tiny(),
             _ => Ok(()),
         }
     }

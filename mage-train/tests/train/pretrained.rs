@@ -199,4 +199,7 @@ fn the_tiny_model_takes_its_own_recipe_over_a_pretrained_models_preset() {
     let tiny = Config::preset("kuhn-llm", &["policy.model=tiny", "train.updates=7"]).unwrap();
     assert_eq!(values(&tiny, keys), values(&Config::preset("kuhn", &[""; 0]).unwrap(), keys));
     assert_eq!(values(&tiny, ["train.updates", "env.name"]), ["7", "kuhn"]);
+    let stand_in =
+        Config::preset("kuhn-qwen3", &["policy.model=tiny", "policy.tiny.vocabulary=9999"]);
+    assert_eq!(stand_in.unwrap().get("warm_start.steps").unwrap(), "0");
 }
