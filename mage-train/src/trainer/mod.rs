@@ -2,6 +2,7 @@
 //! is the method from top to bottom.
 
 mod budget;
+mod call_labels;
 mod environment;
 mod exploration;
 mod first_model;

@@ -5,8 +5,9 @@
 //! labels teaches the action that the notes make likely, and an even spread where they say nothing.
 
 use mage_context::EpisodeRecord;
-use mage_env::{ChaCha8Rng, Env, Reset, SLOT, seed};
+use mage_env::{ChaCha8Rng, Env, Reset, SLOT, Tool, ToolCall, seed};
 use rand::seq::{IndexedRandom, IteratorRandom};
+use serde_json::Value;
 
 use super::environment::Environment;
 use crate::agent::{Prompter, Tokenise, Tokens, script};
@@ -21,9 +22,9 @@ const ACTIONS: usize = 8;
 /// The best-paid action at one step.
 pub(super) struct Label {
     /// How many episodes came before the step's own, and how many steps before it there.
-    earlier: usize,
-    step: usize,
-    action: String,
+    pub earlier: usize,
+    pub step: usize,
+    pub action: String,
 }
 
 impl Environment {
@@ -83,6 +84,14 @@ fn best_action(
     let so_far = episode.after(step);
     let listed = so_far.observation().actions.iter().flatten();
     let mut actions = listed.filter(|action| !action.contains(SLOT)).cloned().sample(rng, ACTIONS);
+    if let Some(call) = ToolCall::find(&episode.steps[step].action) {
+        let mut others =
+            variations(&call, &episode.opening.tools).into_iter().sample(rng, ACTIONS - 1);
+        if !others.is_empty() {
+            others.push(call);
+            actions.extend(others.iter().map(ToolCall::to_string));
+        }
+    }
     if actions.is_empty() {
         actions.extend((0..ACTIONS).map(|_| script::random_action(&so_far, rng)));
     }
@@ -91,6 +100,34 @@ fn best_action(
     let most = rewards.iter().copied().fold(f64::MIN, f64::max);
     let best = Vec::from_iter(actions.iter().zip(&rewards).filter(|(_, reward)| **reward == most));
     best.choose(rng).filter(|_| best.len() < actions.len()).map(|(action, _)| (*action).clone())
+}
+
+/// The calls that differ from `call` in one choice: another tool that takes the same arguments, or
+/// another of the values that an argument's schema lists.
+fn variations(call: &ToolCall, tools: &[Tool]) -> Vec<ToolCall> {
+    let mut all = Vec::new();
+    for tool in tools {
+        let schemas = &tool.parameters["properties"];
+        let mut required =
+            tool.parameters["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        let mut other = call.clone();
+        if tool.name != call.name {
+            other.name.clone_from(&tool.name);
+            other.arguments.retain(|key, _| !schemas[key].is_null());
+            all.extend(required.all(|key| other.arguments.contains_key(key)).then_some(other));
+            continue;
+        }
+        for (key, played) in &call.arguments {
+            let flipped = played.as_bool().map(|own| Value::Bool(!own));
+            let listed = schemas[key]["enum"].as_array().into_iter().flatten().cloned();
+            for value in listed.chain(flipped).filter(|value| value != played) {
+                other.arguments[key] = value;
+                all.push(other.clone());
+            }
+            other.arguments[key] = played.clone();
+        }
+    }
+    all
 }
 
 /// The reward of `episode`'s actions with one of them changed, as far as they go.
