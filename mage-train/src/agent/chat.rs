@@ -46,6 +46,6 @@ pub(super) fn chat(messages: &[Message], episode: &EpisodeRecord, lead: &str) ->
     Chat { messages: all, tools: functions(&episode.opening.tools) }
 }
 
-pub(super) fn functions(tools: &[Tool]) -> Vec<Value> {
+pub(crate) fn functions(tools: &[Tool]) -> Vec<Value> {
     tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect()
 }

@@ -16,6 +16,7 @@ use std::sync::atomic::AtomicBool;
 
 use mage_policy::{Chat, Decoding, Policy, Request, Response, Sampling};
 
+pub(crate) use self::chat::functions;
 pub use self::learner::Learner;
 pub use self::player::Player;
 pub(crate) use self::prompter::{Prompter, Tokenise, Tokens, least_tokens, rough_tokens};

@@ -3,8 +3,10 @@
 //! Random calls never get far in such an episode, and an entropy bonus large enough to keep its last
 //! choice open spoils the calls before it. A replay tries the other choices without the policy's help.
 
+use mage_env::seed;
+
 use super::Trainer;
-use crate::agent::Learner;
+use crate::agent::{Learner, functions};
 use crate::data::{Batch, Group, Kind, MetaEpisode, Turn};
 use crate::error::Result;
 
@@ -43,8 +45,9 @@ impl Trainer {
             return Ok(Vec::new());
         };
         let shares_luck = self.config.recipe.advantage.anchor_by_prompt;
-        let luck = if shares_luck { group.members[0].seed } else { member.seed };
-        let labels = self.environments[place].labels(member, luck)?;
+        let reset_seed = if shares_luck { group.members[0].seed } else { member.seed };
+        let rng = seed::rng("replays", &[reset_seed]);
+        let labels = self.environments[place].labels_after(member, reset_seed, rng)?;
         let prompter = self.prompter(place)?;
         let mut turns = Vec::new();
         for own in labels.chunk_by(|a, b| a.earlier == b.earlier) {
@@ -56,6 +59,7 @@ impl Trainer {
             for (step, mut turn) in calls.cloned().enumerate() {
                 let label = own.iter().find(|label| label.step == step);
                 let action = label.map_or(&episode.steps[step].action, |label| &label.action);
+                turn.tools = functions(&episode.opening.tools);
                 // A call that no schema allows gives no lesson.
                 if prompter
                     .dictate(&mut turn, episode.after(step).observation(), action, Some(learner))

@@ -30,6 +30,16 @@ pub(super) struct Label {
 impl Environment {
     /// The labels in those episodes of `played` that follow a note. `luck` seeded its environment.
     pub(super) fn labels(&self, played: &MetaEpisode, luck: u64) -> Result<Vec<Label>> {
+        self.labels_after(played, Prompter::reset_seed(luck), seed::rng("replays", &[luck]))
+    }
+
+    /// [`labels`](Self::labels), given the seed of the first reset. `rng` picks what is tried.
+    pub(super) fn labels_after(
+        &self,
+        played: &MetaEpisode,
+        reset_seed: u64,
+        mut rng: ChaCha8Rng,
+    ) -> Result<Vec<Label>> {
         let mut labels = Vec::new();
         // An agent in the other seat would not answer a replay as it answered the episode.
         if !played.opponent_episodes.is_empty() {
@@ -37,10 +47,9 @@ impl Environment {
         }
         let env = &mut *self.world.env()?;
         let mut request = Reset::new(self.split(), played.task);
-        request.seed = Prompter::reset_seed(luck);
+        request.seed = reset_seed;
         request.opponent.clone_from(&played.opponent);
         request.seat = played.seat;
-        let mut rng = seed::rng("replays", &[luck]);
         for (earlier, episode) in played.episodes.iter().enumerate().skip(1) {
             request.move_to(earlier as u32 + 1);
             let mut steps = (0..episode.steps.len()).sample(&mut rng, STEPS);

@@ -164,7 +164,6 @@ impl Trainer {
             self.imitate_quotes(learner, batch, recipe.warm_start.learning_rate.at(1, 1))?;
         }
         if recipe.train.replay_calls && learning.is_none() && !batch.is_labelled {
-            let rate = recipe.warm_start.learning_rate.at(update, self.config.schedule_updates());
             self.imitate_better_calls(learner, batch, rate)?;
         }
         self.method.learning = learning;

@@ -83,7 +83,7 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
         ),
         ("[loss.note]\ndivide_by_episodes = true", "divide `loss.note.entropy` and `loss.note.kl`"),
         ("loss.objective = \"drgrpo\"", "did you mean `dr-grpo`?"),
-        ("parts.critic = \"mine\"", "a table of names for: tasks, "),
+        ("parts.critic = \"mine\"", "a table of names for: environment, tasks, "),
         ("# nothing\n", "it sets nothing"),
         ("policy.top_p = 0.9", "training samples the whole distribution"),
         ("meta.memory = \"reflexion\"", "did you mean `reflection`?"),

@@ -89,3 +89,48 @@ fn the_warm_starts_own_calls_fit_any_schema_that_is_accepted() {
         }
     }
 }
+
+#[test]
+fn a_replay_labels_the_better_call_of_an_episode_of_several() {
+    /// Takes two calls, and pays if the second goes right.
+    struct Fork(u32);
+
+    impl Env for Fork {
+        fn reset(&mut self, _: &Reset) -> Result<Opening, Error> {
+            self.0 = 0;
+            let side =
+                json!({"properties": {"side": {"enum": ["left", "right"]}}, "required": ["side"]});
+            Ok(Opening::new("Go.", Observation::new("A fork."))
+                .with_tools([Tool::new("go", "", side)]))
+        }
+
+        fn step(&mut self, action: &str) -> Result<Step, Error> {
+            self.0 += 1;
+            let step = Step::new(
+                Observation::new("On."),
+                (self.0 == 2 && action.contains("right")).into(),
+            );
+            Ok(if self.0 == 2 { step.finish(Outcome::Draw) } else { step })
+        }
+    }
+
+    let world = World::new(|| Ok(Box::new(Fork(0))));
+    let last_reward = |replays: &str| {
+        // With no weight on its own loss, the policy can learn only from labels.
+        let silent = [
+            "loss.action.weight=0",
+            "loss.note.weight=0",
+            "policy.note_tokens=2",
+            "meta.episodes=2",
+        ];
+        let config = config("process", &[&silent[..], &[replays, "train.tasks=16"]].concat());
+        let config = config.fitted(&world).unwrap();
+        let mut model = model(&config, &world);
+        let mut trainer = Trainer::new(&config, &world);
+        (1..=12)
+            .map(|update| trainer.update(&mut model, update).unwrap().0.rewards[1])
+            .collect::<Vec<_>>()[11]
+    };
+    let [with, without] = ["train.replay_calls=true", "train.replay_calls=false"].map(last_reward);
+    assert!(with > 0.9 && without < 0.75, "{with} {without}");
+}
