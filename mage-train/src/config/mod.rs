@@ -16,6 +16,7 @@ mod pretrained;
 mod quotes;
 mod reach;
 mod source;
+mod suggested;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -16,7 +16,8 @@ const LAYERS: &[(&str, &str)] = presets![
     "pretrained",
     "pretrained-gpu",
     "quotes",
-    "pretrained-quotes"
+    "pretrained-quotes",
+    "pretrained-calls"
 ];
 
 const PRESETS: &[(&str, &str)] = presets![

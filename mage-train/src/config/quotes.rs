@@ -1,15 +1,13 @@
 //! When notes quote their episode, and the defaults that follow from that.
 
-use toml::Value;
-
 use super::Config;
 use super::layer::Layer;
 use crate::error::Result;
 use crate::recipe::{Answering, NoteForm};
 
 pub(crate) const NOTE_FORM: &str = "policy.notes";
-const ANY_MODEL: &str = "quotes";
-const PRETRAINED: &str = "pretrained-quotes";
+pub(super) const ANY_MODEL: &str = "quotes";
+pub(super) const PRETRAINED: &str = "pretrained-quotes";
 
 impl Config {
     /// Whether the notes of `update`, and of the policy that it leaves, are quotes.
@@ -61,31 +59,6 @@ impl Config {
                 .entries
                 .retain(|key, _| !["meta.replay_share", "warm_start.single_tasks"].contains(key));
         }
-        let values = defaults.entries.into_iter().map(|(key, entry)| (key, entry.value));
-        // A new run has pinned its schedules to the number of updates, which may now change.
-        let is_pinned = config.recipe.train.schedule_updates == config.recipe.train.updates;
-        let config = config.suggesting(values)?;
-        match is_pinned {
-            true => config.edit(|recipe| recipe.train.schedule_updates = recipe.train.updates),
-            false => Ok(config),
-        }
-    }
-
-    /// Sets those of `values` that neither the user nor a task's preset has set.
-    pub(crate) fn suggesting(
-        &self,
-        values: impl IntoIterator<Item = (&'static str, Value)>,
-    ) -> Result<Self> {
-        let mut layer = self.layer.clone();
-        for (key, value) in values.into_iter().filter(|(key, _)| self.is_open(key)) {
-            layer.entries.entry(key).and_modify(|entry| entry.value = value);
-        }
-        self.of_layer(layer)
-    }
-
-    /// The keys that quoting may set.
-    pub(crate) fn keys_of_quoting() -> Result<Vec<&'static str>> {
-        let layers = [Layer::preset(ANY_MODEL)?, Layer::preset(PRETRAINED)?];
-        Ok(layers.into_iter().flat_map(|layer| layer.entries.into_keys()).collect())
+        config.with_recipe(defaults)
     }
 }

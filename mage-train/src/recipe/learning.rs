@@ -73,8 +73,8 @@ section! {
         /// The update from which notes that began as quotes are free text. Those between the
         /// replays and it also imitate the policy's best-paid quotes. 0 is never.
         free_notes_from: u32 = 0_u32 => free().only(|recipe| recipe.policy.notes == NoteForm::Quotes),
-        /// Where an episode has several tool calls, replays it with other calls after each update, and
-        /// imitates the best paid.
+        /// Where actions are tool calls, replays episodes with other calls after each update, and imitates
+        /// the best paid.
         replay_calls: bool = false,
         /// A number, or [first, last] for a straight line.
         learning_rate: Schedule = [0.005, 0.0002] => form(Form::Schedule).within(0.0, 1.0),

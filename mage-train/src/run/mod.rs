@@ -87,7 +87,7 @@ impl Run {
         let mut config = Self::settled(&config.edit(keep_schedules)?)?;
         // What the run fitted to its task stays, and so does what has no effect on it.
         let own = &run.folder.config;
-        let suggested = [&Config::keys_of_quoting()?[..], &PROBED, &[NOTE_FORM]].concat();
+        let suggested = [&Config::keys_of_recipes()?[..], &PROBED, &[NOTE_FORM]].concat();
         for key in KEYS.iter() {
             let name = key.name.as_str();
             let is_fitted = FITTED.contains(&name) || name == LISTS;

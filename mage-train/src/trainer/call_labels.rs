@@ -1,6 +1,6 @@
-//! Labels for episodes of several tool calls, from replays of the policy's own play.
+//! Labels for tool calls, from replays of the policy's own play.
 //!
-//! Random calls never get far in such an episode, and an entropy bonus large enough to keep its last
+//! Random calls never get far in an episode of several, and an entropy bonus large enough to keep its last
 //! choice open spoils the calls before it. A replay tries the other choices without the policy's help.
 
 use mage_env::seed;
@@ -41,7 +41,7 @@ impl Trainer {
             later.map(|episode| episode.steps.len()).max().unwrap_or(0)
         };
         let sound = group.members.iter().filter(|member| !member.failed);
-        let Some(member) = sound.max_by_key(longest).filter(|member| longest(member) > 1) else {
+        let Some(member) = sound.max_by_key(longest).filter(|member| longest(member) > 0) else {
             return Ok(Vec::new());
         };
         let shares_luck = self.config.recipe.advantage.anchor_by_prompt;

@@ -43,7 +43,30 @@ impl Config {
         if !self.recipe.policy.url.is_empty() {
             return Ok(self.clone());
         }
-        self.with_note_form(world)?.fitted(world)?.sized(world)
+        self.with_note_form(world)?.fitted(world)?.with_call_recipe(world)?.sized(world)
+    }
+
+    /// Takes the recipe for tool calls, where they are replayed and every task in training has tools.
+    fn with_call_recipe(&self, world: &World) -> Result<Self> {
+        let train = &self.recipe.train;
+        let is_tuned = !self.is_open("train.updates") && !self.is_chosen("train.updates");
+        if !train.replay_calls || is_tuned || self.quotes_at(0) || self.method().learning.is_some()
+        {
+            return Ok(self.clone());
+        }
+        let config = self.edit(|recipe| recipe.seed = 0)?;
+        let trainer = Trainer::new(&config, world);
+        for (place, own) in self.environments().iter().enumerate() {
+            let has_tools = |played: &MetaEpisode| {
+                played.episodes.iter().any(|episode| !episode.opening.tools.is_empty())
+            };
+            if !own.is_held_out()
+                && !trainer.sample("sample", place, SAMPLES)?.iter().all(has_tools)
+            {
+                return Ok(self.clone());
+            }
+        }
+        self.calling()
     }
 
     /// Has notes quote where that was asked for, or where every environment's episodes are too wordy

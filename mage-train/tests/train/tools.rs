@@ -91,6 +91,21 @@ fn the_warm_starts_own_calls_fit_any_schema_that_is_accepted() {
 }
 
 #[test]
+fn a_pretrained_model_gets_the_recipe_for_calls_only_with_tools_and_replays() {
+    let recipe = |world: &World, keys: &[&str]| {
+        let model = ["policy.model=ibm-granite/granite-4.0-350m", "policy.notes=free"];
+        let config = mage_train::Config::preset("process", &[&model, keys].concat()).unwrap();
+        let train = config.fitted_for_training(world).unwrap().recipe().train.clone();
+        (train.updates, train.group)
+    };
+    let dial = World::new(|| Ok(Box::new(Dial(0))));
+    assert_eq!(recipe(&dial, &[]), (32, 4));
+    assert_eq!(recipe(&dial, &["train.updates=5", "train.group=6"]), (5, 6));
+    assert_eq!(recipe(&dial, &["train.replay_calls=false"]).0, 44);
+    assert_eq!(recipe(&doors(None, |_, step| Ok(step)), &[]).0, 44);
+}
+
+#[test]
 fn a_replay_labels_the_better_call_of_an_episode_of_several() {
     /// Takes two calls, and pays if the second goes right.
     struct Fork(u32);
