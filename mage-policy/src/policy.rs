@@ -38,6 +38,10 @@ pub trait Policy: Send + Sync {
         None
     }
 
+    /// Drops those tokens. A GPU rounds by its batches, so a prefix that other work left would change
+    /// the bits of what follows. Training calls this before each update's rollout.
+    fn clear_cache(&mut self) {}
+
     /// Tokenises `answer` as the response that gives it under `decoding`, for imitation.
     /// Its log-probs are 0.
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error>;

@@ -31,6 +31,9 @@ impl Policy for WarmedUp {
     fn sample(&mut self, all: &[Request<'_>], how: &Sampling) -> Result<Vec<Response>, Error> {
         self.model.sample(all, how)
     }
+    fn clear_cache(&mut self) {
+        self.model.clear_cache();
+    }
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error> {
         self.model.spell(answer, decoding)
     }

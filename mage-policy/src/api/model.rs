@@ -290,6 +290,10 @@ impl Policy for Model {
         self.settings.portable && self.settings.device.backend == Backend::Cpu
     }
 
+    fn clear_cache(&mut self) {
+        self.engine.clear_cache();
+    }
+
     fn cache_tokens(&self) -> Option<usize> {
         (!self.settings.portable).then_some(self.settings.cache_tokens)
     }

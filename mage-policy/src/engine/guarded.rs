@@ -53,6 +53,14 @@ impl Engine for Guarded {
         self.pass(|engine| engine.strategies())
     }
 
+    fn clear_cache(&mut self) {
+        // The fault keeps the cause, and the next call gives it.
+        let _ = self.fault.guard(|| {
+            self.engine.clear_cache();
+            Ok(())
+        });
+    }
+
     fn freeze_reference(&mut self) {
         // The fault keeps the cause, and the next call gives it.
         let _ = self.fault.guard(|| {

@@ -51,6 +51,7 @@ pub(crate) trait Engine: Any + Send + Sync {
     fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()>;
     fn score(&mut self, samples: &[Sample<'_>], temperature: f32, pass: Pass<'_>)
     -> Result<Scores>;
+    fn clear_cache(&mut self) {}
     /// `count` numbers the step, from 1. Returns the gradient's norm.
     fn step(&mut self, optimiser: &AdamW, count: u64) -> Result<f32>;
     fn strategies(&mut self) -> Result<Vec<StrategyCheck>> {

@@ -22,8 +22,6 @@ pub(super) struct State<K: Kernels> {
     cache: Option<Cache<K>>,
     /// So does this.
     trace: Option<Trace<K::Mat>>,
-    /// Whether the last call to `sample` was one whose responses are learned from.
-    is_rolling_out: bool,
     frozen: Option<FrozenCache<K>>,
     gradient: Option<K::Gradient>,
     shards: Option<Shards>,
@@ -39,7 +37,6 @@ impl<K: Kernels> State<K> {
         Box::new(Self {
             cache: None,
             trace: None,
-            is_rolling_out: false,
             frozen,
             gradient: None,
             shards: Shards::of(&design),
@@ -62,12 +59,6 @@ impl<K: Kernels> Engine for State<K> {
         let kernels = &self.kernels;
         let weights = &self.weights;
         let design = &*self.design;
-        // A GPU rounds by its batches, so a prefix that an evaluation left would change an update's bits.
-        if !std::mem::replace(&mut self.is_rolling_out, sampling.precedes_step)
-            && sampling.precedes_step
-        {
-            self.cache = None;
-        }
         if sampling.precedes_step && design.traced_rows > 0 && self.trace.is_none() {
             // What is already cached would not be computed, and so not traced.
             self.cache = None;
@@ -98,9 +89,13 @@ impl<K: Kernels> Engine for State<K> {
         })
     }
 
-    fn step(&mut self, settings: &AdamW, count: u64) -> Result<f32> {
+    fn clear_cache(&mut self) {
         self.cache = None;
         self.trace = None;
+    }
+
+    fn step(&mut self, settings: &AdamW, count: u64) -> Result<f32> {
+        self.clear_cache();
         let rounds = self.design.settings.moments == Moments::Bf16;
         let specs = &self.design.layout.tensors;
         let gradient = self.gradient.take();
@@ -130,8 +125,7 @@ impl<K: Kernels> Engine for State<K> {
     }
 
     fn set_weights(&mut self, values: Values<'_>) -> Result<()> {
-        self.cache = None;
-        self.trace = None;
+        self.clear_cache();
         self.weights.replace(values)
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use mage_policy::distinct_tokens;
+use mage_policy::{Policy, distinct_tokens};
 
 use super::Run;
 use super::forecast::Forecast;
@@ -106,6 +106,8 @@ impl<'a, 's> Training<'a, 's> {
             // Each rank makes its trials alone, so that one that fails cannot hold up another.
             let mut spare = Trainer::among(config, self.session.world, &self.run.opponents);
             self.forecast.make_trials(&mut spare, learner, stage, self.run.ranks.size());
+            // When trials are made depends on the clock, so they must leave nothing.
+            learner.policy().into_iter().for_each(Policy::clear_cache);
         }
         if let Some(left) = self.forecast.after(config, stage) {
             self.session.observer.observe(Event::Forecast(left));

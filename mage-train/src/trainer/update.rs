@@ -10,6 +10,7 @@
 use std::time::Instant;
 
 use mage_env::seed;
+use mage_policy::Policy;
 
 use super::environment::{Environment, Portions};
 use super::loss::{Example, TotalLoss};
@@ -44,6 +45,7 @@ impl Trainer {
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let start = Instant::now();
         self.config.require(&[Role::Tasks, Role::Objective])?;
+        agent.policy().into_iter().for_each(Policy::clear_cache);
         let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
         let resamples = self.method.objective.resamples() as usize;
