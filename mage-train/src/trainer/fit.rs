@@ -46,12 +46,15 @@ impl Config {
         self.with_note_form(world)?.fitted(world)?.with_call_recipe(world)?.sized(world)
     }
 
+    /// A preset that sets the length of a run was tuned with its notes and its recipe as they are.
+    fn has_tuned_preset(&self) -> bool {
+        !self.is_open("train.updates") && !self.is_chosen("train.updates")
+    }
+
     /// Takes the recipe for tool calls, where they are replayed and every task in training has tools.
     fn with_call_recipe(&self, world: &World) -> Result<Self> {
-        let train = &self.recipe.train;
-        let is_tuned = !self.is_open("train.updates") && !self.is_chosen("train.updates");
-        if !train.replay_calls || is_tuned || self.quotes_at(0) || self.method().learning.is_some()
-        {
+        let replays = self.recipe.train.replay_calls && self.method().learning.is_none();
+        if !replays || self.has_tuned_preset() || self.quotes_at(0) {
             return Ok(self.clone());
         }
         let config = self.edit(|recipe| recipe.seed = 0)?;
@@ -81,8 +84,7 @@ impl Config {
         let is_open = ["prompt.wording.ask_note", "policy.note_lead", NOTE_FORM]
             .into_iter()
             .all(|key| self.is_open(key))
-            // A preset that sets the length of a run was tuned with its notes as they are.
-            && (self.is_open("train.updates") || self.is_chosen("train.updates"))
+            && !self.has_tuned_preset()
             // An untrained baseline keeps its own words.
             && train.updates > 0
             && train.init_from.is_empty()
