@@ -1,5 +1,5 @@
 //! Language models that sample and learn. They know no game and no loss: the caller is handed each
-//! drawn token's log-probability and entropy, and answers with the loss's derivatives.
+//! sampled token's log-probability and entropy, and answers with the loss's derivatives.
 //!
 //! A [`Blueprint`] names the weights: random ones, a Hugging Face model or a saved state.
 //! [`Model::load`] puts them on a [`Device`]. The Llama family runs on a tuned engine, which computes
@@ -61,6 +61,7 @@ pub use model::tiny::Tiny;
 pub use module::{CausalLm, Context, Decoder, Trainable};
 pub use peers::Peers;
 pub use policy::{AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
+pub use policy::{Adapters, Batching, HiddenStates, TrainedWeights};
 pub use policy::{Listener, Score, Scores, Support};
 pub use settings::{Moments, Precision, Settings};
 pub use text::calls::{Call, CallReader};

@@ -9,47 +9,40 @@ use serde_json::Value;
 
 use crate::error::Error;
 
-/// Something that answers prompts, and learns from a loss on its answers.
+/// A language model that samples responses and learns from a loss on them.
+///
+/// The required methods are enough to train on one process. Each accessor at the end gives an
+/// optional ability, and a policy that wraps another should pass all four on.
 pub trait Policy: Send + Sync {
-    /// The token ids of a user's message, less its outer white space, ready to be answered.
+    /// Tokenises a user's message, without its outer white space, in the chat template.
     fn encode(&self, prompt: &str) -> Result<Vec<u32>, Error>;
 
-    /// The same of a whole chat.
+    /// Tokenises a whole conversation, with any tools, in the chat template.
     fn encode_chat(&self, _chat: &Chat) -> Result<Vec<u32>, Error> {
         Err(Error::Input("this policy reads no chat of several turns, and no tools".into()))
     }
 
-    /// Answers each request. Its draws depend on its own seed alone.
+    /// Tokenises `answer` as the response that gives it under `decoding`, for supervised
+    /// fine-tuning. Its log-probs are 0.
+    fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error>;
+
+    /// Samples a response to each request. Each depends only on its own request's seed.
     fn sample(
         &mut self,
         requests: &[Request<'_>],
         sampling: &Sampling,
     ) -> Result<Vec<Response>, Error>;
 
-    /// Whether a run repeats only if its batches do, since its rounding depends on them. A rollout
-    /// then waits for slow steps, and does not answer whichever requests are ready.
-    fn needs_whole_batches(&self) -> bool {
-        false
+    /// Scores each response token under the present weights. By default this is a backward pass
+    /// with a zero gradient.
+    fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores, Error> {
+        self.backward(samples, temperature, &|_, _, _| Score::default())
     }
 
-    /// How many tokens it keeps from one call of [`sample`](Self::sample) to the next, if it keeps any.
-    /// An evaluation plays only as many tasks at once as fit, so that no prompt is computed twice.
-    fn cache_tokens(&self) -> Option<usize> {
-        None
-    }
-
-    /// Drops those tokens. A GPU rounds by its batches, so a prefix that other work left would change
-    /// the bits of what follows. Training calls this before each update's rollout.
-    fn clear_cache(&mut self) {}
-
-    /// Tokenises `answer` as the response that gives it under `decoding`, for imitation.
-    /// Its log-probs are 0.
-    fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error>;
-
-    /// Scores each response token under the frozen reference.
+    /// Scores each response token under the frozen reference policy.
     fn reference(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores, Error>;
 
-    /// Scores each response token, asks `loss` for its derivatives, and adds to the gradient.
+    /// Scores each response token, asks `loss` for its derivatives, and accumulates the gradient.
     fn backward(
         &mut self,
         samples: &[Sample<'_>],
@@ -57,84 +50,108 @@ pub trait Policy: Send + Sync {
         loss: &Loss<'_>,
     ) -> Result<Scores, Error>;
 
-    /// Lends the gathered gradient to `edit` as one list, in an order that every copy of this
-    /// policy shares. Only several ranks need it, to add theirs up, and not if it is sharded.
-    fn edit_gradient(&mut self, _edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error> {
-        Err(Error::Input("this policy cannot train on several ranks".into()))
+    /// Takes an optimiser step and clears the gradient. Returns the gradient's norm before
+    /// clipping. If that is not finite, the weights are left as they were.
+    fn step(&mut self, optimiser: &AdamW) -> Result<f32, Error>;
+
+    /// Makes the present weights the reference policy, and resets the optimiser.
+    fn freeze_reference(&mut self);
+
+    /// Writes all that a later process needs to resume training into the existing folder `dir`.
+    fn save(&self, dir: &Path) -> Result<(), Error>;
+
+    /// Writes only what inference needs into the existing folder `dir`.
+    fn save_weights(&self, dir: &Path) -> Result<(), Error> {
+        self.save(dir)
     }
 
-    /// Whether each rank keeps the f32 weights and the moments of only some tensors. A step then adds
-    /// up the ranks' gradients itself, and every rank must take it, or edit the weights, together.
-    fn is_sharded(&self) -> bool {
-        false
+    /// Direct access to the weights and their gradient, for several ranks and for a KL limit on a step.
+    fn trained_weights(&mut self) -> Option<&mut dyn TrainedWeights> {
+        None
     }
 
-    /// What every other rank of a sharded policy calls while rank 0 saves it.
-    fn lend_shard(&self) -> Result<(), Error> {
-        Ok(())
+    /// The last layer's hidden states, for a critic or a probe.
+    fn hidden_states(&mut self) -> Option<&mut dyn HiddenStates> {
+        None
     }
 
-    /// Lends the weights that train to `edit` as that does the gradient. Only a limit on a step's KL
-    /// divergence needs it.
-    fn edit_weights(&mut self, _edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error> {
-        Err(Error::Input("this policy cannot shorten a step".into()))
+    /// Sampling with other LoRA adapters on the same base model.
+    fn adapters(&mut self) -> Option<&mut dyn Adapters> {
+        None
     }
 
-    /// Scores each response token under the present weights. By default that is a backward pass
-    /// that adds nothing.
-    fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores, Error> {
-        self.backward(samples, temperature, &|_, _, _| Score::default())
+    /// What a rollout should know to batch its requests well.
+    fn batching(&mut self) -> Option<&mut dyn Batching> {
+        None
     }
+}
 
-    /// What the last layer gives for the last token of each sequence, for a critic or a probe.
-    fn hidden(&mut self, _sequences: &[&[u32]]) -> Result<Vec<Vec<f32>>, Error> {
-        Err(Error::Input("this policy does not show its hidden states".into()))
-    }
+/// A [`Policy`]'s trainable weights and their gradient, each as one flat list. The order is the same
+/// in every copy of the policy.
+pub trait TrainedWeights {
+    /// Lets `edit` read and change the weights.
+    fn edit_weights(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error>;
 
-    /// Adds to the gradient that of a loss with these `slopes` in those states.
-    fn hidden_backward(
-        &mut self,
-        _sequences: &[&[u32]],
-        _slopes: &[Vec<f32>],
-    ) -> Result<(), Error> {
-        Err(Error::Input("this policy cannot learn through its hidden states".into()))
-    }
+    /// Lets `edit` read and change the accumulated gradient, as an all-reduce does.
+    fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<(), Error>;
 
     /// A checksum of the weights as they were loaded, by which ranks check that they start alike.
     fn checksum(&self) -> Option<u64> {
         None
     }
 
-    /// Applies the gradient and clears it. Returns its norm before clipping; where that is not
-    /// finite, the weights are left as they were.
-    fn step(&mut self, optimiser: &AdamW) -> Result<f32, Error>;
-
-    /// Makes the present weights the reference, and resets the optimiser.
-    fn freeze_reference(&mut self);
-
-    /// Writes all that a later process needs to carry on into the existing folder `dir`.
-    fn save(&self, dir: &Path) -> Result<(), Error>;
-
-    /// [`save`](Self::save), less what only training needs.
-    fn save_weights(&self, dir: &Path) -> Result<(), Error> {
-        self.save(dir)
-    }
-
-    /// Whether it can answer for the policy saved in `dir`, as a model can for other adapters of
-    /// its own base.
-    fn shares_base_with(&self, _dir: &Path) -> bool {
+    /// Whether each rank keeps the f32 weights and the moments of only some tensors. A step then
+    /// reduces the gradient itself, and all ranks must step, or edit the weights, together.
+    fn is_sharded(&self) -> bool {
         false
     }
 
-    /// [`sample`](Self::sample), as the policy in `dir` would. Its own weights stay as they were.
+    /// Sends this rank's shard to rank 0. Every other rank calls it while rank 0 saves the policy.
+    fn lend_shard(&self) -> Result<(), Error> {
+        Ok(())
+    }
+}
+
+/// A [`Policy`]'s last hidden state at the end of a sequence.
+pub trait HiddenStates {
+    /// The last layer's output for the last token of each sequence.
+    fn hidden(&mut self, sequences: &[&[u32]]) -> Result<Vec<Vec<f32>>, Error>;
+
+    /// Backpropagates `gradients` with respect to those states, and accumulates the result.
+    fn hidden_backward(
+        &mut self,
+        sequences: &[&[u32]],
+        gradients: &[Vec<f32>],
+    ) -> Result<(), Error>;
+}
+
+/// Lets one loaded base model sample for saved policies that differ from it only in their adapters.
+pub trait Adapters {
+    /// Whether the policy saved in `dir` is such an adapter.
+    fn shares_base_with(&self, dir: &Path) -> bool;
+
+    /// Samples as the policy in `dir` would. The model's own weights stay as they were.
     fn sample_as(
         &mut self,
-        _dir: &Path,
-        _requests: &[Request<'_>],
-        _sampling: &Sampling,
-    ) -> Result<Vec<Response>, Error> {
-        Err(Error::Input("this policy cannot answer for another".into()))
-    }
+        dir: &Path,
+        requests: &[Request<'_>],
+        sampling: &Sampling,
+    ) -> Result<Vec<Response>, Error>;
+}
+
+/// How a [`Policy`]'s speed and rounding depend on the way that requests are batched.
+pub trait Batching {
+    /// Whether its rounding depends on which requests come together. To be reproducible, a rollout
+    /// then waits for slow environments instead of sampling whichever requests are ready.
+    fn needs_whole_batches(&self) -> bool;
+
+    /// The capacity of its prefix cache in tokens, if it has one. An evaluation plays only as many
+    /// tasks at once as fit, so that no prompt is computed twice.
+    fn cache_tokens(&self) -> Option<usize>;
+
+    /// Empties the prefix cache. Training calls this before each update's rollout, because on a GPU
+    /// a prefix that other work left would change the rounding of what follows.
+    fn clear_cache(&mut self);
 }
 
 /// Given a sample's index, a token's index in its response and that token's score, the loss's
@@ -144,12 +161,12 @@ pub type Loss<'a> = dyn Fn(usize, usize, Score) -> Score + Sync + 'a;
 /// A [`Score`] for each token of each sample's response. A forced token's is zero.
 pub type Scores = Vec<Vec<Score>>;
 
-/// What the model makes of one token, or a loss's derivatives with respect to that.
+/// One token's log-probability and entropy, or a loss's derivatives with respect to those.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Score {
     /// The token's log-probability.
     pub logprob: f32,
-    /// The entropy of the distribution that it was drawn from.
+    /// The entropy of the distribution that it was sampled from.
     pub entropy: f32,
 }
 
@@ -178,7 +195,7 @@ pub struct Decoding<'a> {
     pub tools: &'a [Value],
     /// With free text, the tools that it may call. It then ends with its first call, which is its answer.
     pub offered: &'a [Value],
-    /// The most tokens of free text: the whole answer, or a slot. Once a call has drawn this many,
+    /// The most tokens of free text: the whole answer, or a slot. Once a call has sampled this many,
     /// it is closed in the fewest that its schema allows.
     pub max_tokens: usize,
     /// The most tokens of thinking before the answer.
@@ -218,7 +235,7 @@ pub struct Request<'a> {
     pub prompt: &'a [u32],
     /// The form of the response.
     pub decoding: Decoding<'a>,
-    /// Seeds this response's draws.
+    /// Seeds the sampling of this response.
     pub seed: u64,
     /// Once this is raised, the call may end early with an error.
     pub stop: Option<&'a AtomicBool>,
@@ -233,13 +250,13 @@ pub trait Listener: std::fmt::Debug + std::panic::RefUnwindSafe + Sync {
 }
 
 impl<'a> Request<'a> {
-    /// A request from its parts.
+    /// A request that nothing can stop and nobody listens to.
     pub fn new(prompt: &'a [u32], decoding: Decoding<'a>, seed: u64) -> Self {
         Self { prompt, decoding, seed, stop: None, listener: None }
     }
 }
 
-/// How tokens are drawn. A response's log-probs are always those before `top_k` and `top_p`.
+/// How tokens are sampled. A response's log-probs are always those before `top_k` and `top_p`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Sampling {
@@ -297,15 +314,15 @@ impl Support {
     }
 }
 
-/// An answer, with what training needs to score it exactly as it was drawn.
+/// An answer, with what training needs to score it exactly as it was sampled.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Response {
-    /// The ids as drawn, the stop token included.
+    /// The ids as sampled, the stop token included.
     pub tokens: Vec<u32>,
-    /// Each token's log-probability when it was drawn.
+    /// Each token's log-probability when it was sampled.
     pub logprobs: Vec<f32>,
-    /// What each token was drawn from.
+    /// The tokens that were allowed at each position.
     pub supports: Vec<Support>,
     /// All that was written, thinking included.
     pub text: String,
@@ -326,7 +343,7 @@ impl From<String> for Response {
 }
 
 impl Response {
-    /// The indices of the tokens that were not forced.
+    /// The indices of the tokens that were sampled, and not forced by constrained decoding.
     pub fn drawn(&self) -> impl DoubleEndedIterator<Item = usize> {
         (0..self.supports.len()).filter(|&i| self.supports[i] != Support::Forced)
     }

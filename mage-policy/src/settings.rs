@@ -92,7 +92,7 @@ pub struct Settings {
     /// weights, and the reference is the present weights.
     pub reference: bool,
     /// The ranks that train it together. On the tuned engine it is then
-    /// [sharded](crate::Policy::is_sharded).
+    /// [sharded](crate::TrainedWeights::is_sharded).
     pub peers: Option<Arc<dyn Peers>>,
 }
 

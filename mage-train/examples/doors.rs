@@ -42,7 +42,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         trainer.update(&mut model, update)?;
     }
 
-    let report = trainer.evaluate(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))?;
+    let report = trainer.evaluate_agent(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))?;
     for figures in report.all.episodes {
         println!(
             "episode {}: finds the prize in {:.0}% of tasks",

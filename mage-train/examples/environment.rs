@@ -45,7 +45,7 @@ fn evaluate(overrides: &[&str]) -> Result<Report, Error> {
     world.check(&config, 20)?;
     let trainer = Trainer::new(&config, &world);
     let mut model = Model::load(trainer.blueprint(&mut ())?, &config.settings(Device::cpu()))?;
-    trainer.evaluate(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))
+    trainer.evaluate_agent(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))
 }
 
 fn main() -> Result<(), Error> {

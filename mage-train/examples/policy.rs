@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Device, Error, Loss, Model, Policy, Request};
-use mage_policy::{Response, Sample, Sampling, Scores};
+use mage_policy::{Batching, Response, Sample, Sampling, Scores};
 use mage_train::{Config, Observer, Run, Session, Trainer, World};
 
 struct WarmedUp {
@@ -31,8 +31,8 @@ impl Policy for WarmedUp {
     fn sample(&mut self, all: &[Request<'_>], how: &Sampling) -> Result<Vec<Response>, Error> {
         self.model.sample(all, how)
     }
-    fn clear_cache(&mut self) {
-        self.model.clear_cache();
+    fn batching(&mut self) -> Option<&mut dyn Batching> {
+        self.model.batching()
     }
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response, Error> {
         self.model.spell(answer, decoding)

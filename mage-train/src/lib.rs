@@ -27,7 +27,7 @@
 //! assert_eq!(groups.len(), 4);
 //! assert!(metrics.distinct_tokens < metrics.tokens);
 //!
-//! let report = trainer.evaluate(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))?;
+//! let report = trainer.evaluate_agent(&mut model, &Evaluation::test(&config), &mut |_| Ok(()))?;
 //! assert_eq!(report.all.episodes[2].played, 50);
 //! # Ok::<(), mage_train::Error>(())
 //! ```

@@ -121,7 +121,8 @@ impl OpponentAgent {
         let base = agent.policy()?;
         let [ours, theirs] = [&self.config, config].map(|config| config.settings(Device::cpu()));
         let reads_alike = (ours.system, ours.thinking) == (theirs.system, theirs.thinking);
-        let fits = reads_alike && ours.context <= theirs.context && base.shares_base_with(dir);
+        let fits =
+            reads_alike && ours.context <= theirs.context && base.adapters()?.shares_base_with(dir);
         fits.then_some(Adapter { base, dir })
     }
 }
@@ -144,7 +145,8 @@ struct Adapter<'a> {
 
 impl Agent for Adapter<'_> {
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>> {
-        Ok(self.base.sample_as(self.dir, &requests(questions), sampling)?)
+        let adapters = self.base.adapters().expect("it has been found to share its base");
+        Ok(adapters.sample_as(self.dir, &requests(questions), sampling)?)
     }
 
     fn tokens(&self, prompt: &str) -> Result<Option<Vec<u32>>> {

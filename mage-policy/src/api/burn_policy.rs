@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::model::spec::{Id, Spec};
 use crate::module::Trainable;
 use crate::policy::{AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling};
-use crate::policy::{Score, Scores};
+use crate::policy::{Adapters, Batching, HiddenStates, Score, Scores, TrainedWeights};
 use crate::settings::{Precision, Settings};
 
 /// How far a log-prob may depend on how its sequence is cut up. TF32 stays well within this.
@@ -78,7 +78,7 @@ impl<B: AutodiffBackend, M: Trainable<B>> BurnPolicy<B, M> {
     }
 }
 
-/// Refuses a module that scores its own draws otherwise than it drew them.
+/// Refuses a module that gives its own samples other log-probs in training than in sampling.
 fn check_causal(model: &mut Model) -> Result<()> {
     let length = (model.settings.context / 2).min(12);
     let prompt: Vec<u32> =
@@ -93,9 +93,10 @@ fn check_causal(model: &mut Model) -> Result<()> {
         true => model.backward(&samples, 1.0, &|_, _, _| Score::default())?,
         false => model.score(&samples, 1.0)?,
     };
-    let drawn = responses.iter().flat_map(|response| &response.logprobs);
-    let gaps =
-        drawn.zip(scores.iter().flatten()).map(|(drawn, scored)| (drawn - scored.logprob).abs());
+    let sampled = responses.iter().flat_map(|response| &response.logprobs);
+    let gaps = sampled
+        .zip(scores.iter().flatten())
+        .map(|(sampled, scored)| (sampled - scored.logprob).abs());
     match gaps.fold(0.0, f32::max) {
         gap if gap <= ROUNDING => Ok(()),
         gap => Err(Error::Input(format!(
@@ -118,10 +119,6 @@ impl<B: AutodiffBackend, M: Trainable<B>> Policy for BurnPolicy<B, M> {
         self.model.sample(requests, sampling)
     }
 
-    fn needs_whole_batches(&self) -> bool {
-        self.model.needs_whole_batches()
-    }
-
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response> {
         self.model.spell(answer, decoding)
     }
@@ -139,28 +136,8 @@ impl<B: AutodiffBackend, M: Trainable<B>> Policy for BurnPolicy<B, M> {
         self.model.backward(samples, temperature, loss)
     }
 
-    fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.model.edit_gradient(edit)
-    }
-
-    fn edit_weights(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.model.edit_weights(edit)
-    }
-
     fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores> {
         self.model.score(samples, temperature)
-    }
-
-    fn hidden(&mut self, sequences: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
-        self.model.hidden(sequences)
-    }
-
-    fn hidden_backward(&mut self, sequences: &[&[u32]], slopes: &[Vec<f32>]) -> Result<()> {
-        self.model.hidden_backward(sequences, slopes)
-    }
-
-    fn checksum(&self) -> Option<u64> {
-        self.model.checksum()
     }
 
     fn step(&mut self, optimiser: &AdamW) -> Result<f32> {
@@ -179,16 +156,19 @@ impl<B: AutodiffBackend, M: Trainable<B>> Policy for BurnPolicy<B, M> {
         self.model.save_weights(dir)
     }
 
-    fn shares_base_with(&self, dir: &Path) -> bool {
-        self.model.shares_base_with(dir)
+    fn trained_weights(&mut self) -> Option<&mut dyn TrainedWeights> {
+        self.model.trained_weights()
     }
 
-    fn sample_as(
-        &mut self,
-        dir: &Path,
-        requests: &[Request<'_>],
-        sampling: &Sampling,
-    ) -> Result<Vec<Response>> {
-        self.model.sample_as(dir, requests, sampling)
+    fn hidden_states(&mut self) -> Option<&mut dyn HiddenStates> {
+        self.model.hidden_states()
+    }
+
+    fn adapters(&mut self) -> Option<&mut dyn Adapters> {
+        self.model.adapters()
+    }
+
+    fn batching(&mut self) -> Option<&mut dyn Batching> {
+        self.model.batching()
     }
 }

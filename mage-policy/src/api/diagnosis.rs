@@ -12,7 +12,9 @@ use crate::error::Result;
 use crate::kernels::{Kept, StrategyCheck};
 use crate::model::spec::trained;
 use crate::model::tiny::Tiny;
-use crate::policy::{AdamW, Decoding, Policy, Request, Response, Sample, Sampling, Score};
+use crate::policy::{
+    AdamW, Decoding, Policy, Request, Response, Sample, Sampling, Score, TrainedWeights,
+};
 use crate::settings::{Precision, Settings};
 
 const TEMPERATURE: f32 = 0.8;

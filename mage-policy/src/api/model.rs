@@ -10,7 +10,6 @@ use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use super::references::References;
-use super::sharded::only_a_shard;
 use crate::api::base::Origin;
 use crate::device::Backend;
 use crate::engine::{Engine, Pass, Set, Stream};
@@ -19,7 +18,8 @@ use crate::files::documents::Documents;
 use crate::kernels::Kept;
 use crate::model::spec::{self, Spec};
 use crate::policy::{
-    AdamW, Chat, Decoding, Loss, Policy, Request, Response, Sample, Sampling, Scores, Support,
+    AdamW, Adapters, Batching, Chat, Decoding, HiddenStates, Loss, Policy, Request, Response,
+    Sample, Sampling, Scores, Support, TrainedWeights,
 };
 use crate::settings::Settings;
 use crate::text::calls::{CallReader, CallWriter, Grammars};
@@ -102,11 +102,6 @@ impl Constraints {
 }
 
 impl Model {
-    /// Scores each response token under the present weights.
-    pub fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores> {
-        self.pass(samples, temperature, Pass::Score)
-    }
-
     /// The gradient gathered since the last step, by each trained tensor's Hugging Face name.
     pub fn gradient(&self) -> Result<BTreeMap<String, Vec<f32>>> {
         let read = |(id, spec): (usize, &Spec)| {
@@ -180,23 +175,6 @@ impl Model {
         self.pass(&samples, 1.0, pass).map(drop)
     }
 
-    /// Lends the gradient or the weights of the tensors that train to `edit`, as one list.
-    fn edit(&mut self, set: Set, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.check_training()?;
-        let mut all = Vec::new();
-        let mut places = BTreeMap::new();
-        for (id, spec) in spec::trained(&self.specs) {
-            places.insert(id, all.len()..all.len() + spec.len());
-            all.extend(self.engine.read(set, id)?);
-        }
-        edit(&mut all);
-        let values = |id| Ok(all[places[&id].clone()].to_vec());
-        match set {
-            Set::Gradient => self.engine.set_gradient(&values),
-            _ => self.engine.set_weights(&values),
-        }
-    }
-
     pub(crate) fn check_training(&self) -> Result<()> {
         match self.settings.training {
             true => Ok(()),
@@ -229,6 +207,13 @@ impl Model {
         }
         Ok(())
     }
+}
+
+pub(super) fn only_a_shard() -> Error {
+    Error::Input(
+        "this rank holds only a shard of the model: load the run's checkpoint, which is whole"
+            .into(),
+    )
 }
 
 fn check_sampling(sampling: &Sampling) -> Result<()> {
@@ -286,18 +271,6 @@ impl Policy for Model {
         Ok(streams.into_iter().map(|stream| stream.cursor.response).collect())
     }
 
-    fn needs_whole_batches(&self) -> bool {
-        self.settings.portable && self.settings.device.backend == Backend::Cpu
-    }
-
-    fn clear_cache(&mut self) {
-        self.engine.clear_cache();
-    }
-
-    fn cache_tokens(&self) -> Option<usize> {
-        (!self.settings.portable).then_some(self.settings.cache_tokens)
-    }
-
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response> {
         self.constraints.cursor(*decoding)?.spell(answer)
     }
@@ -316,44 +289,8 @@ impl Policy for Model {
         self.pass(samples, temperature, Pass::Learn(loss))
     }
 
-    fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.edit(Set::Gradient, edit)
-    }
-
-    fn edit_weights(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
-        self.edit(Set::Weights, edit)?;
-        // Only a tensor's owner has edited it exactly.
-        if self.is_sharded() { self.engine.share_weights() } else { Ok(()) }
-    }
-
-    fn is_sharded(&self) -> bool {
-        self.peers().is_some()
-    }
-
-    fn lend_shard(&self) -> Result<()> {
-        self.lend()
-    }
-
     fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores> {
-        Self::score(self, samples, temperature)
-    }
-
-    fn hidden(&mut self, sequences: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
-        let rows = vec![OnceLock::new(); sequences.len()];
-        self.pass_over(sequences, Pass::Hidden(&|at, row| drop(rows[at].set(row.to_vec()))))?;
-        Ok(rows.into_iter().filter_map(OnceLock::into_inner).collect())
-    }
-
-    fn hidden_backward(&mut self, sequences: &[&[u32]], slopes: &[Vec<f32>]) -> Result<()> {
-        self.check_training()?;
-        if sequences.len() != slopes.len() {
-            return Err(Error::Input("each sequence needs the slopes of its state".into()));
-        }
-        self.pass_over(sequences, Pass::LearnHidden(slopes))
-    }
-
-    fn checksum(&self) -> Option<u64> {
-        Some(u64::from(self.base_checksum) << 32 | u64::from(self.trained_checksum))
+        self.pass(samples, temperature, Pass::Score)
     }
 
     fn step(&mut self, optimiser: &AdamW) -> Result<f32> {
@@ -381,16 +318,49 @@ impl Policy for Model {
         self.save_state(dir, false)
     }
 
-    fn shares_base_with(&self, dir: &Path) -> bool {
-        self.shares_base(dir).unwrap_or(false)
+    fn trained_weights(&mut self) -> Option<&mut dyn TrainedWeights> {
+        Some(self)
     }
 
-    fn sample_as(
-        &mut self,
-        dir: &Path,
-        requests: &[Request<'_>],
-        sampling: &Sampling,
-    ) -> Result<Vec<Response>> {
-        self.sample_adapter(dir, requests, sampling)
+    fn hidden_states(&mut self) -> Option<&mut dyn HiddenStates> {
+        Some(self)
+    }
+
+    fn adapters(&mut self) -> Option<&mut dyn Adapters> {
+        Some(self)
+    }
+
+    fn batching(&mut self) -> Option<&mut dyn Batching> {
+        Some(self)
+    }
+}
+
+impl HiddenStates for Model {
+    fn hidden(&mut self, sequences: &[&[u32]]) -> Result<Vec<Vec<f32>>> {
+        let rows = vec![OnceLock::new(); sequences.len()];
+        self.pass_over(sequences, Pass::Hidden(&|at, row| drop(rows[at].set(row.to_vec()))))?;
+        Ok(rows.into_iter().filter_map(OnceLock::into_inner).collect())
+    }
+
+    fn hidden_backward(&mut self, sequences: &[&[u32]], gradients: &[Vec<f32>]) -> Result<()> {
+        self.check_training()?;
+        if sequences.len() != gradients.len() {
+            return Err(Error::Input("each sequence needs a gradient for its state".into()));
+        }
+        self.pass_over(sequences, Pass::LearnHidden(gradients))
+    }
+}
+
+impl Batching for Model {
+    fn needs_whole_batches(&self) -> bool {
+        self.settings.portable && self.settings.device.backend == Backend::Cpu
+    }
+
+    fn cache_tokens(&self) -> Option<usize> {
+        (!self.settings.portable).then_some(self.settings.cache_tokens)
+    }
+
+    fn clear_cache(&mut self) {
+        self.engine.clear_cache();
     }
 }

@@ -1,13 +1,15 @@
-//! Saving a model whose tensors lie on several ranks. Rank 0 asks for each as it writes it, so the
-//! files are those that one rank would write.
+//! Reading and editing a model's weights, which may be sharded over several ranks. To save them, rank 0
+//! asks for each tensor as it writes it, so the files are those that one rank would write.
 
-use super::model::Model;
+use std::collections::BTreeMap;
+
+use super::model::{Model, only_a_shard};
 use crate::engine::Set;
 use crate::error::{Error, Result};
 use crate::kernels::Kept;
-use crate::model::spec::Id;
-use crate::peers::Peers;
-use crate::peers::gather;
+use crate::model::spec::{self, Id};
+use crate::peers::{Peers, gather};
+use crate::policy::TrainedWeights;
 use crate::settings::Precision;
 
 /// The sets that have shards. A request names one by its place here.
@@ -43,7 +45,7 @@ impl Model {
         if self.is_elsewhere(set, id) { Err(only_a_shard()) } else { self.engine.read(set, id) }
     }
 
-    /// Runs `work`, which can read any tensor while the other ranks [lend](Self::lend) theirs.
+    /// Runs `work`, which can read any tensor while the other ranks [lend](TrainedWeights::lend_shard) theirs.
     pub(super) fn with_all_shards(
         &self,
         work: impl FnOnce(&dyn Fn(Set, Id) -> Result<Vec<f32>>) -> Result<()>,
@@ -64,12 +66,21 @@ impl Model {
         gather::<Wanted>(peers, &None).and(done)
     }
 
-    pub(super) fn lend(&self) -> Result<()> {
-        let Some(peers) = self.peers() else { return Ok(()) };
-        while let Some((place, id)) = gather::<Wanted>(peers, &None)?[0] {
-            self.pass_on(peers, SHARDED[place], id)?;
+    /// Lends the gradient or the weights of the tensors that train to `edit`, as one list.
+    fn edit(&mut self, set: Set, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        self.check_training()?;
+        let mut all = Vec::new();
+        let mut places = BTreeMap::new();
+        for (id, spec) in spec::trained(&self.specs) {
+            places.insert(id, all.len()..all.len() + spec.len());
+            all.extend(self.engine.read(set, id)?);
         }
-        Ok(())
+        edit(&mut all);
+        let values = |id| Ok(all[places[&id].clone()].to_vec());
+        match set {
+            Set::Gradient => self.engine.set_gradient(&values),
+            _ => self.engine.set_weights(&values),
+        }
     }
 
     /// A tensor as its owner has it.
@@ -82,9 +93,30 @@ impl Model {
     }
 }
 
-pub(super) fn only_a_shard() -> Error {
-    Error::Input(
-        "this rank holds only a shard of the model: load the run's checkpoint, which is whole"
-            .into(),
-    )
+impl TrainedWeights for Model {
+    fn edit_weights(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        self.edit(Set::Weights, edit)?;
+        // Only a tensor's owner has edited it exactly.
+        if self.is_sharded() { self.engine.share_weights() } else { Ok(()) }
+    }
+
+    fn edit_gradient(&mut self, edit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        self.edit(Set::Gradient, edit)
+    }
+
+    fn checksum(&self) -> Option<u64> {
+        Some(u64::from(self.base_checksum) << 32 | u64::from(self.trained_checksum))
+    }
+
+    fn is_sharded(&self) -> bool {
+        self.peers().is_some()
+    }
+
+    fn lend_shard(&self) -> Result<()> {
+        let Some(peers) = self.peers() else { return Ok(()) };
+        while let Some((place, id)) = gather::<Wanted>(peers, &None)?[0] {
+            self.pass_on(peers, SHARDED[place], id)?;
+        }
+        Ok(())
+    }
 }

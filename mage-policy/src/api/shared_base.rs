@@ -9,11 +9,11 @@ use crate::error::{Error, Result};
 use crate::files::documents::{self, Documents};
 use crate::files::tensors::Archive;
 use crate::model::spec::per_trained;
-use crate::policy::{Policy, Request, Response, Sampling};
+use crate::policy::{Adapters, Policy, Request, Response, Sampling};
 
 impl Model {
     /// Whether what is saved in `dir` differs from this model only in its adapters' values.
-    pub(super) fn shares_base(&self, dir: &Path) -> Result<bool> {
+    fn shares_base(&self, dir: &Path) -> Result<bool> {
         let settings = &self.settings;
         if settings.lora_rank == 0 {
             return Ok(false);
@@ -24,8 +24,14 @@ impl Model {
             && theirs.lora_alpha == settings.lora_alpha
             && Documents::read(dir)?.has_texts_of(&self.documents))
     }
+}
 
-    pub(super) fn sample_adapter(
+impl Adapters for Model {
+    fn shares_base_with(&self, dir: &Path) -> bool {
+        self.shares_base(dir).unwrap_or(false)
+    }
+
+    fn sample_as(
         &mut self,
         dir: &Path,
         requests: &[Request<'_>],

@@ -101,13 +101,17 @@ fn the_gradient_is_the_slope_of_the_loss_with_or_without_checkpointing() {
         assert_eq!(names.len(), if rank == 0 { 9 } else { 4 });
 
         let mut gradient = Vec::new();
-        policy.edit_gradient(&mut |all| gradient = all.to_vec()).unwrap();
+        policy
+            .trained_weights()
+            .unwrap()
+            .edit_gradient(&mut |all| gradient = all.to_vec())
+            .unwrap();
         let norm = gradient.iter().map(|x| x * x).sum::<f32>().sqrt();
         let [ahead, behind] = [0.005, -0.01].map(|step| {
             let mut shift = |all: &mut [f32]| {
                 all.iter_mut().zip(&gradient).for_each(|(w, g)| *w += step * g / norm)
             };
-            policy.edit_weights(&mut shift).unwrap();
+            policy.trained_weights().unwrap().edit_weights(&mut shift).unwrap();
             batch.logprobs(&mut policy).into_iter().map(f64::from).sum::<f64>()
         });
         assert_close(&[(ahead - behind) as f32 / 0.01 / norm], &[1.0], 0.01, (rank, recompute));

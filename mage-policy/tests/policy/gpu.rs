@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Model, Moments, Policy, Precision, Request};
-use mage_policy::{Response, Sampling, Settings, Support, Tiny};
+use mage_policy::{Response, Sampling, Settings, Support, Tiny, TrainedWeights};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 

@@ -1,6 +1,6 @@
 //! Hidden states and their gradient, against the scores that follow from them.
 
-use mage_policy::{Model, Policy, Response, Sample, Score, Support};
+use mage_policy::{HiddenStates, Model, Policy, Response, Sample, Score, Support, TrainedWeights};
 
 use crate::common::*;
 

@@ -1,6 +1,6 @@
 //! AdamW, Muon and the frozen reference.
 
-use mage_policy::{AdamW, Blueprint, Model, Moments, Policy, Score, Tiny};
+use mage_policy::{AdamW, Blueprint, Model, Moments, Policy, Score, Tiny, TrainedWeights};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 

@@ -1,6 +1,6 @@
 //! Other adapters on a model's own base.
 
-use mage_policy::{Policy, Sampling, Settings};
+use mage_policy::{Adapters, Policy, Sampling, Settings};
 
 use crate::common::*;
 

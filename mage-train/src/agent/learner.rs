@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use mage_policy::{AdamW, Decoding, Loss, Policy, Response, Sample, Score, Scores};
+use mage_policy::{AdamW, Decoding, Loss, Policy, Response, Sample, Score, Scores, TrainedWeights};
 
 use super::Agent;
 use crate::error::{Error, Result};
@@ -57,6 +57,18 @@ impl dyn Learner + '_ {
     pub(crate) fn policy_for(&mut self, purpose: &str) -> Result<&mut dyn Policy> {
         let error = Error::Input(format!("{purpose} needs a learner that is a `Policy`"));
         self.policy().ok_or(error)
+    }
+
+    /// Its weights and their gradient, which `purpose` needs.
+    pub(crate) fn weights_for(&mut self, purpose: &str) -> Result<&mut dyn TrainedWeights> {
+        let error = Error::Input(format!("{purpose} needs `Policy::trained_weights`"));
+        self.policy_for(purpose)?.trained_weights().ok_or(error)
+    }
+
+    /// Sends any shard of its weights to rank 0, which is saving them.
+    pub(crate) fn lend_shard(&mut self) -> Result<()> {
+        let weights = self.policy().and_then(Policy::trained_weights);
+        Ok(weights.map_or(Ok(()), |weights| weights.lend_shard())?)
     }
 }
 

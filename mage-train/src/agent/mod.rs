@@ -14,7 +14,7 @@ mod served;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use mage_policy::{Chat, Decoding, Policy, Request, Response, Sampling};
+use mage_policy::{Batching, Chat, Decoding, Policy, Request, Response, Sampling};
 
 pub(crate) use self::chat::functions;
 pub use self::learner::Learner;
@@ -96,6 +96,11 @@ impl<P: Policy> Agent for P {
     fn policy(&mut self) -> Option<&mut dyn Policy> {
         Some(self)
     }
+}
+
+/// What `agent` says of how to batch its requests, if it is a policy that does.
+pub(crate) fn batching<A: Agent + ?Sized>(agent: &mut A) -> Option<&mut dyn Batching> {
+    agent.policy()?.batching()
 }
 
 /// How `agent` reads a prompt.

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use mage_env::{Split, seed};
-use mage_policy::{Policy, distinct_tokens};
+use mage_policy::distinct_tokens;
 use mage_population::Pool;
 use serde::{Deserialize, Serialize};
 
@@ -91,17 +91,7 @@ fn tasks_within(tokens: usize, played: &[MetaEpisode]) -> usize {
 }
 
 impl Trainer {
-    /// Evaluates `policy`, and shows `each` meta-episode that this rank has played.
-    pub fn evaluate(
-        &self,
-        policy: &mut impl Policy,
-        evaluation: &Evaluation<'_>,
-        each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
-    ) -> Result<Report> {
-        self.evaluate_agent(policy, evaluation, each)
-    }
-
-    /// [`evaluate`](Self::evaluate) for any agent.
+    /// Evaluates `agent`, and shows `each` meta-episode that this rank has played.
     pub fn evaluate_agent(
         &self,
         agent: &mut dyn Agent,
@@ -153,7 +143,7 @@ impl Trainer {
         Ok(Report { usage, exploitability, ..report })
     }
 
-    /// [`evaluate`](Self::evaluate) for the game's scripted opponent `name`, in the agent's seat.
+    /// Evaluates the game's scripted opponent `name`, in the agent's seat.
     /// Where there are no opponents, the one script is the environment's `teacher`.
     pub fn evaluate_script(
         &self,
@@ -200,8 +190,7 @@ impl Trainer {
 
         let mut tallies = Tallies::new(&config.recipe.meta);
         let mut faults = 0;
-        let policy = if let Actor::Agent(agent) = actor { agent.policy() } else { None };
-        let cache = policy.and_then(|policy| policy.cache_tokens());
+        let cache = actor.batching().and_then(|own| own.cache_tokens());
         let mut fitting = first_batch;
         let mut first = 0;
         while first < tasks {

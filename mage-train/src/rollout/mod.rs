@@ -14,11 +14,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_context::EpisodeRecord;
 use mage_env::seed;
-use mage_policy::Sampling;
+use mage_policy::{Batching, Sampling};
 
 pub(crate) use self::faults::{FaultLog, Faults, Played};
 pub(crate) use self::play::Assignment;
-use crate::agent::{Agent, Learner, Prompter};
+use crate::agent::{Agent, Learner, Prompter, batching};
 use crate::config::Config;
 use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
@@ -32,6 +32,12 @@ pub(crate) enum Actor<'a> {
     Script(Option<&'a dyn Learner>),
     /// One of the environment's scripted opponents or, with no name, its teacher.
     Named(&'a str),
+}
+
+impl Actor<'_> {
+    pub fn batching(&mut self) -> Option<&mut dyn Batching> {
+        if let Self::Agent(agent) = self { batching(&mut **agent) } else { None }
+    }
 }
 
 /// Whose earlier episodes a prompt shows.

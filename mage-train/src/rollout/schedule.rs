@@ -102,8 +102,7 @@ impl Scheduler<'_, '_> {
         self.route(matches, &mut voices)?;
         // What the last batch cost, and so about what another would.
         let mut patience = Duration::ZERO;
-        let policy = if let Actor::Agent(agent) = actor { agent.policy() } else { None };
-        let waits_for_all = policy.is_some_and(|policy| policy.needs_whole_batches());
+        let waits_for_all = actor.batching().is_some_and(|own| own.needs_whole_batches());
         loop {
             self.gather((!waits_for_all).then_some(patience), &mut voices)?;
             if self.ready.is_empty() {

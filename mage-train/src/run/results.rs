@@ -1,7 +1,7 @@
 //! The test that ends a run: the trained agent beside its controls and its own start.
 
 use mage_env::Split;
-use mage_policy::Device;
+use mage_policy::{Device, Policy};
 use serde::{Deserialize, Serialize};
 
 use super::{Run, Verdict};
@@ -210,7 +210,10 @@ impl Run {
         let start = self.folder.checkpoints.path(Stage::Update(0));
         config.writes_notes()
             && self.config().has_untaught_notes()
-            && trained.policy().is_some_and(|policy| policy.shares_base_with(&start))
+            && trained
+                .policy()
+                .and_then(Policy::adapters)
+                .is_some_and(|own| own.shares_base_with(&start))
     }
 
     /// What [`test`](Self::test) last saved, if it has run.

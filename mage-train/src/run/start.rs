@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
-use mage_policy::{Device, Model};
+use mage_policy::{Device, Model, Policy};
 
 use super::journal::{self, Journal};
 use super::training::Training;
@@ -183,16 +183,13 @@ impl Run {
             (format!("`{}`", key.name), values.collect::<Vec<_>>().join(", "))
         });
         let keys = [("`mix`".into(), listed)].into_iter().chain(keys);
+        let weights = learner.policy().and_then(Policy::trained_weights);
+        let checksum = weights.as_ref().and_then(|own| own.checksum()).unwrap_or(0);
+        let is_sharded = weights.is_some_and(|own| own.is_sharded());
         let others = [
             (format!("the checkpoints that they see in {}", self.dir().display()), stage.name()),
-            (
-                "their weights".into(),
-                format!("{:x}", learner.policy().and_then(|own| own.checksum()).unwrap_or(0)),
-            ),
-            (
-                "whether the tuned engine runs the model".into(),
-                learner.policy().is_some_and(|own| own.is_sharded()).to_string(),
-            ),
+            ("their weights".into(), format!("{checksum:x}")),
+            ("whether the tuned engine runs the model".into(), is_sharded.to_string()),
             (
                 "their copies of the files that the keys name".into(),
                 format!("{:x?}", inputs.checksums()),

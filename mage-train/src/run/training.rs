@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use mage_policy::{Policy, distinct_tokens};
+use mage_policy::{Batching, distinct_tokens};
 
 use super::Run;
 use super::forecast::Forecast;
 use super::journal::Journal;
 use super::notes::{self, NoteSample};
-use crate::agent::Learner;
+use crate::agent::{Learner, batching};
 use crate::data::{Group, Turn};
 use crate::error::{Error, Result};
 use crate::eval::Evaluation;
@@ -107,7 +107,7 @@ impl<'a, 's> Training<'a, 's> {
             let mut spare = Trainer::among(config, self.session.world, &self.run.opponents);
             self.forecast.make_trials(&mut spare, learner, stage, self.run.ranks.size());
             // When trials are made depends on the clock, so they must leave nothing.
-            learner.policy().into_iter().for_each(Policy::clear_cache);
+            batching(learner).into_iter().for_each(Batching::clear_cache);
         }
         if let Some(left) = self.forecast.after(config, stage) {
             self.session.observer.observe(Event::Forecast(left));
@@ -143,7 +143,7 @@ impl<'a, 's> Training<'a, 's> {
                 snapshots.add(update, learner.policy_for("a league")?)?;
                 left.map(|update| snapshots.remove(update)).transpose()?;
             } else {
-                learner.policy_for("a league")?.lend_shard()?;
+                learner.lend_shard()?;
             }
             // No rank meets it before rank 0 has written it.
             self.run.ranks.gather(())?;
@@ -265,8 +265,8 @@ impl<'a, 's> Training<'a, 's> {
                 .folder
                 .checkpoints
                 .prune(self.state.stage, self.run.config().recipe.train.keep)?;
-        } else if let Some(policy) = learner.policy() {
-            policy.lend_shard()?;
+        } else {
+            learner.lend_shard()?;
         }
         // A rank that ends takes the others with it, so none goes on before all is written.
         self.run.ranks.gather(())?;

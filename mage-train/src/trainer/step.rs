@@ -104,9 +104,9 @@ impl Stepper {
     /// Adds up the ranks' gradients, and applies that. Returns its norm.
     pub fn apply(&self, learner: &mut dyn Learner) -> Result<f32> {
         if self.ranks.size() > 1 {
-            let policy = learner.policy_for("training on several ranks")?;
-            if !policy.is_sharded() {
-                policy.edit_gradient(&mut |gradient| self.ranks.sum(gradient))?;
+            let weights = learner.weights_for("training on several ranks")?;
+            if !weights.is_sharded() {
+                weights.edit_gradient(&mut |gradient| self.ranks.sum(gradient))?;
             }
         }
         learner.take_step(&self.optimiser)

@@ -39,7 +39,7 @@ impl StepLimit {
             return Ok(None);
         }
         let mut before = Vec::new();
-        learner.policy_for(KEY)?.edit_weights(&mut |weights| before = weights.into())?;
+        learner.weights_for(KEY)?.edit_weights(&mut |weights| before = weights.into())?;
         Ok(Some(Self { before, max_kl }))
     }
 
@@ -67,7 +67,7 @@ impl StepLimit {
                     *weight = before + share as f32 * (*weight - before);
                 }
             };
-            learner.policy_for(KEY)?.edit_weights(&mut shorten)?;
+            learner.weights_for(KEY)?.edit_weights(&mut shorten)?;
             left *= share;
             if excess <= QUADRATIC {
                 break;

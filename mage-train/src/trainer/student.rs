@@ -2,7 +2,7 @@
 
 use mage_context::EpisodeRecord;
 use mage_env::{ChaCha8Rng, seed};
-use mage_policy::{Sampling, Score, Scores};
+use mage_policy::{HiddenStates, Sampling, Score, Scores};
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -31,6 +31,11 @@ impl Pupil<'_> {
     /// Every rank has all the turns, and their gradients are added up.
     fn share(&self) -> f64 {
         1.0 / self.trainer.ranks.size() as f64
+    }
+
+    fn hidden_states(&mut self) -> Result<&mut dyn HiddenStates> {
+        let states = self.learner.policy_for("a critic")?.hidden_states();
+        states.ok_or_else(|| Error::Input("a critic needs `Policy::hidden_states`".into()))
     }
 
     fn open(&self, Situation { earlier, episode }: &Situation<'_>) -> Result<Turn> {
@@ -106,7 +111,7 @@ impl Student for Pupil<'_> {
     fn hidden(&mut self, turns: &[Turn]) -> Result<Vec<Vec<f32>>> {
         let sequences = sequences(turns);
         let sequences = Vec::from_iter(sequences.iter().map(Vec::as_slice));
-        let states = self.learner.policy_for("a critic")?.hidden(&sequences)?;
+        let states = self.hidden_states()?.hidden(&sequences)?;
         Ok(states.chunks(2).map(<[_]>::concat).collect())
     }
 
@@ -117,7 +122,7 @@ impl Student for Pupil<'_> {
         let halves = slopes.iter().flat_map(|both| <[_; 2]>::from(both.split_at(both.len() / 2)));
         let slopes =
             Vec::from_iter(halves.map(|half| half.iter().map(|slope| share * slope).collect()));
-        Ok(self.learner.policy_for("a critic")?.hidden_backward(&sequences, &slopes)?)
+        Ok(self.hidden_states()?.hidden_backward(&sequences, &slopes)?)
     }
 
     fn step(&mut self, turns: &[Turn], slopes: &[f64], loss: f64) -> Result<()> {

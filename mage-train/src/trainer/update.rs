@@ -10,14 +10,14 @@
 use std::time::Instant;
 
 use mage_env::seed;
-use mage_policy::Policy;
+use mage_policy::Batching;
 
 use super::environment::{Environment, Portions};
 use super::loss::{Example, TotalLoss};
 use super::step::{Stepper, minibatches};
 use super::student::Pupil;
 use super::{Budget, Trainer, replay_updates};
-use crate::agent::{Agent, Learner};
+use crate::agent::{Agent, Learner, batching};
 use crate::config::Config;
 use crate::data::{Batch, Experience, Group, Turn};
 use crate::error::{Error, Result};
@@ -45,7 +45,7 @@ impl Trainer {
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let start = Instant::now();
         self.config.require(&[Role::Tasks, Role::Objective])?;
-        agent.policy().into_iter().for_each(Policy::clear_cache);
+        batching(agent).into_iter().for_each(Batching::clear_cache);
         let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
         let resamples = self.method.objective.resamples() as usize;

@@ -1,7 +1,7 @@
 use std::fs;
 
 use mage_env::{Split, Step};
-use mage_policy::Policy;
+use mage_policy::{Policy, TrainedWeights};
 use mage_train::{Config, Evaluation, Group, Metrics, Trainer, World};
 
 use crate::common::{Blind, GRANITE, config, doors, evaluate, model};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use mage_env::{Split, seed};
-use mage_policy::{Policy, Response, Sampling};
+use mage_policy::{Policy, Response, Sampling, TrainedWeights};
 use mage_train::{Agent, Concurrent, Error, Kind, Question, Sampler, Trainer, World};
 
 use crate::common::*;

@@ -45,7 +45,7 @@ impl Setup {
         };
         (
             Trainer::new(&self.config, &self.world)
-                .evaluate(&mut self.model, &evaluation, &mut keep)
+                .evaluate_agent(&mut self.model, &evaluation, &mut keep)
                 .unwrap(),
             all,
         )
