@@ -60,15 +60,7 @@ pub enum Command {
   mage play sokoban --task 7")]
     Play(Play),
     /// List the presets, or print one as commented TOML
-    Config {
-        /// A preset, or a TOML file to print with its keys filled in
-        preset: Option<String>,
-        /// Also print the keys that have no effect here, such as other environments'
-        #[arg(long)]
-        all: bool,
-        #[command(flatten)]
-        overrides: Overrides,
-    },
+    Config(ShowConfig),
     /// Write a run's model as a Hugging Face folder
     Export(Export),
     /// Offer a built-in environment over the bridge protocol, on standard input and output
@@ -261,6 +253,23 @@ pub enum Control {
     Shuffled,
     /// The notes are written by the run's model as RL began
     Untrained,
+}
+
+#[derive(Args)]
+pub struct ShowConfig {
+    /// A preset, or a TOML file to print with its keys filled in
+    pub preset: Option<String>,
+    /// Print every key that has an effect here, and where its value comes from
+    #[arg(long, conflicts_with = "all")]
+    pub why: bool,
+    /// Print every key, even those of other environments and methods
+    #[arg(long)]
+    pub all: bool,
+    /// First fit the settings to the task as a new run does, which starts the environment
+    #[arg(long)]
+    pub fit: bool,
+    #[command(flatten)]
+    pub overrides: Overrides,
 }
 
 #[derive(Args)]

@@ -66,7 +66,7 @@ pub fn run(mut args: args::Eval) -> Result<()> {
         transcripts.as_mut().map_or(Ok(()), |file| file.write(&(line()? + "\n")))
     };
     let wants_all = args.on.is_some() && args.memory_control.is_none();
-    let shown = match chosen.run.as_ref().filter(|_| config.recipe().policy.url.is_empty()) {
+    let shown = match chosen.run.as_ref().filter(|_| !config.is_served()) {
         Some(run) if wants_all => {
             output::note(&format!("Playing on {device}."));
             let mut progress = Progress::default();
@@ -94,7 +94,7 @@ pub fn run(mut args: args::Eval) -> Result<()> {
     let (shown, report) = shown?;
     kept?;
     output::show(&shown)?;
-    let is_the_runs_agent = args.player.is_none() && config.recipe().policy.url.is_empty();
+    let is_the_runs_agent = args.player.is_none() && !config.is_served();
     if let Some((run, report)) = chosen.run.as_ref().zip(report).filter(|_| is_the_runs_agent) {
         let kept =
             evaluations::keep(run, chosen.checkpoint, &described(&args, &overrides), &report);

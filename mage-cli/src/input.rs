@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mage_train::{Config, Error, Job, Run};
+use mage_train::{Config, Error, Job, Plan, Run};
 
 use crate::{Result, output};
 
@@ -32,9 +32,12 @@ pub fn run(source: &str) -> Result<Option<Run>> {
 /// The configuration with which `run`'s agent plays: in its own environment, or `on` another.
 pub fn playing(run: &Run, on: Option<&str>, overrides: &[String]) -> Result<Config> {
     let Some(on) = on else { return run.config_with(overrides) };
-    let is_named = |own: &Config| own.entry().is_some_and(|entry| entry.name == on);
-    let entry = run.config().environments().into_iter().find(is_named);
-    run.config_on(&entry.map_or_else(|| config(Some(on), &[]), Ok)?, overrides)
+    let is_named = |own: &&Plan| own.entry().is_some_and(|entry| entry.name == on);
+    let entry = run.config().environments().iter().find(is_named);
+    match entry {
+        Some(entry) => run.config_on(entry, overrides),
+        None => run.config_on(&*config(Some(on), &[])?, overrides),
+    }
 }
 
 /// The error for `--on` with a `source` that is no run.

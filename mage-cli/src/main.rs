@@ -7,6 +7,7 @@ mod agent;
 mod args;
 mod check;
 mod compare;
+mod config;
 mod doctor;
 mod eval;
 mod export;
@@ -60,13 +61,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Play(args) => play::run(args),
         Command::Export(args) => export::run(&args),
         Command::Doctor { backend, large, json } => doctor::run(&backend.name, large, json),
-        Command::Config { preset: None, overrides, all: false } if overrides.set.is_empty() => {
-            output::show(&tables::presets())
-        }
-        Command::Config { preset, overrides, all } => {
-            let config = input::config(preset.as_deref(), &overrides.set)?;
-            output::show(&if all { config.to_toml() } else { config.to_brief_toml() })
-        }
+        Command::Config(args) => config::run(&args),
         Command::ServeEnv { preset, overrides } => {
             let config = input::config(Some(&preset), &overrides.set)?;
             World::of(&config)?.serve(&config, std::io::stdin().lock(), std::io::stdout().lock())

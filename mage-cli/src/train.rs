@@ -125,7 +125,7 @@ impl Drop for Claimed {
 }
 
 fn train_and_test(run: &mut Run, session: &mut Session<'_>, device: Device) -> Result<Results> {
-    if !run.config().recipe().policy.url.is_empty() {
+    if run.config().is_served() {
         let served = Concurrent::new(Served::new(run.config())?);
         run.train_with(session, |_| Ok(served.clone()))?;
         return run.test(session, served.clone(), || Ok(served));

@@ -47,6 +47,7 @@ mod text;
 
 pub use api::blueprint::Blueprint;
 pub use api::burn_policy::BurnPolicy;
+pub use api::critic::Critic;
 pub use api::diagnosis::{Check, Diagnosis};
 pub use api::embedder::Embedder;
 pub use api::model::Model;

@@ -1,8 +1,8 @@
 //! MAGE: meta-reinforcement learning for language agents. An agent plays several episodes on one
 //! task, writes itself a note after each, and is trained so that its last episode goes best.
 //!
-//! A [`Config`] holds the settings and a [`World`] makes environments. A [`Trainer`] takes single
-//! steps of a [`Method`], and a [`Run`] is the whole loop, with a folder of metrics and checkpoints.
+//! A [`Config`] builds the settings and resolves them to a [`Plan`], and a [`World`] makes environments.
+//! A [`Trainer`] takes single steps of a [`Method`], and a [`Run`] is the whole loop, with a folder of metrics and checkpoints.
 //!
 //! Each of the method's [`parts`] can be your own, and so can these. `examples/` has them all.
 //!
@@ -32,19 +32,23 @@
 //! # Ok::<(), mage_train::Error>(())
 //! ```
 
+#[macro_use]
+pub mod recipe;
+
 mod agent;
 mod config;
 mod data;
+mod envs;
 mod error;
 mod eval;
 mod folder;
-mod method;
+mod layers;
+mod methods;
 mod names;
 mod opponents;
 pub mod parts;
+mod plan;
 mod ranks;
-pub mod recipe;
-mod related;
 mod report;
 mod rollout;
 mod run;
@@ -56,15 +60,16 @@ mod world;
 #[cfg(feature = "served")]
 pub use agent::Served;
 pub use agent::{Agent, Concurrent, Learner, Player, Question, Sampler, serve_agent};
-pub use config::{Config, Experiment, Reach, presets};
+pub use config::{Config, Experiment, presets, task_presets};
 pub use data::{Batch, Experience, Group, Kind, MetaEpisode, Turn};
 pub use data::{Transcript, TranscriptEpisode, TranscriptTurn};
 pub use error::Error;
 pub use eval::{Control, Evaluation, Tournament};
 pub use mage_population::statistics::{Bounded, Bounds, Estimate, Interval};
-pub use method::Method;
+pub use methods::Method;
 pub use names::{Checkpoint, public_name};
 pub use parts::{Credit, Estimator};
+pub use plan::{Plan, Reach};
 pub use ranks::{Job, Ranks};
 pub use report::{
     Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, PlayMetrics, Report, Usage,

@@ -10,6 +10,8 @@ use crate::error::{Error, Result};
 
 /// The file that makes a folder a run's.
 pub(crate) const RUN_CONFIG: &str = "config.toml";
+/// The value of `policy.model` for the built-in model.
+pub(crate) const TINY: &str = "tiny";
 pub(crate) const LEAGUE: &str = "league";
 /// Completes the message for an unknown name.
 pub(crate) const FORMS: &str =

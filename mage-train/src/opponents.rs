@@ -10,11 +10,11 @@ use mage_policy::{
 };
 
 use crate::agent::{Agent, Concurrent, Question, requests};
-use crate::config::Config;
 use crate::data::Kind;
 use crate::error::{Error, Result};
 use crate::folder::{RunFolder, Snapshots};
 use crate::names::{Name, public_name};
+use crate::plan::Plan;
 use crate::session::Observer;
 
 /// On a GPU, whose free memory is the learner's to plan with, the tokens of an opponent's cache.
@@ -23,7 +23,7 @@ const GPU_CACHE: usize = 16_384;
 /// An agent other than the learner.
 pub(crate) struct OpponentAgent {
     /// Its own prompts, memory and sampling.
-    pub config: Config,
+    pub plan: Plan,
     /// The server that plays it, if one does.
     pub served: Option<Concurrent>,
     /// The folder of its weights, if a run saved them.
@@ -36,8 +36,8 @@ pub(crate) struct OpponentAgent {
 
 impl OpponentAgent {
     /// Finds what `name` stands for in the game that `game` configures, without loading it.
-    fn find(name: Name<'_>, game: &Config, league: Option<&Snapshots>) -> Result<Self> {
-        let of = |config| Self { config, served: None, saved: None, _pin: None, misfit: None };
+    fn find(name: Name<'_>, game: &Plan, league: Option<&Snapshots>) -> Result<Self> {
+        let of = |plan| Self { plan, served: None, saved: None, _pin: None, misfit: None };
         let refuse = |cause: &str| Error::Input(cause.into());
         match name {
             Name::Itself => Err(refuse("it means the agent that is being played")),
@@ -48,7 +48,7 @@ impl OpponentAgent {
             }
             Name::Run(dir, checkpoint) => {
                 let run = RunFolder::open(dir)?;
-                run.config.refuse_served()?;
+                run.plan.refuse_served()?;
                 let own = run.playing(game).and_then(|own| run.recalling(&own, checkpoint));
                 let misfit = own.as_ref().err().cloned();
                 let (saved, _pin) = run.pinned(checkpoint)?;
@@ -64,26 +64,23 @@ impl OpponentAgent {
                 Err(refuse("expected a name such as served:MODEL@http://host:8080/v1"))
             }
             Name::Served { model, url } => {
-                let config = game.for_opponent(model, url)?;
-                Ok(Self {
-                    served: Some(served(&config, game.key_server().as_deref())?),
-                    ..of(config)
-                })
+                let plan = game.for_opponent(model, url)?;
+                Ok(Self { served: Some(served(&plan, game.key_server().as_deref())?), ..of(plan) })
             }
         }
     }
 
     /// Whether it plays as `game`'s evaluation says. A run's checkpoint plays as its own does.
-    fn suits(&self, game: &Config) -> bool {
-        let manner = |config: &Config| (config.eval_sampling(), config.recipe.meta.memory);
-        self.saved.is_some() || manner(&self.config) == manner(game)
+    fn suits(&self, game: &Plan) -> bool {
+        let manner = |plan: &Plan| (plan.eval_sampling(), plan.recipe.meta.memory);
+        self.saved.is_some() || manner(&self.plan) == manner(game)
     }
 
     /// Its files, downloaded if need be.
     fn blueprint(&self, on_download: &OnDownload) -> Result<Blueprint> {
         match &self.saved {
-            Some(dir) => Ok(self.config.saved_blueprint(dir, on_download)?.weights_only()),
-            None => Ok(Blueprint::pretrained(&self.config.recipe.policy.model, on_download)?),
+            Some(dir) => Ok(self.plan.saved_blueprint(dir, on_download)?.weights_only()),
+            None => Ok(Blueprint::pretrained(&self.plan.recipe.policy.model, on_download)?),
         }
     }
 
@@ -97,29 +94,29 @@ impl OpponentAgent {
             prompt: "Say hello.",
             chat: None,
             prompt_ids: &[],
-            decoding: Decoding::free(self.config.recipe.policy.note_tokens),
+            decoding: Decoding::free(self.plan.recipe.policy.note_tokens),
             seed: 0,
             stop: None,
         };
-        served.answer(&[greeting], &self.config.eval_sampling()).map(drop)
+        served.answer(&[greeting], &self.plan.eval_sampling()).map(drop)
     }
 
     fn load(&self, device: &Device, on_download: &OnDownload) -> Result<Box<dyn Agent + Send>> {
         if let Some(served) = &self.served {
             return Ok(Box::new(served.clone()));
         }
-        let mut settings = self.config.playing_settings(device.clone());
+        let mut settings = self.plan.playing_settings(device.clone());
         if device.backend != Backend::Cpu {
             settings.cache_tokens = GPU_CACHE.max(2 * settings.context);
         }
         Ok(Box::new(Model::load(self.blueprint(on_download)?, &settings)?))
     }
 
-    /// `agent` as this one, if only their adapters differ. `config` is that agent's.
-    fn on_base_of<'a>(&'a self, agent: &'a mut dyn Agent, config: &Config) -> Option<Adapter<'a>> {
+    /// `agent` as this one, if only their adapters differ. `plan` is that agent's.
+    fn on_base_of<'a>(&'a self, agent: &'a mut dyn Agent, plan: &Plan) -> Option<Adapter<'a>> {
         let dir = self.saved.as_deref()?;
         let base = agent.policy()?;
-        let [ours, theirs] = [&self.config, config].map(|config| config.settings(Device::cpu()));
+        let [ours, theirs] = [&self.plan, plan].map(|plan| plan.settings(Device::cpu()));
         let reads_alike = (ours.system, ours.thinking) == (theirs.system, theirs.thinking);
         let fits =
             reads_alike && ours.context <= theirs.context && base.adapters()?.shares_base_with(dir);
@@ -128,12 +125,12 @@ impl OpponentAgent {
 }
 
 #[cfg(feature = "served")]
-fn served(config: &Config, key_server: Option<&str>) -> Result<Concurrent> {
-    crate::agent::Served::among(config, key_server).map(Concurrent::new)
+fn served(plan: &Plan, key_server: Option<&str>) -> Result<Concurrent> {
+    crate::agent::Served::among(plan, key_server).map(Concurrent::new)
 }
 
 #[cfg(not(feature = "served"))]
-fn served(_: &Config, _: Option<&str>) -> Result<Concurrent> {
+fn served(_: &Plan, _: Option<&str>) -> Result<Concurrent> {
     Err(Error::Input("turn on the Cargo feature `served`".into()))
 }
 
@@ -178,7 +175,7 @@ pub(crate) struct Opponents {
     pub league: Option<Snapshots>,
     pub on_download: Option<OnDownload>,
     /// The settings of a tournament, which its entrants are found under whoever meets them.
-    pub tournament: Option<Config>,
+    pub tournament: Option<Plan>,
     found: BTreeMap<Posting, Arc<OpponentAgent>>,
     loaded: BTreeMap<Posting, Box<dyn Agent + Send>>,
 }
@@ -186,19 +183,19 @@ pub(crate) struct Opponents {
 /// An agent's name and, in a mix, that of the entry where it plays.
 type Posting = (String, Option<String>);
 
-fn posting(name: &str, game: &Config) -> Posting {
+fn posting(name: &str, game: &Plan) -> Posting {
     (name.into(), game.name().map(Into::into))
 }
 
 impl Opponents {
     /// The agent called `name`, in the game that `game` configures.
-    pub fn find(&mut self, name: &str, game: &Config) -> Result<Arc<OpponentAgent>> {
+    pub fn find(&mut self, name: &str, game: &Plan) -> Result<Arc<OpponentAgent>> {
         let opponent = self.find_any(name, game)?;
         opponent.misfit.clone().map_or(Ok(opponent), |misfit| Err(about(name)(misfit)))
     }
 
     /// The same, wherever it was trained.
-    fn find_any(&mut self, name: &str, game: &Config) -> Result<Arc<OpponentAgent>> {
+    fn find_any(&mut self, name: &str, game: &Plan) -> Result<Arc<OpponentAgent>> {
         let key = posting(name, game);
         let game = self.tournament.as_ref().unwrap_or(game);
         if let Some(opponent) = self.found.get(&key).filter(|opponent| opponent.suits(game)) {
@@ -213,12 +210,12 @@ impl Opponents {
     }
 
     /// Fails now if `name` is wrong, and not at its first move, which may be hours away.
-    pub fn check(&mut self, name: &str, game: &Config) -> Result<()> {
+    pub fn check(&mut self, name: &str, game: &Plan) -> Result<()> {
         self.find(name, game)?.check(&self.on_download()).map_err(about(name))
     }
 
     /// A model of its own for `name`.
-    pub fn load(&mut self, name: &str, game: &Config) -> Result<Box<dyn Agent + Send>> {
+    pub fn load(&mut self, name: &str, game: &Plan) -> Result<Box<dyn Agent + Send>> {
         let device = self.device.clone().unwrap_or_else(Device::cpu);
         self.find_any(name, game)?.load(&device, &self.on_download()).map_err(about(name))
     }
@@ -228,27 +225,27 @@ impl Opponents {
     }
 
     /// Lends `work` the agent called `name`. It shares the base of the `learner`, whose settings
-    /// are `config`, or of another that is loaded; and failing that, it is loaded.
+    /// are `plan`, or of another that is loaded; and failing that, it is loaded.
     pub fn lend<T>(
         &mut self,
         name: &str,
         learner: Option<&mut dyn Agent>,
-        config: &Config,
+        plan: &Plan,
         work: impl FnOnce(&mut dyn Agent) -> Result<T>,
     ) -> Result<T> {
-        let opponent = self.find_any(name, config)?;
-        let key = posting(name, config);
+        let opponent = self.find_any(name, plan)?;
+        let key = posting(name, plan);
         if !self.loaded.contains_key(&key) {
-            if let Some(mut adapter) = learner.and_then(|own| opponent.on_base_of(own, config)) {
+            if let Some(mut adapter) = learner.and_then(|own| opponent.on_base_of(own, plan)) {
                 return work(&mut adapter).map_err(about(name));
             }
             for (other, agent) in &mut self.loaded {
-                let theirs = &self.found[other].config;
+                let theirs = &self.found[other].plan;
                 if let Some(mut adapter) = opponent.on_base_of(&mut **agent, theirs) {
                     return work(&mut adapter).map_err(about(name));
                 }
             }
-            let agent = self.load(name, config)?;
+            let agent = self.load(name, plan)?;
             self.loaded.insert(key.clone(), agent);
         }
         work(&mut **self.loaded.get_mut(&key).expect("it is loaded")).map_err(about(name))

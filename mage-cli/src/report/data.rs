@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mage_train::{Config, Metrics, Report, Results, Run, Transcript, TranscriptTurn, public_name};
+use mage_train::{Metrics, Plan, Report, Results, Run, Transcript, TranscriptTurn, public_name};
 use serde_json::{Value, json};
 
 use super::ShownRun;
@@ -25,7 +25,7 @@ pub fn of(entry: &ShownRun) -> Result<Vec<Value>> {
     let first = run.first_validation()?;
     let all = Figures { last, metrics, results, first };
     let transcripts = transcripts(&run, last)?;
-    let environment = |config: &Config| {
+    let environment = |config: &Plan| {
         let Some(name) = config.entry().map(|entry| entry.name.as_str()) else {
             return shown(entry, config, &all, &transcripts);
         };
@@ -82,7 +82,7 @@ struct Figures {
 
 fn shown(
     entry: &ShownRun,
-    config: &Config,
+    config: &Plan,
     figures: &Figures,
     transcripts: &[(u32, Transcript)],
 ) -> Value {

@@ -33,7 +33,17 @@ pub fn table(rows: &[Vec<String>]) -> String {
 }
 
 pub fn presets() -> String {
-    mage_train::presets().map(|(name, about)| format!("{name:<24}{about}\n")).collect()
+    let is_task = |name: &str| mage_train::task_presets().any(|(task, _)| task == name);
+    let tasks: String =
+        mage_train::task_presets().map(|(name, about)| format!("{name:<18}{about}\n")).collect();
+    let others =
+        Vec::from_iter(mage_train::presets().map(|(name, _)| name).filter(|name| !is_task(name)));
+    let others: String =
+        others.chunks(6).map(|names| format!("\n  {}", names.join(", "))).collect();
+    format!(
+        "{tasks}\nSet policy.model to train a pretrained model on any of these.\n\
+         These have another recipe or a neighbouring method, which `mage config NAME` describes:{others}"
+    )
 }
 
 fn reward(figures: &EpisodeFigures, bounds: Bounds) -> String {

@@ -4,6 +4,7 @@ mod base;
 pub(crate) mod blueprint;
 pub(crate) mod burn_policy;
 mod checkpoint;
+pub(crate) mod critic;
 pub(crate) mod diagnosis;
 pub(crate) mod embedder;
 mod export;

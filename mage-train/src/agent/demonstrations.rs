@@ -7,9 +7,9 @@ use mage_context::{EpisodeRecord, match_action};
 use mage_env::{Observation, Opening, Reset, Split, Step};
 
 use super::{Learner, Prompter, Tokens, reader, script};
-use crate::config::Config;
 use crate::data::{Kind, Transcript, TranscriptEpisode, Turn};
 use crate::error::Result;
+use crate::plan::Plan;
 use crate::world::World;
 
 /// How many transcripts that name no split are held against the environment's tasks.
@@ -19,22 +19,22 @@ const PROBES: usize = 8;
 pub(crate) struct Demonstration(pub Vec<EpisodeRecord>);
 
 /// Those in the file that `key` names, if it names one.
-pub(crate) fn read(config: &Config, world: &World, key: &str) -> Result<Vec<Demonstration>> {
-    let path = &PathBuf::from(config.get(key).unwrap_or_default());
+pub(crate) fn read(plan: &Plan, world: &World, key: &str) -> Result<Vec<Demonstration>> {
+    let path = &PathBuf::from(plan.get(key).unwrap_or_default());
     if path.as_os_str().is_empty() {
         return Ok(Vec::new());
     }
-    let transcripts = Transcript::read(path).map_err(|error| config.error(key, error))?;
-    let unnamed = split_of(&transcripts, config, world);
+    let transcripts = Transcript::read(path).map_err(|error| plan.error(key, error))?;
+    let unnamed = split_of(&transcripts, plan, world);
     let mut all = Vec::new();
     for (number, transcript) in (1..).zip(transcripts) {
         let held_out = match transcript.split.or(unnamed) {
             Some(Split::Test) => Some("test"),
-            Some(Split::Validation) if config.recipe.eval.every > 0 => Some("validation"),
+            Some(Split::Validation) if plan.recipe.eval.every > 0 => Some("validation"),
             _ => None,
         };
         if let Some(split) = held_out {
-            return Err(config.error(key, format!(
+            return Err(plan.error(key, format!(
                 "transcript {number} is of a {split} task, which the run will be judged on. Record \
                  others with `mage eval --training`"
             )));
@@ -43,25 +43,25 @@ pub(crate) fn read(config: &Config, world: &World, key: &str) -> Result<Vec<Demo
             (1..).zip(&transcript.episodes).map(|(n, seen)| episode(&transcript, n, seen));
         let episodes = episodes.collect::<std::result::Result<Vec<_>, _>>();
         let episodes =
-            episodes.map_err(|cause| config.error(key, format!("transcript {number}: {cause}")))?;
+            episodes.map_err(|cause| plan.error(key, format!("transcript {number}: {cause}")))?;
         if episodes.iter().flat_map(|episode| &episode.steps).any(|step| step.result.valid) {
             all.push(Demonstration(episodes));
         }
     }
     if all.is_empty() {
-        return Err(config.error(key, format!("{} holds no valid action", path.display())));
+        return Err(plan.error(key, format!("{} holds no valid action", path.display())));
     }
     Ok(all)
 }
 
 /// The split of transcripts that name none, if the tasks of only one open as they all do.
-fn split_of(transcripts: &[Transcript], config: &Config, world: &World) -> Option<Split> {
+fn split_of(transcripts: &[Transcript], plan: &Plan, world: &World) -> Option<Split> {
     let unnamed = || transcripts.iter().filter(|one| one.split.is_none()).take(PROBES);
     let opens_as = |transcript: &Transcript, split: Split| {
         let mut request = Reset::new(split, transcript.task);
         request.opponent = transcript.opponent.clone();
         request.seat = transcript.seat;
-        let opening = world.seated(config).ok().and_then(|mut env| env.reset(&request).ok());
+        let opening = world.seated(plan).ok().and_then(|mut env| env.reset(&request).ok());
         opening.zip(transcript.episodes.first()).is_some_and(|(opening, first)| {
             first.instructions == Some(opening.instructions)
                 && first.observations.first() == Some(&opening.observation.text)

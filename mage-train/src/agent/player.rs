@@ -5,9 +5,9 @@ use mage_env::{Opening, Split, Step};
 use mage_policy::Sampling;
 
 use super::{Agent, Prompter, ask, reader};
-use crate::config::Config;
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
+use crate::plan::Plan;
 
 /// One task's episodes, with the prompts, memory and decoding of training. Shown what a test task
 /// shows, it gives the responses that an evaluation gets. A call that fails changes nothing.
@@ -22,12 +22,12 @@ pub struct Player {
 
 impl Player {
     /// A player with an empty memory. `task` seeds its draws.
-    pub fn new(config: &Config, task: u32) -> Result<Self> {
+    pub fn new(plan: &Plan, task: u32) -> Result<Self> {
         let seed =
-            Prompter::reset_seed(Prompter::evaluation_seed(config.recipe.seed, Split::Test, task));
+            Prompter::reset_seed(Prompter::evaluation_seed(plan.recipe.seed, Split::Test, task));
         Ok(Self {
-            prompter: Prompter::of(config)?,
-            sampling: config.eval_sampling(),
+            prompter: Prompter::of(plan)?,
+            sampling: plan.eval_sampling(),
             seed,
             episodes: Vec::new(),
             action: None,

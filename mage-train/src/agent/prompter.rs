@@ -8,12 +8,12 @@ use mage_env::{Observation, SLOT, Split, seed};
 use mage_policy::{Chat, Decoding, Response};
 
 use super::{Learner, Question, chat};
-use crate::config::Config;
 use crate::data::{Kind, Turn};
 use crate::error::{Error, Result};
-use crate::method::Method;
-use crate::parts::{Cue, MemoryStore, Moment, Query, Scaffold};
-use crate::recipe::{Answering, PolicyKeys};
+use crate::methods::Method;
+use crate::parts::{Cue, MemoryStore, Moment, Query, Role, Scaffold};
+use crate::plan::Plan;
+use crate::recipe::{Answering, ModelKind, PolicyKeys};
 
 /// The most turns between two observations.
 const MOST_TURNS: usize = 64;
@@ -58,25 +58,25 @@ pub(crate) struct Prompter {
 }
 
 impl Prompter {
-    /// With the memory and the scaffold of `method`, which is `config`'s as training has left it.
-    pub fn new(config: &Config, method: &Method) -> Result<Self> {
-        config.require_to_play()?;
+    /// With the memory and the scaffold of `method`, which is `plan`'s as training has left it.
+    pub fn new(plan: &Plan, method: &Method) -> Result<Self> {
+        plan.require(&Role::OF_PLAY)?;
         method.memory.prepare()?;
         Ok(Self {
-            layout: config.layout(),
+            layout: plan.layout(),
             memory: method.memory.clone(),
             is_training: false,
-            quotes: config.quotes_at(0),
+            quotes: plan.quotes_at(0),
             scaffold: method.scaffold.clone(),
-            keeps_notes: !config.has_own_memory(),
-            has_turns: config.recipe.prompt.turns,
-            known_words: config.known_words(),
-            policy: config.recipe.policy.clone(),
+            keeps_notes: !plan.has_own_memory(),
+            has_turns: plan.recipe.prompt.turns,
+            known_words: plan.known_words(),
+            policy: plan.recipe.policy.clone(),
         })
     }
 
-    pub fn of(config: &Config) -> Result<Self> {
-        Self::new(config, &config.method())
+    pub fn of(plan: &Plan) -> Result<Self> {
+        Self::new(plan, &plan.method)
     }
 
     /// The seed of an evaluation's meta-episode, in a run whose seed is `seed`.
@@ -189,12 +189,13 @@ impl Prompter {
         let memory =
             self.memory.recall(&Query { earlier, episode, layout: &self.layout, seed: cue.seed });
         // The tiny model has no template of its own for tools, and reads them in the text.
-        let prompt = match self.has_turns || (!tools.is_empty() && self.policy.model != "tiny") {
-            true => self.layout.chat(&memory, episode, &cue.remarks, ask, count)?,
-            false => {
-                self.layout.prompt(&memory, episode, &cue.remarks, ask, |text| count(text, &[]))?
-            }
-        };
+        let prompt =
+            match self.has_turns || (!tools.is_empty() && self.policy.kind() != ModelKind::Tiny) {
+                true => self.layout.chat(&memory, episode, &cue.remarks, ask, count)?,
+                false => self
+                    .layout
+                    .prompt(&memory, episode, &cue.remarks, ask, |text| count(text, &[]))?,
+            };
         if prompt.lost_notes && self.keeps_notes && !self.has_garbled_note(earlier, tokens) {
             let budget = self.layout.max_tokens;
             let cause = format!("the agent's notes do not fit a prompt of {budget} tokens");
@@ -362,7 +363,7 @@ impl Prompter {
     fn replies(&self, kind: Kind, seen: &Observation) -> Vec<String> {
         let lead = self.lead_of(kind);
         // A server has its own way to constrain.
-        let is_served = !self.policy.url.is_empty();
+        let is_served = self.policy.kind() == ModelKind::Served;
         if lead.is_empty() || is_served || self.policy.decoding != Answering::Constrained {
             return Vec::new();
         }

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Agent, Player};
-use crate::config::Config;
 use crate::data::Kind;
 use crate::error::{Error, Result};
+use crate::parts::Role;
+use crate::plan::Plan;
 
 /// The longest request, as on the bridge.
 const MAX_LINE: usize = 4 << 20;
@@ -63,12 +64,12 @@ fn remembered(given: Value) -> Result<EpisodeRecord> {
 /// `replies` is closed. Each `id` is one [`Player`]. A request that fails is answered with an
 /// `error`, and serving goes on.
 pub fn serve_agent(
-    config: &Config,
+    plan: &Plan,
     agent: &mut dyn Agent,
     mut requests: impl BufRead,
     mut replies: impl Write,
 ) -> Result<()> {
-    config.require_to_play()?;
+    plan.require(&Role::OF_PLAY)?;
     let mut players = HashMap::new();
     while let Some(line) = next_line(&mut requests).map_err(Error::failed)? {
         if line.trim_ascii().is_empty() {
@@ -82,7 +83,7 @@ pub fn serve_agent(
         let mut reply = request
             .and_then(serde_json::from_value)
             .map_err(|error| Error::Input(format!("not a request: {error}")))
-            .and_then(|request| answer(config, agent, players.entry(id.to_string()), request))
+            .and_then(|request| answer(plan, agent, players.entry(id.to_string()), request))
             .unwrap_or_else(|error| json!({"error": error.to_string()}));
         reply["id"] = id;
         match writeln!(replies, "{reply}").and_then(|()| replies.flush()) {
@@ -104,7 +105,7 @@ fn next_line(requests: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
 }
 
 fn answer(
-    config: &Config,
+    plan: &Plan,
     agent: &mut dyn Agent,
     player: Entry<'_, String, Player>,
     request: Message,
@@ -116,7 +117,7 @@ fn answer(
     };
     let turn = match (request, player) {
         (Message::Start { task, instructions, observation, actions, tools }, player) => {
-            let player = player.or_insert(Player::new(config, task)?);
+            let player = player.or_insert(Player::new(plan, task)?);
             let opening = Opening::new(instructions, seen(observation, actions));
             Some(player.start(agent, opening.with_tools(tools.unwrap_or_default()))?)
         }
@@ -143,7 +144,7 @@ fn answer(
         (Message::Recall, Entry::Vacant(_)) => return Ok(json!({"memory": []})),
         (Message::Remember { task, memory }, player) => {
             let episodes = memory.into_iter().map(remembered).collect::<Result<_>>()?;
-            player.or_insert(Player::new(config, task)?).set_memory(episodes)?;
+            player.or_insert(Player::new(plan, task)?).set_memory(episodes)?;
             None
         }
         (Message::Close, Entry::Occupied(player)) => {

@@ -6,9 +6,9 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Config;
-use super::layer::{Layer, MAX_ITEMS, read_seeds};
-use super::source::Source;
+use super::presets;
 use crate::error::{Error, Result};
+use crate::layers::{Layer, MAX_ITEMS, Source, read_seeds, take};
 
 /// A configuration file with more keys: `seeds`, `[variants.NAME]`, `[grid]` and `[tests.NAME]`.
 ///
@@ -25,21 +25,14 @@ impl Experiment {
     /// Reads the file and checks every variant and test. `overrides` hold for every variant.
     pub fn file(path: &Path, overrides: &[impl AsRef<str>]) -> Result<Self> {
         let source = Source::read(path)?;
-        let mut seeds = None;
-        let mut variants = Vec::new();
-        let mut tests = Vec::new();
-        let mut common = DeTable::new();
+        let mut common = source.table()?;
+        let seeds = read_seeds(&source, &mut common)?.map(|(seeds, _)| seeds);
+        let variants = sections(&source, &mut common, "variants")?;
+        let tests = sections(&source, &mut common, "tests")?;
         let mut axes = Vec::new();
-        for (key, value) in source.table()? {
-            let origin = source.origin(key.span().start);
-            match key.get_ref().to_lowercase().as_str() {
-                "seeds" => seeds = Some(read_seeds(value, &origin)?),
-                "variants" => variants.extend(sections(&source, "variants", value)?),
-                "grid" => read_axes(&source, "", value, &mut axes)?,
-                "tests" => tests.extend(sections(&source, "tests", value)?),
-                _ => drop(common.insert(key, value)),
-            }
-        }
+        take(&mut common, "grid")
+            .map(|grid| read_axes(&source, "", grid, &mut axes))
+            .transpose()?;
         let (Some(seeds), false) = (seeds, variants.is_empty() && axes.is_empty()) else {
             let needs = "an experiment needs `seeds`, and a `[variants.NAME]` or a `[grid]`";
             return Err(Error::read(path, needs));
@@ -47,7 +40,7 @@ impl Experiment {
         let variants = cross(variants, &axes).ok_or_else(|| {
             Error::read(path, format!("its grid gives more than {MAX_ITEMS} variants"))
         })?;
-        let common = Layer::of(&source, common)?.current()?;
+        let common = Layer::read(&source, common)?;
         let top = Layer::overrides(overrides)?;
         let layers = variants.iter().chain(&tests).map(|(_, layer)| layer).chain([&common, &top]);
         if let Some(entry) = layers.filter_map(|layer| layer.entries.get("seed")).next_back() {
@@ -56,12 +49,11 @@ impl Experiment {
                 entry.origin
             )));
         }
-        let build = |(name, own): (String, Layer)| {
-            let mut layer = common.clone();
-            layer.forget_reference_under(&own);
-            layer.extend(own.entries);
-            layer.bases = if own.bases.is_empty() { layer.bases } else { own.bases };
-            Ok((name, Config::build(layer, overrides)?))
+        let build = |(name, variant): (String, Layer)| {
+            let unknown =
+                common.presets.iter().chain(&variant.presets).map(|name| presets::find(name));
+            unknown.collect::<Result<Vec<_>>>().map_err(|error| error.within(path.display()))?;
+            Ok((name, Config::of([common.clone(), variant, top.clone()])?))
         };
         let variants = variants.into_iter().map(build).collect::<Result<_>>()?;
         let experiment = Self { seeds, variants, tests };
@@ -77,7 +69,7 @@ impl Experiment {
         Ok(experiment)
     }
 
-    /// The same with each variant as `change` makes it, such as with parts of your own.
+    /// Applies `change` to each variant, for example to give it parts of your own.
     pub fn map(mut self, change: impl Fn(&Config) -> Result<Config>) -> Result<Self> {
         for (_, config) in &mut self.variants {
             *config = change(config)?;
@@ -102,7 +94,7 @@ impl Experiment {
     pub fn tests(&self, run: &Config) -> Result<Vec<(&str, Config)>> {
         let mut tests = Vec::new();
         for (name, test) in &self.tests {
-            let config = run.on_another_task(test.clone())?;
+            let config = run.evaluating(test.clone())?;
             let evaluates = |key: &&str| key.starts_with("eval.") || key.starts_with("meta.");
             if let Some(key) = test.entries.keys().copied().find(|key| !evaluates(key)) {
                 return Err(config.error(key, "a test may set only `eval` and `meta` keys"));
@@ -136,10 +128,9 @@ fn read_axes(
         DeValue::Array(values) if !values.is_empty() => {
             let point = |value: &Spanned<DeValue<'_>>| {
                 let key = Spanned::new(value.span(), name.to_owned().into());
-                let layer =
-                    Layer::of(source, DeTable::from_iter([(key, value.clone())]))?.current()?;
+                let layer = Layer::read(source, DeTable::from_iter([(key, value.clone())]))?;
                 Ok((
-                    format!("{name}={}", source.text_at(value.span()).trim_matches(['"', '\''])),
+                    format!("{name}={}", source.text[value.span()].trim_matches(['"', '\''])),
                     layer,
                 ))
             };
@@ -161,8 +152,9 @@ fn cross(mut variants: Axis, axes: &[Axis]) -> Option<Axis> {
         }
         let at = |(name, layer): &(String, Layer), (point, more): &(String, Layer)| {
             let mut layer = layer.clone();
-            layer.extend(more.entries.clone());
-            layer.bases = if more.bases.is_empty() { layer.bases } else { more.bases.clone() };
+            layer.extend(more.clone());
+            layer.presets =
+                if more.presets.is_empty() { layer.presets } else { more.presets.clone() };
             (if name.is_empty() { point.clone() } else { format!("{name}, {point}") }, layer)
         };
         variants =
@@ -171,22 +163,18 @@ fn cross(mut variants: Axis, axes: &[Axis]) -> Option<Axis> {
     Some(variants)
 }
 
-/// The tables `[kind.NAME]`.
-fn sections(
-    source: &Source,
-    kind: &str,
-    all: Spanned<DeValue<'_>>,
-) -> Result<Vec<(String, Layer)>> {
+/// Takes the tables `[kind.NAME]` out of `table`.
+fn sections(source: &Source, table: &mut DeTable<'_>, kind: &str) -> Result<Vec<(String, Layer)>> {
+    let Some(all) = take(table, kind) else { return Ok(Vec::new()) };
     let wrong = |value: &Spanned<DeValue<'_>>| {
-        let origin = source.origin(value.span().start);
-        Error::Input(format!("{origin}: expected up to {MAX_ITEMS} tables `[{kind}.NAME]`"))
+        source
+            .error(value.span().start, format!("expected up to {MAX_ITEMS} tables `[{kind}.NAME]`"))
     };
     let named = all.get_ref().as_table().filter(|named| named.len() <= MAX_ITEMS);
     let mut sections = Vec::new();
     for (name, value) in named.ok_or_else(|| wrong(&all))? {
         let settings = value.get_ref().as_table().ok_or_else(|| wrong(value))?;
-        sections
-            .push((name.get_ref().to_string(), Layer::of(source, settings.clone())?.current()?));
+        sections.push((name.get_ref().to_string(), Layer::read(source, settings.clone())?));
     }
     Ok(sections)
 }

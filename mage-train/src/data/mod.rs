@@ -106,6 +106,13 @@ pub struct MetaEpisode {
     pub failed: bool,
 }
 
+impl MetaEpisode {
+    /// Whether any of its episodes offered tools.
+    pub(crate) fn has_tools(&self) -> bool {
+        self.episodes.iter().any(|episode| !episode.opening.tools.is_empty())
+    }
+}
+
 /// Meta-episodes that share a task, an opponent and a seat, and so a baseline.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]

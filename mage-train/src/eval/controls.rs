@@ -33,7 +33,7 @@ impl Trainer {
         tasks: &[u32],
         donor: &dyn Fn(u32) -> u32,
     ) -> Result<Played> {
-        let config = &self.environments[place].config;
+        let plan = &self.environments[place].plan;
         let Evaluation { split, control, stop, .. } = *evaluation;
         let assign = |pool: Option<Pool>, chosen: &dyn Fn(u32) -> u32| -> Vec<_> {
             tasks
@@ -41,7 +41,7 @@ impl Trainer {
                 .map(|&task| self.assign(place, split, chosen(task), pool.as_ref()))
                 .collect()
         };
-        let own = assign(config.eval_pool()?, &|task| task);
+        let own = assign(plan.eval_pool()?, &|task| task);
         let rollout = Rollout { stop, attempts: ATTEMPTS, ..self.rollout()? };
         match control {
             None => rollout.play(&own, actor),
@@ -55,7 +55,7 @@ impl Trainer {
             }
             Some(Control::Shuffled) => {
                 // Donors play on past a win, so that each has a memory for every episode.
-                let donors = assign(config.pool()?, donor);
+                let donors = assign(plan.pool()?, donor);
                 let donors = rollout.clone().unstopped().play(&donors, actor)?;
                 // A donor that failed gives its place to the next, so that no task is lost.
                 let sound = |index| donors.all[index..].iter().chain(&donors.all).flatten().next();

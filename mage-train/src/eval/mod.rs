@@ -21,10 +21,10 @@ use self::tally::{Scorecard, Tallies};
 pub use self::tournament::Tournament;
 use self::unseen::Words;
 use crate::agent::{Agent, Prompter};
-use crate::config::Config;
 use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::names::is_scripted;
+use crate::plan::Plan;
 use crate::report::{Report, Usage};
 use crate::rollout::{Actor, Assignment, Faults, Played, Rollout, Watch};
 use crate::trainer::Trainer;
@@ -53,10 +53,10 @@ pub struct Evaluation<'a> {
 
 impl Evaluation<'_> {
     /// `eval.tasks` test tasks.
-    pub fn test(config: &Config) -> Self {
+    pub fn test(plan: &Plan) -> Self {
         Self {
             split: Split::Test,
-            tasks: config.recipe.eval.tasks,
+            tasks: plan.recipe.eval.tasks,
             control: None,
             run: None,
             stop: None,
@@ -64,11 +64,11 @@ impl Evaluation<'_> {
     }
 
     /// `eval.validation_tasks` validation tasks.
-    pub fn validation(config: &Config) -> Self {
+    pub fn validation(plan: &Plan) -> Self {
         Self {
             split: Split::Validation,
-            tasks: config.recipe.eval.validation_tasks,
-            ..Self::test(config)
+            tasks: plan.recipe.eval.validation_tasks,
+            ..Self::test(plan)
         }
     }
 }
@@ -98,14 +98,14 @@ impl Trainer {
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
-        if evaluation.control == Some(Control::Untrained) && !self.config.writes_notes() {
+        if evaluation.control == Some(Control::Untrained) && !self.plan.writes_notes() {
             return Err(untrained_needs("a memory of notes, and at least two episodes"));
         }
-        if !self.config.is_mix() {
+        if !self.plan.is_mix() {
             return self.evaluate_in(0, agent, evaluation, each);
         }
         let mut all = BTreeMap::new();
-        for (place, entry) in self.config.recipe.mix.iter().enumerate() {
+        for (place, entry) in self.plan.recipe.mix.iter().enumerate() {
             if !entry.held_out || evaluation.split == Split::Test {
                 let report = self.evaluate_in(place, agent, evaluation, each)?;
                 all.insert(entry.name.clone(), Report { held_out: entry.held_out, ..report });
@@ -122,7 +122,7 @@ impl Trainer {
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
-        let config = &self.config;
+        let plan = &self.plan;
         let used = agent.usage().unwrap_or_default();
         let mut words = Words::default();
         let actor = &mut Actor::Agent(agent);
@@ -130,7 +130,7 @@ impl Trainer {
             words.add(played);
             each(played)
         })?;
-        if config.recipe.policy.model == "tiny" && config.known_words().is_none() {
+        if plan.has_task_vocabulary() {
             report.unseen_words = words.unseen_by(agent)?;
         }
         let exploitability = match evaluation.control {
@@ -151,8 +151,8 @@ impl Trainer {
         evaluation: &Evaluation<'_>,
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
-        self.config.refuse_mix("a script")?;
-        if !self.config.eval_pool()?.map_or(name == "teacher", |pool| is_scripted(&pool)) {
+        self.plan.refuse_mix("a script")?;
+        if !self.plan.eval_pool()?.map_or(name == "teacher", |pool| is_scripted(&pool)) {
             return Err(Error::Input(format!(
                 "`{name}` is a script, so it needs scripted opponents"
             )));
@@ -168,33 +168,33 @@ impl Trainer {
         each: &mut dyn FnMut(&MetaEpisode) -> Result<()>,
     ) -> Result<Report> {
         let environment = &self.environments[place];
-        let config = &environment.config;
+        let plan = &environment.plan;
         if evaluation.tasks == 0 {
-            return Err(config.error("eval.tasks", "an evaluation needs at least one task"));
+            return Err(plan.error("eval.tasks", "an evaluation needs at least one task"));
         }
-        let pool = config.eval_pool()?;
+        let pool = plan.eval_pool()?;
         let available = self
             .available_tasks(place, evaluation.split, pool.as_ref())
-            .map_err(|e| config.charged(e))?;
+            .map_err(|e| plan.charged(e))?;
         let tasks = evaluation.tasks.min(available.unwrap_or(u32::MAX));
         if evaluation.control == Some(Control::Shuffled) && available == Some(1) {
             let cause = "the control `shuffled` needs a split of at least two tasks";
-            return Err(config.charged(Error::Input(cause.into())));
+            return Err(plan.charged(Error::Input(cause.into())));
         }
         // Children and a server's slots are there to be used at once.
         let sampler = if let Actor::Agent(agent) = actor { agent.sampler() } else { None };
         let at_once =
-            sampler.map_or(0, |sampler| sampler.concurrency()).max(config.recipe.env.workers);
+            sampler.map_or(0, |sampler| sampler.concurrency()).max(plan.recipe.env.workers);
         let first_batch = FIRST_BATCH.max(at_once);
         let donor = |task: u32| donor(evaluation.split, task, tasks, available);
 
-        let mut tallies = Tallies::new(&config.recipe.meta);
+        let mut tallies = Tallies::new(&plan.recipe.meta);
         let mut faults = 0;
         let cache = actor.batching().and_then(|own| own.cache_tokens());
         let mut fitting = first_batch;
         let mut first = 0;
         while first < tasks {
-            let batch = config.recipe.eval.batch.min(fitting);
+            let batch = plan.recipe.eval.batch.min(fitting);
             let count = (batch * self.ranks.size()).min((tasks - first) as usize);
             let own: Vec<u32> = self.ranks.share(count).map(|task| first + task as u32).collect();
             first += count as u32;
@@ -218,29 +218,29 @@ impl Trainer {
             }
             faults += shares.iter().map(|share| share.faults).sum::<u32>();
             if let lost @ 1.. = shares.iter().map(|share| share.lost).sum::<u32>() {
-                return Err(config.charged(environment.faults().error(format!(
+                return Err(plan.charged(environment.faults().error(format!(
                     "{lost} of an evaluation's first {first} tasks failed each time that they were \
                      played, and a score must count every task"
                 ))));
             }
             let own = cache.map_or(usize::MAX, |cache| tasks_within(cache, &played));
             fitting = self.ranks.gather(own)?.into_iter().min().unwrap_or(own).max(first_batch);
-            let scorecards = played.iter().map(|played| Scorecard::of(&config.recipe, played));
+            let scorecards = played.iter().map(|played| Scorecard::of(&plan.recipe, played));
             self.ranks
                 .collect(scorecards.collect())?
                 .into_iter()
                 .for_each(|card| tallies.add(card));
         }
-        let report = tallies.report(environment.world.exact(config, pool.as_ref())?);
+        let report = tallies.report(environment.world.exact(plan, pool.as_ref())?);
         Ok(Report { faults, available_tasks: available, ..report })
     }
 
     /// Plays test task `task` for a spectator, with a note after the last episode too. `watch` is
     /// shown each episode as soon as it has its note.
     pub fn exhibit(&self, agent: &mut dyn Agent, task: u32, watch: &Watch<'_>) -> Result<()> {
-        self.config.refuse_mix("watching the agent")?;
-        let matchup = self.config.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
-        let seed = seed::derive("exhibition", &[self.config.recipe.seed, task.into()]);
+        self.plan.refuse_mix("watching the agent")?;
+        let matchup = self.plan.eval_pool()?.map(|pool| matchup(&pool, Split::Test, task));
+        let seed = seed::derive("exhibition", &[self.plan.recipe.seed, task.into()]);
         // A spectator would see every attempt.
         let rollout = Rollout { watch: Some(watch), attempts: 1, ..self.rollout()? };
         let assignment =
@@ -258,8 +258,8 @@ impl Trainer {
     ) -> Result<Vec<MetaEpisode>> {
         let mut assignments = Vec::new();
         for (place, own) in self.environments.iter().enumerate() {
-            if own.config.writes_notes() && !own.config.is_held_out() {
-                let pool = own.config.eval_pool()?;
+            if own.plan.writes_notes() && !own.plan.is_held_out() {
+                let pool = own.plan.eval_pool()?;
                 let assign = |task| self.assign(place, Split::Validation, task, pool.as_ref());
                 assignments.extend((0..tasks).map(assign));
             }
@@ -292,7 +292,7 @@ impl Trainer {
 
     fn assign(&self, place: usize, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
         let matchup = pool.map(|pool| matchup(pool, split, task));
-        let seed = Prompter::evaluation_seed(self.config.recipe.seed, split, task);
+        let seed = Prompter::evaluation_seed(self.plan.recipe.seed, split, task);
         Assignment { environment: place, split, task, matchup, seed, luck: seed }
     }
 }

@@ -8,11 +8,11 @@ use mage_population::{Entrant, MatchResult, Pool, Seats, round_robin};
 use serde::{Deserialize, Serialize};
 
 use super::Evaluation;
-use crate::config::Config;
 use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
 use crate::names::{Name, public_name};
 use crate::opponents::SharedOpponents;
+use crate::plan::Plan;
 use crate::recipe::{EvalSeat, OpponentSampling};
 use crate::report::Report;
 use crate::session::{Event, Session};
@@ -45,16 +45,16 @@ impl Tournament {
         })
     }
 
-    /// Plays `entrants`, named as opponents are, on `eval.tasks` test tasks of `config`'s game. A
+    /// Plays `entrants`, named as opponents are, on `eval.tasks` test tasks of `plan`'s game. A
     /// run plays with its own prompts, memory and temperature.
-    pub fn play(config: &Config, entrants: &[String], session: &mut Session<'_>) -> Result<Self> {
-        config.refuse_mix("a tournament")?;
+    pub fn play(plan: &Plan, entrants: &[String], session: &mut Session<'_>) -> Result<Self> {
+        plan.refuse_mix("a tournament")?;
         let names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
         if names.is_empty() {
             return Err(Error::Input("a tournament needs at least two entrants".into()));
         }
         let distinct = Vec::from_iter(BTreeSet::from_iter(names.iter().map(String::as_str)));
-        let game = facing(config, config, &distinct, Seat::First)?;
+        let game = facing(plan, plan, &distinct, Seat::First)?;
         let opponents = SharedOpponents::default();
         opponents.lock().tournament = Some(game.clone());
         for name in distinct.iter().filter(|name| Name::parse(name).is_some()) {
@@ -63,7 +63,7 @@ impl Tournament {
         Trainer::among(&game, session.world, &opponents).check_opponents()?;
 
         let mut tasks = 0;
-        let mut rows = round_robin(&names, config.recipe.seed, |[one, other]| {
+        let mut rows = round_robin(&names, plan.recipe.seed, |[one, other]| {
             // A script moves inside the environment, and so cannot be the one that meets an agent.
             let is_swapped = Name::parse(one).is_none();
             let players = if is_swapped { [other, one] } else { [one, other] };
@@ -77,8 +77,8 @@ impl Tournament {
         })?;
         rows.iter_mut().zip(entrants).for_each(|(row, given)| row.name = public_name(given));
         Ok(Self {
-            environment: config.environment(),
-            episodes: config.recipe.meta.episodes,
+            environment: plan.environment(),
+            episodes: plan.recipe.meta.episodes,
             tasks,
             dropped: 0,
             entrants: rows,
@@ -109,11 +109,11 @@ fn resolved(name: &str) -> String {
 }
 
 /// `own`'s settings for meeting `opponents` from `seat` in `game`.
-fn facing(own: &Config, game: &Config, opponents: &[&str], seat: Seat) -> Result<Config> {
+fn facing(own: &Plan, game: &Plan, opponents: &[&str], seat: Seat) -> Result<Plan> {
     let opponents =
         Pool::new(opponents.iter().map(|&name| (name, 1.0)), Seats::Both)?.opponents().to_vec();
     let game = &game.recipe;
-    own.edit(|recipe| {
+    own.edited(|recipe| {
         recipe.seed = game.seed;
         recipe.env = game.env.clone();
         let meta = &mut recipe.meta;
@@ -135,7 +135,7 @@ fn facing(own: &Config, game: &Config, opponents: &[&str], seat: Seat) -> Result
 
 /// How `own` does against `other` from each seat.
 fn meet(
-    game: &Config,
+    game: &Plan,
     opponents: &SharedOpponents,
     [own, other]: [&String; 2],
     session: &mut Session<'_>,
@@ -145,10 +145,9 @@ fn meet(
     let found = Name::parse(own).map(|_| opponents.lock().find(own, game)).transpose()?;
     let mut agent = found.as_ref().map(|_| opponents.lock().load(own, game)).transpose()?;
     let mut from = |seat: Seat| {
-        let config =
-            facing(found.as_ref().map_or(game, |found| &found.config), game, &[other], seat)?;
-        let evaluation = Evaluation { stop: Some(session.stop), ..Evaluation::test(&config) };
-        let trainer = Trainer::among(&config, session.world, opponents);
+        let plan = facing(found.as_ref().map_or(game, |found| &found.plan), game, &[other], seat)?;
+        let evaluation = Evaluation { stop: Some(session.stop), ..Evaluation::test(&plan) };
+        let trainer = Trainer::among(&plan, session.world, opponents);
         let tasks = 2 * evaluation.tasks;
         session.observer.observe(Event::Testing {
             what,

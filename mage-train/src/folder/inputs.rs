@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::checkpoint::MANIFEST;
 use super::{RunFolder, files};
-use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::names::{Checkpoint, Name};
+use crate::plan::Plan;
 use crate::world::World;
 
 const FILE: &str = "inputs.json";
@@ -42,26 +42,26 @@ pub(crate) struct Inputs {
 
 impl Inputs {
     /// As they are now.
-    pub fn of(config: &Config, world: &World) -> Self {
+    pub fn of(plan: &Plan, world: &World) -> Self {
         Self {
-            start: checksums(&summed(start_files(config))),
-            ..Self::of_entries(config, world, false)
+            start: checksums(&summed(start_files(plan))),
+            ..Self::of_entries(plan, world, false)
         }
     }
 
     /// Numbers that change with anything that the held-out entries of a mix depend on.
-    pub fn of_held_out(config: &Config, world: &World) -> Vec<u64> {
-        let Self { files, sources, play, data, .. } = Self::of_entries(config, world, true);
+    pub fn of_held_out(plan: &Plan, world: &World) -> Vec<u64> {
+        let Self { files, sources, play, data, .. } = Self::of_entries(plan, world, true);
         let sums = checksums(&files).into_iter().chain(checksums(&sources));
         sums.map(u64::from).chain(play).chain(data).collect()
     }
 
-    fn of_entries(config: &Config, world: &World, held_out: bool) -> Self {
+    fn of_entries(plan: &Plan, world: &World, held_out: bool) -> Self {
         let mut data = Vec::new();
         let mut files = Vec::new();
         let mut sources = Vec::new();
         let mut plays = Vec::new();
-        for own in config.environments().iter().filter(|own| own.is_held_out() == held_out) {
+        for own in plan.environments().iter().filter(|own| own.is_held_out() == held_out) {
             let recipe = &own.recipe;
             let named = [
                 &recipe.warm_start.demonstrations,
@@ -140,42 +140,41 @@ impl Inputs {
 
 impl RunFolder {
     /// Its configuration in `game`'s environment, if it was trained there.
-    pub(crate) fn playing(&self, game: &Config) -> Result<Config> {
+    pub(crate) fn playing(&self, game: &Plan) -> Result<Plan> {
         let ours = game.environment();
-        let mut trained = self.config.environments();
-        trained.retain(|own| !own.is_held_out());
-        let theirs: Vec<String> = trained.iter().map(Config::environment).collect();
+        let theirs: Vec<String> = self.plan.trained().map(Plan::environment).collect();
         if !theirs.contains(&ours) {
             let theirs = theirs.join(", ");
             return Err(Error::Input(format!("it was trained on {theirs}, not on {ours}")));
         }
-        let is_same = |own: &Config| {
-            own.environment() == ours && (ours != "process" || self.had_program_of(own, game))
+        let is_same = |own: &&Plan| {
+            own.environment() == ours
+                && (!game.builtin().uses("env.command") || self.had_program_of(own, game))
         };
-        let own = trained.into_iter().find(is_same);
+        let own = self.plan.trained().find(is_same);
         let own =
             own.ok_or_else(|| Error::Input("it was trained with another env.command".into()))?;
         Ok(own.alone())
     }
 
-    /// Whether `config`, one of its environments, had the program that `other` names, wherever that now is.
-    fn had_program_of(&self, config: &Config, other: &Config) -> bool {
+    /// Whether `plan`, one of its environments, had the program that `other` names, wherever that now is.
+    fn had_program_of(&self, plan: &Plan, other: &Plan) -> bool {
         let recorded = Inputs::recorded(&self.dir).unwrap_or_default().checksums();
-        let own: Vec<PathBuf> = command_files(config).collect();
+        let own: Vec<PathBuf> = command_files(plan).collect();
         let is_known = |(path, sum): &(PathBuf, u32)| own.contains(path) || recorded.contains(sum);
-        config.arguments() == other.arguments() && summed(command_files(other)).iter().all(is_known)
+        plan.arguments() == other.arguments() && summed(command_files(other)).iter().all(is_known)
     }
 }
 
-/// The checksums of the checkpoints that `config`'s test meets.
-pub(crate) fn test_opponents(config: &Config) -> Vec<u32> {
-    let all = config.environments();
+/// The checksums of the checkpoints that `plan`'s test meets.
+pub(crate) fn test_opponents(plan: &Plan) -> Vec<u32> {
+    let all = plan.environments();
     checksums(&summed(manifests(all.iter().flat_map(|own| &own.recipe.eval.opponents))))
 }
 
 /// Without a script's interpreter, which may be replaced freely.
-fn command_files(config: &Config) -> impl Iterator<Item = PathBuf> {
-    let command = &config.recipe.env.command;
+fn command_files(plan: &Plan) -> impl Iterator<Item = PathBuf> {
+    let command = &plan.recipe.env.command;
     let has_script =
         command.iter().skip(1).map(Path::new).any(|word| word.is_absolute() && is_script(word));
     command.iter().skip(has_script.into()).map(PathBuf::from).filter(|word| word.is_absolute())
@@ -197,11 +196,11 @@ fn manifests<'a>(opponents: impl Iterator<Item = &'a Member>) -> impl Iterator<I
     })
 }
 
-fn start_files(config: &Config) -> Vec<PathBuf> {
-    let train = &config.recipe.train;
-    let model = Path::new(&config.recipe.policy.model);
+fn start_files(plan: &Plan) -> Vec<PathBuf> {
+    let train = &plan.recipe.train;
+    let model = Path::new(&plan.recipe.policy.model);
     if !train.init_from.is_empty() {
-        let which = config.init_checkpoint().ok();
+        let which = plan.init_checkpoint().ok();
         return which
             .and_then(|which| manifest(train.init_from.as_ref(), which))
             .into_iter()

@@ -15,24 +15,25 @@ use self::checkpoint::Checkpoints;
 pub(crate) use self::inputs::{Inputs, test_opponents};
 pub(crate) use self::snapshots::Snapshots;
 pub(crate) use self::state::{Best, EnvironmentState, RunState, Stage, TrainerState};
-use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::layers::read_stored;
 use crate::names::{Checkpoint, RUN_CONFIG};
-use crate::recipe::Role;
+use crate::parts::Role;
+use crate::plan::{Plan, Program};
 use crate::session::{Event, Observer};
 
 const CHECKPOINTS: &str = "checkpoints";
 
 pub(crate) struct RunFolder {
     pub dir: PathBuf,
-    pub config: Config,
+    pub plan: Plan,
     pub checkpoints: Checkpoints,
 }
 
 impl RunFolder {
     /// Reads and writes nothing.
-    pub fn new(dir: &Path, config: Config) -> Self {
-        Self { dir: dir.into(), config, checkpoints: Checkpoints(dir.join(CHECKPOINTS)) }
+    pub fn new(dir: &Path, plan: Plan) -> Self {
+        Self { dir: dir.into(), plan, checkpoints: Checkpoints(dir.join(CHECKPOINTS)) }
     }
 
     pub fn is_in(dir: &Path) -> bool {
@@ -44,19 +45,21 @@ impl RunFolder {
             let dir = dir.display();
             return Err(Error::Input(format!("{dir} is not a run folder: it has no {RUN_CONFIG}")));
         }
-        let config = Config::of_run(&dir.join(RUN_CONFIG)).or_else(|error| {
+        let plan = read_stored(&dir.join(RUN_CONFIG))
+            .and_then(|values| Plan::new(values, Program::default()));
+        let plan = plan.or_else(|error| {
             // A newer format explains keys that are unknown here.
             Checkpoints(dir.join(CHECKPOINTS)).latest(&mut drop)?;
             Err(error)
         })?;
-        Ok(Self::new(dir, config))
+        Ok(Self::new(dir, plan))
     }
 
-    /// The run that `config` starts from, if it names one.
-    pub fn source_of(config: &Config) -> Result<Option<Self>> {
-        let dir = Some(&config.recipe.train.init_from).filter(|dir| !dir.is_empty());
+    /// The run that `plan` starts from, if it names one.
+    pub fn source_of(plan: &Plan) -> Result<Option<Self>> {
+        let dir = Some(&plan.recipe.train.init_from).filter(|dir| !dir.is_empty());
         let open = |dir: &String| Self::open(dir.as_ref());
-        dir.map(open).transpose().map_err(|error| config.error("train.init_from", error))
+        dir.map(open).transpose().map_err(|error| plan.error("train.init_from", error))
     }
 
     /// The state of one checkpoint, once that has been verified. `warn` hears of damaged ones.
@@ -82,18 +85,18 @@ impl RunFolder {
         self.checkpoints.verify(Stage::Update(update))?.map_err(Error::Input)
     }
 
-    /// `config`, with the parts that change as that checkpoint has them, if its method is this run's.
-    pub fn recalling(&self, config: &Config, checkpoint: Checkpoint) -> Result<Config> {
-        let mut config = config.clone();
-        if config.recipe.train.free_notes_from > 0
+    /// `plan`, with the parts that change as that checkpoint has them, if its method is this run's.
+    pub fn recalling(&self, plan: &Plan, checkpoint: Checkpoint) -> Result<Plan> {
+        let mut plan = plan.clone();
+        if plan.recipe.train.free_notes_from > 0
             && let Stage::Update(update) = self.state(checkpoint, &mut drop)?.stage
         {
-            config = config.after_update(update)?;
+            plan = plan.after_update(update)?;
         }
-        let is_same = config.recipe.train.method == self.config.recipe.train.method;
-        match is_same && config.has_changing_parts() {
-            true => config.restored(&self.state(checkpoint, &mut drop)?.trainer.parts),
-            false => Ok(config),
+        let is_same = plan.recipe.train.method == self.plan.recipe.train.method;
+        match is_same && plan.has_changing_parts() {
+            true => plan.restored(&self.state(checkpoint, &mut drop)?.trainer.parts),
+            false => Ok(plan),
         }
     }
 
@@ -114,7 +117,7 @@ impl RunFolder {
     ) -> Result<Blueprint> {
         let dir =
             self.checkpoint(checkpoint, &mut |damage| observer.observe(Event::Warning(damage)))?;
-        Ok(self.config.saved_blueprint(&dir, &observer.on_download())?.weights_only())
+        Ok(self.plan.saved_blueprint(&dir, &observer.on_download())?.weights_only())
     }
 
     /// Its folder, and a file that keeps it from being pruned until that is dropped.
@@ -126,7 +129,7 @@ impl RunFolder {
     }
 }
 
-impl Config {
+impl Plan {
     /// The model that a run with this configuration saved in `dir`.
     pub(crate) fn saved_blueprint(
         &self,

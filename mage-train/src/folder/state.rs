@@ -6,9 +6,9 @@ use mage_population::statistics::Interval;
 use mage_population::{League, Priorities};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
 use crate::data::RewardTrend;
-use crate::method::PartStates;
+use crate::methods::PartStates;
+use crate::plan::Plan;
 use crate::recipe::MixEntry;
 use crate::report::{Metrics, Report};
 
@@ -55,14 +55,14 @@ impl Best {
     }
 
     /// In a mix, each environment's gain counts by its weight and in units of its own interval.
-    pub fn beats(&self, other: &Self, config: &Config) -> bool {
+    pub fn beats(&self, other: &Self, plan: &Plan) -> bool {
         let gain = |entry: &MixEntry| {
             let [ours, theirs] = [self, other].map(|best| best.by_environment.get(&entry.name));
             let (ours, theirs) = ours.zip(theirs)?;
             Some(entry.weight * (ours.mean - theirs.mean) / ours.ci95.hypot(theirs.ci95))
         };
-        match config.is_mix() {
-            true => config.recipe.mix.iter().filter_map(gain).sum::<f64>() > 0.0,
+        match plan.is_mix() {
+            true => plan.recipe.mix.iter().filter_map(gain).sum::<f64>() > 0.0,
             false => self.score > other.score,
         }
     }

@@ -23,6 +23,11 @@ pub trait Learning: Persistent {
     fn reads_reference(&self) -> bool {
         false
     }
+
+    /// Whether it ever takes an optimiser step. One that does not can work with a served model.
+    fn trains_weights(&self) -> bool {
+        true
+    }
 }
 
 /// A moment at which the agent could act.
@@ -74,5 +79,9 @@ impl Learning for Frozen {
         _: &mut ChaCha8Rng,
     ) -> Result<()> {
         Ok(())
+    }
+
+    fn trains_weights(&self) -> bool {
+        false
     }
 }

@@ -52,15 +52,13 @@ pub struct Query<'a> {
     pub seed: Option<u64>,
 }
 
-/// A kind of memory, as a store that keeps nothing.
-#[derive(Clone)]
-pub(crate) struct WithinTask(Arc<dyn MemoryKind>);
-
-impl WithinTask {
-    pub fn store(kind: impl MemoryKind + 'static) -> Arc<dyn MemoryStore> {
-        Arc::new(Self(Arc::new(kind)))
-    }
+/// `kind` as a store that keeps nothing from one task to the next.
+pub fn within_task(kind: impl MemoryKind + 'static) -> Arc<dyn MemoryStore> {
+    Arc::new(WithinTask(Arc::new(kind)))
 }
+
+#[derive(Clone)]
+struct WithinTask(Arc<dyn MemoryKind>);
 
 impl MemoryStore for WithinTask {
     fn recall(&self, query: &Query<'_>) -> Vec<Piece> {

@@ -8,11 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::Recipe;
 use super::key::{Form, Key, Section};
+use crate::names::TINY;
 
 const MAX_TOKENS: f64 = 131_072.0;
 
 fn is_served(recipe: &Recipe) -> bool {
-    !recipe.policy.url.is_empty()
+    recipe.policy.kind() == ModelKind::Served
+}
+
+fn is_tiny(recipe: &Recipe) -> bool {
+    recipe.policy.kind() == ModelKind::Tiny
 }
 
 fn has_lora(recipe: &Recipe) -> bool {
@@ -28,9 +33,9 @@ fn has_history(recipe: &Recipe) -> bool {
 }
 
 section! {
-    /// What the agent reads.
+    /// How prompts are built.
     PromptKeys {
-        /// The budget. Unless you set it, it grows to fit the task. A longer prompt loses histories
+        /// The most tokens in a prompt. Unless you set it, it grows to fit the task. A longer prompt loses histories
         /// and steps, and is refused before it would lose a note.
         max_tokens: usize = 512_usize => within(1.0, MAX_TOKENS).raisable(),
         /// Earlier steps of this episode that an action's prompt shows.
@@ -79,12 +84,12 @@ section! {
     PolicyKeys {
         /// "tiny", a folder, or a Hugging Face id, which @revision may follow. With a url, the
         /// server's name for it.
-        model: String = "tiny" => of_model(),
+        model: String = TINY => form(Form::Model).of_model().basic(),
         /// A file with a Jinja chat template, in place of the model's own or for a base model.
         chat_template: PathBuf = "" => form(Form::Path).of_model(),
         /// With any, these are all the words that the tiny model has. It reads each other word as a
         /// spare token, which it can copy. With none, its words are those of training's tasks.
-        known_words: Vec<String> = [] => form(Form::Words).of_model().only(|recipe| recipe.policy.model == "tiny"),
+        known_words: Vec<String> = [] => form(Form::Words).of_model().only(is_tiny),
         /// An OpenAI-compatible endpoint to evaluate, such as `http://127.0.0.1:8080/v1`.
         url: String = "",
         /// With a url, the most requests under way at once.
@@ -97,7 +102,7 @@ section! {
         request: serde_json::Map<String, serde_json::Value> = serde_json::Map::new()
             => form(Form::Table).only(is_served),
         /// constrained: only legal actions can be written. free: the action is read from tags.
-        decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]),
+        decoding: Answering = Answering::Constrained => one_of(&["constrained", "free"]).basic(),
         /// free: a note is any text. quotes: it is a few of the episode's own sentences, chosen by the
         /// policy. Unless you set it, a new run quotes where episodes are wordy.
         notes: NoteForm = NoteForm::Free => one_of(&["free", "quotes"]).only(|recipe| !is_free(recipe)),
@@ -107,10 +112,10 @@ section! {
         /// Under constrained decoding, the words that every free note opens with. A small chat model
         /// then goes on from them, where it would often have declined to write.
         note_lead: String = "" => only(|recipe| !is_free(recipe)),
-        /// The temperature of training, in both the rollout and the loss.
-        temperature: f64 = 1.0 => within(0.001, 1000.0),
-        /// The most tokens of a free action, of the free slot in a constrained one, or that a call to
-        /// a tool draws. Unless you set it, it is at least 64 where there are tools.
+        /// The sampling temperature in training, in both the rollout and the loss.
+        temperature: f64 = 1.0 => within(0.001, 1000.0).basic(),
+        /// The most tokens of a free action, of the free slot in a constrained one, or that are sampled
+        /// in a tool call. Unless you set it, it is at least 64 where there are tools.
         action_tokens: usize = 16_usize => within(1.0, MAX_TOKENS),
         /// The most tokens of a note. Unless you set it, it grows to fit the task.
         note_tokens: usize = 48_usize => within(1.0, MAX_TOKENS),
@@ -119,7 +124,7 @@ section! {
         /// Under constrained decoding, the most tokens of thinking before each answer.
         thinking_budget: usize = 0_usize => within(0.0, MAX_TOKENS),
         /// The rank of LoRA on every projection. 0 trains every weight.
-        lora_rank: usize = 0_usize => within(0.0, 1024.0).of_model(),
+        lora_rank: usize = 0_usize => within(0.0, 1024.0).of_model().basic(),
         /// How many layers have adapters, counted from the last. 0, or more than there are, is all.
         /// The backward pass stops below them.
         lora_layers: usize = 0_usize => within(0.0, 256.0).of_model().only(has_lora),
@@ -128,7 +133,7 @@ section! {
         /// Frozen weights, the cache and the inputs of matmuls: auto | f32 | bf16 | f16, or
         /// quantised, int8 | int4. auto is 16 bits on a GPU that has them.
         precision: Precision = Precision::Auto
-            => one_of(&["auto", "f32", "bf16", "f16", "int8", "int4"]).free(),
+            => one_of(&["auto", "f32", "bf16", "f16", "int8", "int4"]).free().basic(),
         /// AdamW's moments: f32 | bf16. bf16 halves them on a GPU. A Burn module keeps f32.
         moments: Moments = Moments::F32 => one_of(&["f32", "bf16"]).free(),
         /// The most tokens in one forward pass on one thread. 0 suits it to the device.
@@ -149,7 +154,6 @@ section! {
 /// it pairs that ignore distance.
 impl Section for Tiny {
     fn keys(prefix: &str) -> Vec<Key> {
-        let is_tiny = |recipe: &Recipe| recipe.policy.model == "tiny";
         let key = |name, about| Key::field::<Self>(prefix, name, about).of_model().only(is_tiny);
         vec![
             key("layers", "Transformer layers.").default(3).within(1.0, 256.0),
@@ -176,6 +180,36 @@ impl Section for Tiny {
             )
             .default(true),
         ]
+    }
+}
+
+/// Where a model's weights come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelKind {
+    /// The built-in model, trained from scratch.
+    Tiny,
+    /// A folder or a Hugging Face model, run in this process.
+    Pretrained,
+    /// A model behind a chat endpoint.
+    Served,
+}
+
+impl ModelKind {
+    /// The kind that these values of `policy.model` and `policy.url` name.
+    pub(crate) fn of(model: &str, url: &str) -> Self {
+        match (model, url) {
+            (TINY, "") => Self::Tiny,
+            (_, "") => Self::Pretrained,
+            _ => Self::Served,
+        }
+    }
+}
+
+impl PolicyKeys {
+    /// The kind of model that `model` and `url` name.
+    pub fn kind(&self) -> ModelKind {
+        ModelKind::of(&self.model, &self.url)
     }
 }
 

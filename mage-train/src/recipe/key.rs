@@ -1,50 +1,55 @@
 //! What is known of each key, and the values that it takes.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::path::Path;
 
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use toml::Value;
 
-use super::Recipe;
-use super::Role;
-
-/// In the order of the recipe.
-pub(crate) static KEYS: LazyLock<Vec<Key>> = LazyLock::new(|| Recipe::keys(""));
-
-/// The keys that only a stored run may have, and what to do instead.
-pub(crate) const RETIRED: [(&str, &str); 4] = [
-    (
-        "loss.note.divide_by_episodes",
-        "remove it, and if it was true divide `loss.note.entropy` and `loss.note.kl` by `meta.episodes`",
-    ),
-    ("train.muon_adapters", "set `train.muon` instead"),
-    (
-        "train.shared_luck",
-        "set `advantage.anchor_by_prompt` instead, under which a group shares its luck",
-    ),
-    (
-        "policy.tiny.lookup",
-        "set `policy.tiny.induction` instead, which brings it to a model of 3 layers and 4 kv_heads",
-    ),
-];
+use crate::names::{Address, Name, TINY};
+use crate::parts::Role;
 
 /// A struct whose fields are keys.
-pub(super) trait Section {
+pub(crate) trait Section {
     fn keys(prefix: &str) -> Vec<Key>;
+}
+
+/// The keys that belong to one environment or one method, by their names within the section.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct OwnKeys(pub serde_json::Map<String, serde_json::Value>);
+
+impl OwnKeys {
+    /// Those of one owner, as its section.
+    pub(crate) fn get<T: Section + DeserializeOwned>(&self) -> T {
+        serde_json::from_value(self.0.clone().into())
+            .expect("each value has been checked by its key")
+    }
+}
+
+/// The registries have these keys.
+impl Section for OwnKeys {
+    fn keys(_: &str) -> Vec<Key> {
+        Vec::new()
+    }
 }
 
 pub(crate) struct Key {
     pub name: String,
-    /// Its lines of comment.
+    /// The lines of its help.
     pub about: Vec<&'static str>,
     pub default: Value,
     pub change: Change,
-    /// Whether it bears on a run with these settings.
-    pub applies: fn(&Recipe) -> bool,
+    /// Whether it has any effect on a run with these settings.
+    pub applies: fn(&super::Recipe) -> bool,
+    /// Whether it has an effect only where the environment or the method says that it reads it.
+    pub is_shared: bool,
+    /// Whether a newcomer should see it.
+    pub is_basic: bool,
     /// Whether it describes the weights, and so is settled once there are any.
     pub of_model: bool,
-    form: Form,
+    pub form: Form,
     /// The least and the most of a number. The limits are far above real use.
     range: (f64, f64),
 }
@@ -60,13 +65,22 @@ pub(crate) enum Change {
 }
 
 /// What a key takes, where its default's type does not tell.
-pub(super) enum Form {
+#[derive(PartialEq)]
+pub(crate) enum Form {
     Plain,
     OneOf(Vec<&'static str>),
     Path,
+    /// A file, or else a name on the `PATH`.
+    Program,
+    /// A program and its arguments.
+    Command,
+    /// A folder, or else a Hugging Face id.
+    Model,
+    /// The address of an environment's server.
+    Address,
     /// A number, or two.
     Schedule,
-    /// The same, or `auto`.
+    /// A number, or two, or `auto`.
     Clip,
     Words,
     Opponents,
@@ -77,18 +91,15 @@ pub(super) enum Form {
 }
 
 impl Key {
-    pub(super) fn new<T: Serialize>(
-        prefix: &str,
-        name: &str,
-        about: &[&'static str],
-        default: T,
-    ) -> Self {
+    pub fn new<T: Serialize>(prefix: &str, name: &str, about: &[&'static str], default: T) -> Self {
         Self {
             name: format!("{prefix}{name}"),
             about: about.iter().map(|line| line.trim()).collect(),
             default: Value::try_from(default).expect("a default is valid TOML"),
             change: Change::Fixed,
             applies: |_| true,
+            is_shared: false,
+            is_basic: false,
             of_model: false,
             form: Form::Plain,
             range: (0.0, 1e8),
@@ -96,81 +107,53 @@ impl Key {
     }
 
     /// A field of another crate's struct, which has its default.
-    pub(super) fn field<T: Default + Serialize>(
-        prefix: &str,
-        name: &str,
-        about: &'static str,
-    ) -> Self {
+    pub fn field<T: Default + Serialize>(prefix: &str, name: &str, about: &'static str) -> Self {
         let whole = Self::new(prefix, name, &[about], T::default());
         Self { default: whole.default[name].clone(), ..whole }
     }
 
-    pub(super) fn within(self, least: f64, most: f64) -> Self {
+    pub fn within(self, least: f64, most: f64) -> Self {
         Self { range: (least, most), ..self }
     }
 
-    pub(super) fn form(self, form: Form) -> Self {
+    pub fn form(self, form: Form) -> Self {
         Self { form, ..self }
     }
 
-    pub(super) fn one_of(self, words: &[&'static str]) -> Self {
+    pub fn one_of(self, words: &[&'static str]) -> Self {
         self.form(Form::OneOf(words.into()))
     }
 
-    pub(super) fn raisable(self) -> Self {
+    pub fn raisable(self) -> Self {
         Self { change: Change::Raisable, ..self }
     }
 
-    pub(super) fn free(self) -> Self {
+    pub fn free(self) -> Self {
         Self { change: Change::Free, ..self }
     }
 
-    pub(super) fn local(self) -> Self {
+    pub fn local(self) -> Self {
         Self { change: Change::Local, ..self }
     }
 
-    pub(super) fn only(self, applies: fn(&Recipe) -> bool) -> Self {
+    pub fn only(self, applies: fn(&super::Recipe) -> bool) -> Self {
         Self { applies, ..self }
     }
 
-    pub(super) fn default(self, default: impl Into<Value>) -> Self {
+    pub fn default(self, default: impl Into<Value>) -> Self {
         Self { default: default.into(), ..self }
     }
 
-    pub(super) fn of_model(self) -> Self {
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    pub fn basic(self) -> Self {
+        Self { is_basic: true, ..self }
+    }
+
+    pub fn of_model(self) -> Self {
         Self { of_model: true, ..self }
-    }
-}
-
-impl Key {
-    /// The key called `name`, or why there is none.
-    pub fn find(name: &str) -> Result<&'static Self, String> {
-        if let Some(key) = KEYS.iter().find(|key| key.name == name) {
-            return Ok(key);
-        }
-        if let Some((_, advice)) = RETIRED.iter().find(|(gone, _)| *gone == name) {
-            return Err(format!("`{name}` is gone: {advice}"));
-        }
-        if ["policy.top_p", "policy.top_k"].contains(&name) {
-            return Err(format!(
-                "there is no `{name}`: training samples the whole distribution that its loss \
-                 scores. Evaluation has `eval.top_p` and `eval.top_k`"
-            ));
-        }
-        let hint = Self::meant(name).map(|key| format!("; did you mean `{key}`?"));
-        Err(format!("unknown key `{name}`{}", hint.unwrap_or_default()))
-    }
-
-    /// The key that `name` is a slip for, or that has the same last part in another section.
-    fn meant(name: &str) -> Option<&'static str> {
-        let (section, last) = name.rsplit_once('.').unwrap_or(("", name));
-        let last = if last == "lr" { "learning_rate" } else { last };
-        let siblings = KEYS.iter().map(Self::split).filter(|(own, _)| *own == section);
-        let last = mage_env::nearest(last, siblings.map(|(_, own)| own)).unwrap_or(last);
-        let namesakes = KEYS.iter().filter(|key| key.split().1 == last);
-        let nearest =
-            namesakes.min_by_key(|key| strsim::damerau_levenshtein(section, key.split().0));
-        nearest.map(|key| key.name.as_str())
     }
 
     /// Its section, and its own name there.
@@ -178,8 +161,32 @@ impl Key {
         self.name.rsplit_once('.').unwrap_or(("", &self.name))
     }
 
-    pub fn is_path(&self) -> bool {
-        matches!(self.form, Form::Path)
+    /// Makes the paths in `value` absolute, so that a run resumes from any folder. A model, a program
+    /// or an argument is a path only if there is such a file in `dir`.
+    pub fn anchor(&self, value: &mut Value, dir: &Path) {
+        match (&self.form, value) {
+            (Form::Command, Value::Array(words)) => {
+                words.iter_mut().for_each(|word| self.anchor(word, dir));
+            }
+            (Form::Opponents, Value::Array(members)) => {
+                for name in members.iter_mut().filter_map(|member| member.get_mut("name")) {
+                    if let Some(whole) = name.as_str().and_then(|name| Name::anchored(name, dir)) {
+                        *name = whole.into();
+                    }
+                }
+            }
+            (form, Value::String(text)) if !text.is_empty() => {
+                let is_path = |path: &std::path::PathBuf| match form {
+                    Form::Program | Form::Command => path.is_file(),
+                    Form::Model => text != TINY && path.is_dir(),
+                    _ => *form == Form::Path,
+                };
+                if let Some(path) = std::path::absolute(dir.join(&*text)).ok().filter(is_path) {
+                    *text = path.to_string_lossy().into();
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Whether every value of its is text, and so needs no quotes on the command line.
@@ -212,10 +219,13 @@ impl Key {
             (Form::Schedule | Form::Clip, ..) | (_, Value::Float(_), _) => {
                 (number(value).map(Value::from), format!("a number {bounds}"))
             }
-            (Form::Words, ..) => {
+            (Form::Words | Form::Command, ..) => {
                 let words = value.as_array().filter(|words| words.iter().all(Value::is_str));
-                let example =
-                    if self.of_model { r#""not", "the""# } else { r#""python3", "my_env.py""# };
+                let example = if self.form == Form::Words {
+                    r#""not", "the""#
+                } else {
+                    r#""python3", "my_env.py""#
+                };
                 (words.map(|_| value.clone()), format!("a list such as [{example}]"))
             }
             (Form::Opponents, ..) => {
@@ -245,11 +255,11 @@ impl Key {
             (Form::Parts, ..) => {
                 let names = value.clone().try_into::<BTreeMap<String, String>>().ok();
                 let mut names =
-                    names.filter(|names| names.keys().all(|role| Role::NAMES.contains(&&**role)));
+                    names.filter(|names| names.keys().all(|role| Role::named(role).is_some()));
                 names.iter_mut().for_each(|names| names.retain(|_, name| !name.is_empty()));
                 (
                     names.map(Value::from),
-                    format!("a table of names for: {}", Role::NAMES.join(", ")),
+                    format!("a table of names for: {}", Role::ALL.map(|(_, name)| name).join(", ")),
                 )
             }
             (_, Value::Integer(_), _) => {
@@ -271,7 +281,11 @@ impl Key {
             Form::OneOf(known) => {
                 Err(mage_env::Error::unknown(&self.name, text, known).to_string())
             }
-            _ if self.name == "policy.model" && lower == "tiny" => Ok(lower.into()),
+            Form::Model if lower == TINY => Ok(lower.into()),
+            Form::Address if Address::parse(text).has_password => Err(format!(
+                "`{}`: an address may not hold a name or a password, which a run's folder would keep",
+                self.name
+            )),
             _ => Ok(text.into()),
         }
     }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Key;
+use super::key::Key;
+
+pub(crate) const MIX: &str = "mix";
 
 /// One environment of a mix, with whatever its `use` gave written out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,7 +21,7 @@ pub struct MixEntry {
     pub keys: serde_json::Map<String, serde_json::Value>,
 }
 
-/// Whose a key is, where a run has several environments.
+/// Who sets a key, where a run has several environments.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     Run,
@@ -41,6 +43,25 @@ impl Key {
             | ("warm_start", "noise" | "note")
             | ("credit", "gamma_step" | "gamma_traj" | "reward_scale") => Scope::Either,
             _ => Scope::Run,
+        }
+    }
+
+    /// Whether it bears on what an evaluation's rewards can be.
+    pub(crate) fn defines_task(&self) -> bool {
+        match self.split() {
+            ("meta", "episodes" | "stop_on_win" | "turn_limit")
+            | ("population" | "eval", "opponents" | "seat") => true,
+            (section, _) => section == "env" && self.scope() == Scope::Environment,
+        }
+    }
+
+    /// Fails unless an entry of a mix may set it.
+    pub(crate) fn check_in_entry(&self) -> Result<(), String> {
+        match self.scope() {
+            Scope::Run => {
+                Err(format!("`{}` holds for the whole run, so no entry may set it", self.name))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The settings as types. Each key is defined here once, with its type, default, range and meaning,
-//! where it applies, and whether a resumed run may change it. A [`Config`](crate::Config) loads into a [`Recipe`].
+//! The settings as types. Each key is defined once, with its type, default, range and meaning, where
+//! it applies, and whether a resumed run may change it. A key that only one environment or method
+//! reads is defined in that one's file, and has its value in [`OwnKeys`].
 
 /// Defines a struct whose fields are keys. Each has a default, and then calls to [`Key`]'s builder
 /// methods. The sections within it follow a `;`.
@@ -17,7 +18,7 @@ macro_rules! section {
             $($($(#[$inner_meta])+ pub $inner: $inner_type,)+)?
         }
 
-        impl $crate::recipe::key::Section for $section {
+        impl $crate::recipe::Section for $section {
             fn keys(prefix: &str) -> Vec<$crate::recipe::Key> {
                 let own = vec![$(
                     $crate::recipe::Key::new::<$type>(
@@ -36,35 +37,35 @@ macro_rules! section {
 mod agent;
 mod key;
 mod learning;
+mod loss;
 mod method;
 mod mix;
 mod playing;
-mod role;
 mod schedule;
 
 use std::collections::BTreeMap;
 
-pub use self::agent::{Answering, NoteForm, PolicyKeys, PromptKeys};
-use self::key::Form;
-pub(crate) use self::key::{Change, KEYS, Key, RETIRED};
-pub use self::learning::{
+pub use self::agent::{Answering, ModelKind, NoteForm, PolicyKeys, PromptKeys};
+pub use self::key::OwnKeys;
+pub(crate) use self::key::{Change, Form, Key, Section};
+pub use self::learning::{TrainKeys, WarmStartKeys};
+pub use self::loss::{
     ActionLossKeys, AdvantageKeys, Clip, CreditKeys, CreditKind, LossKeys, NoteLossKeys,
-    ObjectiveName, TrainKeys, WarmStartKeys,
+    ObjectiveName,
 };
-pub use self::method::{MethodKeys, MethodName};
+pub use self::method::MethodKeys;
 pub use self::mix::MixEntry;
-pub(crate) use self::mix::Scope;
+pub(crate) use self::mix::{MIX, Scope};
 pub use self::playing::{
     EnvKeys, EvalKeys, EvalSeat, LeagueKeys, MetaKeys, OpponentSampling, PopulationKeys,
 };
-pub(crate) use self::role::Role;
 pub use self::schedule::Schedule;
 
 section! {
     /// Every setting of a run.
     Recipe {
-        /// Seeds the weights, the training tasks and every draw.
-        seed: u64 = 0_u64 => within(0.0, 1e15),
+        /// Seeds the weights, the training tasks and all sampling.
+        seed: u64 = 0_u64 => within(0.0, 1e15).basic(),
         /// The names of the parts that a program has swapped in. Only that program has them.
         parts: BTreeMap<String, String> = [] => form(Form::Parts).only(|_| false),
         /// Several environments in place of one. Each `[[mix]]` has `use` (a preset or a file), a
@@ -73,27 +74,27 @@ section! {
         ;
         /// The environment.
         env: EnvKeys,
-        /// Whom training meets.
+        /// The opponents in training.
         population: PopulationKeys,
         /// The agent's past selves, as opponents.
         league: LeagueKeys,
         /// The shape of a meta-episode.
         meta: MetaKeys,
-        /// What the agent reads.
+        /// How prompts are built.
         prompt: PromptKeys,
         /// The model.
         policy: PolicyKeys,
-        /// Imitation before RL.
+        /// Supervised fine-tuning before RL.
         warm_start: WarmStartKeys,
-        /// The updates.
+        /// The RL updates.
         train: TrainKeys,
-        /// Those of a neighbouring method.
+        /// The keys of the method that `train.method` names.
         method: MethodKeys,
         /// From rewards to scores and returns.
         credit: CreditKeys,
-        /// From those to advantages.
+        /// From returns to advantages.
         advantage: AdvantageKeys,
-        /// From those to a loss.
+        /// From advantages to a loss.
         loss: LossKeys,
         /// Validation and the test.
         eval: EvalKeys,

@@ -31,7 +31,7 @@ impl Rollout<'_> {
             }
         }
         match &play.fault {
-            Some(Fault::Fatal(error)) => Err(self.rules_of(play).config.charged(error.clone())),
+            Some(Fault::Fatal(error)) => Err(self.rules_of(play).plan.charged(error.clone())),
             _ => Ok(Need::Nothing),
         }
     }
@@ -42,7 +42,7 @@ impl Rollout<'_> {
         voices: &mut Voices<'_>,
     ) -> std::result::Result<Need, Fault> {
         let rules = self.rules_of(play);
-        let max_turns = rules.config.recipe.meta.max_turns;
+        let max_turns = rules.plan.recipe.meta.max_turns;
         loop {
             let side = match (play.phase, play.mover) {
                 (Phase::Reset | Phase::Step, _) => return Ok(Need::Environment),
@@ -112,7 +112,7 @@ impl Rules<'_> {
         Error::Failed(format!(
             "an episode of task {} is not over after {} turns: raise meta.max_turns, or end such \
              episodes with meta.turn_limit",
-            play.reset.task, self.config.recipe.meta.max_turns
+            play.reset.task, self.plan.recipe.meta.max_turns
         ))
     }
 

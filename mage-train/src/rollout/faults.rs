@@ -53,10 +53,10 @@ impl Rollout<'_> {
         let mut rounds = vec![Vec::from_iter(0..assignments.len())];
         while let Some(round) = rounds.pop().filter(|_| barren < BARREN_ROUNDS) {
             let seat = |&index: &usize| {
-                let Rules { config, world, .. } = &self.rules[assignments[index].environment];
+                let Rules { plan, world, .. } = &self.rules[assignments[index].environment];
                 let mut play =
-                    Match::new(world, index, &assignments[index]).map_err(|e| config.charged(e))?;
-                play.played.environment = config.name().map(Into::into);
+                    Match::new(world, index, &assignments[index]).map_err(|e| plan.charged(e))?;
+                play.played.environment = plan.name().map(Into::into);
                 Ok(play)
             };
             let mut matches = round.iter().map(seat).collect::<Result<Vec<_>>>()?;
@@ -72,7 +72,7 @@ impl Rollout<'_> {
             barren += 1;
             for mut play in matches {
                 let index = play.index;
-                let config = self.rules_of(&play).config;
+                let plan = self.rules_of(&play).plan;
                 let faults = &mut played.faults[play.environment];
                 match play.fault.take() {
                     None => {
@@ -80,7 +80,7 @@ impl Rollout<'_> {
                         barren = 0;
                         continue;
                     }
-                    Some(Fault::Fatal(error)) => return Err(config.charged(error)),
+                    Some(Fault::Fatal(error)) => return Err(plan.charged(error)),
                     Some(Fault::Lost(error)) => {
                         faults.cause.get_or_insert(error);
                         lost.push(index);

@@ -19,10 +19,10 @@ use mage_policy::{Batching, Sampling};
 pub(crate) use self::faults::{FaultLog, Faults, Played};
 pub(crate) use self::play::Assignment;
 use crate::agent::{Agent, Learner, Prompter, batching};
-use crate::config::Config;
 use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::opponents::SharedOpponents;
+use crate::plan::Plan;
 use crate::world::World;
 
 /// Who answers the prompts.
@@ -89,7 +89,7 @@ pub(crate) type Watch<'a> = dyn Fn(&EpisodeRecord) + Sync + 'a;
 /// How the meta-episodes of one environment are to be played.
 #[derive(Clone)]
 pub(crate) struct Rules<'a> {
-    pub config: &'a Config,
+    pub plan: &'a Plan,
     pub world: &'a World,
     pub prompter: Prompter,
     pub episodes: u32,

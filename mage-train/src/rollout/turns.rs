@@ -57,7 +57,7 @@ impl Rollout<'_> {
     /// Takes the turns of a `batch`, which share a voice and a temperature.
     pub(super) fn answer(&self, batch: &mut [Ready], actor: &mut Actor<'_>) -> Result<()> {
         let voice = batch[0].voice.clone();
-        let game = self.rules_of(&batch[0].play).config;
+        let game = self.rules_of(&batch[0].play).plan;
         match (&voice.source, actor) {
             (Source::Model(name), actor) => {
                 let learner =
@@ -154,8 +154,8 @@ impl Rollout<'_> {
     }
 
     fn follow_script(&self, ready: &mut Ready, learner: Option<&dyn Learner>) -> Done {
-        let Rules { config, prompter, .. } = self.rules_of(&ready.play);
-        let keys = &config.recipe.warm_start;
+        let Rules { plan, prompter, .. } = self.rules_of(&ready.play);
+        let keys = &plan.recipe.warm_start;
         let side = ready.side;
         let kind = ready.cue.kind;
         match learner {
@@ -186,7 +186,7 @@ impl Rollout<'_> {
                 (aside(&taught), aside(&played))
             }
             Kind::Reflect if turn.quotes => {
-                twice(script::quotes(&turn.replies, config.recipe.policy.note_tokens, &mut rng))
+                twice(script::quotes(&turn.replies, plan.recipe.policy.note_tokens, &mut rng))
             }
             Kind::Reflect => twice(script::note(episode, &keys.note)),
         };

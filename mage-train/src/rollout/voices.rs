@@ -9,7 +9,7 @@ use super::{Actor, Recall, Rollout, Rules};
 use crate::agent::{Agent, Prompter, Sampler};
 use crate::error::Result;
 use crate::names::Name;
-use crate::parts::{HistoryLines, WithinTask};
+use crate::parts::{HistoryLines, within_task};
 
 /// Whoever takes one seat's turns.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl<'a> Voices<'a> {
         let learner = |rules: &Rules<'_>| {
             let mut prompter = rules.prompter.clone();
             if let Recall::History = rollout.recall {
-                prompter.memory = WithinTask::store(HistoryLines);
+                prompter.memory = within_task(HistoryLines);
             }
             Arc::new(Voice {
                 number: 0,
@@ -107,7 +107,7 @@ impl<'a> Voices<'a> {
 
     fn find(&self, environment: usize, name: &str, number: usize) -> Result<Voice> {
         let Rollout { rules, sampling, opponents, .. } = self.rollout;
-        let Rules { config, prompter, .. } = &rules[environment];
+        let Rules { plan, prompter, .. } = &rules[environment];
         let source = self.learner[environment].source.clone();
         let itself =
             Voice { number, prompter: Some(prompter.clone()), sampling: *sampling, source };
@@ -118,7 +118,7 @@ impl<'a> Voices<'a> {
         if self.is_agent && parsed == Some(Name::Itself) {
             return Ok(itself);
         }
-        let opponent = opponents.lock().find(name, config)?;
+        let opponent = opponents.lock().find(name, plan)?;
         let source = match opponent.served.as_ref().and_then(Agent::sampler) {
             Some(sampler) => Source::Sampler(sampler, Some(name.into())),
             None => Source::Model(name.into()),
@@ -127,7 +127,7 @@ impl<'a> Voices<'a> {
         if let Some(Name::Snapshot(_)) = parsed {
             return Ok(Voice { sampling: Sampling::new(sampling.temperature), source, ..itself });
         }
-        let prompter = Some(Prompter::of(&opponent.config)?);
-        Ok(Voice { number, prompter, sampling: opponent.config.eval_sampling(), source })
+        let prompter = Some(Prompter::of(&opponent.plan)?);
+        Ok(Voice { number, prompter, sampling: opponent.plan.eval_sampling(), source })
     }
 }

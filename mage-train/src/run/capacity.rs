@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use mage_policy::{Backend, Blueprint, Device, Footprint, Moments, Precision, Settings};
 
-use crate::config::Config;
 use crate::data::MetaEpisode;
 use crate::error::{Error, Result};
+use crate::plan::Plan;
 use crate::ranks::Ranks;
 use crate::session::{Event, Observer};
 
 /// Refuses a batch that this machine cannot hold, if each meta-episode is like `sample`.
-pub(super) fn check_batches(config: &Config, sample: &MetaEpisode, ranks: usize) -> Result<()> {
-    let recipe = &config.recipe;
+pub(super) fn check_batches(plan: &Plan, sample: &MetaEpisode, ranks: usize) -> Result<()> {
+    let recipe = &plan.recipe;
     let turns = sample.turns.iter();
     let bytes: usize = turns
         .map(|turn| size_of_val(turn) + turn.prompt.len() + size_of_val(&turn.prompt_ids[..]))
@@ -31,7 +31,7 @@ pub(super) fn check_batches(config: &Config, sample: &MetaEpisode, ranks: usize)
         if needed > available {
             let needed = needed / 1e9;
             let available = available / 1e9;
-            return Err(config.error(key, format!(
+            return Err(plan.error(key, format!(
                 "the prompts of {count} meta-episodes take about {needed:.0} GB, and this machine has {available:.0} GB"
             )));
         }
@@ -43,13 +43,13 @@ pub(super) fn check_batches(config: &Config, sample: &MetaEpisode, ranks: usize)
 /// cannot hold.
 pub(super) fn plan(
     blueprint: &Blueprint,
-    config: &Config,
+    plan: &Plan,
     device: Device,
     ranks: Ranks,
     observer: &mut dyn Observer,
 ) -> Result<Settings> {
-    let mut settings = config.settings(device);
-    settings.reference = config.reads_reference();
+    let mut settings = plan.settings(device);
+    settings.reference = plan.reads_reference();
     settings.peers = (ranks.size() > 1).then(|| Arc::new(ranks) as _);
     let memory = blueprint.memory(&settings)?;
     observer.observe(Event::Memory(memory));

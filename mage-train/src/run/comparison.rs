@@ -14,10 +14,12 @@ use crate::config::{Config, Experiment};
 use crate::error::Result;
 use crate::eval::Evaluation;
 use crate::folder::{Inputs, files, test_opponents};
+use crate::layers::KEYS;
 use crate::names::Checkpoint;
 use crate::opponents::SharedOpponents;
+use crate::parts::Role;
+use crate::plan::Plan;
 use crate::ranks::Ranks;
-use crate::recipe::{KEYS, Role};
 use crate::session::{Event, Observer, Session};
 use crate::trainer::Trainer;
 use crate::world::World;
@@ -68,7 +70,7 @@ impl Experiment {
                         variant: variant.into(),
                         test: (*test).into(),
                         runs: Vec::new(),
-                        config: config.clone(),
+                        config: Plan::clone(config),
                     }));
                 }
                 let tested = bench.test(variant, seed, (&config, &world), &tests)?;
@@ -93,7 +95,7 @@ struct Bench<'a> {
 impl Bench<'_> {
     /// `config` as its run records it, and its world.
     fn prepare(&self, config: &Config) -> Result<(Config, World)> {
-        let config = Run::settled(&config.on_device(self.device)?)?;
+        let config = config.on_device(self.device)?.for_run()?;
         let world = World::of(&config)?.with_device(self.device.clone());
         // Variants are compared task by task, so no probe may give one a shorter test.
         let config = config.with(&[format!("eval.tasks={}", config.recipe.eval.tasks)])?;
@@ -135,7 +137,7 @@ impl Bench<'_> {
         let mut run = match self.shelf.find(config, world) {
             Some(dir) => {
                 let mut run = Run::open(dir)?;
-                run.folder.config = run.config().with_parts_of(config);
+                run.set_plan(&run.config.with_program(config.program.clone())?);
                 run
             }
             None => Run::new(&Run::vacant_folder(self.dir, &format!("{variant}-{seed}")), config)?,
@@ -171,7 +173,7 @@ impl Bench<'_> {
             for ((_, test), place) in
                 tests.iter().zip(&mut all).filter(|(_, place)| place.is_none())
             {
-                let trainer = &run.trainer(&run.recalling(test, Checkpoint::Last)?, world);
+                let trainer = &run.trainer(&*run.recalling(test, Checkpoint::Last)?, world);
                 let report = session.test(trainer, &mut model, Evaluation::test(test))?.report;
                 let [shuffled, blank] =
                     session.controls(trainer, &mut model, Evaluation::test(test))?;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use mage_env::Split;
 
 use crate::agent::Learner;
-use crate::config::Config;
 use crate::data::Batch;
 use crate::eval::Evaluation;
 use crate::folder::Stage;
+use crate::plan::Plan;
 use crate::report::Metrics;
 use crate::trainer::{Budget, Trainer};
 
@@ -92,28 +92,22 @@ impl Forecast {
         }
     }
 
-    pub fn time_update(&mut self, config: &Config, batch: &Batch, metrics: &Metrics) {
+    pub fn time_update(&mut self, plan: &Plan, batch: &Batch, metrics: &Metrics) {
         let tokens = metrics.distinct_tokens;
         self.learning.add(metrics.seconds - metrics.rollout_seconds, tokens as f64);
-        self.add_update(config, metrics.update, metrics.seconds, [batch.count, tokens]);
+        self.add_update(plan, metrics.update, metrics.seconds, [batch.count, tokens]);
     }
 
     pub fn time_evaluation(&mut self, taken: Duration, tasks: usize) {
         self.tasks.add(taken.as_secs_f64(), tasks as f64);
     }
 
-    fn add_update(
-        &mut self,
-        config: &Config,
-        update: u32,
-        seconds: f64,
-        [groups, tokens]: [usize; 2],
-    ) {
-        let kind = if update <= config.early_updates() { &mut self.early } else { &mut self.later };
+    fn add_update(&mut self, plan: &Plan, update: u32, seconds: f64, [groups, tokens]: [usize; 2]) {
+        let kind = if update <= plan.early_updates() { &mut self.early } else { &mut self.later };
         // An agent that has no tokens still takes time.
         let tokens = tokens.max(1);
         kind.rate.add(seconds, tokens as f64);
-        let expected = Budget::of(config).expected(update, groups, tokens);
+        let expected = Budget::of(plan).expected(update, groups, tokens);
         // Updates vary in size, so the latest counts for a quarter.
         let weight = if kind.rate.samples > 2 { 0.25 } else { 1.0 };
         kind.tokens += weight * (expected - kind.tokens);
@@ -135,10 +129,10 @@ impl Forecast {
         ranks: usize,
     ) {
         self.has_made_trials = true;
-        let config = &spare.config.clone();
-        let left = Left::after(config, stage);
+        let plan = &spare.plan.clone();
+        let left = Left::after(plan, stage);
         spare.plan_full_updates();
-        let first_later = config.early_updates() + 1;
+        let first_later = plan.early_updates() + 1;
         let kinds = [(1, left.early, self.early), (first_later, left.later, self.later)];
         for (update, _, _) in
             kinds.into_iter().filter(|(_, left, kind)| kind.rate.of(*left).is_none())
@@ -146,20 +140,18 @@ impl Forecast {
             let mut batch = spare.collect(learner, update);
             if batch.as_ref().is_ok_and(|first| first.seconds < QUICK_TRIAL) {
                 // What the first trial left in the policy's cache would make the second too fast.
-                spare.config = config
-                    .with(&[format!("seed={}", config.recipe.seed ^ 1)])
-                    .unwrap_or(config.clone());
+                spare.plan = plan.edited(|recipe| recipe.seed ^= 1).unwrap_or(plan.clone());
                 batch = spare.collect(learner, update);
             }
             let Ok(batch) = batch else { return };
             let tokens = batch.distinct_tokens();
-            let passes = tokens as f64 * f64::from(config.recipe.train.epochs);
+            let passes = tokens as f64 * f64::from(plan.recipe.train.epochs);
             let seconds = batch.seconds + self.learning.of(passes).unwrap_or(batch.seconds);
-            self.add_update(config, update, seconds / ranks as f64, [batch.count, tokens]);
+            self.add_update(plan, update, seconds / ranks as f64, [batch.count, tokens]);
         }
         if self.tasks.of(left.tasks).is_none() {
-            let tasks = (config.recipe.eval.validation_tasks / TRIAL_SHARE).max(FEWEST_TRIAL_TASKS);
-            let trial = Evaluation { split: Split::Train, tasks, ..Evaluation::test(config) };
+            let tasks = (plan.recipe.eval.validation_tasks / TRIAL_SHARE).max(FEWEST_TRIAL_TASKS);
+            let trial = Evaluation { split: Split::Train, tasks, ..Evaluation::test(plan) };
             let start = Instant::now();
             if let Ok(report) = spare.evaluate_agent(learner, &trial, &mut |_| Ok(())) {
                 self.time_evaluation(start.elapsed(), ranks * report.all.tasks as usize);
@@ -168,8 +160,8 @@ impl Forecast {
     }
 
     /// The time from `stage` to the end of the test, once all that lies between has been timed.
-    pub fn after(&self, config: &Config, stage: Stage) -> Option<Duration> {
-        let left = Left::after(config, stage);
+    pub fn after(&self, plan: &Plan, stage: Stage) -> Option<Duration> {
+        let left = Left::after(plan, stage);
         let updates = |kind: Updates, left: f64| kind.rate.of(left * kind.tokens.max(1.0));
         let seconds = self.warm_steps.of(left.warm_steps)?
             + updates(self.early, left.early)?
@@ -190,11 +182,11 @@ struct Left {
 }
 
 impl Left {
-    fn after(config: &Config, stage: Stage) -> Self {
-        let (eval, updates) = (&config.recipe.eval, config.recipe.train.updates);
+    fn after(plan: &Plan, stage: Stage) -> Self {
+        let (eval, updates) = (&plan.recipe.eval, plan.recipe.train.updates);
         let validations_by = |update: u32| update.checked_div(eval.every).unwrap_or(0);
         let (warm_steps, done, validated) = match stage {
-            Stage::WarmStep(step) => (config.warm_steps().saturating_sub(step), 0, 0),
+            Stage::WarmStep(step) => (plan.warm_steps().saturating_sub(step), 0, 0),
             Stage::Update(done) => (0, done, 1 + validations_by(done)),
         };
         let validations = match validations_by(updates) {
@@ -202,11 +194,10 @@ impl Left {
             later => (1 + later).saturating_sub(validated),
         };
         // The agent and its start play once each. A shuffled memory needs donors, so it plays twice.
-        let passes =
-            2 + 3 * u32::from(config.has_memory()) + u32::from(config.has_untaught_notes());
-        let environments = config.environments();
-        let trained = environments.iter().filter(|own| !own.is_held_out()).count();
-        let early = config.early_updates().min(updates).saturating_sub(done);
+        let passes = 2 + 3 * u32::from(plan.has_memory()) + u32::from(plan.has_untaught_notes());
+        let environments = plan.environments();
+        let trained = plan.trained().count();
+        let early = plan.early_updates().min(updates).saturating_sub(done);
         Self {
             warm_steps: warm_steps.into(),
             early: early.into(),
@@ -220,6 +211,7 @@ impl Left {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Config;
 
     #[test]
     fn a_forecast_adds_up_every_phase_and_waits_until_each_is_timed() {
@@ -230,11 +222,11 @@ mod tests {
             "eval.validation_tasks=5",
             "eval.tasks=100",
         ];
-        let config = Config::preset("kuhn", &keys).unwrap();
+        let plan = Config::preset("kuhn", &keys).unwrap();
         let mut forecast = Forecast::new();
-        let seconds = |forecast: &Forecast, stage| Some(forecast.after(&config, stage)?.as_secs());
+        let seconds = |forecast: &Forecast, stage| Some(forecast.after(&plan, stage)?.as_secs());
         [60, 2].into_iter().for_each(|step| forecast.time_warm_step(Duration::from_secs(step)));
-        forecast.add_update(&config, 1, 3.0, [16, 1000]);
+        forecast.add_update(&plan, 1, 3.0, [16, 1000]);
         assert_eq!(seconds(&forecast, Stage::WarmStep(2)), None);
         forecast.time_evaluation(Duration::from_secs(5), 5);
         assert_eq!(seconds(&forecast, Stage::WarmStep(2)), Some(8 * 2 + 20 * 3 + 3 * 5 + 5 * 100));

@@ -22,15 +22,18 @@ pub use self::notes::NoteSample;
 pub use self::results::{NotePair, Results};
 pub use self::row::{Row, Tested};
 pub use self::verdict::{Finding, Verdict};
-use crate::config::{Config, FITTED, LISTS, NOTE_FORM};
+use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::folder::{Inputs, RunFolder, files};
+use crate::layers::{KEYS, Layer};
 use crate::names::Checkpoint;
 use crate::opponents::SharedOpponents;
+use crate::parts::Role;
+use crate::plan::Plan;
 use crate::ranks::Ranks;
-use crate::recipe::{Change, KEYS, Key, Role};
+use crate::recipe::{Change, Key, Recipe};
 use crate::session::{Event, Observer};
-use crate::trainer::{PROBED, Trainer};
+use crate::trainer::Trainer;
 use crate::world::World;
 
 const LOCK: &str = ".lock";
@@ -38,6 +41,8 @@ const LOCK: &str = ".lock";
 /// A run folder, and the loop that fills it.
 pub struct Run {
     folder: RunFolder,
+    /// Starts from the folder's plan.
+    config: Config,
     ranks: Ranks,
     opponents: SharedOpponents,
     /// Whether the folder was found with a run in it.
@@ -51,13 +56,14 @@ impl Run {
     /// A run that will go in `dir`, which must be empty or absent. Nothing is written until
     /// [`Run::train`] has loaded the model.
     pub fn new(dir: &Path, config: &Config) -> Result<Self> {
-        let run = Self::of(RunFolder::new(dir, Self::settled(config)?), false);
+        let run = Self::of(RunFolder::new(dir, Plan::clone(&*config.for_run()?)), false);
         run.check_vacant()?;
         Ok(run)
     }
 
     fn of(folder: RunFolder, exists: bool) -> Self {
         Self {
+            config: folder.plan.clone().into(),
             folder,
             ranks: Ranks::ALONE,
             opponents: SharedOpponents::default(),
@@ -67,7 +73,7 @@ impl Run {
         }
     }
 
-    /// The same, trained and tested by all of `ranks`. Every one must see the folder; only rank 0 writes.
+    /// Has all of `ranks` train and test it. Every one must see the folder; only rank 0 writes.
     pub fn with_ranks(self, ranks: Ranks) -> Self {
         Self { ranks, ..self }
     }
@@ -79,45 +85,24 @@ impl Run {
             return Self::new(dir, config);
         }
         let mut run = Self::open(dir)?;
-        let pinned = run.folder.config.recipe.train.schedule_updates;
-        let keep_schedules = |recipe: &mut crate::recipe::Recipe| {
+        let pinned = run.config.recipe.train.schedule_updates;
+        let keep_schedules = |recipe: &mut Recipe| {
             let span = &mut recipe.train.schedule_updates;
             *span = if *span == 0 { pinned } else { *span };
         };
-        let mut config = Self::settled(&config.edit(keep_schedules)?)?;
-        // What the run fitted to its task stays, and so does what has no effect on it.
-        let own = &run.folder.config;
-        let suggested = [&Config::keys_of_recipes()?[..], &PROBED, &[NOTE_FORM]].concat();
-        for key in KEYS.iter() {
-            let name = key.name.as_str();
-            let is_fitted = FITTED.contains(&name) || name == LISTS;
-            let is_kept =
-                is_fitted || (suggested.contains(&name) && config.is_open(name)) || !own.uses(key);
-            if is_kept && !["parts", "mix"].contains(&key.name.as_str()) {
-                config = config.defaulting(&key.name, own.value(key).clone())?;
-            }
-        }
+        let mut config = config.edit(keep_schedules)?.for_run()?.fitted_as(&run.config)?;
         // Training checks that the learner that it is given is the same.
-        if let Some(learner) = run.folder.config.recipe.parts.get("learner") {
+        if let Some(learner) = run.config.recipe.parts.get(Role::Learner.name()) {
             config = config.naming(Role::Learner, learner)?;
         }
         run.adopt(config)?;
         Ok(run)
     }
 
-    /// `config` as a run records it.
-    fn settled(config: &Config) -> Result<Config> {
-        if !config.recipe.train.method.is_frozen() {
-            config.refuse_served()?;
-        }
-        // Pinned now, so that a run that is later extended keeps its schedules.
-        let config = config
-            .with(&[format!("train.schedule_updates={}", config.schedule_updates())])?
-            .with_fixed_test()?;
-        RunFolder::source_of(&config)?.map_or_else(
-            || Ok(config.clone()),
-            |run| config.inherit(&run.config)?.on_base_of(&run.config),
-        )
+    /// Makes `plan` the run's.
+    fn set_plan(&mut self, plan: &Plan) {
+        self.config = plan.clone().into();
+        self.folder.plan = plan.clone();
     }
 
     /// A folder in `parent` that is not yet taken: `NAME`, or else `NAME-2` and so on.
@@ -153,7 +138,7 @@ impl Run {
     }
 
     /// Whether `config`'s `world` plays as the run's environment did, if that can be told.
-    pub fn plays_alike(&self, config: &Config, world: &World) -> Option<bool> {
+    pub fn plays_alike(&self, config: &Plan, world: &World) -> Option<bool> {
         Inputs::recorded(self.dir()).ok()?.plays_alike(&Inputs::of(config, world))
     }
 
@@ -173,7 +158,7 @@ impl Run {
         self.reconfigure(|config| config.with(overrides))
     }
 
-    /// The same for what `change` makes of its configuration, such as giving it its parts again.
+    /// Changes the configuration as [`amend`](Self::amend) does, for example to give it its parts again.
     pub fn reconfigure(&mut self, change: impl FnOnce(&Config) -> Result<Config>) -> Result<()> {
         self.adopt(change(self.config())?)
     }
@@ -184,19 +169,20 @@ impl Run {
     }
 
     fn adopt(&mut self, amended: Config) -> Result<()> {
-        let [new, old] = [&amended, self.config()].map(Config::environments);
-        if !new.iter().map(Config::listing).eq(old.iter().map(Config::listing)) {
+        let old = &self.config;
+        if amended.describe_mix() != old.describe_mix() {
             return Err(amended.error("mix", "its entries and weights cannot change within a run"));
         }
-        new.iter().zip(&old).try_for_each(|(new, old)| Self::check_change(old, new))?;
-        amended.on_base_of(self.config())?;
-        self.has_new_arguments |= amended.arguments() != self.folder.config.arguments();
-        self.folder.config =
-            amended.with(&[format!("train.schedule_updates={}", amended.schedule_updates())])?;
+        let mut pairs = old.environments().iter().zip(amended.environments());
+        pairs.try_for_each(|(old, new)| Self::check_change(old, new))?;
+        amended.check_base_of(old)?;
+        self.has_new_arguments |= amended.arguments() != old.arguments();
+        let span = amended.schedule_updates();
+        self.set_plan(&amended.edited(|recipe| recipe.train.schedule_updates = span)?);
         Ok(())
     }
 
-    fn check_change(old: &Config, amended: &Config) -> Result<()> {
+    fn check_change(old: &Plan, amended: &Plan) -> Result<()> {
         let is_raised = |key: &Key| amended.value(key).as_integer() > old.value(key).as_integer();
         let refused = |key: &&Key| match key.change {
             Change::Fixed => true,
@@ -220,26 +206,18 @@ impl Run {
         Ok(())
     }
 
-    /// The run's configuration with `overrides`, for playing its model. Those that describe another
+    /// The run's configuration with `overrides`, for playing its model. Overrides that describe another
     /// model are refused.
     pub fn config_with(&self, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        self.playing(self.config(), overrides)
+        self.config.evaluating(Layer::overrides(overrides)?)?.with_weights_of(&self.config)
     }
 
-    /// The same [in `other`'s environment](Config::on), as a run that started from this one has it.
-    pub fn config_on(&self, other: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {
+    /// The configuration for playing its model [in `other`'s environment](Config::on), with `overrides`.
+    pub fn config_on(&self, other: &Plan, overrides: &[impl AsRef<str>]) -> Result<Config> {
         let dir = self.dir().to_string_lossy().into();
-        let moved = self.config().on(other)?.edit(|recipe| recipe.train.init_from = dir)?;
-        self.playing(&moved.with_fixed_test()?, overrides)
-    }
-
-    fn playing(&self, config: &Config, overrides: &[impl AsRef<str>]) -> Result<Config> {
-        let config = config.evaluating(overrides)?;
-        if config.recipe.policy.url.is_empty() {
-            config.inherit(&self.folder.config)
-        } else {
-            Ok(config)
-        }
+        let moved = self.config.moved_to(other)?.edited(|recipe| recipe.train.init_from = dir)?;
+        let moved = Config::from(moved.with_fixed_test()?);
+        moved.evaluating(Layer::overrides(overrides)?)?.with_weights_of(&self.config)
     }
 
     /// The run's folder.
@@ -249,18 +227,22 @@ impl Run {
 
     /// The run's configuration.
     pub fn config(&self) -> &Config {
-        &self.folder.config
+        &self.config
     }
 
-    /// The same with its own task source, and its memory, as one checkpoint has them.
+    /// The run's configuration, with the task source and the memory as one checkpoint has them.
     pub fn config_at(&self, checkpoint: Checkpoint) -> Result<Config> {
         self.recalling(self.config(), checkpoint)
     }
 
-    /// The same for a `config` from [`config_with`](Self::config_with) or
-    /// [`config_on`](Self::config_on), whose memory would otherwise be empty.
+    /// Gives one checkpoint's task source and memory to a `config` from [`config_with`](Self::config_with)
+    /// or [`config_on`](Self::config_on), whose memory would otherwise be empty.
     pub fn recalling(&self, config: &Config, checkpoint: Checkpoint) -> Result<Config> {
-        if self.exists { self.folder.recalling(config, checkpoint) } else { Ok(config.clone()) }
+        if self.exists {
+            Ok(self.folder.recalling(config, checkpoint)?.into())
+        } else {
+            Ok(config.clone())
+        }
     }
 
     /// The folder of one checkpoint, once it has been verified. It holds what the learner saved.
@@ -293,7 +275,7 @@ impl Run {
     }
 
     /// One of its ranks' trainers, which meets its opponents.
-    fn trainer(&self, config: &Config, world: &World) -> Trainer {
+    fn trainer(&self, config: &Plan, world: &World) -> Trainer {
         Trainer::among(config, world, &self.opponents).with_ranks(self.ranks)
     }
 

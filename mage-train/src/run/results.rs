@@ -157,12 +157,10 @@ impl Run {
         if report.by_environment.is_empty() {
             return;
         }
-        let trained = self.config().environments();
         let mut all = std::mem::take(&mut report.by_environment);
         for entry in config.environments() {
             if let Some(own) = entry.name().and_then(|name| all.get_mut(name)) {
-                own.held_out =
-                    trained.iter().all(|own| own.is_held_out() || !own.has_environment_of(&entry));
+                own.held_out = !self.config.trained().any(|env| env.has_environment_of(entry));
             }
         }
         *report = Report::of_mix(all);
@@ -272,7 +270,7 @@ impl Session<'_> {
         agent: &mut dyn Agent,
         test: Evaluation<'_>,
     ) -> Result<[Option<Report>; 2]> {
-        if !trainer.config.has_memory() {
+        if !trainer.plan.has_memory() {
             return Ok([None, None]);
         }
         let mut under = |control| {

@@ -3,9 +3,9 @@
 use mage_population::statistics::{Estimate, Interval};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::config::Config;
 use crate::eval::Control;
 use crate::names::public_name;
+use crate::plan::Plan;
 use crate::report::{EpisodeFigures, Report};
 
 /// One variant under one test.
@@ -19,7 +19,7 @@ pub struct Row {
     /// One for each seed.
     pub runs: Vec<Tested>,
     /// That of its first seed's test.
-    pub(super) config: Config,
+    pub(super) config: Plan,
 }
 
 /// One run under one test.
@@ -47,7 +47,7 @@ fn publicly<S: Serializer>(folder: &str, to: S) -> Result<S::Ok, S::Error> {
 impl Row {
     /// Itself or, for a mix, a row for each environment.
     pub(super) fn by_environment(self) -> Vec<Self> {
-        let row = |config: Config| {
+        let row = |config: &Plan| {
             let Some(name) = config.name() else { return self.clone() };
             let own = |report: &Report| report.by_environment.get(name).cloned();
             let of_run = |run: &Tested| {
@@ -63,9 +63,9 @@ impl Row {
             let test =
                 if self.test.is_empty() { name.into() } else { format!("{}, {name}", self.test) };
             let runs = self.runs.iter().filter_map(of_run).collect();
-            Self { variant: self.variant.clone(), test, runs, config }
+            Self { variant: self.variant.clone(), test, runs, config: config.clone() }
         };
-        self.config.environments().into_iter().map(row).collect()
+        self.config.environments().iter().map(row).collect()
     }
 
     /// The reward in the episode at `index` under `control`, over the seeds that played it.

@@ -9,11 +9,12 @@ use super::journal::{self, Journal};
 use super::training::Training;
 use super::{Run, capacity};
 use crate::agent::Learner;
-use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::folder::{Inputs, RunState, Snapshots, Stage, TrainerState, files};
+use crate::layers::KEYS;
 use crate::names::RUN_CONFIG;
-use crate::recipe::{Change, KEYS, Role};
+use crate::parts::Role;
+use crate::recipe::Change;
 use crate::session::{Observer, Session};
 use crate::world::World;
 
@@ -67,7 +68,7 @@ impl Run {
         self.opponents.lock().on_download = Some(session.observer.on_download());
         self.trainer(self.config(), world).check_opponents()?;
         if !self.exists {
-            self.folder.config = self.config().fitted_for_training(world)?;
+            self.set_plan(&*self.config.fitted_for_training(world)?);
         }
         let mut inputs = Inputs::of(self.config(), world);
         if saved.is_some() {
@@ -114,7 +115,7 @@ impl Run {
         self.opponents.lock().keep_snapshots(|_| false);
         let cleared = if writes { snapshots.clear() } else { Ok(()) };
         trained.and(cleared)?;
-        self.folder.config = self.config().restored(&trainer.state()?.parts)?;
+        self.set_plan(&self.config.restored(&trainer.state()?.parts)?);
         // No rank goes on to read a checkpoint that rank 0 is still writing.
         self.ranks.gather(())?;
         Ok(learner)
@@ -129,7 +130,7 @@ impl Run {
         if self.exists && named.recipe.parts != self.config().recipe.parts {
             return Err(self.config().error("parts", "the run was trained with another learner"));
         }
-        self.folder.config = named;
+        self.set_plan(&named);
         Ok(())
     }
 
@@ -176,13 +177,12 @@ impl Run {
     /// Ranks that began differently would add up the gradients of different runs.
     fn check_ranks(&self, stage: Stage, learner: &mut dyn Learner, inputs: &Inputs) -> Result<()> {
         let entries = self.config().environments();
-        let listed = format!("{:?}", Vec::from_iter(entries.iter().map(Config::listing)));
         let shared = KEYS.iter().filter(|key| key.change != Change::Local);
         let keys = shared.map(|key| {
             let values = entries.iter().map(|own| own.value(key).to_string());
             (format!("`{}`", key.name), values.collect::<Vec<_>>().join(", "))
         });
-        let keys = [("`mix`".into(), listed)].into_iter().chain(keys);
+        let keys = [("`mix`".into(), self.config.describe_mix())].into_iter().chain(keys);
         let weights = learner.policy().and_then(Policy::trained_weights);
         let checksum = weights.as_ref().and_then(|own| own.checksum()).unwrap_or(0);
         let is_sharded = weights.is_some_and(|own| own.is_sharded());

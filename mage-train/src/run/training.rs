@@ -99,8 +99,7 @@ impl<'a, 's> Training<'a, 's> {
     fn tell_forecast(&mut self, learner: &mut dyn Learner) -> Result<()> {
         let (config, stage) = (self.run.config(), self.state.stage);
         // Each request to a served model may be paid for, so it gets no trials.
-        if let Some(is_due) =
-            self.forecast.are_trials_due().filter(|_| config.recipe.policy.url.is_empty())
+        if let Some(is_due) = self.forecast.are_trials_due().filter(|_| !config.is_served())
             && self.run.ranks.gather(is_due)?.contains(&true)
         {
             // Each rank makes its trials alone, so that one that fails cannot hold up another.
@@ -123,7 +122,7 @@ impl<'a, 's> Training<'a, 's> {
             return Ok(());
         };
         // Each request to a served model may be paid for.
-        if !config.recipe.policy.url.is_empty() {
+        if config.is_served() {
             return Ok(());
         }
         let played = self.trainer.first_notes(learner, notes::TASKS).unwrap_or_default();

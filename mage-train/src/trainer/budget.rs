@@ -3,7 +3,7 @@
 //! What a group costs depends on the task. Where tasks repeat one another's prompts, many groups cost
 //! no more than a few, and take the noise out of the gradient.
 
-use crate::config::Config;
+use crate::plan::Plan;
 
 /// The most groups of a run's first update.
 const FIRST: usize = 2;
@@ -23,13 +23,13 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub fn of(config: &Config) -> Self {
-        let train = &config.recipe.train;
+    pub fn of(plan: &Plan) -> Self {
+        let train = &plan.recipe.train;
         Self {
             tokens: train.token_budget,
             most_groups: train.tasks,
-            history_updates: config.history_updates(),
-            early_updates: config.early_updates(),
+            history_updates: plan.history_updates(),
+            early_updates: plan.early_updates(),
         }
     }
 

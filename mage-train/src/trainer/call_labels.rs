@@ -44,7 +44,7 @@ impl Trainer {
         let Some(member) = sound.max_by_key(longest).filter(|member| longest(member) > 0) else {
             return Ok(Vec::new());
         };
-        let shares_luck = self.config.recipe.advantage.anchor_by_prompt;
+        let shares_luck = self.plan.recipe.advantage.anchor_by_prompt;
         let reset_seed = if shares_luck { group.members[0].seed } else { member.seed };
         let rng = seed::rng("replays", &[reset_seed]);
         let labels = self.environments[place].labels_after(member, reset_seed, rng)?;

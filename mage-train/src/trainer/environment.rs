@@ -6,12 +6,12 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use mage_env::{Reset, Seat, Split, seed};
 
 use crate::agent::demonstrations::{self, Demonstration};
-use crate::config::Config;
 use crate::data::Group;
 use crate::error::Result;
 use crate::folder::EnvironmentState;
 use crate::names::Name;
 use crate::opponents::SharedOpponents;
+use crate::plan::Plan;
 use crate::rollout::FaultLog;
 use crate::world::{World, unseated};
 
@@ -22,7 +22,7 @@ const STRIDE: f64 = 0.618_033_988_749_895;
 
 /// What a trainer has of each environment.
 pub(crate) struct Environment {
-    pub config: Config,
+    pub plan: Plan,
     pub world: World,
     pub state: EnvironmentState,
     /// Read when first needed.
@@ -32,11 +32,11 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    /// That of `config`, which is one of [`Config::environments`], in the run's `world`.
-    pub fn new(config: Config, world: &World) -> Self {
+    /// That of `plan`, which is one of [`Plan::environments`], in the run's `world`.
+    pub fn new(plan: Plan, world: &World) -> Self {
         Self {
-            world: world.part(&config),
-            config,
+            world: world.part(&plan),
+            plan,
             state: EnvironmentState::default(),
             demonstrations: OnceLock::new(),
             expert: OnceLock::new(),
@@ -46,19 +46,11 @@ impl Environment {
 
     /// Where its tasks come from outside an evaluation. One that is held out has only a test.
     pub fn split(&self) -> Split {
-        if self.config.is_held_out() { Split::Test } else { Split::Train }
-    }
-
-    /// Its weight in training.
-    pub fn weight(&self) -> f64 {
-        self.config.entry().map_or(1.0, |entry| if entry.held_out { 0.0 } else { entry.weight })
+        if self.plan.is_held_out() { Split::Test } else { Split::Train }
     }
 
     pub fn has(&self, group: &Group) -> bool {
-        group
-            .members
-            .first()
-            .is_some_and(|first| first.environment.as_deref() == self.config.name())
+        group.members.first().is_some_and(|first| first.environment.as_deref() == self.plan.name())
     }
 
     pub fn faults(&self) -> MutexGuard<'_, FaultLog> {
@@ -66,8 +58,8 @@ impl Environment {
     }
 
     pub fn demonstrations(&self) -> Result<&[Demonstration]> {
-        let read = || match self.config.warm_steps() > 0 && !self.config.is_held_out() {
-            true => demonstrations::read(&self.config, &self.world, "warm_start.demonstrations"),
+        let read = || match self.plan.warm_steps() > 0 && !self.plan.is_held_out() {
+            true => demonstrations::read(&self.plan, &self.world, "warm_start.demonstrations"),
             false => Ok(Vec::new()),
         };
         self.demonstrations.get_or_init(read).as_deref().map_err(Clone::clone)
@@ -75,12 +67,12 @@ impl Environment {
 
     /// Those of `method.transcripts`.
     pub fn expert(&self) -> Result<&[Demonstration]> {
-        let read = || demonstrations::read(&self.config, &self.world, "method.transcripts");
+        let read = || demonstrations::read(&self.plan, &self.world, "method.transcripts");
         self.expert.get_or_init(read).as_deref().map_err(Clone::clone)
     }
 
     pub fn check_opponents(&self, opponents: &SharedOpponents) -> Result<()> {
-        let recipe = &self.config.recipe;
+        let recipe = &self.plan.recipe;
         let all = recipe.training_opponents().chain(&recipe.eval.opponents);
         for name in BTreeSet::from_iter(all.map(|member| &member.name)) {
             let mut request = Reset::new(self.split(), 0);
@@ -91,9 +83,9 @@ impl Environment {
                     return Err(unseated(name));
                 }
                 Some(Name::Itself) => {}
-                Some(_) => opponents.lock().check(name, &self.config)?,
+                Some(_) => opponents.lock().check(name, &self.plan)?,
                 // From the second seat, the bot must move at once.
-                None if self.config.is_game_package() => {
+                None if self.plan.is_game_package() => {
                     if let Err(refusal @ mage_env::Error::Input(_)) =
                         self.world.env()?.reset(&request)
                     {
@@ -114,7 +106,7 @@ impl Portions {
     /// By weight and, if they are to `follow_progress`, by how fast each one's reward is changing.
     pub fn of(environments: &[Environment], follow_progress: bool) -> Self {
         let scaled = |factor: &dyn Fn(&Environment) -> f64| {
-            let weights = environments.iter().map(|own| own.weight() * factor(own));
+            let weights = environments.iter().map(|own| own.plan.weight() * factor(own));
             let total: f64 = weights.clone().sum();
             (total > 0.0).then(|| Vec::from_iter(weights.map(|weight| weight / total)))
         };

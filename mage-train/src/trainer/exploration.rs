@@ -51,7 +51,7 @@ impl Trainer {
     /// For each group, by the entropy of every rank's episodes in its environment. A start that has
     /// imitated only random actions has no strategy to lose, and needs no cap.
     fn explored(&self, batch: &Batch) -> Result<Vec<Explored>> {
-        if !self.config.recipe.loss.action.cap_entropy || self.config.starts_at_random() {
+        if !self.plan.recipe.loss.action.cap_entropy || self.plan.starts_at_random() {
             return Ok(vec![Explored::All; batch.groups.len()]);
         }
         let places = self.places(batch);

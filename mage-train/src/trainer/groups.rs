@@ -7,11 +7,11 @@ use mage_population::{Matchup, Pool};
 use super::environment::{Environment, Portions};
 use super::{Budget, Trainer};
 use crate::agent::Agent;
-use crate::config::Config;
 use crate::data::{Batch, Experience, Group, outcome};
 use crate::error::{Error, Result};
 use crate::names::{LEAGUE, Name};
 use crate::parts::{Task, TaskSource};
+use crate::plan::Plan;
 use crate::rollout::{Actor, Assignment, Faults, SharedDraws};
 
 pub(super) struct PlayedGroups {
@@ -30,7 +30,7 @@ pub(super) struct Drawing<'a> {
     /// By each environment's place.
     pub pools: Vec<Option<Pool>>,
     /// The members of a group in an environment.
-    pub size: fn(&Config) -> usize,
+    pub size: fn(&Plan) -> usize,
     /// Whether a group's members get the same luck from their environment.
     pub shares_luck: bool,
 }
@@ -38,7 +38,7 @@ pub(super) struct Drawing<'a> {
 impl Trainer {
     /// The groups of `update`. Where no update of its kind has shown their cost, a probe does.
     pub(super) fn group_count(&self, update: u32) -> Result<usize> {
-        let budget = Budget::of(&self.config);
+        let budget = Budget::of(&self.plan);
         let groups = budget.groups(update, self.planned_groups);
         if groups == 1 || !budget.is_first_of_its_kind(update) {
             return Ok(groups);
@@ -54,7 +54,7 @@ impl Trainer {
 
     /// Each environment's share of the next update.
     pub(super) fn portions(&self) -> Portions {
-        Portions::of(&self.environments, self.config.recipe.train.follow_progress)
+        Portions::of(&self.environments, self.plan.recipe.train.follow_progress)
     }
 
     /// Plays the groups of `update` that have these `numbers`.
@@ -66,7 +66,7 @@ impl Trainer {
     ) -> Result<PlayedGroups> {
         let is_labelled = self.is_labelled(agent, update);
         let pool = |own: &Environment| {
-            own.config.pool_at(update)?.map(|pool| own.prioritised(pool)).transpose()
+            own.plan.pool_at(update)?.map(|pool| own.prioritised(pool)).transpose()
         };
         let drawing = Drawing {
             purpose: "train",
@@ -74,8 +74,8 @@ impl Trainer {
             tasks: &*self.method.tasks,
             portions: self.portions(),
             pools: self.environments.iter().map(pool).collect::<Result<_>>()?,
-            size: Config::group_size,
-            shares_luck: is_labelled || self.config.recipe.advantage.anchor_by_prompt,
+            size: Plan::group_size,
+            shares_luck: is_labelled || self.plan.recipe.advantage.anchor_by_prompt,
         };
         let drawn = numbers.iter().map(|&number| self.members(&drawing, number));
         let drawn = drawn.collect::<Result<Vec<_>>>()?;
@@ -111,13 +111,13 @@ impl Trainer {
 
     /// Whether `update` is one on replays. Only a policy can score their labels.
     pub(super) fn is_labelled(&self, agent: &mut dyn Agent, update: u32) -> bool {
-        update <= self.config.replay_updates() && agent.policy().is_some()
+        update <= self.plan.replay_updates() && agent.policy().is_some()
     }
 
     /// The members of the group that has this `number`.
     pub(super) fn members(&self, drawing: &Drawing<'_>, number: usize) -> Result<Vec<Assignment>> {
         let Drawing { purpose, step, tasks, .. } = *drawing;
-        let recipe = &self.config.recipe;
+        let recipe = &self.plan.recipe;
         let path = [recipe.seed, step.into(), number as u64];
         let mut rng = seed::rng(purpose, &path);
         let task = tasks.draw(step, &mut rng);
@@ -144,13 +144,13 @@ impl Trainer {
                 luck: seed_of(if drawing.shares_luck { 0 } else { member }),
             }
         };
-        Ok((0..(drawing.size)(&own.config) as u64).map(member).collect())
+        Ok((0..(drawing.size)(&own.plan) as u64).map(member).collect())
     }
 
     /// The place of the environment that `task` names, or else that `drawn`, if it can be played there.
     fn place_of(&self, task: &Task, drawn: usize, pools: &[Option<Pool>]) -> Result<usize> {
         let is_named = |own: &Environment| {
-            own.config.name() == task.environment.as_deref() && !own.config.is_held_out()
+            own.plan.name() == task.environment.as_deref() && !own.plan.is_held_out()
         };
         let named = || self.environments.iter().position(is_named);
         let place = if task.environment.is_some() { named() } else { Some(drawn) };
@@ -167,7 +167,7 @@ impl Trainer {
     fn draw(&self, pool: &Pool, rng: &mut ChaCha8Rng) -> Matchup {
         let mut matchup = pool.draw(rng);
         if matchup.opponent == LEAGUE
-            && let Some(update) = self.league.draw(self.config.recipe.league.sampling, rng)
+            && let Some(update) = self.league.draw(self.plan.recipe.league.sampling, rng)
         {
             matchup.opponent = format!("{LEAGUE}@{update}");
         }
@@ -178,7 +178,7 @@ impl Trainer {
     pub(super) fn rate_opponents(&mut self, groups: &[Vec<Experience>]) {
         let mut leads = Vec::new();
         for own in &mut self.environments {
-            let name = own.config.name().map(String::from);
+            let name = own.plan.name().map(String::from);
             for group in groups.iter().filter(|group| group[0].environment == name) {
                 let sets = group.chunk_by(|a, b| a.opponent == b.opponent);
                 leads.extend(sets.filter_map(|set| own.rate(set)));
@@ -197,7 +197,7 @@ impl Trainer {
     /// every rank's scaled episode rewards, and in a mix the running one of its own environment.
     /// Equal rewards give 1, as do those that overflow.
     pub(super) fn advantage_units(&mut self, batch: &Batch) -> Result<Vec<f64>> {
-        if !self.config.recipe.loss.standardise && !self.config.is_mix() {
+        if !self.plan.recipe.loss.standardise && !self.plan.is_mix() {
             return Ok(vec![1.0; batch.groups.len()]);
         }
         let places = self.places(batch);
@@ -210,7 +210,7 @@ impl Trainer {
         let unit = |(place, own): (usize, &mut Environment)| {
             let groups = all.iter().filter(|(at, _)| *at == place);
             let played: Vec<_> = groups.flat_map(|(_, members)| members).collect();
-            let deviation = if own.config.name().is_some() {
+            let deviation = if own.plan.name().is_some() {
                 own.state.rewards.add(&played);
                 own.state.rewards.deviation()
             } else {
@@ -218,7 +218,7 @@ impl Trainer {
                 played.into_iter().flatten().for_each(|&reward| spread.add(reward));
                 spread.deviation()
             };
-            let unit = own.config.recipe.credit.reward_scale * deviation;
+            let unit = own.plan.recipe.credit.reward_scale * deviation;
             if (1e-9..f64::INFINITY).contains(&unit) { unit } else { 1.0 }
         };
         let units: Vec<f64> = self.environments.iter_mut().enumerate().map(unit).collect();
@@ -228,14 +228,14 @@ impl Trainer {
 
 impl Environment {
     fn prioritised(&self, pool: Pool) -> Result<Pool> {
-        let config = &self.config;
-        if !config.is_prioritised() {
+        let plan = &self.plan;
+        if !plan.is_prioritised() {
             return Ok(pool);
         }
         let best_reply = |name: &str| {
-            let is_known = !config.recipe.meta.stop_on_win && Name::parse(name).is_none();
-            let Some(game) = config.game().filter(|_| is_known) else { return Ok(None) };
-            game.best_reply(&Pool::new([(name, 1.0)], pool.seats())?, config.training_episodes())
+            let is_known = !plan.recipe.meta.stop_on_win && Name::parse(name).is_none();
+            let Some(game) = plan.game().filter(|_| is_known) else { return Ok(None) };
+            game.best_reply(&Pool::new([(name, 1.0)], pool.seats())?, plan.training_episodes())
         };
         Ok(self.state.priorities.reweigh(&pool, best_reply)?)
     }
@@ -243,7 +243,7 @@ impl Environment {
     /// Tells the priorities of a `set` that met one opponent. If that is a snapshot, this gives its
     /// update and the learner's lead.
     fn rate(&mut self, set: &[Experience]) -> Option<(u32, f64)> {
-        let stop_on_win = self.config.recipe.meta.stop_on_win;
+        let stop_on_win = self.plan.recipe.meta.stop_on_win;
         let lead = |member: &Experience| {
             // Where the learner's win ends play, only the first episode is fair to both.
             let judged = if stop_on_win { 0 } else { member.episodes.len().checked_sub(1)? };
@@ -258,7 +258,7 @@ impl Environment {
             Some(Name::Snapshot(update)) => Some(update),
             _ => None,
         };
-        if self.config.is_prioritised() {
+        if self.plan.is_prioritised() {
             // To the priorities, the league's snapshots are one opponent.
             let name = if snapshot.is_some() { LEAGUE } else { name };
             self.state.priorities.record(name, &Vec::from_iter(set.iter().filter_map(result)));

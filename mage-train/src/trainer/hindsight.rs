@@ -21,14 +21,14 @@ impl Environment {
         request: &Reset,
         rng: &mut ChaCha8Rng,
     ) -> Result<Vec<Demonstration>> {
-        let env = &mut *self.world.seated(&self.config)?;
+        let env = &mut *self.world.seated(&self.plan)?;
         let mut idle = HashSet::new();
         for _ in 0..TRIES {
             let mut episode = EpisodeRecord::new(env.reset(request)?);
             let goal = episode.opening.goal.clone().ok_or_else(|| {
-                self.config.error("warm_start.hindsight", "this environment names no goals")
+                self.plan.error("warm_start.hindsight", "this environment names no goals")
             })?;
-            while !episode.done() && episode.steps.len() < self.config.recipe.meta.max_turns {
+            while !episode.done() && episode.steps.len() < self.plan.recipe.meta.max_turns {
                 let action = explore(&episode, &idle, rng);
                 let step = env.step(&action)?;
                 let is_new = episode.steps.iter().all(|earlier| earlier.action != action);

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::exploration::Exploration;
 use crate::agent::Learner;
-use crate::config::Config;
 use crate::data::{Batch, Kind, MetaEpisode, Turn};
 use crate::error::{Error, Result};
-use crate::method::Method;
+use crate::methods::Method;
 use crate::parts::{Aggregation, Credit, Objective, Scored, Term};
+use crate::plan::Plan;
 use crate::recipe::Answering;
 
 const MAX_KL: f64 = 10.0;
@@ -117,11 +117,11 @@ pub(super) struct TokenLoss {
 }
 
 impl<'a> TotalLoss<'a> {
-    pub fn new(config: &Config, method: &'a Method, update: u32) -> Self {
-        let keys = &config.recipe.loss;
-        let policy = &config.recipe.policy;
-        let span = config.schedule_updates();
-        let episodes = if keys.action.divide_by_episodes { config.mean_episodes() } else { 1.0 };
+    pub fn new(plan: &Plan, method: &'a Method, update: u32) -> Self {
+        let keys = &plan.recipe.loss;
+        let policy = &plan.recipe.policy;
+        let span = plan.schedule_updates();
+        let episodes = if keys.action.divide_by_episodes { plan.mean_episodes() } else { 1.0 };
         let answer = if policy.decoding == Answering::Free { policy.action_tokens } else { 1 };
         let actions = Coefficients {
             weight: keys.action.weight,
@@ -130,7 +130,7 @@ impl<'a> TotalLoss<'a> {
             budget: policy.thinking_budget + answer,
         };
         // The bonus that kept every passage in use would turn free text to noise.
-        let is_freed = config.quotes_at(0) && !config.quotes_at(update);
+        let is_freed = plan.quotes_at(0) && !plan.quotes_at(update);
         let notes = Coefficients {
             weight: keys.note.weight,
             entropy: if is_freed { 0.0 } else { keys.note.entropy.at(update, span) },

@@ -6,7 +6,6 @@ mod call_labels;
 mod environment;
 mod exploration;
 mod first_model;
-mod fit;
 mod free_notes;
 mod groups;
 mod hindsight;
@@ -29,14 +28,14 @@ use mage_population::League;
 
 pub(crate) use self::budget::Budget;
 use self::environment::Environment;
-pub(crate) use self::probe::PROBED;
+pub(crate) use self::probe::{SLACK, tokens_of};
 pub use self::update::credit;
 use crate::agent::Prompter;
-use crate::config::Config;
 use crate::error::Result;
 use crate::folder::TrainerState;
-use crate::method::Method;
+use crate::methods::Method;
 use crate::opponents::SharedOpponents;
+use crate::plan::Plan;
 use crate::ranks::Ranks;
 use crate::rollout::{Faults, Recall, Rollout, Rules, SharedDraws};
 use crate::world::World;
@@ -45,7 +44,7 @@ use crate::world::World;
 /// that bears on results is its parts', what prioritised sampling has seen, the league, a mix's
 /// rewards, and what the token budget allows. Only a [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
 pub struct Trainer {
-    pub(crate) config: Config,
+    pub(crate) plan: Plan,
     /// One, or those of its mix.
     pub(crate) environments: Vec<Environment>,
     pub(crate) ranks: Ranks,
@@ -59,25 +58,25 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// A trainer for `world`, set up as `config` says.
-    pub fn new(config: &Config, world: &World) -> Self {
-        Self::among(config, world, &SharedOpponents::default())
+    /// A trainer for `world`, set up as `plan` says.
+    pub fn new(plan: &Plan, world: &World) -> Self {
+        Self::among(plan, world, &SharedOpponents::default())
     }
 
     /// The same, meeting the `opponents` that other trainers have found and loaded.
-    pub(crate) fn among(config: &Config, world: &World, opponents: &SharedOpponents) -> Self {
+    pub(crate) fn among(plan: &Plan, world: &World, opponents: &SharedOpponents) -> Self {
         if world.device.is_some() {
             opponents.lock().device.clone_from(&world.device);
         }
         Self {
-            config: config.clone(),
-            environments: config
+            plan: plan.clone(),
+            environments: plan
                 .environments()
-                .into_iter()
-                .map(|own| Environment::new(own, world))
+                .iter()
+                .map(|env| Environment::new(env.clone(), world))
                 .collect(),
             ranks: Ranks::ALONE,
-            method: config.method(),
+            method: plan.method(),
             league: League::default(),
             planned_groups: None,
             updates_made: 0,
@@ -99,14 +98,14 @@ impl Trainer {
     /// and asks OpenSpiel or TextArena for each of its bots.
     pub fn check_opponents(&self) -> Result<()> {
         self.environments.iter().try_for_each(|own| {
-            own.check_opponents(&self.opponents).map_err(|error| own.config.charged(error))
+            own.check_opponents(&self.opponents).map_err(|error| own.plan.charged(error))
         })
     }
 
     /// A warning in an environment's own words, the first time that it is asked for after a fault there.
     pub fn fault_warning(&self) -> Option<String> {
         let warning =
-            |own: &Environment| Some(own.config.charged(own.faults().warning()?).to_string());
+            |own: &Environment| Some(own.plan.charged(own.faults().warning()?).to_string());
         self.environments.iter().filter_map(warning).reduce(|all, more| format!("{all}\n{more}"))
     }
 
@@ -119,7 +118,7 @@ impl Trainer {
             ..TrainerState::default()
         };
         for own in &self.environments {
-            match own.config.name() {
+            match own.plan.name() {
                 Some(name) => drop(state.by_environment.insert(name.into(), own.state.clone())),
                 None => state.priorities = own.state.priorities.clone(),
             }
@@ -129,7 +128,7 @@ impl Trainer {
 
     pub(crate) fn restore(&mut self, state: &TrainerState) -> Result<()> {
         for own in &mut self.environments {
-            match own.config.name() {
+            match own.plan.name() {
                 Some(name) => {
                     own.state = state.by_environment.get(name).cloned().unwrap_or_default()
                 }
@@ -143,28 +142,28 @@ impl Trainer {
 
     /// That of the environment at `place`.
     pub(crate) fn prompter(&self, place: usize) -> Result<Prompter> {
-        let mut prompter = Prompter::new(&self.environments[place].config, &self.method)?;
-        prompter.quotes = self.config.quotes_at(self.updates_made);
+        let mut prompter = Prompter::new(&self.environments[place].plan, &self.method)?;
+        prompter.quotes = self.plan.quotes_at(self.updates_made);
         Ok(prompter)
     }
 
     /// Meta-episodes as an evaluation plays them.
     pub(crate) fn rollout(&self) -> Result<Rollout<'_>> {
         let rules = self.environments.iter().enumerate().map(|(place, own)| {
-            let Environment { config, world, .. } = own;
+            let Environment { plan, world, .. } = own;
             Ok(Rules {
-                config,
+                plan,
                 world,
                 prompter: self.prompter(place)?,
-                episodes: config.recipe.meta.episodes,
-                stop_on_win: config.recipe.meta.stop_on_win,
-                turn_limit: config.turn_limit(u32::MAX),
+                episodes: plan.recipe.meta.episodes,
+                stop_on_win: plan.recipe.meta.stop_on_win,
+                turn_limit: plan.turn_limit(u32::MAX),
             })
         });
         Ok(Rollout {
             rules: rules.collect::<Result<_>>()?,
             opponents: &self.opponents,
-            sampling: self.config.eval_sampling(),
+            sampling: self.plan.eval_sampling(),
             is_training: false,
             recall: Recall::Own,
             shared: SharedDraws::default(),
@@ -176,8 +175,8 @@ impl Trainer {
 
     /// The same as update `update` plays them.
     fn training_rollout(&self, update: u32) -> Result<Rollout<'_>> {
-        let config = &self.config;
-        let recipe = &config.recipe;
+        let plan = &self.plan;
+        let recipe = &plan.recipe;
         let mut sampling = Sampling::new(recipe.policy.temperature as f32);
         sampling.precedes_step = recipe.train.minibatch == 0;
         let shared = SharedDraws {
@@ -188,15 +187,15 @@ impl Trainer {
         };
         let mut rollout = self.rollout()?;
         for rules in &mut rollout.rules {
-            rules.episodes = rules.config.training_episodes();
-            rules.turn_limit = rules.config.turn_limit(update);
+            rules.episodes = rules.plan.training_episodes();
+            rules.turn_limit = rules.plan.turn_limit(update);
             rules.prompter.is_training = true;
-            rules.prompter.quotes = config.quotes_at(update);
+            rules.prompter.quotes = plan.quotes_at(update);
         }
         Ok(Rollout {
             sampling,
             is_training: true,
-            recall: if update <= config.history_updates() { Recall::History } else { Recall::Own },
+            recall: if update <= plan.history_updates() { Recall::History } else { Recall::Own },
             shared,
             ..rollout
         })
@@ -209,8 +208,8 @@ impl Trainer {
         for (place, (own, faults)) in self.environments.iter().zip(faults).enumerate() {
             let spoiled = groups.iter().filter(|(at, _)| *at == place).map(|&(_, spoiled)| spoiled);
             own.faults().note(faults.cause);
-            let judged = own.faults().judge(own.config.recipe.env.max_faults, spoiled.collect());
-            judged.map_err(|error| own.config.charged(error))?;
+            let judged = own.faults().judge(own.plan.recipe.env.max_faults, spoiled.collect());
+            judged.map_err(|error| own.plan.charged(error))?;
         }
         Ok(())
     }

@@ -28,7 +28,7 @@ impl Trainer {
         numbers: impl IntoIterator<Item = usize>,
         learner: &dyn Learner,
     ) -> Result<Vec<Turn>> {
-        let limit = LONGER * self.config.recipe.policy.note_tokens;
+        let limit = LONGER * self.plan.recipe.policy.note_tokens;
         let lessons = |(place, mut played, labels): (usize, MetaEpisode, Vec<Label>)| {
             let prompter = self.prompter(place)?;
             let mut rng = seed::rng("longer quotes", &[played.seed]);
@@ -48,7 +48,7 @@ impl Trainer {
     }
 
     /// The share of `count` scripted meta-episodes, in the environment at `place`, that get a label.
-    pub(super) fn labelled_share(&self, place: usize, count: usize) -> Result<f64> {
+    pub(crate) fn labelled_share(&self, place: usize, count: usize) -> Result<f64> {
         let all =
             self.labelled(&self.scripted_drawing("sample", 0, Portions::only(place))?, 0..count)?;
         Ok(all.iter().filter(|(.., labels)| !labels.is_empty()).count() as f64 / count as f64)

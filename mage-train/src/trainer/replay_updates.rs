@@ -38,7 +38,7 @@ impl Trainer {
             return Ok(());
         }
         let samples = Vec::from_iter(turns.iter().map(|turn| turn.sample()));
-        let scores = policy.score(&samples, self.config.recipe.policy.temperature as f32)?;
+        let scores = policy.score(&samples, self.plan.recipe.policy.temperature as f32)?;
         for (turn, scores) in turns.into_iter().zip(scores) {
             turn.response.logprobs = scores.iter().map(|score| score.logprob).collect();
             turn.reward = f64::from(turn.response.logprobs.iter().sum::<f32>()).exp();

@@ -11,7 +11,7 @@ use crate::data::Turn;
 use crate::error::{Error, Result};
 use crate::parts::Term;
 use crate::ranks::Ranks;
-use crate::recipe::{Recipe, TrainKeys};
+use crate::recipe::{ModelKind, Recipe, TrainKeys};
 use crate::report::UpdateTally;
 
 /// Past this width, Muon's matmuls on the host would take longer than the update.
@@ -90,8 +90,8 @@ pub(super) struct Stepper {
 impl Stepper {
     pub fn new(recipe: &Recipe, ranks: Ranks, learning_rate: f64) -> Self {
         let Recipe { train, policy, .. } = recipe;
-        let suits_muon = match policy.model.as_str() {
-            "tiny" => policy.lora_rank == 0 && policy.tiny.width <= MUON_WIDTH,
+        let suits_muon = match policy.kind() {
+            ModelKind::Tiny => policy.lora_rank == 0 && policy.tiny.width <= MUON_WIDTH,
             _ => policy.lora_rank > 0,
         };
         let mut optimiser = AdamW::new(learning_rate as f32);

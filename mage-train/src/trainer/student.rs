@@ -39,7 +39,7 @@ impl Pupil<'_> {
     }
 
     fn open(&self, Situation { earlier, episode }: &Situation<'_>) -> Result<Turn> {
-        self.trainer.config.refuse_mix("this way of learning")?;
+        self.trainer.plan.refuse_mix("this way of learning")?;
         let tokens = reader(&*self.learner);
         self.prompter.open(&Cue::act(), earlier, (earlier.len() + 1, episode), Some(&tokens))
     }
@@ -71,7 +71,7 @@ impl Student for Pupil<'_> {
         let seen = || situations.iter().map(|at| at.episode.observation());
         let question = |(turn, seen)| self.prompter.question(turn, seen, rng.random());
         let questions: Vec<_> = turns.iter().zip(seen()).map(question).collect();
-        let sampling = Sampling::new(self.trainer.config.recipe.policy.temperature as f32);
+        let sampling = Sampling::new(self.trainer.plan.recipe.policy.temperature as f32);
         let responses = ask(self.learner, &questions, &sampling)?;
         for ((turn, seen), response) in turns.iter_mut().zip(seen()).zip(responses) {
             self.prompter.read(turn, seen, response);
@@ -81,8 +81,8 @@ impl Student for Pupil<'_> {
 
     fn expert(&self) -> Result<Vec<Vec<EpisodeRecord>>> {
         let Self { trainer, update, .. } = *self;
-        trainer.config.refuse_mix("an expert")?;
-        let recipe = &trainer.config.recipe;
+        trainer.plan.refuse_mix("an expert")?;
+        let recipe = &trainer.plan.recipe;
         let recorded = trainer.environments[0].expert()?;
         if !recorded.is_empty() {
             let mut rng = seed::rng("expert", &[recipe.seed, update.into()]);

@@ -18,12 +18,12 @@ use super::step::{Stepper, minibatches};
 use super::student::Pupil;
 use super::{Budget, Trainer, replay_updates};
 use crate::agent::{Agent, Learner, batching};
-use crate::config::Config;
 use crate::data::{Batch, Experience, Group, Turn};
 use crate::error::{Error, Result};
-use crate::method::Method;
+use crate::methods::Method;
+use crate::parts::Role;
 use crate::parts::{Credit, Reward};
-use crate::recipe::Role;
+use crate::plan::Plan;
 use crate::report::{Metrics, PlayTally, UpdateTally};
 use crate::rollout::Faults;
 
@@ -44,7 +44,7 @@ impl Trainer {
     /// Plays this rank's groups of update `update`.
     pub fn collect(&self, agent: &mut dyn Agent, update: u32) -> Result<Batch> {
         let start = Instant::now();
-        self.config.require(&[Role::Tasks, Role::Objective])?;
+        self.plan.require(&[Role::Tasks, Role::Objective])?;
         batching(agent).into_iter().for_each(Batching::clear_cache);
         let count = self.group_count(update)?;
         let numbers: Vec<usize> = self.ranks.share(count).collect();
@@ -89,7 +89,7 @@ impl Trainer {
         let mut spoiled = Vec::new();
         for (place, Group { members }) in &played.groups {
             let sound = members.iter().filter(|member| !member.failed).count();
-            spoiled.push((*place, sound < self.environments[*place].config.group_size()));
+            spoiled.push((*place, sound < self.environments[*place].plan.group_size()));
             losses[*place][1] += u32::from(sound == 0);
         }
         self.judge(played.faults, spoiled)?;
@@ -106,9 +106,9 @@ impl Trainer {
 
     /// The [`credit`] of each group, with any learned shaping as training has left it.
     pub fn credits(&self, batch: &Batch) -> Result<Vec<Vec<Credit>>> {
-        self.config.require_to_train()?;
+        self.plan.require_to_train()?;
         if batch.is_labelled {
-            let limit = self.config.recipe.policy.note_tokens;
+            let limit = self.plan.recipe.policy.note_tokens;
             return Ok(batch
                 .groups
                 .iter()
@@ -116,11 +116,11 @@ impl Trainer {
                 .collect());
         }
         let of_group = |group| match self.environments.iter().find(|own| own.has(group)) {
-            Some(Environment { config, .. }) => {
+            Some(Environment { plan, .. }) => {
                 let learned_shaping = self.method.learned_shaping.clone();
-                let credits = Method { learned_shaping, ..config.method() }
-                    .credit(group, config.recipe.credit.reward_scale);
-                credits.map_err(|error| config.charged(error))
+                let credits = Method { learned_shaping, ..plan.method() }
+                    .credit(group, plan.recipe.credit.reward_scale);
+                credits.map_err(|error| plan.charged(error))
             }
             None => Ok(Vec::new()),
         };
@@ -136,12 +136,12 @@ impl Trainer {
         credits: &[Vec<Credit>],
     ) -> Result<Metrics> {
         let start = Instant::now();
-        self.config.require_to_train()?;
+        self.plan.require_to_train()?;
         let portions = self.portions();
         let units = self.advantage_units(batch)?;
-        let recipe = &self.config.recipe;
-        let loss = TotalLoss::new(&self.config, &self.method, update);
-        let rate = recipe.train.learning_rate.at(update, self.config.schedule_updates());
+        let recipe = &self.plan.recipe;
+        let loss = TotalLoss::new(&self.plan, &self.method, update);
+        let rate = recipe.train.learning_rate.at(update, self.plan.schedule_updates());
         let stepper = Stepper::new(recipe, self.ranks, rate);
         let path = [recipe.seed, update.into()];
         let experience = self.experience(batch)?;
@@ -162,7 +162,7 @@ impl Trainer {
                 stepper.step(learner, &loss, &minibatch, &mut tally)?;
             }
         }
-        if self.config.imitates_quotes_at(update) {
+        if self.plan.imitates_quotes_at(update) {
             self.imitate_quotes(learner, batch, recipe.warm_start.learning_rate.at(1, 1))?;
         }
         if recipe.train.replay_calls && learning.is_none() && !batch.is_labelled {
@@ -173,7 +173,7 @@ impl Trainer {
         let learning_rate = rate * (1.0 - tally.cut.get());
         let metrics = self.metrics(tally, batch, credits, &portions)?;
         self.planned_groups =
-            Budget::of(&self.config).plan(update, batch.count, metrics.distinct_tokens);
+            Budget::of(&self.plan).plan(update, batch.count, metrics.distinct_tokens);
         self.updates_made = update;
         // Random play says nothing of the opponents or the tasks.
         if !experience.is_empty() && !batch.is_labelled {
@@ -192,9 +192,8 @@ impl Trainer {
 
     /// Every rank's groups, or none if nothing would read them.
     fn experience(&self, batch: &Batch) -> Result<Vec<Vec<Experience>>> {
-        let is_prioritised = self.environments.iter().any(|own| own.config.is_prioritised());
-        if !self.config.has_changing_parts() && !is_prioritised && self.league.snapshots.is_empty()
-        {
+        let is_prioritised = self.environments.iter().any(|own| own.plan.is_prioritised());
+        if !self.plan.has_changing_parts() && !is_prioritised && self.league.snapshots.is_empty() {
             return Ok(Vec::new());
         }
         let experience = |group: &Group| group.members.iter().map(Experience::from).collect();
@@ -218,7 +217,7 @@ impl Trainer {
         tally.play = PlayTally::of(played.clone(), batch.faults);
         tally.play.dropped = batch.losses.iter().map(|[_, dropped]| dropped).sum();
         for (place, own) in self.environments.iter().enumerate() {
-            if let Some(name) = own.config.name().filter(|_| !own.config.is_held_out()) {
+            if let Some(name) = own.plan.name().filter(|_| !own.plan.is_held_out()) {
                 let [faults, dropped] = batch.losses.get(place).copied().unwrap_or_default();
                 let mut play =
                     PlayTally::of(played.clone().filter(|(group, _)| own.has(group)), faults);
@@ -241,11 +240,11 @@ impl Trainer {
 
 /// The credit of each of [`Group::turns`]. A learned shaping is untrained here: for that, use
 /// [`Trainer::credits`].
-pub fn credit(config: &Config, group: &Group) -> Result<Vec<Credit>> {
-    config.require(&[Role::Shaping, Role::Returns, Role::Estimator])?;
-    let config =
-        config.of_environment(group.members.first().and_then(|first| first.environment.as_deref()));
-    config.method().credit(group, config.recipe.credit.reward_scale)
+pub fn credit(plan: &Plan, group: &Group) -> Result<Vec<Credit>> {
+    plan.require(&[Role::Shaping, Role::Returns, Role::Estimator])?;
+    let name = group.members.first().and_then(|first| first.environment.as_deref());
+    let plan = plan.environments().iter().find(|env| env.name() == name).unwrap_or(plan);
+    plan.method.credit(group, plan.recipe.credit.reward_scale)
 }
 
 impl Method {

@@ -33,12 +33,12 @@ impl Trainer {
     /// words from. With `policy.known_words` it is those, and the spare tokens.
     pub fn corpus(&self) -> Result<Vec<String>> {
         self.rehearse(None, true)?;
-        if let Some(known) = self.config.known_words() {
+        if let Some(known) = self.plan.known_words() {
             return Ok(known.vocabulary());
         }
         let mut corpus = Vec::new();
         for (place, own) in
-            self.environments.iter().enumerate().filter(|(_, own)| own.weight() > 0.0)
+            self.environments.iter().enumerate().filter(|(_, own)| own.plan.weight() > 0.0)
         {
             let played = self.sample("corpus", place, CORPUS)?;
             let episodes = played.iter().flat_map(|played| &played.episodes);
@@ -67,7 +67,7 @@ impl Trainer {
         step: u32,
         turns: &mut [Turn],
     ) -> Result<f64> {
-        let settings = &self.config.recipe.warm_start;
+        let settings = &self.plan.recipe.warm_start;
         // Scored over the whole vocabulary, a random action teaches which ones are legal, and so
         // how to read an observation. Scored over the legal ones it would teach nothing.
         // Random quotes are there to even out the choice among passages, so they keep their constraint.
@@ -93,7 +93,7 @@ impl Trainer {
         let samples: Vec<_> = turns.iter().map(Turn::sample).collect();
         let loss = |sample, _, _| Score { logprob: -share(sample) as f32, entropy: 0.0 };
         let scores = learner.add_gradient(&samples, 1.0, &loss)?;
-        Stepper::new(&self.config.recipe, self.ranks, learning_rate).apply(learner)?;
+        Stepper::new(&self.plan.recipe, self.ranks, learning_rate).apply(learner)?;
         let total =
             |scores: &Vec<Score>| scores.iter().map(|score| f64::from(score.logprob)).sum::<f64>();
         let loss = scores.iter().enumerate().map(|(sample, scores)| -share(sample) * total(scores));
@@ -102,7 +102,7 @@ impl Trainer {
 
     /// This rank's turns to imitate in step `step`.
     pub(crate) fn lesson(&self, learner: &dyn Learner, step: u32) -> Result<Vec<Turn>> {
-        let recipe = &self.config.recipe;
+        let recipe = &self.plan.recipe;
         let mut turns = Vec::new();
         let settings = &recipe.warm_start;
         let portions = || Portions::of(&self.environments, false);
@@ -117,8 +117,8 @@ impl Trainer {
             }
             if episodes.is_some()
                 && tasks > 0
-                && self.config.replay_updates() > 0
-                && !self.config.has_teaching()
+                && self.plan.replay_updates() > 0
+                && !self.plan.has_teaching()
             {
                 turns.retain(Turn::is_note);
                 turns.extend(self.labelled_lessons(&drawing, self.ranks.share(tasks), learner)?);
@@ -149,7 +149,7 @@ impl Trainer {
             self.judge(played.faults, groups.into_iter().map(spoiled).collect())?;
             for (own, played) in assignments.iter().zip(played.all) {
                 let Some(played) = played else { continue };
-                if !self.config.has_teaching() {
+                if !self.plan.has_teaching() {
                     let limit = recipe.policy.note_tokens;
                     turns.extend(more_quotes(
                         &played,
@@ -205,20 +205,18 @@ impl Trainer {
                 }
                 first_cause = first_cause.or(faults[place].cause.take());
             }
-            Err(own
-                .config
-                .charged(first_cause.expect("a meta-episode is dropped only for a cause")))
+            Err(own.plan.charged(first_cause.expect("a meta-episode is dropped only for a cause")))
         };
         (0..self.environments.len()).map(rehearse).collect()
     }
 
     /// Fails if the warm start `will_imitate` a teacher that speaks neither in `played` nor in more play.
     fn check_teacher(&self, place: usize, will_imitate: bool, played: &MetaEpisode) -> Result<()> {
-        let config = &self.environments[place].config;
-        let is_asked = will_imitate && config.recipe.warm_start.teacher && config.warm_steps() > 0;
+        let plan = &self.environments[place].plan;
+        let is_asked = will_imitate && plan.recipe.warm_start.teacher && plan.warm_steps() > 0;
         let speaks = |played: &MetaEpisode| played.turns.iter().any(|turn| turn.is_advised);
         if !is_asked
-            || config.is_held_out()
+            || plan.is_held_out()
             || speaks(played)
             || self.sample("sample", place, AUDITIONS)?.iter().any(speaks)
         {
@@ -226,11 +224,11 @@ impl Trainer {
         }
         let cause =
             format!("in {AUDITIONS} tasks the environment's teacher never gave a legal action");
-        Err(config.charged(config.error("warm_start.teacher", cause)))
+        Err(plan.charged(plan.error("warm_start.teacher", cause)))
     }
 
     /// Those of `count` scripted meta-episodes, in the environment at `place`, that come to their end.
-    pub(super) fn sample(
+    pub(crate) fn sample(
         &self,
         purpose: &str,
         place: usize,
@@ -246,7 +244,7 @@ impl Trainer {
         step: u32,
         portions: Portions,
     ) -> Result<Drawing<'a>> {
-        let pools = self.environments.iter().map(|own| own.config.pool()).collect::<Result<_>>()?;
+        let pools = self.environments.iter().map(|own| own.plan.pool()).collect::<Result<_>>()?;
         Ok(Drawing {
             purpose,
             step,
@@ -273,7 +271,7 @@ impl Trainer {
             let stock = self.scripted_drawing("stock", drawing.step, portions)?;
             let stock =
                 self.follow_script(&self.assignments(&stock, 0..STOCK)?, &memory, Some(1), None)?;
-            let shift = seed::derive("stock", &[self.config.recipe.seed, drawing.step.into()]);
+            let shift = seed::derive("stock", &[self.plan.recipe.seed, drawing.step.into()]);
             let groups = stock.all.iter().flatten().map(|played| {
                 let mut member = Experience::from(played);
                 member.episodes.iter_mut().for_each(|episode| script::falsify(episode, shift));
@@ -295,7 +293,7 @@ impl Trainer {
         for rules in &mut rollout.rules {
             // By default every episode is played, so that notes are taught even where a teacher always
             // wins. What sizes the budgets or gives the tokenizer its words always plays them all.
-            rules.stop_on_win = learner.is_some() && self.config.recipe.warm_start.stop_on_win;
+            rules.stop_on_win = learner.is_some() && self.plan.recipe.warm_start.stop_on_win;
             rules.episodes = episodes.unwrap_or(rules.episodes);
             rules.prompter.memory = memory.clone();
             rules.prompter.is_training = true;

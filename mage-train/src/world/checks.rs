@@ -6,8 +6,8 @@ use mage_env::conformance::{self, Leak, Violation};
 use mage_env::{Reset, Split, seed};
 
 use super::World;
-use crate::config::Config;
 use crate::error::{Error, Result};
+use crate::plan::Plan;
 
 /// The tasks of the short check.
 const SHORT: u32 = 16;
@@ -21,17 +21,17 @@ const TOLERATED: f64 = 0.05;
 impl World {
     /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
     /// a game that hands over both seats, it runs [`conformance::check_both`] too.
-    pub fn check(&self, config: &Config, tasks: u32) -> Result<()> {
-        let check = |own: &Config| self.part(own).check_one(own, tasks).map_err(|e| own.charged(e));
-        config.environments().iter().try_for_each(check)
+    pub fn check(&self, plan: &Plan, tasks: u32) -> Result<()> {
+        let check = |own: &Plan| self.part(own).check_one(own, tasks).map_err(|e| own.charged(e));
+        plan.environments().iter().try_for_each(check)
     }
 
-    fn check_one(&self, config: &Config, tasks: u32) -> Result<()> {
-        let mut instances = (0..4).map(|_| self.seated(config)).collect::<Result<Vec<_>>>()?;
+    fn check_one(&self, plan: &Plan, tasks: u32) -> Result<()> {
+        let mut instances = (0..4).map(|_| self.seated(plan)).collect::<Result<Vec<_>>>()?;
         let request = |(split, task): (Split, u32)| {
             let mut request = Reset::new(split, task);
             request.seed = task.into();
-            request.move_to(if task % 2 == 0 { 1 } else { config.recipe.meta.episodes });
+            request.move_to(if task % 2 == 0 { 1 } else { plan.recipe.meta.episodes });
             request
         };
         let splits = [Split::Train, Split::Validation, Split::Test];
@@ -42,7 +42,7 @@ impl World {
         let mut make = || instances.pop().expect("each check makes two");
         conformance::check(&mut make, requests.clone()).map_err(failed)?;
         let first = request((Split::Train, 0));
-        if config.pool()?.is_some() && self.seated(config)?.reset_both(&first)?.is_some() {
+        if plan.pool()?.is_some() && self.seated(plan)?.reset_both(&first)?.is_some() {
             conformance::check_both(make, requests).map_err(failed)?;
         }
         Ok(())
@@ -50,9 +50,9 @@ impl World {
 
     /// Looks briefly for state that [leaks](Leak) between episodes, in each environment that is not
     /// built in. A fault is left for play to deal with.
-    pub fn leak(&self, config: &Config) -> Result<Option<Leak>> {
+    pub fn leak(&self, plan: &Plan) -> Result<Option<Leak>> {
         let requests = Vec::from_iter((0..SHORT).map(|task| Reset::new(Split::Train, task)));
-        for own in config.environments().iter().filter(|own| own.is_outside()) {
+        for own in plan.environments().iter().filter(|own| own.is_outside()) {
             let world = self.part(own);
             match conformance::leak(&mut *world.seated(own)?, &mut *world.seated(own)?, &requests) {
                 Err(error @ mage_env::Error::Input(_)) => return Err(own.charged(error.into())),
@@ -65,13 +65,13 @@ impl World {
 
     /// A sentence for each environment with many tasks whose test opens as its training does. The
     /// more `tasks`, the more are compared.
-    pub fn overlaps(&self, config: &Config, tasks: u32) -> Result<Vec<String>> {
-        let overlap = |own: &Config| self.part(own).overlap(own, tasks).map_err(|e| own.charged(e));
-        config.environments().iter().filter_map(|own| overlap(own).transpose()).collect()
+    pub fn overlaps(&self, plan: &Plan, tasks: u32) -> Result<Vec<String>> {
+        let overlap = |own: &Plan| self.part(own).overlap(own, tasks).map_err(|e| own.charged(e));
+        plan.environments().iter().filter_map(|own| overlap(own).transpose()).collect()
     }
 
-    fn overlap(&self, config: &Config, tasks: u32) -> Result<Option<String>> {
-        let mut env = self.seated(config)?;
+    fn overlap(&self, plan: &Plan, tasks: u32) -> Result<Option<String>> {
+        let mut env = self.seated(plan)?;
         let mut shown = |split, task| {
             let opening = match env.reset(&Reset::new(split, task)) {
                 Err(mage_env::Error::Ended(ended)) => ended.0,
@@ -91,7 +91,7 @@ impl World {
             format!(
                 "the splits of {} overlap: {shared} of {tested} test tasks open exactly as one of \
                  {trained} training tasks does, so a test may reward what was learned by heart",
-                config.name().map_or_else(|| config.environment(), String::from)
+                plan.name().map_or_else(|| plan.environment(), String::from)
             )
         }))
     }

@@ -4,7 +4,7 @@ use mage_env::{Error, Observation, Reset, SLOT, Split, seed};
 use rand::seq::IndexedRandom;
 
 use super::World;
-use crate::config::Config;
+use crate::plan::Plan;
 
 /// The tasks of each split that are played, and the most turns in each. Run folders hold the
 /// result, so how it is found must never change.
@@ -14,23 +14,23 @@ const TURNS: u64 = 32;
 impl World {
     /// Of a few episodes with fixed actions. `None` if the environment is built in, fails, or does
     /// not repeat itself.
-    pub(crate) fn fingerprint(&self, config: &Config) -> Option<u64> {
+    pub(crate) fn fingerprint(&self, plan: &Plan) -> Option<u64> {
         let once = || -> Option<u64> {
             let splits = [Split::Train, Split::Test].into_iter();
             let resets =
                 splits.flat_map(|split| (0..TASKS).map(move |task| Reset::new(split, task)));
-            let episodes = resets.map(|reset| self.replay(config, &reset));
+            let episodes = resets.map(|reset| self.replay(plan, &reset));
             Some(seed::derive(&episodes.collect::<Option<String>>()?, &[]))
         };
-        if !config.is_outside() {
+        if !plan.is_outside() {
             return None;
         }
         once().filter(|&first| once() == Some(first))
     }
 
     /// All that one episode shows and pays.
-    fn replay(&self, config: &Config, reset: &Reset) -> Option<String> {
-        let mut env = self.seated(config).ok()?;
+    fn replay(&self, plan: &Plan, reset: &Reset) -> Option<String> {
+        let mut env = self.seated(plan).ok()?;
         let opening = match env.reset(reset) {
             Err(Error::Ended(ended)) => return Some(ended.1.reward.to_string()),
             opening => opening.ok()?,

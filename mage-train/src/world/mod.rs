@@ -1,6 +1,5 @@
 //! Where a run's environments come from, and what is known of them exactly.
 
-mod builtin;
 mod checks;
 mod fingerprint;
 
@@ -13,11 +12,13 @@ use mage_env::{Bridge, Env, Opening, Position, Reset, Split, Step, seed};
 use mage_policy::Device;
 use mage_population::{Matchup, Pool};
 
-use crate::config::{Config, Made, MakeEnv};
+use crate::envs::{Hosting, Made, MakeEnv, Opened};
 use crate::error::{Error, Result};
 use crate::names::{Name, is_scripted, public_name};
+use crate::parts::Role;
+use crate::plan::Plan;
 
-type ExactValues = dyn Fn(&Config) -> Vec<(String, f64)> + Send + Sync;
+type ExactValues = dyn Fn(&Plan) -> Vec<(String, f64)> + Send + Sync;
 
 /// Makes as many instances of one environment as are wanted. Its clones share any child processes.
 #[derive(Clone)]
@@ -36,7 +37,7 @@ pub struct World {
 
 impl World {
     /// An environment of your own. Configure it as `process`, which assumes nothing about it. Its
-    /// own keys go in `env.options`, which [`Config::options`] reads.
+    /// own keys go in `env.options`, which [`Plan::options`] reads.
     pub fn new(make: impl Fn() -> Made + Send + Sync + 'static) -> Self {
         Self {
             make: Arc::new(make),
@@ -49,35 +50,55 @@ impl World {
         }
     }
 
-    /// The environment that `config` names. Child processes last as long as the world does.
-    pub fn of(config: &Config) -> Result<Self> {
-        if config.is_mix() {
-            return Self::of_mix(config, []);
+    /// The environment that `plan` names. Child processes last as long as the world does.
+    pub fn of(plan: &Plan) -> Result<Self> {
+        if plan.is_mix() {
+            return Self::of_mix(plan, []);
         }
-        if let Some(make) = config.own_environment()? {
-            return Ok(Self::new(move || make()));
+        if plan.lacks_environment() {
+            plan.require(&[Role::Environment])?;
+            if let Some(make) = plan.program.environment.clone() {
+                return Ok(Self::new(move || make()));
+            }
         }
-        if !config.recipe.env.options.is_empty() && !config.recipe.follows_standard() {
+        let builtin = plan.builtin();
+        if !plan.recipe.env.options.is_empty() && !matches!(builtin.hosting, Hosting::Standard(_)) {
             let cause = "this environment has no options. A child takes arguments";
-            return Err(config.error("env.options", cause));
+            return Err(plan.error("env.options", cause));
         }
-        builtin::world(config)
+        let is_empty = |key: &&&str| matches!(plan.get(key).as_deref(), Some("" | "[]"));
+        if let Some(key) = builtin.requires.iter().find(is_empty) {
+            return Err(plan.error(key, format!("{} needs it set", builtin.name)));
+        }
+        let Opened { make, exact, bridge } = builtin.open(&plan.recipe)?;
+        let is_named_game = plan.game().is_some();
+        let world = Self {
+            is_named_game,
+            may_block: bridge.is_some(),
+            bridge,
+            ..Self::new(move || make())
+        };
+        Ok(world.with_exact(move |plan| {
+            let meta = &plan.recipe.meta;
+            let exact = exact.iter().filter(|_| !meta.stop_on_win && meta.turn_limit.is_zero());
+            exact
+                .flat_map(|exact| exact(meta.episodes))
+                .map(|(name, value)| (name.into(), value))
+                .collect()
+        }))
     }
 
-    /// The environments of `config`'s mix, with your `own` in place of the entries of their names.
-    pub fn of_mix<'a>(
-        config: &Config,
-        own: impl IntoIterator<Item = (&'a str, Self)>,
-    ) -> Result<Self> {
+    /// The environments of `plan`'s mix, with your `own` in place of the entries of their names.
+    pub fn of_mix<'a>(plan: &Plan, own: impl IntoIterator<Item = (&'a str, Self)>) -> Result<Self> {
         let mut own = BTreeMap::from_iter(own);
         let mut mixed = BTreeMap::new();
-        for entry in config.environments() {
-            let name = entry.name().ok_or_else(|| config.error("mix", "it has no entries"))?;
-            let world = own.remove(name).map_or_else(|| Self::of(&entry), Ok);
+        for entry in plan.environments() {
+            let name = entry.name().ok_or_else(|| plan.error("mix", "it has no entries"))?;
+            let world = own.remove(name).map_or_else(|| Self::of(entry), Ok);
             mixed.insert(name.to_owned(), world.map_err(|error| entry.charged(error))?);
         }
         if let Some(name) = own.keys().next() {
-            return Err(config.error("mix", format!("it has no entry `{name}`")));
+            return Err(plan.error("mix", format!("it has no entry `{name}`")));
         }
         let names = mixed.keys().cloned().collect::<Vec<_>>().join(", ");
         Ok(Self {
@@ -86,9 +107,9 @@ impl World {
         })
     }
 
-    /// The world of `config`, which is one of [`Config::environments`].
-    pub(crate) fn part(&self, config: &Config) -> Self {
-        let Some(name) = config.name() else { return self.clone() };
+    /// The world of `plan`, which is one of [`Plan::environments`].
+    pub(crate) fn part(&self, plan: &Plan) -> Self {
+        let Some(name) = plan.name() else { return self.clone() };
         let absent = || Self::absent("a mix needs `World::of` or `World::of_mix`".into());
         self.mixed.get(name).cloned().unwrap_or_else(absent)
     }
@@ -101,7 +122,7 @@ impl World {
     /// [`Report`](crate::Report) then carries.
     pub fn with_exact(
         self,
-        exact: impl Fn(&Config) -> Vec<(String, f64)> + Send + Sync + 'static,
+        exact: impl Fn(&Plan) -> Vec<(String, f64)> + Send + Sync + 'static,
     ) -> Self {
         Self { exact: Some(Arc::new(exact)), ..self }
     }
@@ -118,21 +139,17 @@ impl World {
     }
 
     /// The game's values against `pool`, then this world's own, then those of `eval.reference`.
-    pub(crate) fn exact(
-        &self,
-        config: &Config,
-        pool: Option<&Pool>,
-    ) -> Result<BTreeMap<String, f64>> {
-        let meta = &config.recipe.meta;
+    pub(crate) fn exact(&self, plan: &Plan, pool: Option<&Pool>) -> Result<BTreeMap<String, f64>> {
+        let meta = &plan.recipe.meta;
         let mut all = BTreeMap::new();
         // A limit on turns makes it another game.
-        let game = config.game().filter(|_| self.is_named_game && meta.turn_limit.is_zero());
+        let game = plan.game().filter(|_| self.is_named_game && meta.turn_limit.is_zero());
         if let Some((game, pool)) = game.zip(pool.filter(|pool| is_scripted(pool))) {
             let values = game.exact_values(pool, meta.episodes, meta.stop_on_win)?;
             all.extend(values.into_iter().map(|(name, value)| (name.into(), value)));
         }
-        all.extend(self.exact.iter().flat_map(|exact| exact(config)));
-        all.extend(config.recipe.eval.reference.clone());
+        all.extend(self.exact.iter().flat_map(|exact| exact(plan)));
+        all.extend(plan.recipe.eval.reference.clone());
         all.retain(|_, value| value.is_finite());
         Ok(all)
     }
@@ -143,15 +160,15 @@ impl World {
     }
 
     /// A new instance in which a reset that names no opponent or seat gets its task's draw from
-    /// `config`'s population. In a game, `random` stands in for an agent.
-    pub fn seated(&self, config: &Config) -> Result<Box<dyn Env>> {
-        Ok(Box::new(Seated { env: self.env()?, pool: config.pool()? }))
+    /// `plan`'s population. In a game, `random` stands in for an agent.
+    pub fn seated(&self, plan: &Plan) -> Result<Box<dyn Env>> {
+        Ok(Box::new(Seated { env: self.env()?, pool: plan.pool()? }))
     }
 
     /// Answers the bridge protocol until `requests` ends, with instances like [`World::seated`]'s.
-    pub fn serve(&self, config: &Config, requests: impl Read, replies: impl Write) -> Result<()> {
-        config.refuse_mix("serving")?;
-        let pool = config.pool()?;
+    pub fn serve(&self, plan: &Plan, requests: impl Read, replies: impl Write) -> Result<()> {
+        plan.refuse_mix("serving")?;
+        let pool = plan.pool()?;
         let make = || Ok(Box::new(Seated { env: self.env()?, pool: pool.clone() }) as Box<dyn Env>);
         Ok(mage_env::serve(make, requests, replies)?)
     }

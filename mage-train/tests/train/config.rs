@@ -1,5 +1,6 @@
 use std::fs;
 
+use mage_policy::{Backend, Device};
 use mage_train::{Config, Error, presets};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -17,8 +18,11 @@ fn every_preset_prints_a_file_that_gives_it_back() {
     for (name, _) in presets() {
         let text = Config::preset(name, NONE).unwrap().to_toml();
         assert_eq!(from_bytes(&text).unwrap().to_toml(), text, "{name}");
-        let brief = Config::preset(name, NONE).unwrap().to_brief_toml();
-        assert_eq!(from_bytes(&brief).unwrap().to_brief_toml(), brief, "{name}");
+        for model in [NONE, &["policy.model=a/b"], &["policy.model=tiny"]] {
+            let config = Config::preset(name, model).unwrap();
+            let brief = from_bytes(config.to_brief_toml()).unwrap();
+            assert_eq!(brief.to_toml(), config.to_toml(), "{name} {model:?}");
+        }
     }
 }
 
@@ -78,10 +82,9 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
         ("[train]\ngroup = 2\nGROUP = 3", "`train.group` is also set at"),
         ("[train]\ngroup = 2,5", "my.toml:2: "),
         (
-            "\ntrain.muon_adapters = true",
-            "my.toml:2: `train.muon_adapters` is gone: set `train.muon`",
+            "[loss.note]\ndivide_by_episodes = true",
+            "my.toml:2: `loss.note.divide_by_episodes` is gone: remove it, and if it was true divide `loss.note.entropy` and `loss.note.kl`",
         ),
-        ("[loss.note]\ndivide_by_episodes = true", "divide `loss.note.entropy` and `loss.note.kl`"),
         ("loss.objective = \"drgrpo\"", "did you mean `dr-grpo`?"),
         ("parts.critic = \"mine\"", "a table of names for: environment, tasks, "),
         ("# nothing\n", "it sets nothing"),
@@ -93,7 +96,7 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
              mean `aggressive`?",
         ),
         ("population.opponents = []", "a game needs at least one opponent"),
-        ("preset = \"khun\"", "my.toml:1: unknown preset `khun`; did you mean `kuhn`?"),
+        ("preset = \"khun\"", "my.toml: unknown preset `khun`; did you mean `kuhn`?"),
         ("[train]\ntasks = 65536\ngroup = 65536", "at most 1048576 meta-episodes"),
     ] {
         let error = from_bytes(text).unwrap_err();
@@ -139,9 +142,79 @@ fn a_file_with_only_a_command_gets_the_defaults_which_are_those_of_process() {
 }
 
 #[test]
-fn the_brief_listing_names_the_keys_that_it_leaves_out_and_shows_any_that_was_set() {
-    let listed = |overrides| Config::preset("kuhn", overrides).unwrap().to_brief_toml();
-    assert!(listed(NONE).contains(": boxes, ") && !listed(NONE).contains("\nboxes = "));
-    assert!(listed(&["env.boxes=3"]).contains("\nboxes = 3"));
-    assert!(listed(&["policy.lora_rank=4"]).contains("\nlora_alpha = "));
+fn the_brief_listing_has_about_thirty_keys_with_the_environments_own_and_any_that_was_set() {
+    let listed = |name, overrides| Config::preset(name, overrides).unwrap().to_brief_toml();
+    for name in ["process", "kuhn", "alfworld", "kuhn-granite"] {
+        let keys = listed(name, NONE)
+            .lines()
+            .filter(|line| line.contains(" = ") && !line.starts_with('#'))
+            .count();
+        assert!((25..=35).contains(&keys), "{name} has {keys}");
+    }
+    assert!(
+        listed("sokoban", NONE).contains("\nboxes = 2") && !listed("kuhn", NONE).contains("boxes")
+    );
+    assert!(
+        listed("sac-glam", NONE).contains("\nalpha = ")
+            && !listed("sge", NONE).contains("\nalpha = ")
+    );
+    assert!(listed("kuhn", &["env.boxes=3"]).contains("\nboxes = 3"));
+}
+
+#[test]
+fn each_value_names_the_pass_that_gave_it() {
+    let mut gpu = Device::cpu();
+    gpu.backend = Backend::Cuda;
+    let config = Config::preset("oracle", &["policy.model=a/b", "train.group=8"]).unwrap();
+    let config = config.on_device(&gpu).unwrap().edit(|recipe| recipe.seed = 3).unwrap();
+    let text = config.to_explained_toml();
+    for line in [
+        "gamma_step = 0.95  # the defaults",
+        "gamma_traj = 1.0  # preset oracle:",
+        "lora_rank = 16  # the model's recipe, pretrained:",
+        "group = 8  # the setting train.group=8",
+        "seed = 3  # an edit",
+        "token_budget = 40000  # the sizes for a GPU, pretrained:",
+    ] {
+        assert!(text.contains(line), "{line}");
+    }
+    assert_eq!(from_bytes(text).unwrap().to_toml(), config.to_toml());
+}
+
+#[test]
+fn a_value_does_not_depend_on_the_order_of_calls() {
+    let settings =
+        ["policy.model=a/b", "warm_start.teacher=true", "train.group=3", "policy.model=tiny"];
+    for count in [3, 4] {
+        let at_once = Config::preset("sokoban", &settings[..count]).unwrap();
+        let plain = Config::preset("sokoban", NONE).unwrap();
+        let in_turn =
+            settings[..count].iter().fold(plain, |config, one| config.with(&[one]).unwrap());
+        assert_eq!(in_turn.to_toml(), at_once.to_toml());
+    }
+}
+
+#[test]
+fn a_pretrained_model_takes_a_presets_task_and_nothing_that_was_tuned_for_the_tiny_one() {
+    let config = Config::preset("kuhn-self", &["policy.model=a/b"]).unwrap();
+    let keys = ["meta.episodes", "eval.temperature", "train.schedule_updates", "policy.lora_rank"];
+    assert_eq!(keys.map(|key| config.get(key).unwrap()), ["1", "1.0", "0", "16"]);
+}
+
+#[test]
+fn a_presets_known_values_do_not_hold_for_another_task() {
+    let known =
+        |overrides| Config::preset("frozenlake", overrides).unwrap().recipe().eval.reference.len();
+    assert_eq!([known(NONE), known(&["meta.episodes=3"]), known(&["meta.episodes=5"])], [2, 2, 0]);
+}
+
+#[test]
+fn an_owners_keys_can_be_edited_by_name_and_are_checked() {
+    let edit = |name: &str, value: u32| {
+        let config = Config::preset("sokoban", NONE).unwrap();
+        config.edit(|recipe| drop(recipe.env.own.0.insert(name.into(), value.into())))
+    };
+    assert_eq!(edit("boxes", 3).unwrap().get("env.boxes").unwrap(), "3");
+    assert!(edit("boxes", 9).unwrap_err().to_string().contains("from 1 to 3"));
+    assert!(edit("boxs", 3).unwrap_err().to_string().contains("did you mean `env.boxes`?"));
 }

@@ -2,7 +2,7 @@ use std::fs;
 
 use mage_env::{Split, Step};
 use mage_policy::{Policy, TrainedWeights};
-use mage_train::{Config, Evaluation, Group, Metrics, Trainer, World};
+use mage_train::{Config, Evaluation, Group, Metrics, Plan, Trainer, World};
 
 use crate::common::{Blind, GRANITE, config, doors, evaluate, model};
 
@@ -42,8 +42,8 @@ fn an_entry_keeps_its_own_task_and_wording_and_takes_the_rest_from_the_run() {
          [[mix]]\nuse = 'bandit'\n[[mix]]\nUSE = 'sub/own.toml'\nweight = 2\nmeta.episodes = 4",
     )
     .unwrap();
-    let [bandit, own] = &config.environments()[..] else { panic!() };
-    let values = |config: &Config| {
+    let [bandit, own] = config.environments() else { panic!() };
+    let values = |config: &Plan| {
         let keys = [
             "meta.episodes",
             "prompt.wording.now",

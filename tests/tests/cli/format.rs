@@ -1,6 +1,7 @@
 //! Stored runs, none of which may be made again or edited. Commit `e5a63f1` wrote `fixtures/format-1`.
 //! `league` holds a league, and `316a407` made `league-update-3.safetensors` from it. That commit also
-//! wrote `release-316a407`, with the keys that it added turned on.
+//! wrote `release-316a407`, with the keys that it added turned on. `b40b309` wrote `release-b40b309`: a mix,
+//! trained by `graph-memory`.
 
 use std::fs;
 use std::path::Path;
@@ -30,7 +31,42 @@ fn fixture() -> Desk {
 fn copy_of(name: &str) -> Desk {
     let desk = Desk::default();
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name), &desk.path("run"));
+    // Where the embedder was when a fixture was written.
+    let embedder = concat!(env!("CARGO_MANIFEST_DIR"), "/../mage-policy/tests/fixtures/bert");
+    let config = String::from_utf8(desk.read("run/config.toml")).unwrap();
+    fs::write(
+        desk.path("run/config.toml"),
+        config.replace("\"/tmp/bert\"", &format!("{embedder:?}")),
+    )
+    .unwrap();
     desk
+}
+
+#[test]
+fn a_released_mix_opens_whole_and_goes_on_with_its_neighbours_memory() {
+    let desk = copy_of("release-b40b309");
+    let then = desk.lines("run/results.json").remove(0);
+    let now = desk.json("eval run --backend cpu --json");
+    for name in ["helpdesk", "kuhn", "oracle"] {
+        assert_eq!(
+            now["by_environment"][name]["episodes"],
+            then["trained"]["by_environment"][name]["episodes"]
+        );
+    }
+    desk.ok("report run");
+    desk.ok("export run --out model");
+
+    let state = || -> serde_json::Value {
+        serde_json::from_slice(&desk.read("run/checkpoints/update-000004/state.json")).unwrap()
+    };
+    let paths = |state: &serde_json::Value| {
+        Vec::from_iter(state["parts"]["memory"]["paths"].as_object().unwrap().keys().cloned())
+    };
+    let then = state();
+    fs::remove_dir_all(desk.path("run/checkpoints/update-000004")).unwrap();
+    desk.ok("train --resume run --backend cpu");
+    assert!(paths(&then).len() > 2 && paths(&state()) == paths(&then));
+    assert_eq!(state()["by_environment"], then["by_environment"]);
 }
 
 #[test]
@@ -61,6 +97,7 @@ fn a_stored_run_resumes_to_the_weights_that_its_release_gave() {
         ("format-1", 4, format!("format-1/{}", file(4))),
         ("league", 3, "league-update-3.safetensors".into()),
         ("release-316a407", 4, format!("release-316a407/{}", file(4))),
+        ("release-b40b309", 4, format!("release-b40b309/{}", file(4))),
     ] {
         let desk = copy_of(name);
         let _ = fs::remove_dir_all(desk.path("run/checkpoints/update-000004"));

@@ -15,9 +15,9 @@ use ureq::tls::{RootCerts, TlsConfig};
 use self::reply::Unusable;
 use self::request::Requests;
 use super::{Question, Sampler};
-use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::names::Address;
+use crate::names::{Address, TINY};
+use crate::plan::Plan;
 use crate::report::Usage;
 
 /// The longest that a server may ask us to wait.
@@ -50,26 +50,26 @@ enum Failure {
 
 impl Served {
     /// Checks the settings. Nothing is sent until a question is asked.
-    pub fn new(config: &Config) -> Result<Self> {
-        Self::among(config, config.key_server().as_deref())
+    pub fn new(plan: &Plan) -> Result<Self> {
+        Self::among(plan, plan.key_server().as_deref())
     }
 
     /// As one of several servers, of which the key is for `key_server`.
-    pub(crate) fn among(config: &Config, key_server: Option<&str>) -> Result<Self> {
-        let policy = &config.recipe.policy;
+    pub(crate) fn among(plan: &Plan, key_server: Option<&str>) -> Result<Self> {
+        let policy = &plan.recipe.policy;
         let address = Address::parse(&policy.url);
         if !address.is_http() {
             let cause = "expected an address such as http://127.0.0.1:8080/v1";
-            return Err(config.error("policy.url", cause));
+            return Err(plan.error("policy.url", cause));
         }
         if address.has_password {
             let cause = "an address may not hold a name or a password, which a run's folder would \
                 keep. Give the secret in OPENAI_API_KEY";
-            return Err(config.error("policy.url", cause));
+            return Err(plan.error("policy.url", cause));
         }
-        if policy.model == "tiny" {
+        if policy.model == TINY {
             let cause = "with policy.url, set it to the server's name for the model";
-            return Err(config.error("policy.model", cause));
+            return Err(plan.error("policy.model", cause));
         }
         let key = std::env::var("OPENAI_API_KEY").ok().map(|key| key.trim().to_owned());
         let is_its_key = key_server == Some(&address.server);
@@ -85,7 +85,7 @@ impl Served {
             http: http.build().into(),
             address,
             key: key.filter(|key| is_its_key && !key.is_empty()),
-            requests: Requests::new(config),
+            requests: Requests::new(plan),
             concurrency: policy.concurrency,
             retries: policy.retries,
             usage: Mutex::default(),

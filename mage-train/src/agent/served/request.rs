@@ -8,8 +8,8 @@ use mage_policy::Sampling;
 use serde_json::{Map, Value, json};
 
 use crate::agent::Question;
-use crate::config::Config;
 use crate::data::Kind;
+use crate::plan::Plan;
 
 /// Tokens allowed for the JSON around a constrained action.
 const WRAPPING: usize = 128;
@@ -38,15 +38,15 @@ pub(super) struct Requests {
 }
 
 impl Requests {
-    pub fn new(config: &Config) -> Self {
-        let unasked = SAMPLING.into_iter().filter(|name| !config.is_own(&format!("eval.{name}")));
+    pub fn new(plan: &Plan) -> Self {
+        let unasked = SAMPLING.into_iter().filter(|name| !plan.is_given(&format!("eval.{name}")));
         Self {
-            model: config.recipe.policy.model.clone(),
-            system: config.recipe.prompt.system.clone(),
-            sends_temperature: config.is_set("eval.temperature"),
+            model: plan.recipe.policy.model.clone(),
+            system: plan.recipe.prompt.system.clone(),
+            sends_temperature: !plan.origin("eval.temperature").is_default(),
             is_limited: ["policy.action_tokens", "policy.note_tokens"]
-                .map(|key| config.is_own(key)),
-            extra: config.recipe.policy.request.clone(),
+                .map(|key| plan.is_given(key)),
+            extra: plan.recipe.policy.request.clone(),
             optional: unasked.chain(["seed", "tool_choice", PARALLEL]).collect(),
             refused: Mutex::default(),
         }

@@ -1,7 +1,7 @@
 //! What to try, where a run has fallen short.
 
 use super::Finding;
-use crate::config::Config;
+use crate::plan::Plan;
 use crate::report::{Metrics, Report};
 
 /// Below this share of right notes, the warm start has not done its work.
@@ -12,10 +12,10 @@ const SETTLED: f64 = 0.05;
 const OFTEN: f64 = 0.05;
 
 /// What the agent could not read or write in its test.
-pub(super) fn losses(config: &Config, test: &Report) -> impl Iterator<Item = String> {
+pub(super) fn losses(plan: &Plan, test: &Report) -> impl Iterator<Item = String> {
     let words = test.unseen_words.join(", ");
     let cut = |share: f64, what: &str, key: &str| {
-        let now = config.get(key).unwrap_or_default();
+        let now = plan.get(key).unwrap_or_default();
         (share > OFTEN).then(|| {
             format!("{:.0}% of {what} were cut short: raise {key} from {now}", 100.0 * share)
         })
@@ -49,7 +49,7 @@ pub(super) fn fewer_cuts(start: &Report, trained: &Report) -> Option<String> {
 
 /// What training's figures suggest.
 pub(super) fn remedies(
-    config: &Config,
+    plan: &Plan,
     finding: Finding,
     start: &Report,
     metrics: &[Metrics],
@@ -57,8 +57,8 @@ pub(super) fn remedies(
     // The first half shows whether there was anything to learn from while there was time to.
     let early = &metrics[..metrics.len().div_ceil(2)];
     let mean = |of: fn(&Metrics) -> f64| early.iter().map(of).sum::<f64>() / early.len() as f64;
-    let recipe = &config.recipe;
-    let unread = config.has_memory() && config.warm_steps() > 0 && recipe.warm_start.recall == 0.0;
+    let recipe = &plan.recipe;
+    let unread = plan.has_memory() && plan.warm_steps() > 0 && recipe.warm_start.recall == 0.0;
     let all = [
         (
             start.right_notes.is_some_and(|share| share < RIGHT_NOTES)

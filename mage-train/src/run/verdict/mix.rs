@@ -6,19 +6,19 @@ use std::fmt;
 use mage_population::statistics::{Bounds, Interval};
 
 use super::{Finding, Results, Verdict};
-use crate::config::Config;
+use crate::plan::Plan;
 use crate::report::{Metrics, Report};
 
 impl Verdict {
     pub(super) fn of_mix(
-        config: &Config,
+        plan: &Plan,
         results: &Results,
         metrics: &[Metrics],
         best: Option<u32>,
     ) -> Option<Self> {
         let trained = results.trained.as_ref()?;
         let mut by_environment = BTreeMap::new();
-        for own in config.environments() {
+        for own in plan.environments() {
             // A validation leaves out the entries that are held out.
             let Some(name) = own.name().filter(|name| trained.by_environment.contains_key(*name))
             else {
@@ -27,7 +27,7 @@ impl Verdict {
             let lines: Vec<_> =
                 metrics.iter().filter_map(|line| line.of_environment(name)).collect();
             by_environment
-                .insert(name.into(), Self::of(&own, &results.of_environment(name), &lines, best)?);
+                .insert(name.into(), Self::of(own, &results.of_environment(name), &lines, best)?);
         }
         // The whole is of those that the run trained in, if there are any.
         let held_out = by_environment.values().all(|own: &Self| own.held_out);

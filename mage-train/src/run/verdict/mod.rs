@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use self::advice::{fewer_cuts, losses, remedies};
 use super::Results;
-use crate::config::Config;
+use crate::plan::Plan;
 use crate::report::{Metrics, Report};
 
 /// Below this share of the room, an agent that adapts is still told what may hold it back.
@@ -103,14 +103,14 @@ impl Verdict {
     /// `None` unless `results` were just measured, of a run that made an update. `best` is the update
     /// that did best in validation, if any was validated.
     pub(crate) fn of(
-        config: &Config,
+        plan: &Plan,
         results: &Results,
         metrics: &[Metrics],
         best: Option<u32>,
     ) -> Option<Self> {
         let better = best.filter(|&update| update != results.update).unwrap_or(0);
-        if config.is_mix() {
-            return Self::of_mix(config, results, metrics, best);
+        if plan.is_mix() {
+            return Self::of_mix(plan, results, metrics, best);
         }
         let trained = results.trained.as_ref()?;
         let start = results.start.as_ref()?;
@@ -123,7 +123,7 @@ impl Verdict {
             [&results.shuffled, &results.blank, &results.untrained].into_iter().flatten();
         let controls = controls.map(Report::score_bounds).fold(Bounds::SHARE, Bounds::or);
 
-        let stop_on_win = config.recipe.meta.stop_on_win;
+        let stop_on_win = plan.recipe.meta.stop_on_win;
         let score = trained.score();
         let known = trained.reference.unwrap_or_default();
         let (floor, best) = if stop_on_win {
@@ -133,12 +133,12 @@ impl Verdict {
         };
         let uses_memory = [over_shuffled, over_blank].iter().flatten().all(|lead| lead.is_gain());
         let adapts =
-            config.has_memory() && uses_memory && floor.is_none_or(|floor| score.mean > floor);
+            plan.has_memory() && uses_memory && floor.is_none_or(|floor| score.mean > floor);
         let has_room = best.is_none_or(|best| score.mean + score.ci95 < best);
         let rises = has_room && is_rising(metrics, stop_on_win);
         let finding = match over_start.is_gain() {
             true if adapts => Finding::Adapts,
-            true if !config.has_memory() => Finding::Learns,
+            true if !plan.has_memory() => Finding::Learns,
             false if -over_start.mean > over_start.ci95 => Finding::BelowStart,
             false if adapts => Finding::AdaptedAlready,
             _ if rises => Finding::StillImproving,
@@ -152,13 +152,13 @@ impl Verdict {
             Vec::from_iter(rises.then(|| "train for longer, with a higher train.updates".into()));
         match finding {
             // Only what was lost in the test can be told of an environment that was not trained on.
-            _ if metrics.is_empty() => advice.extend(losses(config, trained)),
+            _ if metrics.is_empty() => advice.extend(losses(plan, trained)),
             Finding::Adapts | Finding::Learns if room.is_none_or(|room| room >= MOST_ROOM) => {}
-            Finding::Adapts | Finding::Learns => advice.extend(losses(config, trained)),
+            Finding::Adapts | Finding::Learns => advice.extend(losses(plan, trained)),
             Finding::BelowStart => {
                 advice = vec![format!(
                     "a lower train.learning_rate than {}, or a higher loss.action.kl",
-                    config.get("train.learning_rate").unwrap_or_default()
+                    plan.get("train.learning_rate").unwrap_or_default()
                 )];
             }
             Finding::AdaptedAlready if !has_room => {}
@@ -167,8 +167,8 @@ impl Verdict {
                     .push("set eval.reference, to see whether RL had anything left to gain".into());
             }
             _ => {
-                advice.splice(..0, losses(config, trained));
-                advice.extend(remedies(config, finding, start, metrics));
+                advice.splice(..0, losses(plan, trained));
+                advice.extend(remedies(plan, finding, start, metrics));
             }
         }
         Some(Self {
