@@ -63,23 +63,24 @@ impl Learner for Table {
     fn add_gradient(
         &mut self,
         all: &[Sample<'_>],
-        heat: f32,
+        temperature: f32,
         loss: &Loss<'_>,
     ) -> Result<Scores, Error> {
         let mut scores = Vec::new();
         for (index, Sample { prompt, response }) in all.iter().enumerate() {
             let Support::OneOf(tokens) = &response.supports[0] else { unreachable!("it chose") };
-            let chances = self.chances(prompt[0], tokens.len(), heat);
+            let chances = self.chances(prompt[0], tokens.len(), temperature);
             let drawn = response.tokens[0] as usize;
             let surprise = |chance: f32| -chance.max(f32::MIN_POSITIVE).ln();
             let entropy = chances.iter().map(|&chance| chance * surprise(chance)).sum();
             let score = Score { logprob: chances[drawn].ln(), entropy };
-            let slopes = loss(index, 0, score);
+            let gradients = loss(index, 0, score);
             let row = self.gradient.entry(prompt[0]).or_insert(vec![0.0; tokens.len()]);
             for (action, &chance) in chances.iter().enumerate() {
                 let of_logprob = f32::from(action == drawn) - chance;
                 let of_entropy = chance * (surprise(chance) - entropy);
-                row[action] += (slopes.logprob * of_logprob + slopes.entropy * of_entropy) / heat;
+                row[action] +=
+                    (gradients.logprob * of_logprob + gradients.entropy * of_entropy) / temperature;
             }
             scores.push(vec![score]);
         }
@@ -89,9 +90,9 @@ impl Learner for Table {
     fn take_step(&mut self, optimiser: &AdamW) -> Result<f32, Error> {
         let gradient = std::mem::take(&mut self.gradient);
         let norm = gradient.values().flatten().map(|slope| slope * slope).sum::<f32>().sqrt();
-        for (prompt, slopes) in gradient.into_iter().filter(|_| norm.is_normal()) {
-            let row = self.logits.entry(prompt).or_insert(vec![0.0; slopes.len()]);
-            for (logit, slope) in row.iter_mut().zip(slopes) {
+        for (prompt, gradients) in gradient.into_iter().filter(|_| norm.is_normal()) {
+            let row = self.logits.entry(prompt).or_insert(vec![0.0; gradients.len()]);
+            for (logit, slope) in row.iter_mut().zip(gradients) {
                 *logit -= optimiser.learning_rate * slope / norm;
             }
         }

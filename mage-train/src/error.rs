@@ -51,7 +51,7 @@ impl Error {
         Self::Caused { message: source.to_string(), is_input, source: Arc::new(source) }
     }
 
-    /// The same, after `context`.
+    /// Puts `context` before the message.
     pub(crate) fn within(mut self, context: impl Display) -> Self {
         if let Self::Input(message) | Self::Failed(message) | Self::Caused { message, .. } =
             &mut self

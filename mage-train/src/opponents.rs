@@ -113,14 +113,14 @@ impl OpponentAgent {
     }
 
     /// `agent` as this one, if only their adapters differ. `plan` is that agent's.
-    fn on_base_of<'a>(&'a self, agent: &'a mut dyn Agent, plan: &Plan) -> Option<Adapter<'a>> {
+    fn on_base_of<'a>(&'a self, agent: &'a mut dyn Agent, plan: &Plan) -> Option<SavedAdapter<'a>> {
         let dir = self.saved.as_deref()?;
         let base = agent.policy()?;
         let [ours, theirs] = [&self.plan, plan].map(|plan| plan.settings(Device::cpu()));
         let reads_alike = (ours.system, ours.thinking) == (theirs.system, theirs.thinking);
         let fits =
             reads_alike && ours.context <= theirs.context && base.adapters()?.shares_base_with(dir);
-        fits.then_some(Adapter { base, dir })
+        fits.then_some(SavedAdapter { base, dir })
     }
 }
 
@@ -135,12 +135,12 @@ fn served(_: &Plan, _: Option<&str>) -> Result<Concurrent> {
 }
 
 /// A saved adapter, on a base model that it shares.
-struct Adapter<'a> {
+struct SavedAdapter<'a> {
     base: &'a mut dyn Policy,
     dir: &'a Path,
 }
 
-impl Agent for Adapter<'_> {
+impl Agent for SavedAdapter<'_> {
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>> {
         let adapters = self.base.adapters().expect("it has been found to share its base");
         Ok(adapters.sample_as(self.dir, &requests(questions), sampling)?)
@@ -194,7 +194,7 @@ impl Opponents {
         opponent.misfit.clone().map_or(Ok(opponent), |misfit| Err(about(name)(misfit)))
     }
 
-    /// The same, wherever it was trained.
+    /// The agent called `name`, even if it was trained in another environment.
     fn find_any(&mut self, name: &str, game: &Plan) -> Result<Arc<OpponentAgent>> {
         let key = posting(name, game);
         let game = self.tournament.as_ref().unwrap_or(game);

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// What a rank sends to the others: a value, or why it has failed.
-type Message<T> = std::result::Result<T, String>;
+type RankMessage<T> = std::result::Result<T, String>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("rank {rank} failed: {cause}")]
@@ -111,13 +111,13 @@ impl Ranks {
         if self.size == 1 { Ok(vec![value]) } else { self.exchange(Ok(value)) }
     }
 
-    fn exchange<T: Serialize + DeserializeOwned>(&self, own: Message<T>) -> Result<Vec<T>> {
-        let all = || -> serde_json::Result<Vec<Message<serde_json::Value>>> {
+    fn exchange<T: Serialize + DeserializeOwned>(&self, own: RankMessage<T>) -> Result<Vec<T>> {
+        let all = || -> serde_json::Result<Vec<RankMessage<serde_json::Value>>> {
             let messages = transport::gather(&serde_json::to_vec(&own)?);
             messages.iter().map(|message| serde_json::from_slice(message)).collect()
         };
         let garbled = |error| Error::Failed(format!("ranks cannot share a figure: {error}"));
-        let heard = |(rank, message): (usize, Message<_>)| {
+        let heard = |(rank, message): (usize, RankMessage<_>)| {
             message.map_err(|cause| Error::failed(RankFailed { rank, cause }))
         };
         let values = all().map_err(garbled)?.into_iter().enumerate().map(heard);

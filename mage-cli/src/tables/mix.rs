@@ -30,7 +30,7 @@ pub fn by_environment(tests: &[(&str, &Report)]) -> Vec<Vec<String>> {
     [heading.map(String::from).collect()].into_iter().chain(all.into_iter().map(line)).collect()
 }
 
-/// The same as text, with what each environment's first test lost.
+/// The table as text, with what each environment's first test lost.
 pub fn text(tests: &[(&str, &Report)]) -> String {
     let each = tests.iter().take(1).flat_map(|(_, first)| &first.by_environment);
     let lost = each

@@ -18,7 +18,7 @@ const PROBES: usize = 8;
 /// A demonstrated meta-episode. A step is valid if its action is to be imitated.
 pub(crate) struct Demonstration(pub Vec<EpisodeRecord>);
 
-/// Those in the file that `key` names, if it names one.
+/// The demonstrations in the file that `key` names, if it names one.
 pub(crate) fn read(plan: &Plan, world: &World, key: &str) -> Result<Vec<Demonstration>> {
     let path = &PathBuf::from(plan.get(key).unwrap_or_default());
     if path.as_os_str().is_empty() {

@@ -14,7 +14,7 @@ pub trait Learner: Agent {
     /// What a run records it as. A policy's is empty, and `mage` can then load its checkpoints.
     fn name(&self) -> &str;
 
-    /// Scores each response token, asks `loss` for its derivatives, and adds to the gradient.
+    /// Scores each response token, asks `loss` for its derivatives, and accumulates the gradient.
     fn add_gradient(
         &mut self,
         samples: &[Sample<'_>],
@@ -37,7 +37,7 @@ pub trait Learner: Agent {
     /// Called between the warm start and the first update, when it becomes its own reference.
     fn begin_rl(&mut self) {}
 
-    /// Scores each response token as it would have then.
+    /// Scores each response token under the reference: the policy as RL began.
     fn reference_scores(&mut self, _samples: &[Sample<'_>], _temperature: f32) -> Result<Scores> {
         Err(lacks(self.name(), "a reference: set loss.action.kl and loss.note.kl to 0"))
     }

@@ -34,12 +34,12 @@ pub trait Agent: Sync {
     /// together depends on timing, so a response should depend on its own question alone.
     fn answer(&mut self, questions: &[Question<'_>], sampling: &Sampling) -> Result<Vec<Response>>;
 
-    /// A prompt's tokens. Without any, a prompt's budget counts four bytes as a token.
+    /// A prompt's token ids. Without any, a prompt's budget counts four bytes as a token.
     fn tokens(&self, _prompt: &str) -> Result<Option<Vec<u32>>> {
         Ok(None)
     }
 
-    /// The same of a prompt that is a [chat](Question::chat). Without any, its text's are taken.
+    /// The token ids of a prompt that is a [chat](Question::chat). Without any, the plain prompt's are used.
     fn chat_tokens(&self, _chat: &Chat) -> Result<Option<Vec<u32>>> {
         Ok(None)
     }
@@ -64,17 +64,17 @@ pub trait Agent: Sync {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Question<'a> {
-    /// What is wanted.
+    /// Whether an action or a note is wanted.
     pub kind: Kind,
     /// All that the agent may know.
     pub prompt: &'a str,
-    /// The same as turns with any tools, under `prompt.turns` or where there are tools.
+    /// The prompt as chat messages with any tools, under `prompt.turns` or where there are tools.
     pub chat: Option<&'a Chat>,
     /// From [`Agent::tokens`] or [`Agent::chat_tokens`].
     pub prompt_ids: &'a [u32],
     /// The form that the response should take.
     pub decoding: Decoding<'a>,
-    /// Seeds the response's draws.
+    /// Seeds the sampling of the response.
     pub seed: u64,
     /// Once this is raised, the call may end early with any error.
     pub stop: Option<&'a AtomicBool>,

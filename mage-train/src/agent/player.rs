@@ -21,7 +21,7 @@ pub struct Player {
 }
 
 impl Player {
-    /// A player with an empty memory. `task` seeds its draws.
+    /// A player with an empty memory. `task` seeds its sampling.
     pub fn new(plan: &Plan, task: u32) -> Result<Self> {
         let seed =
             Prompter::reset_seed(Prompter::evaluation_seed(plan.recipe.seed, Split::Test, task));

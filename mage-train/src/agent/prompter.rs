@@ -92,7 +92,7 @@ impl Prompter {
 
     /// The seed of the next turn of `episodes`, after `taken` turns since the latest observation.
     /// It counts a reflection between each two episodes whether or not a control skipped it, so that
-    /// the controls leave the draws alone.
+    /// the controls leave the samples alone.
     pub fn turn_seed(&self, reset_seed: u64, episodes: &[EpisodeRecord], taken: usize) -> u64 {
         let actions: usize = episodes.iter().map(|episode| episode.steps.len()).sum();
         let notes = if self.memory.takes_notes() { episodes.len() - 1 } else { 0 };

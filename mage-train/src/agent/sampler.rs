@@ -20,12 +20,12 @@ pub trait Sampler: Send + Sync {
     /// The most calls that may be under way at once.
     fn concurrency(&self) -> usize;
 
-    /// As [`Agent::tokens`].
+    /// A prompt's token ids, as in [`Agent::tokens`].
     fn tokens(&self, _prompt: &str) -> Result<Option<Vec<u32>>> {
         Ok(None)
     }
 
-    /// As [`Agent::usage`].
+    /// The requests and tokens used so far, if it keeps count.
     fn usage(&self) -> Option<Usage> {
         None
     }
@@ -36,7 +36,7 @@ pub trait Sampler: Send + Sync {
 pub struct Concurrent(Arc<dyn Sampler>);
 
 impl Concurrent {
-    /// Of `sampler`.
+    /// An agent that asks `sampler` many questions at once.
     pub fn new(sampler: impl Sampler + 'static) -> Self {
         Self(Arc::new(sampler))
     }

@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
 use super::rough_tokens;
-use crate::data::Turn;
+use crate::data::{Turn, observations};
 use crate::recipe::WarmStartKeys;
 
 /// Stands for the next action, in an aside's example.
@@ -161,9 +161,7 @@ fn filled(wording: &str, episode: &EpisodeRecord) -> String {
 /// Whether the note that `turn` wrote has the words of the script's, or of a sentence that the
 /// episode showed.
 pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> bool {
-    let steps = episode.steps.iter().map(|step| &step.result.observation);
-    let seen = steps.chain([&episode.opening.observation]);
-    let sentences = seen.flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
+    let sentences = observations(episode).flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
     // A model that was taught elsewhere knows nothing of this environment's summary.
     let own = filled(wording, episode);
     let written = turn.content.split_whitespace();

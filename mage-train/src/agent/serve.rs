@@ -20,7 +20,7 @@ const MAX_LINE: usize = 4 << 20;
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Message {
+enum LineRequest {
     Start {
         #[serde(default)]
         task: u32,
@@ -94,7 +94,7 @@ pub fn serve_agent(
     Ok(())
 }
 
-/// Of a line that is too long, only enough to show that.
+/// The next line. Of one that is too long, it reads only enough to show that.
 fn next_line(requests: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
     let mut line = Vec::new();
     requests.take(MAX_LINE as u64 + 1).read_until(b'\n', &mut line)?;
@@ -108,7 +108,7 @@ fn answer(
     plan: &Plan,
     agent: &mut dyn Agent,
     player: Entry<'_, String, Player>,
-    request: Message,
+    request: LineRequest,
 ) -> Result<Value> {
     let seen = |text: String, actions| {
         let mut seen = Observation::new(text);
@@ -116,13 +116,13 @@ fn answer(
         seen
     };
     let turn = match (request, player) {
-        (Message::Start { task, instructions, observation, actions, tools }, player) => {
+        (LineRequest::Start { task, instructions, observation, actions, tools }, player) => {
             let player = player.or_insert(Player::new(plan, task)?);
             let opening = Opening::new(instructions, seen(observation, actions));
             Some(player.start(agent, opening.with_tools(tools.unwrap_or_default()))?)
         }
         (
-            Message::Step { observation, actions, reward, done, truncated },
+            LineRequest::Step { observation, actions, reward, done, truncated },
             Entry::Occupied(mut player),
         ) => {
             let reward = match reward {
@@ -135,23 +135,23 @@ fn answer(
             step.truncated = truncated;
             player.get_mut().step(agent, step)?
         }
-        (Message::Step { .. }, Entry::Vacant(_)) => {
+        (LineRequest::Step { .. }, Entry::Vacant(_)) => {
             return Err(Error::Input("no episode is under way: start one first".into()));
         }
-        (Message::Recall, Entry::Occupied(player)) => {
+        (LineRequest::Recall, Entry::Occupied(player)) => {
             return Ok(json!({"memory": player.get().memory()}));
         }
-        (Message::Recall, Entry::Vacant(_)) => return Ok(json!({"memory": []})),
-        (Message::Remember { task, memory }, player) => {
+        (LineRequest::Recall, Entry::Vacant(_)) => return Ok(json!({"memory": []})),
+        (LineRequest::Remember { task, memory }, player) => {
             let episodes = memory.into_iter().map(remembered).collect::<Result<_>>()?;
             player.or_insert(Player::new(plan, task)?).set_memory(episodes)?;
             None
         }
-        (Message::Close, Entry::Occupied(player)) => {
+        (LineRequest::Close, Entry::Occupied(player)) => {
             player.remove();
             None
         }
-        (Message::Close, Entry::Vacant(_)) => None,
+        (LineRequest::Close, Entry::Vacant(_)) => None,
     };
     Ok(turn.map_or(json!({}), |turn| {
         let name = if turn.kind == Kind::Act { "action" } else { "note" };

@@ -10,7 +10,7 @@ use super::limits::{LISTS, SAMPLES, episodes, limits, roomy};
 use super::sizes::{SIZES, sizes};
 use super::{Config, presets};
 use crate::agent::rough_tokens;
-use crate::data::MetaEpisode;
+use crate::data::{self, MetaEpisode};
 use crate::error::Result;
 use crate::layers::{Entry, KEYS, Layer, Origin};
 use crate::plan::{LIMITS, Plan};
@@ -30,7 +30,7 @@ const EPISODE_PER_NOTE: usize = 5;
 const SHORTEST_QUOTES: usize = 32;
 const LONGEST_QUOTES: usize = 128;
 
-type Values = Vec<(&'static str, Value)>;
+type Suggestions = Vec<(&'static str, Value)>;
 
 impl Config {
     /// Fits to `world`'s tasks whatever the user has not set: the form of notes, the [limits](Self::fitted)
@@ -100,13 +100,13 @@ impl Config {
     }
 
     /// Sets those of `values` that neither the user nor a task's preset has set.
-    fn suggesting(&self, reason: &'static str, mut values: Values) -> Result<Self> {
+    fn suggesting(&self, reason: &'static str, mut values: Suggestions) -> Result<Self> {
         values.retain(|(key, _)| self.origin(key).is_general());
         self.fitting(reason, values)
     }
 
     /// Sets those of `values` that the user has not set.
-    fn fitting(&self, reason: &'static str, values: Values) -> Result<Self> {
+    fn fitting(&self, reason: &'static str, values: Suggestions) -> Result<Self> {
         let changed = values.into_iter().filter(|(key, value)| self.values[key].value != *value);
         let layer: Layer =
             changed.map(|(key, value)| (key, Entry::new(value, Origin::Fitted(reason)))).collect();
@@ -114,7 +114,7 @@ impl Config {
     }
 }
 
-fn recipe(name: &str) -> Result<Values> {
+fn recipe(name: &str) -> Result<Suggestions> {
     Ok(presets::layer(&[name.into()])?
         .entries
         .into_iter()
@@ -192,8 +192,7 @@ fn mean_tokens(played: &[MetaEpisode]) -> usize {
 
 /// The tokens of the observations of `episode`, where a line that repeats counts once.
 fn shown_tokens(episode: &EpisodeRecord) -> usize {
-    let later = episode.steps.iter().map(|step| &step.result.observation);
-    let seen = [&episode.opening.observation].into_iter().chain(later);
+    let seen = data::observations(episode);
     HashSet::<&str>::from_iter(seen.flat_map(|seen| seen.text.lines()))
         .into_iter()
         .map(rough_tokens)

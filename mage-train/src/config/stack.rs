@@ -16,7 +16,7 @@ const REFERENCE: &str = "eval.reference";
 #[derive(Clone)]
 pub(super) struct Stack {
     pub base: Base,
-    layers: Vec<Chosen>,
+    layers: Vec<UserLayer>,
 }
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) enum Base {
 }
 
 #[derive(Clone)]
-struct Chosen {
+struct UserLayer {
     layer: Layer,
     /// Whether `eval.reference` stays even if the layer changes a key of the task, as a new path does.
     keeps_reference: bool,
@@ -52,12 +52,12 @@ impl Stack {
 
     /// Adds a layer that may make it another task.
     pub fn push(&mut self, layer: Layer) {
-        self.layers.push(Chosen { layer, keeps_reference: false });
+        self.layers.push(UserLayer { layer, keeps_reference: false });
     }
 
     /// Adds a layer to the same task.
     pub fn amend(&mut self, layer: Layer) {
-        self.layers.push(Chosen { layer, keeps_reference: true });
+        self.layers.push(UserLayer { layer, keeps_reference: true });
     }
 
     /// Every key's value. Unless the user has named a model, the recipe is for `model`, if there is one.
@@ -66,7 +66,7 @@ impl Stack {
             Base::Presets(names) => self.preset_values(names, model)?,
             Base::Values(values) => Layer::clone(values),
         };
-        for Chosen { layer, keeps_reference } in &self.layers {
+        for UserLayer { layer, keeps_reference } in &self.layers {
             let changes_task = |(name, entry): (&&str, &Entry)| {
                 key(name).is_ok_and(Key::defines_task) && values[name].value != entry.value
             };

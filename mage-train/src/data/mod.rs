@@ -6,7 +6,7 @@ mod trend;
 use std::collections::BTreeMap;
 
 use mage_context::{EpisodeRecord, SpareWords};
-use mage_env::{Outcome, Seat, Split};
+use mage_env::{Observation, Outcome, Seat, Split};
 use mage_policy::{Chat, Response, Sample, distinct_tokens};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +36,7 @@ pub struct Turn {
     pub is_aside: bool,
     /// What the agent read.
     pub prompt: String,
-    /// The same as tokens, in the chat template.
+    /// The prompt's token ids, in the chat template.
     pub prompt_ids: Vec<u32>,
     /// Whether the prompt lost anything to its budget.
     pub trimmed: bool,
@@ -50,7 +50,7 @@ pub struct Turn {
     pub reward: f64,
     /// The state that the agent acted in. Empty for a note.
     pub anchor: String,
-    /// The temperature that it was drawn at, where a scaffold chose one.
+    /// The temperature that it was sampled at, where a scaffold chose one.
     pub temperature: Option<f32>,
     /// The replies allowed, where a lead or spare tokens make them differ from the listed actions.
     pub(crate) replies: Vec<String>,
@@ -79,7 +79,7 @@ impl Turn {
     }
 }
 
-/// Several episodes on one task, against one opponent. It serialises as a
+/// A meta-episode: several episodes on one task, against one opponent. It serialises as a
 /// [`Transcript`](crate::Transcript).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -92,7 +92,7 @@ pub struct MetaEpisode {
     pub task: u32,
     /// In a game, the opponent's name.
     pub opponent: Option<String>,
-    /// Seeds the agent's draws.
+    /// Seeds the agent's sampling.
     pub seed: u64,
     /// In a game, the agent's seat.
     pub seat: Option<Seat>,
@@ -100,7 +100,7 @@ pub struct MetaEpisode {
     pub turns: Vec<Turn>,
     /// The episodes as the agent met them, with its notes.
     pub episodes: Vec<EpisodeRecord>,
-    /// The same for an agent in the other seat. No prompt of the learner's shows them.
+    /// The episodes as an agent in the other seat met them. No prompt of the learner's shows them.
     pub opponent_episodes: Vec<EpisodeRecord>,
     /// Whether its environment failed part-way, each time that it was played.
     pub failed: bool,
@@ -127,6 +127,11 @@ impl Group {
         self.members.iter().flat_map(|member| &member.turns)
     }
 
+    /// [`turns`](Self::turns), each with the meta-episode that it is from.
+    pub(crate) fn turns_with_members(&self) -> impl Iterator<Item = (&MetaEpisode, &Turn)> {
+        self.members.iter().flat_map(|member| member.turns.iter().map(move |turn| (member, turn)))
+    }
+
     /// Whether its members differ in a reward, in their invalid responses, or in having failed.
     pub(crate) fn has_signal(&self) -> bool {
         let fate = |member: &MetaEpisode| {
@@ -146,7 +151,7 @@ pub struct Experience {
     pub environment: Option<String>,
     /// The training task.
     pub task: u32,
-    /// Its own, among the members of its group.
+    /// The seed of its sampling, which differs among the members of its group.
     pub seed: u64,
     /// In a game, the opponent's name.
     pub opponent: Option<String>,
@@ -178,7 +183,7 @@ impl From<&MetaEpisode> for Experience {
 pub struct Batch {
     /// This rank's groups. One whose members have all failed is empty.
     pub groups: Vec<Group>,
-    /// For each of those, the groups with no signal that it was drawn in place of.
+    /// For each of those, the groups with no signal that it replaced.
     pub replaced: Vec<Vec<Group>>,
     /// How often a meta-episode failed, whether or not playing it again mended that.
     pub faults: u32,
@@ -188,8 +193,16 @@ pub struct Batch {
     pub(crate) is_labelled: bool,
     /// The groups of all ranks.
     pub(crate) count: usize,
-    /// By each environment's place: its part of the faults, and of the groups that are empty.
-    pub(crate) losses: Vec<[u32; 2]>,
+    /// For each environment.
+    pub(crate) losses: Vec<Losses>,
+}
+
+/// What one environment's faults have cost an update.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Losses {
+    pub faults: u32,
+    /// The groups whose members all failed.
+    pub dropped: u32,
 }
 
 impl Batch {
@@ -204,6 +217,12 @@ impl Batch {
     pub(crate) fn played(&self, index: usize) -> impl Iterator<Item = &Group> {
         self.replaced.get(index).into_iter().flatten().chain([&self.groups[index]])
     }
+}
+
+/// An episode's first observation, and the one after each action.
+pub(crate) fn observations(episode: &EpisodeRecord) -> impl Iterator<Item = &Observation> {
+    let later = episode.steps.iter().map(|step| &step.result.observation);
+    [&episode.opening.observation].into_iter().chain(later)
 }
 
 /// How an episode ended. Where the environment does not say, a total of exactly 1 is a win, unless a

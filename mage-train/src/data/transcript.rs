@@ -73,7 +73,7 @@ pub struct TranscriptTurn {
     /// Each one's log-probability.
     #[serde(default)]
     pub logprobs: Vec<f32>,
-    /// What each was drawn from.
+    /// The tokens that were allowed at each position.
     #[serde(default)]
     pub supports: Vec<Support>,
     /// The action that was played.
@@ -147,8 +147,7 @@ impl From<&Turn> for TranscriptTurn {
 
 impl From<&EpisodeRecord> for TranscriptEpisode {
     fn from(episode: &EpisodeRecord) -> Self {
-        let later = episode.steps.iter().map(|step| &step.result.observation);
-        let seen = [&episode.opening.observation].into_iter().chain(later);
+        let seen = data::observations(episode);
         let (observations, actions) =
             seen.map(|seen| (seen.text.clone(), seen.actions.clone())).unzip();
         Self {

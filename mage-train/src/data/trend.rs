@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// What an update leaves of the weight of all before it, in the spread of rewards.
 const MEMORY: f64 = 0.9;
-/// The same in a quick and a slow mean of the last episode's reward.
+/// The decay of a quick and of a slow mean of the last episode's reward.
 const MEMORIES: [f64; 2] = [0.9, 0.97];
 
 /// Running figures of the rewards in one environment of a mix.

@@ -15,7 +15,7 @@ pub(crate) type Made = std::result::Result<Box<dyn Env>, mage_env::Error>;
 pub(crate) type MakeEnv = Arc<dyn Fn() -> Made + Send + Sync>;
 type Open = fn(&Recipe) -> Result<Opened>;
 /// Named values of the last episode's reward, given the number of episodes.
-type ExactValues = dyn Fn(u32) -> Vec<(&'static str, f64)> + Send + Sync;
+type ExactByEpisodes = dyn Fn(u32) -> Vec<(&'static str, f64)> + Send + Sync;
 
 pub(crate) struct Builtin {
     /// Its value of `env.name`.
@@ -89,7 +89,7 @@ impl Builtin {
 pub(crate) struct Opened {
     pub make: MakeEnv,
     /// They hold only if every episode is played to its end.
-    pub exact: Option<Arc<ExactValues>>,
+    pub exact: Option<Arc<ExactByEpisodes>>,
     /// Its child processes, if it has any.
     pub bridge: Option<Arc<Bridge>>,
 }

@@ -114,7 +114,7 @@ impl Trainer {
         Ok(Report::of_mix(all))
     }
 
-    /// The same in the environment at `place` alone.
+    /// Evaluates `agent` in the environment at `place` alone.
     fn evaluate_in(
         &self,
         place: usize,
@@ -244,7 +244,7 @@ impl Trainer {
         // A spectator would see every attempt.
         let rollout = Rollout { watch: Some(watch), attempts: 1, ..self.rollout()? };
         let assignment =
-            Assignment { environment: 0, split: Split::Test, task, matchup, seed, luck: seed };
+            Assignment { environment: 0, split: Split::Test, task, matchup, seed, env_seed: seed };
         let mut played = rollout.play(&[assignment], &mut Actor::Agent(agent))?;
         played.faults.remove(0).cause.map_or(Ok(()), Err)
     }
@@ -257,9 +257,9 @@ impl Trainer {
         tasks: u32,
     ) -> Result<Vec<MetaEpisode>> {
         let mut assignments = Vec::new();
-        for (place, own) in self.environments.iter().enumerate() {
-            if own.plan.writes_notes() && !own.plan.is_held_out() {
-                let pool = own.plan.eval_pool()?;
+        for (place, env) in self.environments.iter().enumerate() {
+            if env.plan.writes_notes() && !env.plan.is_held_out() {
+                let pool = env.plan.eval_pool()?;
                 let assign = |task| self.assign(place, Split::Validation, task, pool.as_ref());
                 assignments.extend((0..tasks).map(assign));
             }
@@ -293,6 +293,6 @@ impl Trainer {
     fn assign(&self, place: usize, split: Split, task: u32, pool: Option<&Pool>) -> Assignment {
         let matchup = pool.map(|pool| matchup(pool, split, task));
         let seed = Prompter::evaluation_seed(self.plan.recipe.seed, split, task);
-        Assignment { environment: place, split, task, matchup, seed, luck: seed }
+        Assignment { environment: place, split, task, matchup, seed, env_seed: seed }
     }
 }

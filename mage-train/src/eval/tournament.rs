@@ -28,14 +28,14 @@ pub struct Tournament {
     pub episodes: u32,
     /// The test tasks that each pair played, once from each seat.
     pub tasks: u32,
-    /// Those that no figure counts, which is none: a task that cannot be played is an error.
+    /// The tasks that no figure counts, which is none: a task that cannot be played is an error.
     pub dropped: u32,
     /// In the order given, under their [public names](public_name).
     pub entrants: Vec<Entrant<String>>,
 }
 
 impl Tournament {
-    /// Of the `entrants` that are runs, the folder of the first in the order of their names.
+    /// The folder of the first of the `entrants` that is a run, in the order of their names.
     pub fn first_run(entrants: &[String]) -> Option<PathBuf> {
         let mut names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
         names.sort();

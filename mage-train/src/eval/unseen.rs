@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::agent::Agent;
-use crate::data::MetaEpisode;
+use crate::data::{self, MetaEpisode};
 use crate::error::Result;
 
 /// The most that are looked up, and that are named.
@@ -19,8 +19,7 @@ impl Words {
         /// Later tasks seldom show anything new.
         const TASKS: u32 = 64;
         for episode in played.episodes.iter().filter(|_| played.task < TASKS) {
-            let later = episode.steps.iter().map(|step| &step.result.observation);
-            for text in later.chain([&episode.opening.observation]).map(|seen| &seen.text) {
+            for text in data::observations(episode).map(|seen| &seen.text) {
                 let mut start = 0;
                 for piece in text.split_inclusive(|c: char| !c.is_alphabetic()) {
                     let word = piece.trim_end_matches(|c: char| !c.is_alphabetic());

@@ -23,7 +23,7 @@ type Summed = Vec<(PathBuf, u32)>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Inputs {
-    /// Those in `env.command`, the demonstrations, the chat template, and the manifests of runs
+    /// The files in `env.command`, the demonstrations, the chat template, and the manifests of runs
     /// that are opponents.
     files: Summed,
     /// The code that the environment says it has loaded.
@@ -61,19 +61,19 @@ impl Inputs {
         let mut files = Vec::new();
         let mut sources = Vec::new();
         let mut plays = Vec::new();
-        for own in plan.environments().iter().filter(|own| own.is_held_out() == held_out) {
-            let recipe = &own.recipe;
+        for env in plan.environments().iter().filter(|env| env.is_held_out() == held_out) {
+            let recipe = &env.recipe;
             let named = [
                 &recipe.warm_start.demonstrations,
                 &recipe.policy.chat_template,
                 &recipe.method.transcripts,
             ];
-            files.extend(command_files(own).chain(named.map(PathBuf::clone)));
+            files.extend(command_files(env).chain(named.map(PathBuf::clone)));
             files.extend(manifests(recipe.training_opponents()));
             data.extend(stamps(&recipe.env.data));
             // Playing comes first, since it makes the environment load its code.
-            let world = world.part(own);
-            plays.extend(world.fingerprint(own));
+            let world = world.part(env);
+            plays.extend(world.fingerprint(env));
             sources.extend(world.sources());
         }
         Self {
@@ -169,7 +169,7 @@ impl RunFolder {
 /// The checksums of the checkpoints that `plan`'s test meets.
 pub(crate) fn test_opponents(plan: &Plan) -> Vec<u32> {
     let all = plan.environments();
-    checksums(&summed(manifests(all.iter().flat_map(|own| &own.recipe.eval.opponents))))
+    checksums(&summed(manifests(all.iter().flat_map(|env| &env.recipe.eval.opponents))))
 }
 
 /// Without a script's interpreter, which may be replaced freely.

@@ -50,7 +50,7 @@ impl Best {
     /// The `validation` after `update`.
     pub fn of(update: u32, validation: &Report) -> Self {
         let scores =
-            validation.by_environment.iter().map(|(name, own)| (name.clone(), own.score()));
+            validation.by_environment.iter().map(|(name, report)| (name.clone(), report.score()));
         Self { update, score: validation.score().mean, by_environment: scores.collect() }
     }
 
@@ -68,7 +68,7 @@ impl Best {
     }
 }
 
-/// All that a run carries from one step to the next, beside the learner. Schedules and draws follow
+/// All that a run carries from one step to the next, beside the learner. Schedules and sampling follow
 /// from the stage.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RunState {

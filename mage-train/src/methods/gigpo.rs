@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::entry::Entry;
+use super::builtin::BuiltinMethod;
 use super::method::Parts;
 use crate::parts::GroupRelative;
 use crate::recipe::{CreditKind, Recipe};
 
-pub(super) const METHOD: Entry = Entry::new("gigpo", |recipe| parts(recipe, recipe.advantage.step));
+pub(super) const METHOD: BuiltinMethod =
+    BuiltinMethod::new("gigpo", |recipe| parts(recipe, recipe.advantage.step));
 
 /// `step` is the weight of the step advantage.
 pub(super) fn parts(recipe: &Recipe, step: f64) -> Parts {

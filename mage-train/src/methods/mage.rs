@@ -1,7 +1,7 @@
 //! MAGE (arXiv 2603.03680): meta-episodes with a memory, and credit for the gain from each episode to
 //! the next. Its parts are the defaults of every other method.
 
-use super::entry::Entry;
+use super::builtin::BuiltinMethod;
 use super::method::Parts;
 
-pub(super) const METHOD: Entry = Entry::new("mage", |_| Parts::default());
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod::new("mage", |_| Parts::default());

@@ -67,8 +67,7 @@ impl Anchors {
     fn sets(self, group: &Group) -> Vec<Vec<usize>> {
         let mut anchors: BTreeMap<_, Vec<usize>> = BTreeMap::new();
         let mut episodes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        let members = group.members.iter();
-        let turns = members.flat_map(|member| member.turns.iter().map(move |turn| (member, turn)));
+        let turns = group.turns_with_members();
         for (index, (member, turn)) in turns.enumerate() {
             let opponent = member.opponent.as_deref().filter(|_| self.by_opponent);
             let state = match self.by_prompt {

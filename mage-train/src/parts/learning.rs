@@ -41,10 +41,10 @@ pub struct Situation<'a> {
 
 /// The model in training, with the prompts of one environment.
 pub trait Student {
-    /// The turn in which it gives `action`.
+    /// The turn in which it gives `action`, tokenised for scoring.
     fn saying(&self, situation: &Situation<'_>, action: &str) -> Result<Turn>;
 
-    /// Draws an action in each situation.
+    /// Samples an action in each situation.
     fn act(&mut self, situations: &[Situation<'_>], rng: &mut ChaCha8Rng) -> Result<Vec<Turn>>;
 
     /// The episodes of `train.tasks` training tasks, as an expert plays them: that of
@@ -54,17 +54,17 @@ pub trait Student {
     /// Each response's log-probability.
     fn logprobs(&mut self, turns: &[Turn]) -> Result<Vec<f64>>;
 
-    /// The same as RL began.
+    /// Each response's log-probability under the reference: the policy as RL began.
     fn reference(&mut self, turns: &[Turn]) -> Result<Vec<f64>>;
 
-    /// Its last hidden state at the end of each prompt, joined to that at the end of the action.
+    /// The last hidden state at the end of each prompt, joined to that at the end of the action.
     fn hidden(&mut self, turns: &[Turn]) -> Result<Vec<Vec<f32>>>;
 
-    /// Adds to the next step's gradient that of a loss with these `slopes` in those states.
-    fn hidden_backward(&mut self, turns: &[Turn], slopes: &[Vec<f32>]) -> Result<()>;
+    /// Backpropagates `gradients` with respect to those states, into the next optimiser step.
+    fn hidden_backward(&mut self, turns: &[Turn], gradients: &[Vec<f32>]) -> Result<()>;
 
-    /// Takes one optimiser step on a `loss` that has these `slopes` in the responses' log-probs.
-    fn step(&mut self, turns: &[Turn], slopes: &[f64], loss: f64) -> Result<()>;
+    /// Takes one optimiser step on `loss`, given its `gradients` with respect to each response's log-prob.
+    fn step(&mut self, turns: &[Turn], gradients: &[f64], loss: f64) -> Result<()>;
 }
 
 /// Leaves the model as it is, for a method in which only the memory learns.

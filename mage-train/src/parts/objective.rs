@@ -4,7 +4,7 @@ use crate::data::Turn;
 
 /// Turns log-probs and an advantage into a loss. The entropy bonus and the KL term are added to it.
 pub trait Objective: Send + Sync {
-    /// A term for each of the turn's drawn tokens. Its loss is the sum of theirs.
+    /// A term for each of the turn's sampled tokens. Its loss is the sum of theirs.
     fn terms(&self, scored: &Scored<'_>) -> Vec<Term>;
 
     /// How the terms of a step are averaged.
@@ -12,7 +12,7 @@ pub trait Objective: Send + Sync {
         Aggregation::Tokens
     }
 
-    /// Whether a token's term depends on that token alone, and has no slope where the advantage is
+    /// Whether a token's term depends on that token alone, and has no gradient where the advantage is
     /// 0. Tokens are then shown one at a time during the backward pass, which saves a forward pass
     /// in each step but an update's first.
     fn is_tokenwise(&self) -> bool {
@@ -24,13 +24,13 @@ pub trait Objective: Send + Sync {
         false
     }
 
-    /// How often a group whose members all fared alike is replaced by a new one.
+    /// Dynamic sampling: how often a group whose rewards are all equal is replaced by a new one.
     fn resamples(&self) -> u32 {
         0
     }
 }
 
-/// A turn's drawn tokens, as an [`Objective`] sees them.
+/// A turn's sampled tokens, as an [`Objective`] sees them.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Scored<'a> {
@@ -38,21 +38,21 @@ pub struct Scored<'a> {
     pub turn: &'a Turn,
     /// Its advantage.
     pub advantage: f64,
-    /// Each one's log-prob under the present weights.
+    /// Each sampled token's log-prob under the present weights.
     pub logprobs: &'a [f64],
-    /// The same when it was drawn.
+    /// Each sampled token's log-prob in the rollout.
     pub old: &'a [f64],
-    /// The same as RL began, or empty if nothing asked for that.
+    /// Each sampled token's log-prob under the reference, or empty if nothing asked for that.
     pub reference: &'a [f64],
 }
 
 impl<'a> Scored<'a> {
-    /// With no reference.
+    /// The tokens of `turn`, with no reference log-probs.
     pub fn new(turn: &'a Turn, advantage: f64, logprobs: &'a [f64], old: &'a [f64]) -> Self {
         Self { turn, advantage, logprobs, old, reference: &[] }
     }
 
-    /// Each token's probability now, over that when it was drawn.
+    /// Each token's probability now, over that in the rollout: the importance ratio.
     pub fn ratios(&self) -> impl Iterator<Item = f64> {
         self.logprobs.iter().zip(self.old).map(|(now, old)| (now - old).exp())
     }
@@ -61,7 +61,7 @@ impl<'a> Scored<'a> {
 /// One token's part of a turn's loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Term {
-    /// Its part.
+    /// This token's loss.
     pub loss: f64,
     /// The derivative of the turn's whole loss in this token's log-prob.
     pub slope: f64,
@@ -105,7 +105,7 @@ fn each_clipped(scored: &Scored<'_>, clip: [f64; 2], most: f64) -> Vec<Term> {
 /// PPO's clipped ratio for each token, with a dual clip, as MAGE and GiGPO have it.
 #[derive(Clone, Copy, Debug)]
 pub struct Ppo {
-    /// How far a ratio may go below 1, and above.
+    /// The clip range below 1, and above.
     pub clip: [f64; 2],
     /// The most that a ratio counts for under a negative advantage.
     pub dual_clip: f64,
@@ -125,7 +125,7 @@ impl Objective for Ppo {
 /// punished less for each token than a short one.
 #[derive(Clone, Copy, Debug)]
 pub struct DrGrpo {
-    /// How far a ratio may go below 1, and above.
+    /// The clip range below 1, and above.
     pub clip: [f64; 2],
 }
 
@@ -146,7 +146,7 @@ impl Objective for DrGrpo {
 /// DAPO (arXiv 2503.14476): a higher clip above than below, and no group without a signal.
 #[derive(Clone, Copy, Debug)]
 pub struct Dapo {
-    /// How far a ratio may go below 1, and above.
+    /// The clip range below 1, and above.
     pub clip: [f64; 2],
     /// How often a group is replaced. The paper sets no limit, which a solved task would never meet.
     pub resamples: u32,
@@ -169,7 +169,7 @@ impl Objective for Dapo {
 /// GSPO (arXiv 2507.18071): one ratio for a whole response, the geometric mean of its tokens'.
 #[derive(Clone, Copy, Debug)]
 pub struct Gspo {
-    /// How far that ratio may go below 1, and above.
+    /// The clip range below 1, and above.
     pub clip: [f64; 2],
 }
 
@@ -191,7 +191,7 @@ impl Objective for Gspo {
 /// no token loses its gradient.
 #[derive(Clone, Copy, Debug)]
 pub struct Cispo {
-    /// How far a weight may go below 1, and above.
+    /// The clip range of the weight below 1, and above.
     pub clip: [f64; 2],
 }
 

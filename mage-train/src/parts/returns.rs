@@ -27,7 +27,7 @@ pub struct Credit {
 }
 
 impl Credit {
-    /// Of a turn that can change all of its return.
+    /// The credit of a turn that can change all of its return.
     pub fn new(score: f64, returns: f64, penalty: f64) -> Self {
         Self { score: score - penalty, returns, causal: returns - penalty, penalty, advantage: 0.0 }
     }

@@ -36,7 +36,7 @@ pub struct Penalties {
     pub scale: f64,
     /// The penalty of an invalid response.
     pub invalid: f64,
-    /// That of free text or quotes at their limit. It rises from 0 over the limit's second half.
+    /// The penalty of free text or quotes at their limit. It rises from 0 over the limit's second half.
     pub length: f64,
     /// The most tokens of an action, and of a note.
     pub limits: [usize; 2],

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Persistent;
 use crate::data::Experience;
 
-/// Draws training's tasks, and hears how they went: a curriculum, for one. The warm start and
+/// Samples training's tasks, and hears how they went: a curriculum, for one. The warm start and
 /// evaluations do not ask it.
 pub trait TaskSource: Persistent {
     /// The task of one group of update `update`. `rng` is that group's own.
@@ -35,7 +35,7 @@ impl From<u32> for Task {
     }
 }
 
-/// Any task, all alike.
+/// Samples tasks uniformly.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Uniform;
 

@@ -21,7 +21,7 @@ pub(crate) trait Section {
 pub struct OwnKeys(pub serde_json::Map<String, serde_json::Value>);
 
 impl OwnKeys {
-    /// Those of one owner, as its section.
+    /// One owner's keys, as its own struct.
     pub(crate) fn get<T: Section + DeserializeOwned>(&self) -> T {
         serde_json::from_value(self.0.clone().into())
             .expect("each value has been checked by its key")

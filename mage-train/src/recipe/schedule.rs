@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(untagged)]
 #[non_exhaustive]
 pub enum Schedule {
-    /// The same throughout.
+    /// One value for the whole run.
     Constant(f64),
     /// A straight line from the first to the last.
     Line([f64; 2]),

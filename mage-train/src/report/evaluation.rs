@@ -32,7 +32,7 @@ pub struct Report {
     pub room: Option<f64>,
     /// The share of responses that were invalid.
     pub invalid: f64,
-    /// Those of `exact` that have a standard name.
+    /// The values in `exact` that have a standard name.
     pub reference: Option<Benchmarks>,
     /// Known values of the last episode to compare with, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -49,13 +49,13 @@ pub struct Report {
     /// The share of notes that reached their limit of tokens.
     #[serde(default)]
     pub cut_notes: f64,
-    /// The same of actions.
+    /// The share of actions that reached their limit of tokens.
     #[serde(default)]
     pub cut_actions: f64,
     /// In a game, the share of episodes that the agent ended with an invalid action.
     #[serde(default)]
     pub forfeits: f64,
-    /// The same of its opponents.
+    /// In a game, the share of episodes that the opponent ended with an invalid action.
     #[serde(default)]
     pub opponent_forfeits: f64,
     /// Some words of these tasks that the tiny model never met, and so reads as bytes.
@@ -120,7 +120,7 @@ impl Report {
         self.score_under(self.stop_on_win)
     }
 
-    /// What that can be.
+    /// The range that the [`score`](Self::score) can lie in.
     pub fn score_bounds(&self) -> Bounds {
         if self.stop_on_win { Bounds::SHARE } else { self.all.bounds }
     }
@@ -133,26 +133,31 @@ impl Report {
         Interval { mean, ci95 }
     }
 
-    /// That of a mix. Its shares of turns and episodes are means over the environments.
+    /// The report of a mix. Its shares of turns and episodes are means over the environments.
     pub(crate) fn of_mix(by_environment: BTreeMap<String, Self>) -> Self {
         let all = || by_environment.values();
         let mean = |of: fn(&Self) -> f64| all().map(of).sum::<f64>() / all().len() as f64;
         let rooms: Option<Vec<f64>> =
-            all().filter(|own| !own.held_out).map(|own| own.room).collect();
-        let rights: Vec<f64> = all().filter_map(|own| own.right_notes).collect();
+            all().filter(|report| !report.held_out).map(|report| report.room).collect();
+        let rights: Vec<f64> = all().filter_map(|report| report.right_notes).collect();
         let mean_of = |values: Vec<f64>| Some(Interval::of(values.into_iter())?.mean);
         Self {
-            all: Figures { tasks: all().map(|own| own.all.tasks).sum(), ..Figures::default() },
+            all: Figures {
+                tasks: all().map(|report| report.all.tasks).sum(),
+                ..Figures::default()
+            },
             room: rooms.and_then(mean_of),
-            invalid: mean(|own| own.invalid),
-            truncated: mean(|own| own.truncated),
-            trimmed: mean(|own| own.trimmed),
-            cut_notes: mean(|own| own.cut_notes),
-            cut_actions: mean(|own| own.cut_actions),
-            forfeits: mean(|own| own.forfeits),
-            opponent_forfeits: mean(|own| own.opponent_forfeits),
-            faults: all().map(|own| own.faults).sum(),
-            usage: all().filter_map(|own| own.usage).reduce(|a, b| a.zip(b, u64::saturating_add)),
+            invalid: mean(|report| report.invalid),
+            truncated: mean(|report| report.truncated),
+            trimmed: mean(|report| report.trimmed),
+            cut_notes: mean(|report| report.cut_notes),
+            cut_actions: mean(|report| report.cut_actions),
+            forfeits: mean(|report| report.forfeits),
+            opponent_forfeits: mean(|report| report.opponent_forfeits),
+            faults: all().map(|report| report.faults).sum(),
+            usage: all()
+                .filter_map(|report| report.usage)
+                .reduce(|a, b| a.zip(b, u64::saturating_add)),
             right_notes: mean_of(rights),
             by_environment,
             ..Self::default()
@@ -193,10 +198,10 @@ pub struct EpisodeFigures {
     /// The share won.
     #[serde(deserialize_with = "nan_if_null")]
     pub win: f64,
-    /// The share drawn.
+    /// The share that ended in a draw.
     #[serde(deserialize_with = "nan_if_null")]
     pub draw: f64,
-    /// The share of tasks won at least once so far.
+    /// Pass@k: the share of tasks won at least once so far.
     #[serde(deserialize_with = "nan_if_null")]
     pub pass: f64,
     /// The distance from `pass` to the farther end of its 95% Wilson interval.
@@ -208,13 +213,13 @@ pub struct EpisodeFigures {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Benchmarks {
-    /// The most in an episode without memory.
+    /// The best expected reward in an episode without memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub no_memory: Option<f64>,
-    /// The most in the last episode with a perfect memory, unless that is too long to compute.
+    /// The best expected reward in the last episode with a perfect memory, unless that is too long to compute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub best_adaptive: Option<f64>,
-    /// The most in an episode if the opponent's name were known.
+    /// The best expected reward in an episode if the opponent's name were known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known_opponent: Option<f64>,
     /// The share of tasks that can be won at all.

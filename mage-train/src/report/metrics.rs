@@ -68,7 +68,7 @@ pub struct Metrics {
     pub faults: u32,
     /// Groups left out because every member failed twice.
     pub dropped: u32,
-    /// Groups with no signal that were drawn again. The figures of play count them too.
+    /// Groups with no signal that were replaced by new ones. The figures of play count them too.
     pub resampled: u32,
     /// The share of episodes that a limit cut short.
     pub truncated: f64,
@@ -108,7 +108,7 @@ pub struct PlayMetrics {
 }
 
 impl Metrics {
-    /// The same with the play and the validation of the environment `name` alone, if it was trained on.
+    /// These metrics with the play and the validation of the environment `name` alone, if it was trained on.
     pub fn of_environment(&self, name: &str) -> Option<Self> {
         let validation = self.validation.as_ref().and_then(|all| all.by_environment.get(name));
         let whole = Self {
@@ -143,7 +143,7 @@ pub(crate) struct UpdateTally {
     pub norm: Mean,
     /// The share of each step that its limit cut, which is the same on every rank.
     pub cut: Mean,
-    /// Of actions, and of notes.
+    /// For actions, and for notes.
     pub entropy: [Mean; 2],
     pub kl: Mean,
     pub labels: Mean,
@@ -168,14 +168,14 @@ pub(crate) struct PlayTally {
     rewards: Vec<Mean>,
     invalid: Mean,
     trimmed: Mean,
-    /// Of actions, and of notes.
+    /// For actions, and for notes.
     cut: [Mean; 2],
     length: [Mean; 2],
     no_signal: Mean,
 }
 
 impl PlayTally {
-    /// Of `groups`, each with whether all its advantages were 0.
+    /// Adds up `groups`, each of which comes with whether all its advantages were 0.
     pub fn of<'a>(groups: impl Iterator<Item = (&'a Group, bool)>, faults: u32) -> Self {
         let mut tally = Self { faults, ..Self::default() };
         groups.for_each(|(group, no_advantage)| tally.add(group, no_advantage));

@@ -48,9 +48,9 @@ impl Report {
             known.for_each(|(episode, mean)| add(format!("validation/env/{name}_{episode}"), mean));
         }
         all.extend(self.room.map(|room| ("validation/room".into(), room)));
-        for (name, own) in &self.by_environment {
+        for (name, report) in &self.by_environment {
             all.extend(
-                own.scalars().into_iter().map(|(tag, value)| (format!("{name}/{tag}"), value)),
+                report.scalars().into_iter().map(|(tag, value)| (format!("{name}/{tag}"), value)),
             );
         }
         all

@@ -1,5 +1,5 @@
 //! Playing meta-episodes. Each is a small state machine that waits only for its own environment and
-//! its own answers. Draws depend on seeds alone, so the order in which those come changes no result.
+//! its own answers. Samples depend on seeds alone, so the order in which those come changes no result.
 
 mod advance;
 mod faults;
@@ -49,24 +49,24 @@ pub(crate) enum Recall<'a> {
     /// Its own, with notes that the agent of this name writes for it.
     WrittenBy(&'a str),
     Nothing,
-    /// Those of the meta-episode at the same index here.
+    /// The episodes of the meta-episode that has the same index in this list.
     Borrowed(&'a [&'a MetaEpisode]),
 }
 
-/// Has the members of a group share some of their draws, so that they share the cost. Each still gets
+/// Has the members of a group share some of their samples, so that they share the cost. Each still gets
 /// a true sample of the policy.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct SharedDraws {
-    /// All who meet one prompt for a note choose among this many.
+pub(crate) struct SharedSamples {
+    /// Rollouts with the same prompt share this many sampled notes.
     pub notes_per_prompt: Option<NonZero<u32>>,
     /// The members of a group choose among this many seeds for the actions of their first episode.
     pub first_episodes: Option<NonZero<u32>>,
-    /// Those who share their luck all play the same random actions, and the agent only writes notes.
+    /// Rollouts that share an environment seed all play the same random actions, and the agent only writes notes.
     pub random_actions: bool,
     pub seed: u64,
 }
 
-impl SharedDraws {
+impl SharedSamples {
     /// The seed of `member`'s open `turn`, in place of its `own`.
     fn seed(self, own: u64, member: &MetaEpisode, turn: &Turn) -> u64 {
         match (self.notes_per_prompt, self.first_episodes) {
@@ -109,7 +109,7 @@ pub(crate) struct Rollout<'a> {
     /// Whether a scaffold's own temperatures hold.
     pub is_training: bool,
     pub recall: Recall<'a>,
-    pub shared: SharedDraws,
+    pub shared: SharedSamples,
     /// How often a meta-episode is played before its fault is taken to last.
     pub attempts: u32,
     pub stop: Option<&'a AtomicBool>,
@@ -117,7 +117,7 @@ pub(crate) struct Rollout<'a> {
 }
 
 impl<'a> Rollout<'a> {
-    /// The same with every episode played, whether or not one is won.
+    /// Plays every episode, whether or not one is won.
     pub fn unstopped(mut self) -> Self {
         self.rules.iter_mut().for_each(|rules| rules.stop_on_win = false);
         self

@@ -18,10 +18,10 @@ pub(crate) struct Assignment {
     pub split: Split,
     pub task: u32,
     pub matchup: Option<Matchup>,
-    /// Seeds the policy's draws.
+    /// Seeds the policy's sampling.
     pub seed: u64,
-    /// Seeds the environment's and the opponent's.
-    pub luck: u64,
+    /// Seeds the environment and the opponent.
+    pub env_seed: u64,
 }
 
 impl Assignment {
@@ -106,15 +106,15 @@ struct OtherSeat {
     perspectives: [Perspective; 2],
 }
 
-type Done = std::result::Result<(), Fault>;
+pub(super) type Done = std::result::Result<(), Fault>;
 
 impl Match {
     pub fn new(world: &World, index: usize, assignment: &Assignment) -> Result<Self> {
-        let Assignment { environment, split, task, ref matchup, seed, luck } = *assignment;
+        let Assignment { environment, split, task, ref matchup, seed, env_seed } = *assignment;
         let (opponent, seat) =
             matchup.clone().map(|matchup| (matchup.opponent, matchup.seat)).unzip();
         let mut reset = Reset::new(split, task);
-        reset.seed = Prompter::reset_seed(luck);
+        reset.seed = Prompter::reset_seed(env_seed);
         reset.opponent = opponent.clone();
         reset.seat = seat;
         let other = opponent.as_deref().and_then(Name::parse).map(|_| OtherSeat {
@@ -163,7 +163,7 @@ impl Match {
         }
     }
 
-    /// Seeds all of `side`'s draws.
+    /// Seeds all of `side`'s sampling.
     pub fn seed(&self, side: Side) -> u64 {
         match side {
             Side::Learner => self.played.seed,
@@ -187,7 +187,7 @@ impl Match {
         is_same.then(|| before.response.clone())
     }
 
-    /// Those that `side` has taken since its latest observation.
+    /// The turns that `side` has taken since its latest observation.
     pub fn fresh_turns(&self, side: Side) -> &[Turn] {
         &self.side(side).turns[self.seen_at[side as usize]..]
     }

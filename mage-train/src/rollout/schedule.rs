@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::advance::Need;
 use super::play::{Match, Side};
 use super::turns::Ready;
-use super::voices::{Source, Voices};
+use super::voices::{Answerer, Voices};
 use super::workers::{STALL, Workers};
 use super::{Actor, Rollout};
 use crate::data::Kind;
@@ -29,19 +29,26 @@ const BURST: Duration = Duration::from_millis(1);
 /// How often the stop flag is read during a wait.
 const POLL: Duration = Duration::from_millis(20);
 
+/// Which turns can share a batch, in the order that a meta-episode comes to them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct BatchKind {
+    is_after_episode: bool,
+    /// The opponent acts first, and writes its note last.
+    is_second_side: bool,
+    /// Free text takes many decoding steps, so it keeps out of the actions' batches.
+    is_action: bool,
+    voice: usize,
+}
+
 impl Ready {
-    /// The lowest goes first. Those that are ahead then wait while the model has other work, and so
-    /// meta-episodes that no one holds up stay in step, and share their batches.
-    fn order(&self) -> (u32, (u8, usize, usize)) {
-        let stage = match (self.play.mover, self.side) {
-            (Some(_), Side::Opponent) => 0,
-            (Some(_), Side::Learner) => 1,
-            (None, Side::Learner) => 2,
-            (None, Side::Opponent) => 3,
-        };
-        // Free text takes many decoding steps, so it keeps out of the actions' batches.
-        let is_action = usize::from(self.cue.kind == Kind::Act);
-        (self.play.reset.episode, (stage, is_action, self.voice.number))
+    fn batch_kind(&self) -> BatchKind {
+        let is_after_episode = self.play.mover.is_none();
+        BatchKind {
+            is_after_episode,
+            is_second_side: is_after_episode == (self.side == Side::Opponent),
+            is_action: self.cue.kind == Kind::Act,
+            voice: self.voice.number,
+        }
     }
 }
 
@@ -147,7 +154,7 @@ impl Scheduler<'_, '_> {
 
     /// Has a sampler answer at once. Any other turn waits for a batch.
     fn ask(&mut self, mut ready: Ready) -> Result<()> {
-        let Source::Sampler(sampler, _) = &ready.voice.source else {
+        let Answerer::Sampler(sampler, _) = &ready.voice.source else {
             self.ready.push(ready);
             return Ok(());
         };
@@ -199,10 +206,14 @@ impl Scheduler<'_, '_> {
         self.rollout.check_stop()
     }
 
-    /// The first in order, with all that one call can answer beside it.
+    /// The turn that is furthest behind, with all that one call can answer beside it. Those that are ahead
+    /// so wait while the model has other work, and meta-episodes stay in step and share their batches.
     fn take_batch(&mut self) -> Vec<Ready> {
-        let first = self.ready.iter().min_by_key(|ready| (ready.order(), ready.play.index));
-        let key = |ready: &Ready| (ready.order().1, ready.cue.temperature);
+        let first = self
+            .ready
+            .iter()
+            .min_by_key(|ready| (ready.play.reset.episode, ready.batch_kind(), ready.play.index));
+        let key = |ready: &Ready| (ready.batch_kind(), ready.cue.temperature);
         let wanted = first.map(key);
         let mut batch: Vec<Ready> =
             self.ready.extract_if(.., |ready| Some(key(ready)) == wanted).collect();

@@ -7,8 +7,8 @@ use mage_env::seed;
 use mage_policy::{Response, Sampling};
 use rayon::prelude::*;
 
-use super::play::{Fault, Match, Side};
-use super::voices::{Source, Voice};
+use super::play::{Done, Fault, Match, Side};
+use super::voices::{Answerer, Voice};
 use super::{Actor, Recall, Rollout, Rules};
 use crate::agent::{self, Agent, Learner, Question, Sampler, Tokens, reader, script};
 use crate::data::{Kind, Turn};
@@ -19,8 +19,6 @@ use crate::parts::Cue;
 /// The turns of a meta-episode whose whole prompts a corpus holds. Later ones add only their
 /// observations, so that it grows no faster than the turns.
 const CORPUS_TURNS: usize = 36;
-
-type Done = std::result::Result<(), Fault>;
 
 /// A meta-episode whose turn is to be answered.
 pub(super) struct Ready {
@@ -59,13 +57,13 @@ impl Rollout<'_> {
         let voice = batch[0].voice.clone();
         let game = self.rules_of(&batch[0].play).plan;
         match (&voice.source, actor) {
-            (Source::Model(name), actor) => {
+            (Answerer::Model(name), actor) => {
                 let learner =
                     if let Actor::Agent(agent) = actor { Some(&mut **agent as _) } else { None };
                 let ask = |agent: &mut dyn Agent| self.ask_agent(batch, agent);
                 self.opponents.lock().lend(name, learner, game, ask)?;
             }
-            (Source::Random, _) => batch.iter_mut().for_each(play_at_random),
+            (Answerer::Random, _) => batch.iter_mut().for_each(play_at_random),
             (_, Actor::Agent(agent)) => self.ask_agent(batch, &mut **agent)?,
             (_, Actor::Script(learner)) => each(batch, |ready| self.follow_script(ready, *learner)),
             (_, Actor::Named(name)) => each(batch, |ready| {
@@ -123,7 +121,7 @@ impl Rollout<'_> {
                 ready.play.side_mut(ready.side).turns.pop();
                 return Err(Fault::Own(refusal));
             }
-            (Err(error), Source::Sampler(_, Some(name))) => {
+            (Err(error), Answerer::Sampler(_, Some(name))) => {
                 return Err(Fault::Fatal(about(name)(error)));
             }
             (Err(error), _) => return Err(Fault::Fatal(error)),

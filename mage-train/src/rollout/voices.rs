@@ -19,7 +19,7 @@ pub(super) struct Voice {
     /// `None` for a player that reads no prompt, and only acts.
     pub prompter: Option<Prompter>,
     pub sampling: Sampling,
-    pub source: Source,
+    pub source: Answerer,
 }
 
 impl Voice {
@@ -29,7 +29,7 @@ impl Voice {
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(super) enum Answerer {
     /// The rollout's own [`Actor`].
     Actor,
     /// The model of this name.
@@ -63,7 +63,7 @@ impl<'a> Voices<'a> {
                 number: 0,
                 prompter: (!matches!(actor, Actor::Named(_))).then_some(prompter),
                 sampling: rollout.sampling,
-                source: sampler.clone().map_or(Source::Actor, |own| Source::Sampler(own, None)),
+                source: sampler.clone().map_or(Answerer::Actor, |own| Answerer::Sampler(own, None)),
             })
         };
         Self {
@@ -83,14 +83,14 @@ impl<'a> Voices<'a> {
     /// Random actions in the learner's seat.
     pub fn random(&self) -> Arc<Voice> {
         let sampling = self.rollout.sampling;
-        Arc::new(Voice { number: usize::MAX, prompter: None, sampling, source: Source::Random })
+        Arc::new(Voice { number: usize::MAX, prompter: None, sampling, source: Answerer::Random })
     }
 
     /// The model called `name`, writing the learner's notes.
     pub fn writer(&mut self, environment: usize, name: &str) -> Arc<Voice> {
         let new = || Voice {
             number: 1,
-            source: Source::Model(name.into()),
+            source: Answerer::Model(name.into()),
             ..Voice::clone(&self.learner[environment])
         };
         self.writer.entry(environment).or_insert_with(|| Arc::new(new())).clone()
@@ -113,15 +113,15 @@ impl<'a> Voices<'a> {
             Voice { number, prompter: Some(prompter.clone()), sampling: *sampling, source };
         let parsed = Name::parse(name);
         if self.is_warm_start {
-            return Ok(Voice { prompter: None, source: Source::Random, ..itself });
+            return Ok(Voice { prompter: None, source: Answerer::Random, ..itself });
         }
         if self.is_agent && parsed == Some(Name::Itself) {
             return Ok(itself);
         }
         let opponent = opponents.lock().find(name, plan)?;
         let source = match opponent.served.as_ref().and_then(Agent::sampler) {
-            Some(sampler) => Source::Sampler(sampler, Some(name.into())),
-            None => Source::Model(name.into()),
+            Some(sampler) => Answerer::Sampler(sampler, Some(name.into())),
+            None => Answerer::Model(name.into()),
         };
         // The learner of the past reads and draws as the learner does.
         if let Some(Name::Snapshot(_)) = parsed {

@@ -34,7 +34,7 @@ struct StoredTest {
     tested: Tested,
     /// Each task's, which a lead is worked out from.
     scores: Vec<f64>,
-    /// The same in each environment of a mix.
+    /// Those scores in each environment of a mix.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     scores_by_environment: BTreeMap<String, Vec<f64>>,
 }

@@ -177,7 +177,7 @@ struct Left {
     /// Updates of each kind.
     early: f64,
     later: f64,
-    /// Those of all validations, and of each pass over the test.
+    /// The tasks of all validations, and of each pass over the test.
     tasks: f64,
 }
 

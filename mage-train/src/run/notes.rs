@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Run;
-use crate::data::MetaEpisode;
+use crate::data::{self, MetaEpisode};
 use crate::error::Result;
 use crate::folder::files;
 
@@ -33,8 +33,7 @@ pub struct NoteSample {
 impl NoteSample {
     pub(super) fn of(update: u32, played: &MetaEpisode) -> Option<Self> {
         let episode = played.episodes.first()?;
-        let later = episode.steps.iter().map(|step| &step.result.observation);
-        let seen = [&episode.opening.observation].into_iter().chain(later);
+        let seen = data::observations(episode);
         Some(Self {
             update,
             environment: played.environment.clone(),

@@ -28,11 +28,11 @@ pub struct Results {
     pub update: u32,
     /// The trained agent, unless the run made no update.
     pub trained: Option<Report>,
-    /// The same with another task's memory, if it has a memory.
+    /// The trained agent with another task's memory, if it has a memory.
     pub shuffled: Option<Report>,
-    /// The same with its memory blanked, if it has a memory.
+    /// The trained agent with its memory blanked, if it has a memory.
     pub blank: Option<Report>,
-    /// The same with notes that its start wrote, if it is an adapter that no script taught.
+    /// The trained agent with notes that its start wrote, if it is an adapter that no script taught.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub untrained: Option<Report>,
     /// With that, both writers' notes on the first few tasks.
@@ -49,7 +49,7 @@ pub struct Results {
 }
 
 impl Results {
-    /// Those of the environment `name` in a mix.
+    /// The results of the environment `name` in a mix.
     pub fn of_environment(&self, name: &str) -> Self {
         let own = |all: &Option<Report>| all.as_ref()?.by_environment.get(name).cloned();
         Self {
@@ -123,7 +123,7 @@ impl Run {
         Ok(results)
     }
 
-    /// The same test of one checkpoint on the tasks of `split`, under a `config` from
+    /// [Tests](Self::test) one checkpoint on the tasks of `split`, under a `config` from
     /// [`config_on`](Self::config_on). Nothing is saved. `each` is shown the trained agent's own play.
     pub fn test_on(
         &self,

@@ -18,7 +18,7 @@ pub struct Row {
     pub test: String,
     /// One for each seed.
     pub runs: Vec<Tested>,
-    /// That of its first seed's test.
+    /// The plan of its first seed's test.
     pub(super) config: Plan,
 }
 
@@ -33,9 +33,9 @@ pub struct Tested {
     pub folder: String,
     /// Its figures.
     pub report: Report,
-    /// The same with another task's memory, if it has a memory.
+    /// Its figures with another task's memory, if it has a memory.
     pub shuffled: Option<Report>,
-    /// The same with its memory blanked, if it has a memory.
+    /// Its figures with its memory blanked, if it has a memory.
     pub blank: Option<Report>,
 }
 

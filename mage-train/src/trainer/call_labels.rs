@@ -44,8 +44,8 @@ impl Trainer {
         let Some(member) = sound.max_by_key(longest).filter(|member| longest(member) > 0) else {
             return Ok(Vec::new());
         };
-        let shares_luck = self.plan.recipe.advantage.anchor_by_prompt;
-        let reset_seed = if shares_luck { group.members[0].seed } else { member.seed };
+        let shares_env_seed = self.plan.recipe.advantage.anchor_by_prompt;
+        let reset_seed = if shares_env_seed { group.members[0].seed } else { member.seed };
         let rng = seed::rng("replays", &[reset_seed]);
         let labels = self.environments[place].labels_after(member, reset_seed, rng)?;
         let prompter = self.prompter(place)?;

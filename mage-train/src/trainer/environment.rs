@@ -32,7 +32,7 @@ pub(crate) struct Environment {
 }
 
 impl Environment {
-    /// That of `plan`, which is one of [`Plan::environments`], in the run's `world`.
+    /// `plan` is one of [`Plan::environments`], and `world` is the whole run's.
     pub fn new(plan: Plan, world: &World) -> Self {
         Self {
             world: world.part(&plan),
@@ -65,7 +65,7 @@ impl Environment {
         self.demonstrations.get_or_init(read).as_deref().map_err(Clone::clone)
     }
 
-    /// Those of `method.transcripts`.
+    /// The demonstrations in `method.transcripts`.
     pub fn expert(&self) -> Result<&[Demonstration]> {
         let read = || demonstrations::read(&self.plan, &self.world, "method.transcripts");
         self.expert.get_or_init(read).as_deref().map_err(Clone::clone)
@@ -106,12 +106,12 @@ impl Portions {
     /// By weight and, if they are to `follow_progress`, by how fast each one's reward is changing.
     pub fn of(environments: &[Environment], follow_progress: bool) -> Self {
         let scaled = |factor: &dyn Fn(&Environment) -> f64| {
-            let weights = environments.iter().map(|own| own.plan.weight() * factor(own));
+            let weights = environments.iter().map(|env| env.plan.weight() * factor(env));
             let total: f64 = weights.clone().sum();
             (total > 0.0).then(|| Vec::from_iter(weights.map(|weight| weight / total)))
         };
         let fixed = scaled(&|_| 1.0).unwrap_or_else(|| vec![1.0]);
-        let Some(moving) = scaled(&|own| own.state.rewards.progress()).filter(|_| follow_progress)
+        let Some(moving) = scaled(&|env| env.state.rewards.progress()).filter(|_| follow_progress)
         else {
             return Self(fixed);
         };

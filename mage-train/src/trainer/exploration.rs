@@ -42,7 +42,7 @@ impl Exploration {
 }
 
 impl Trainer {
-    /// That of each group.
+    /// How each group is explored.
     pub(super) fn explorations(&self, batch: &Batch) -> Result<Vec<Exploration>> {
         let each = self.shortfalls(batch)?.into_iter().zip(self.explored(batch)?);
         Ok(each.map(|(shortfall, explored)| Exploration { shortfall, explored }).collect())

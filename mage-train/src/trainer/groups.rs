@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::names::{LEAGUE, Name};
 use crate::parts::{Task, TaskSource};
 use crate::plan::Plan;
-use crate::rollout::{Actor, Assignment, Faults, SharedDraws};
+use crate::rollout::{Actor, Assignment, Faults, SharedSamples};
 
 pub(super) struct PlayedGroups {
     /// Each with its environment's place. One whose members have all failed is empty.
@@ -21,7 +21,7 @@ pub(super) struct PlayedGroups {
 }
 
 /// What the groups of one step are drawn from.
-pub(super) struct Drawing<'a> {
+pub(super) struct GroupSource<'a> {
     /// With the step's number, it keeps these draws apart from any others.
     pub purpose: &'a str,
     pub step: u32,
@@ -31,8 +31,8 @@ pub(super) struct Drawing<'a> {
     pub pools: Vec<Option<Pool>>,
     /// The members of a group in an environment.
     pub size: fn(&Plan) -> usize,
-    /// Whether a group's members get the same luck from their environment.
-    pub shares_luck: bool,
+    /// Whether a group's members get the same environment seed.
+    pub shares_env_seed: bool,
 }
 
 impl Trainer {
@@ -68,24 +68,24 @@ impl Trainer {
         let pool = |own: &Environment| {
             own.plan.pool_at(update)?.map(|pool| own.prioritised(pool)).transpose()
         };
-        let drawing = Drawing {
+        let source = GroupSource {
             purpose: "train",
             step: update,
             tasks: &*self.method.tasks,
             portions: self.portions(),
             pools: self.environments.iter().map(pool).collect::<Result<_>>()?,
             size: Plan::group_size,
-            shares_luck: is_labelled || self.plan.recipe.advantage.anchor_by_prompt,
+            shares_env_seed: is_labelled || self.plan.recipe.advantage.anchor_by_prompt,
         };
-        let drawn = numbers.iter().map(|&number| self.members(&drawing, number));
+        let drawn = numbers.iter().map(|&number| self.members(&source, number));
         let drawn = drawn.collect::<Result<Vec<_>>>()?;
         let shapes: Vec<_> = drawn.iter().map(|own| (own[0].environment, own.len())).collect();
-        let lucks: Vec<_> = drawn.iter().map(|own| own[0].luck).collect();
+        let env_seeds: Vec<_> = drawn.iter().map(|own| own[0].env_seed).collect();
         let assignments: Vec<_> = drawn.into_iter().flatten().collect();
         let mut rollout = self.training_rollout(update)?;
         if is_labelled {
             rollout = rollout.unstopped();
-            rollout.shared = SharedDraws { random_actions: true, ..SharedDraws::default() };
+            rollout.shared = SharedSamples { random_actions: true, ..SharedSamples::default() };
         }
         let played = rollout.play(&assignments, &mut Actor::Agent(agent))?;
 
@@ -102,8 +102,10 @@ impl Trainer {
         };
         let mut groups: Vec<(usize, Group)> = shapes.into_iter().map(group).collect();
         if let Some(policy) = agent.policy().filter(|_| is_labelled) {
-            let each =
-                groups.iter_mut().zip(lucks).map(|((place, group), luck)| (*place, luck, group));
+            let each = groups
+                .iter_mut()
+                .zip(env_seeds)
+                .map(|((place, group), env_seed)| (*place, env_seed, group));
             self.label(policy, each.collect())?;
         }
         Ok(PlayedGroups { groups, faults: played.faults })
@@ -115,15 +117,19 @@ impl Trainer {
     }
 
     /// The members of the group that has this `number`.
-    pub(super) fn members(&self, drawing: &Drawing<'_>, number: usize) -> Result<Vec<Assignment>> {
-        let Drawing { purpose, step, tasks, .. } = *drawing;
+    pub(super) fn members(
+        &self,
+        source: &GroupSource<'_>,
+        number: usize,
+    ) -> Result<Vec<Assignment>> {
+        let GroupSource { purpose, step, tasks, .. } = *source;
         let recipe = &self.plan.recipe;
         let path = [recipe.seed, step.into(), number as u64];
         let mut rng = seed::rng(purpose, &path);
         let task = tasks.draw(step, &mut rng);
-        let drawn = drawing.portions.draw(purpose, [path[0], path[1]], number);
-        let place = self.place_of(&task, drawn, &drawing.pools)?;
-        let (own, pool) = (&self.environments[place], drawing.pools[place].as_ref());
+        let drawn = source.portions.draw(purpose, [path[0], path[1]], number);
+        let place = self.place_of(&task, drawn, &source.pools)?;
+        let (env, pool) = (&self.environments[place], source.pools[place].as_ref());
         let shared = pool.map(|pool| self.draw(pool, &mut rng));
         let seed_of = |member| seed::derive(purpose, &[path[0], path[1], path[2], member]);
         let member = |member| {
@@ -137,20 +143,20 @@ impl Trainer {
             }
             Assignment {
                 environment: place,
-                split: own.split(),
+                split: env.split(),
                 task: task.number,
                 matchup,
                 seed: seed_of(member),
-                luck: seed_of(if drawing.shares_luck { 0 } else { member }),
+                env_seed: seed_of(if source.shares_env_seed { 0 } else { member }),
             }
         };
-        Ok((0..(drawing.size)(&own.plan) as u64).map(member).collect())
+        Ok((0..(source.size)(&env.plan) as u64).map(member).collect())
     }
 
     /// The place of the environment that `task` names, or else that `drawn`, if it can be played there.
     fn place_of(&self, task: &Task, drawn: usize, pools: &[Option<Pool>]) -> Result<usize> {
-        let is_named = |own: &Environment| {
-            own.plan.name() == task.environment.as_deref() && !own.plan.is_held_out()
+        let is_named = |env: &Environment| {
+            env.plan.name() == task.environment.as_deref() && !env.plan.is_held_out()
         };
         let named = || self.environments.iter().position(is_named);
         let place = if task.environment.is_some() { named() } else { Some(drawn) };
@@ -177,11 +183,11 @@ impl Trainer {
     /// Tells the league and the priorities how an update's `groups` went.
     pub(super) fn rate_opponents(&mut self, groups: &[Vec<Experience>]) {
         let mut leads = Vec::new();
-        for own in &mut self.environments {
-            let name = own.plan.name().map(String::from);
+        for env in &mut self.environments {
+            let name = env.plan.name().map(String::from);
             for group in groups.iter().filter(|group| group[0].environment == name) {
                 let sets = group.chunk_by(|a, b| a.opponent == b.opponent);
-                leads.extend(sets.filter_map(|set| own.rate(set)));
+                leads.extend(sets.filter_map(|set| env.rate(set)));
             }
         }
         self.league.record(&leads);
@@ -189,7 +195,7 @@ impl Trainer {
 
     /// The place of each group's environment.
     pub(super) fn places(&self, batch: &Batch) -> Vec<usize> {
-        let place = |group| self.environments.iter().position(|own| own.has(group)).unwrap_or(0);
+        let place = |group| self.environments.iter().position(|env| env.has(group)).unwrap_or(0);
         batch.groups.iter().map(place).collect()
     }
 

@@ -14,7 +14,7 @@ use crate::recipe::Answering;
 
 const MAX_KL: f64 = 10.0;
 /// Under a soft cap, the steepest that the KL term gets.
-const MAX_KL_SLOPE: f64 = 50.0;
+const MAX_KL_GRADIENT: f64 = 50.0;
 /// Keeps the unlikelihood of a certain token finite. Log-probs in f32 cannot tell much less.
 const LEAST_DOUBT: f64 = 1e-6;
 
@@ -25,12 +25,12 @@ pub(super) struct Example<'a> {
     /// For an action, how many its episode has. For any other turn, 1.
     actions: usize,
     exploration: Exploration,
-    /// Of each token. Empty where nothing reads it.
+    /// Each token's score under the reference. Empty where nothing reads it.
     reference: Vec<Score>,
 }
 
 impl<'a> Example<'a> {
-    /// Those of each group, with their advantages divided by its place in `units`.
+    /// The examples of each group, with their advantages divided by that group's entry in `units`.
     pub fn of(
         batch: &'a Batch,
         credits: &[Vec<Credit>],
@@ -52,9 +52,7 @@ impl<'a> Example<'a> {
             let own = credits.get(index).filter(|own| own.len() == group.turns().count());
             let own =
                 own.ok_or_else(|| Error::Input("every turn of a batch needs one credit".into()))?;
-            let members = group.members.iter();
-            let turns =
-                members.flat_map(|member| member.turns.iter().map(move |turn| (member, turn)));
+            let turns = group.turns_with_members();
             let each = |((member, turn), own): (_, &Credit)| {
                 example(member, turn, own.advantage / units[index], explorations[index])
             };
@@ -91,7 +89,7 @@ struct Coefficients {
     weight: f64,
     entropy: f64,
     kl: f64,
-    /// The most tokens that a turn may draw. A listed action counts as one.
+    /// The most tokens that a turn may sample. A listed action counts as one.
     budget: usize,
 }
 
@@ -103,7 +101,7 @@ pub(super) struct TotalLoss<'a> {
     soft_kl_cap: bool,
     divides_by_actions: bool,
     unlikelihood: f64,
-    /// That of a turn that has none of its own.
+    /// The temperature of a turn that has none of its own.
     temperature: f32,
 }
 
@@ -163,8 +161,9 @@ impl<'a> TotalLoss<'a> {
             return Ok(());
         }
         let turns: Vec<&Turn> = examples.iter().map(|example| example.turn).collect();
-        let scores =
-            self.pass(&turns, |_, samples, heat| learner.reference_scores(samples, heat))?;
+        let scores = self.pass(&turns, |_, samples, temperature| {
+            learner.reference_scores(samples, temperature)
+        })?;
         examples.into_iter().zip(scores).for_each(|(example, scores)| example.reference = scores);
         Ok(())
     }
@@ -280,10 +279,10 @@ impl<'a> TotalLoss<'a> {
     }
 }
 
-/// The KL term, and its slope in `gap`, which is the reference's log-prob less the policy's.
+/// The KL term, and its gradient in `gap`, which is the reference's log-prob less the policy's.
 fn divergence(gap: f64, has_soft_cap: bool) -> (f64, f64) {
     if has_soft_cap {
-        let curved = gap.min(MAX_KL_SLOPE.ln_1p());
+        let curved = gap.min(MAX_KL_GRADIENT.ln_1p());
         let slope = curved.exp_m1();
         return (slope - curved + slope * (gap - curved), slope);
     }
@@ -291,7 +290,7 @@ fn divergence(gap: f64, has_soft_cap: bool) -> (f64, f64) {
     if kl < MAX_KL { (kl, gap.exp_m1()) } else { (MAX_KL, 0.0) }
 }
 
-/// −ln(1 − p), and its slope in the log-prob. Its push on the logits does not fade as p nears 1.
+/// −ln(1 − p), and its gradient in the log-prob. Its push on the logits does not fade as p nears 1.
 fn unlikelihood(logprob: f64) -> (f64, f64) {
     let doubt = LEAST_DOUBT - logprob.min(0.0).exp_m1();
     (-doubt.ln(), logprob.exp() / doubt)

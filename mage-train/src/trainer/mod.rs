@@ -37,10 +37,10 @@ use crate::methods::Method;
 use crate::opponents::SharedOpponents;
 use crate::plan::Plan;
 use crate::ranks::Ranks;
-use crate::rollout::{Faults, Recall, Rollout, Rules, SharedDraws};
+use crate::rollout::{Faults, Recall, Rollout, Rules, SharedSamples};
 use crate::world::World;
 
-/// Trains and evaluates. Every draw follows from the seed and a step's number, so the only state
+/// Trains and evaluates. All sampling follows from the seed and a step's number, so the only state
 /// that bears on results is its parts', what prioritised sampling has seen, the league, a mix's
 /// rewards, and what the token budget allows. Only a [`Run`](crate::Run) takes snapshots, so without one `league` is `self`.
 pub struct Trainer {
@@ -63,7 +63,7 @@ impl Trainer {
         Self::among(plan, world, &SharedOpponents::default())
     }
 
-    /// The same, meeting the `opponents` that other trainers have found and loaded.
+    /// A trainer that shares the `opponents` that other trainers have found and loaded.
     pub(crate) fn among(plan: &Plan, world: &World, opponents: &SharedOpponents) -> Self {
         if world.device.is_some() {
             opponents.lock().device.clone_from(&world.device);
@@ -97,15 +97,15 @@ impl Trainer {
     /// Finds the files of every agent among the opponents, sends one request to each served model,
     /// and asks OpenSpiel or TextArena for each of its bots.
     pub fn check_opponents(&self) -> Result<()> {
-        self.environments.iter().try_for_each(|own| {
-            own.check_opponents(&self.opponents).map_err(|error| own.plan.charged(error))
+        self.environments.iter().try_for_each(|env| {
+            env.check_opponents(&self.opponents).map_err(|error| env.plan.charged(error))
         })
     }
 
     /// A warning in an environment's own words, the first time that it is asked for after a fault there.
     pub fn fault_warning(&self) -> Option<String> {
         let warning =
-            |own: &Environment| Some(own.plan.charged(own.faults().warning()?).to_string());
+            |env: &Environment| Some(env.plan.charged(env.faults().warning()?).to_string());
         self.environments.iter().filter_map(warning).reduce(|all, more| format!("{all}\n{more}"))
     }
 
@@ -117,22 +117,22 @@ impl Trainer {
             parts: self.method.save()?,
             ..TrainerState::default()
         };
-        for own in &self.environments {
-            match own.plan.name() {
-                Some(name) => drop(state.by_environment.insert(name.into(), own.state.clone())),
-                None => state.priorities = own.state.priorities.clone(),
+        for env in &self.environments {
+            match env.plan.name() {
+                Some(name) => drop(state.by_environment.insert(name.into(), env.state.clone())),
+                None => state.priorities = env.state.priorities.clone(),
             }
         }
         Ok(state)
     }
 
     pub(crate) fn restore(&mut self, state: &TrainerState) -> Result<()> {
-        for own in &mut self.environments {
-            match own.plan.name() {
+        for env in &mut self.environments {
+            match env.plan.name() {
                 Some(name) => {
-                    own.state = state.by_environment.get(name).cloned().unwrap_or_default()
+                    env.state = state.by_environment.get(name).cloned().unwrap_or_default()
                 }
-                None => own.state.priorities = state.priorities.clone(),
+                None => env.state.priorities = state.priorities.clone(),
             }
         }
         self.league = state.league.clone().unwrap_or_default();
@@ -140,7 +140,7 @@ impl Trainer {
         self.method.load(&state.parts)
     }
 
-    /// That of the environment at `place`.
+    /// The prompter of the environment at `place`.
     pub(crate) fn prompter(&self, place: usize) -> Result<Prompter> {
         let mut prompter = Prompter::new(&self.environments[place].plan, &self.method)?;
         prompter.quotes = self.plan.quotes_at(self.updates_made);
@@ -166,20 +166,20 @@ impl Trainer {
             sampling: self.plan.eval_sampling(),
             is_training: false,
             recall: Recall::Own,
-            shared: SharedDraws::default(),
+            shared: SharedSamples::default(),
             attempts: 2,
             stop: None,
             watch: None,
         })
     }
 
-    /// The same as update `update` plays them.
+    /// Meta-episodes as update `update` plays them.
     fn training_rollout(&self, update: u32) -> Result<Rollout<'_>> {
         let plan = &self.plan;
         let recipe = &plan.recipe;
         let mut sampling = Sampling::new(recipe.policy.temperature as f32);
         sampling.precedes_step = recipe.train.minibatch == 0;
-        let shared = SharedDraws {
+        let shared = SharedSamples {
             notes_per_prompt: NonZero::new(recipe.train.notes_per_prompt),
             first_episodes: NonZero::new(recipe.train.first_episodes),
             random_actions: false,
@@ -205,11 +205,11 @@ impl Trainer {
     /// Every rank fails if too many of one environment's were.
     fn judge(&self, faults: Vec<Faults>, groups: Vec<(usize, bool)>) -> Result<()> {
         let groups = self.ranks.collect(groups)?;
-        for (place, (own, faults)) in self.environments.iter().zip(faults).enumerate() {
+        for (place, (env, faults)) in self.environments.iter().zip(faults).enumerate() {
             let spoiled = groups.iter().filter(|(at, _)| *at == place).map(|&(_, spoiled)| spoiled);
-            own.faults().note(faults.cause);
-            let judged = own.faults().judge(own.plan.recipe.env.max_faults, spoiled.collect());
-            judged.map_err(|error| own.plan.charged(error))?;
+            env.faults().note(faults.cause);
+            let judged = env.faults().judge(env.plan.recipe.env.max_faults, spoiled.collect());
+            judged.map_err(|error| env.plan.charged(error))?;
         }
         Ok(())
     }

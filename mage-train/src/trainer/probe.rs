@@ -1,7 +1,7 @@
 //! What play will cost, measured on scripted meta-episodes before any model runs.
 
 use super::Trainer;
-use super::groups::Drawing;
+use super::groups::GroupSource;
 use crate::agent::rough_tokens;
 use crate::data::MetaEpisode;
 use crate::error::Result;
@@ -26,15 +26,14 @@ impl Trainer {
         update: u32,
         count: usize,
     ) -> Result<Vec<Vec<MetaEpisode>>> {
-        let drawing = Drawing {
+        let source = GroupSource {
             size: Plan::group_size,
-            shares_luck: self.plan.recipe.advantage.anchor_by_prompt,
-            ..self.scripted_drawing("probe", 0, self.portions())?
+            shares_env_seed: self.plan.recipe.advantage.anchor_by_prompt,
+            ..self.scripted_source("probe", 0, self.portions())?
         };
         let rollout = self.training_rollout(update)?;
         let play = |number: usize| {
-            let played =
-                rollout.play(&self.members(&drawing, number)?, &mut Actor::Script(None))?;
+            let played = rollout.play(&self.members(&source, number)?, &mut Actor::Script(None))?;
             Ok(played.all.into_iter().flatten().collect())
         };
         (0..count).map(play).collect()

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::Trainer;
 use super::environment::Portions;
-use super::groups::Drawing;
+use super::groups::GroupSource;
 use super::replays::Label;
 use crate::agent::{Learner, Prompter, reader, script};
 use crate::data::{MetaEpisode, Turn};
@@ -24,7 +24,7 @@ impl Trainer {
     /// The labelled turns of the tasks of these `numbers`, as the script plays them.
     pub(super) fn labelled_lessons(
         &self,
-        drawing: &Drawing<'_>,
+        source: &GroupSource<'_>,
         numbers: impl IntoIterator<Item = usize>,
         learner: &dyn Learner,
     ) -> Result<Vec<Turn>> {
@@ -43,30 +43,30 @@ impl Trainer {
             };
             Ok(Vec::from_iter(labels.iter().filter_map(turn)))
         };
-        let all = self.labelled(drawing, numbers)?.into_par_iter().map(lessons);
+        let all = self.labelled(source, numbers)?.into_par_iter().map(lessons);
         Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// The share of `count` scripted meta-episodes, in the environment at `place`, that get a label.
     pub(crate) fn labelled_share(&self, place: usize, count: usize) -> Result<f64> {
         let all =
-            self.labelled(&self.scripted_drawing("sample", 0, Portions::only(place))?, 0..count)?;
+            self.labelled(&self.scripted_source("sample", 0, Portions::only(place))?, 0..count)?;
         Ok(all.iter().filter(|(.., labels)| !labels.is_empty()).count() as f64 / count as f64)
     }
 
     /// Each scripted meta-episode that comes to its end, with its environment's place and its labels.
     fn labelled(
         &self,
-        drawing: &Drawing<'_>,
+        source: &GroupSource<'_>,
         numbers: impl IntoIterator<Item = usize>,
     ) -> Result<Vec<(usize, MetaEpisode, Vec<Label>)>> {
-        let assignments = self.assignments(drawing, numbers)?;
+        let assignments = self.assignments(source, numbers)?;
         let played = self.follow_script(&assignments, &self.method.memory, None, None)?.all;
         let sound =
             assignments.par_iter().zip(played).filter_map(|(own, played)| Some((own, played?)));
         sound
             .map(|(own, played)| {
-                let labels = self.environments[own.environment].labels(&played, own.luck)?;
+                let labels = self.environments[own.environment].labels(&played, own.env_seed)?;
                 Ok((own.environment, played, labels))
             })
             .collect()

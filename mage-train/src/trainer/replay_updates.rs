@@ -20,15 +20,15 @@ const LENGTH_COST: f64 = 0.15;
 
 impl Trainer {
     /// Puts labelled turns in place of the random actions of `groups`, each of which comes with its
-    /// environment's place and its luck. A labelled turn's reward is its probability.
+    /// environment's place and its environment seed. A labelled turn's reward is its probability.
     pub(super) fn label(
         &self,
         policy: &mut dyn Policy,
         groups: Vec<(usize, u64, &mut Group)>,
     ) -> Result<()> {
         let reader: &dyn Policy = policy;
-        let labelled = groups.into_par_iter().map(|(place, luck, group)| {
-            self.label_group(reader, (place, luck), group).map(|()| group)
+        let labelled = groups.into_par_iter().map(|(place, env_seed, group)| {
+            self.label_group(reader, (place, env_seed), group).map(|()| group)
         });
         let groups = labelled.collect::<Result<Vec<_>>>()?;
         let members = groups.into_iter().flat_map(|group| &mut group.members);
@@ -49,11 +49,11 @@ impl Trainer {
     fn label_group(
         &self,
         policy: &dyn Policy,
-        (place, luck): (usize, u64),
+        (place, env_seed): (usize, u64),
         group: &mut Group,
     ) -> Result<()> {
         let Some(sound) = group.members.iter().find(|member| !member.failed) else { return Ok(()) };
-        let labels = self.environments[place].labels(sound, luck)?;
+        let labels = self.environments[place].labels(sound, env_seed)?;
         let prompter = self.prompter(place)?;
         let tokens = |text: &str, chat: Option<&_>| {
             let ids = chat.map_or_else(|| policy.encode(text), |chat| policy.encode_chat(chat));
@@ -78,10 +78,7 @@ impl Trainer {
 /// The credit of each turn of a labelled `group`, whose notes may have `limit` tokens. Under an advantage
 /// of 1, the policy gradient is that of imitation. A note is compared with the others on its episode.
 pub(super) fn credits(group: &Group, limit: usize) -> Vec<Credit> {
-    let members = group.members.iter();
-    let turns = Vec::from_iter(
-        members.flat_map(|member| member.turns.iter().map(move |turn| (member, turn))),
-    );
+    let turns = Vec::from_iter(group.turns_with_members());
     let reward = |(member, note): &(&MetaEpisode, &Turn)| {
         let later = member.turns.iter().filter(|turn| turn.is_label && turn.episode > note.episode);
         let mut probability = Mean::default();

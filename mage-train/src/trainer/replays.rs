@@ -28,9 +28,9 @@ pub(super) struct Label {
 }
 
 impl Environment {
-    /// The labels in those episodes of `played` that follow a note. `luck` seeded its environment.
-    pub(super) fn labels(&self, played: &MetaEpisode, luck: u64) -> Result<Vec<Label>> {
-        self.labels_after(played, Prompter::reset_seed(luck), seed::rng("replays", &[luck]))
+    /// The labels in those episodes of `played` that follow a note. `env_seed` seeded its environment.
+    pub(super) fn labels(&self, played: &MetaEpisode, env_seed: u64) -> Result<Vec<Label>> {
+        self.labels_after(played, Prompter::reset_seed(env_seed), seed::rng("replays", &[env_seed]))
     }
 
     /// [`labels`](Self::labels), given the seed of the first reset. `rng` picks what is tried.

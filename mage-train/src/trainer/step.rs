@@ -81,24 +81,24 @@ impl Lesson<'_> {
     }
 }
 
-pub(super) struct Stepper {
-    optimiser: AdamW,
+pub(super) struct Optimiser {
+    settings: AdamW,
     ranks: Ranks,
     max_step_kl: f64,
 }
 
-impl Stepper {
+impl Optimiser {
     pub fn new(recipe: &Recipe, ranks: Ranks, learning_rate: f64) -> Self {
         let Recipe { train, policy, .. } = recipe;
         let suits_muon = match policy.kind() {
             ModelKind::Tiny => policy.lora_rank == 0 && policy.tiny.width <= MUON_WIDTH,
             _ => policy.lora_rank > 0,
         };
-        let mut optimiser = AdamW::new(learning_rate as f32);
-        optimiser.weight_decay = train.weight_decay as f32;
-        optimiser.max_norm = train.max_grad_norm as f32;
-        optimiser.muon = train.muon && suits_muon;
-        Self { optimiser, ranks, max_step_kl: train.max_step_kl }
+        let mut settings = AdamW::new(learning_rate as f32);
+        settings.weight_decay = train.weight_decay as f32;
+        settings.max_norm = train.max_grad_norm as f32;
+        settings.muon = train.muon && suits_muon;
+        Self { settings, ranks, max_step_kl: train.max_step_kl }
     }
 
     /// Adds up the ranks' gradients, and applies that. Returns its norm.
@@ -109,7 +109,7 @@ impl Stepper {
                 weights.edit_gradient(&mut |gradient| self.ranks.sum(gradient))?;
             }
         }
-        learner.take_step(&self.optimiser)
+        learner.take_step(&self.settings)
     }
 
     pub fn step(
@@ -169,28 +169,30 @@ fn lessons<'a>(
     tally: &mut UpdateTally,
 ) -> Result<Vec<Lesson<'a>>> {
     let is_tokenwise = loss.objective.is_tokenwise();
-    // Until the weights have moved, a token's log-prob is the one that it was drawn with.
+    // Until the weights have moved, a token's log-prob is the one that it was sampled with.
     let mut present = None;
     if !is_tokenwise && tally.norm.count > 0 {
         let turns: Vec<&Turn> = minibatch.examples.iter().map(|example| example.turn).collect();
-        present = Some(loss.pass(&turns, |_, samples, heat| learner.scores(samples, heat))?);
+        present = Some(
+            loss.pass(&turns, |_, samples, temperature| learner.scores(samples, temperature))?,
+        );
     }
 
     let mut lessons = Vec::new();
     for (place, &example) in minibatch.examples.iter().enumerate() {
         let response = &example.turn.response;
         let mut terms = Vec::new();
-        let mut has_slope = example.advantage != 0.0;
+        let mut has_gradient = example.advantage != 0.0;
         if !is_tokenwise {
             terms = turn_terms(loss, example, present.as_ref().map(|all| &all[place][..]))?;
-            has_slope = terms.iter().any(|term| *term != Term::default());
+            has_gradient = terms.iter().any(|term| *term != Term::default());
         }
         let weight = loss.weight(example.turn, minibatch.shares);
-        if weight != 0.0 && (has_slope || loss.regularises(example)) {
+        if weight != 0.0 && (has_gradient || loss.regularises(example)) {
             lessons.push(Lesson { example, weight, terms });
             continue;
         }
-        // A drawn token's surprise is an unbiased estimate of the entropy that it was drawn with.
+        // A sampled token's surprise is an unbiased estimate of the entropy that it was sampled with.
         let entropy = &mut tally.entropy[example.turn.kind as usize];
         response.drawn().for_each(|index| entropy.add(-response.logprobs[index]));
     }
@@ -213,7 +215,7 @@ fn turn_terms(
     let terms =
         loss.terms(example, &drawn, &Vec::from_iter(drawn.iter().map(logprob).map(f64::from)));
     if terms.len() != drawn.len() {
-        return Err(Error::Failed("the objective must give a term for each drawn token".into()));
+        return Err(Error::Failed("the objective must give a term for each sampled token".into()));
     }
     drawn.into_iter().zip(terms).for_each(|(at, term)| all[at] = term);
     Ok(all)

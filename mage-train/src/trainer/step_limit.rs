@@ -15,7 +15,7 @@ use crate::ranks::Ranks;
 use crate::report::Mean;
 
 const KEY: &str = "`train.max_step_kl`";
-/// The distinct drawn tokens of each kind that the divergence is measured on.
+/// The distinct sampled tokens of each kind that the divergence is measured on.
 const PROBED_TOKENS: usize = 32;
 /// Fewer are taken once their prompts have this many tokens of their own.
 const PROBED_PROMPT_TOKENS: usize = 640;
@@ -81,7 +81,7 @@ impl StepLimit {
 type Before<'a> = (&'a Turn, &'a [mage_policy::Score]);
 
 /// Every turn of `kind` that has one of the first few prompts. Repeats cost nothing, and weigh each
-/// response by how often it was drawn.
+/// response by how often it was sampled.
 fn probe<'a>(turns: &[Before<'a>], kind: usize) -> Vec<Before<'a>> {
     let mut prompts = HashSet::new();
     let mut responses = HashSet::new();
@@ -116,7 +116,8 @@ fn divergence(
     probe: &[Before<'_>],
 ) -> Result<f64> {
     let turns: Vec<&Turn> = probe.iter().map(|(turn, _)| *turn).collect();
-    let after = loss.pass(&turns, |_, samples, heat| learner.scores(samples, heat))?;
+    let after =
+        loss.pass(&turns, |_, samples, temperature| learner.scores(samples, temperature))?;
     let mut means = [Mean::default(); 2];
     for ((turn, before), after) in probe.iter().zip(after) {
         for index in turn.response.drawn() {

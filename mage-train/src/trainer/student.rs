@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 use super::Trainer;
 use super::environment::Portions;
 use super::loss::TotalLoss;
-use super::step::Stepper;
+use super::step::Optimiser;
 use crate::agent::{Learner, Prompter, ask, reader};
 use crate::data::Turn;
 use crate::error::{Error, Result};
@@ -17,17 +17,17 @@ use crate::parts::{Cue, Situation, Student};
 use crate::report::UpdateTally;
 use crate::rollout::Actor;
 
-pub(super) struct Pupil<'a> {
+pub(super) struct TrainingStudent<'a> {
     pub trainer: &'a Trainer,
     pub learner: &'a mut dyn Learner,
     pub prompter: Prompter,
     pub loss: &'a TotalLoss<'a>,
-    pub stepper: &'a Stepper,
+    pub optimiser: &'a Optimiser,
     pub tally: &'a mut UpdateTally,
     pub update: u32,
 }
 
-impl Pupil<'_> {
+impl TrainingStudent<'_> {
     /// Every rank has all the turns, and their gradients are added up.
     fn share(&self) -> f64 {
         1.0 / self.trainer.ranks.size() as f64
@@ -58,7 +58,7 @@ fn totals(scores: Scores) -> Vec<f64> {
     scores.iter().map(|own| own.iter().map(|score| f64::from(score.logprob)).sum()).collect()
 }
 
-impl Student for Pupil<'_> {
+impl Student for TrainingStudent<'_> {
     fn saying(&self, situation: &Situation<'_>, action: &str) -> Result<Turn> {
         let mut turn = self.open(situation)?;
         let seen = situation.episode.observation();
@@ -89,22 +89,25 @@ impl Student for Pupil<'_> {
             let drawn = (0..recipe.train.tasks).filter_map(|_| recorded.choose(&mut rng));
             return Ok(drawn.map(|demonstration| demonstration.0.clone()).collect());
         }
-        let drawing = trainer.scripted_drawing("expert", update, Portions::only(0))?;
-        let name = if drawing.pools[0].is_some() { &recipe.method.expert } else { "" };
-        let assignments = trainer.assignments(&drawing, 0..recipe.train.tasks)?;
+        let source = trainer.scripted_source("expert", update, Portions::only(0))?;
+        let name = if source.pools[0].is_some() { &recipe.method.expert } else { "" };
+        let assignments = trainer.assignments(&source, 0..recipe.train.tasks)?;
         let played = trainer.rollout()?.play(&assignments, &mut Actor::Named(name))?;
         Ok(played.all.into_iter().flatten().map(|played| played.episodes).collect())
     }
 
     fn logprobs(&mut self, turns: &[Turn]) -> Result<Vec<f64>> {
         let turns = Vec::from_iter(turns);
-        self.loss.pass(&turns, |_, samples, heat| self.learner.scores(samples, heat)).map(totals)
+        self.loss
+            .pass(&turns, |_, samples, temperature| self.learner.scores(samples, temperature))
+            .map(totals)
     }
 
     fn reference(&mut self, turns: &[Turn]) -> Result<Vec<f64>> {
         let turns = Vec::from_iter(turns);
-        let scores =
-            self.loss.pass(&turns, |_, samples, heat| self.learner.reference_scores(samples, heat));
+        let scores = self.loss.pass(&turns, |_, samples, temperature| {
+            self.learner.reference_scores(samples, temperature)
+        });
         scores.map(totals)
     }
 
@@ -115,28 +118,31 @@ impl Student for Pupil<'_> {
         Ok(states.chunks(2).map(<[_]>::concat).collect())
     }
 
-    fn hidden_backward(&mut self, turns: &[Turn], slopes: &[Vec<f32>]) -> Result<()> {
+    fn hidden_backward(&mut self, turns: &[Turn], gradients: &[Vec<f32>]) -> Result<()> {
         let sequences = sequences(turns);
         let sequences = Vec::from_iter(sequences.iter().map(Vec::as_slice));
         let share = self.share() as f32;
-        let halves = slopes.iter().flat_map(|both| <[_; 2]>::from(both.split_at(both.len() / 2)));
-        let slopes =
+        let halves =
+            gradients.iter().flat_map(|both| <[_; 2]>::from(both.split_at(both.len() / 2)));
+        let gradients =
             Vec::from_iter(halves.map(|half| half.iter().map(|slope| share * slope).collect()));
-        Ok(self.hidden_states()?.hidden_backward(&sequences, &slopes)?)
+        Ok(self.hidden_states()?.hidden_backward(&sequences, &gradients)?)
     }
 
-    fn step(&mut self, turns: &[Turn], slopes: &[f64], loss: f64) -> Result<()> {
-        if turns.len() != slopes.len() {
-            return Err(Error::Failed("a step needs a slope for each turn".into()));
+    fn step(&mut self, turns: &[Turn], gradients: &[f64], loss: f64) -> Result<()> {
+        if turns.len() != gradients.len() {
+            return Err(Error::Failed("a step needs a gradient for each turn".into()));
         }
         let share = self.share();
         let turns = Vec::from_iter(turns);
-        let scores = self.loss.pass(&turns, |places, samples, heat| {
-            let slope = |at: usize| (share * slopes[places[at]]) as f32;
-            self.learner
-                .add_gradient(samples, heat, &|at, _, _| Score { logprob: slope(at), entropy: 0.0 })
+        let scores = self.loss.pass(&turns, |places, samples, temperature| {
+            let slope = |at: usize| (share * gradients[places[at]]) as f32;
+            self.learner.add_gradient(samples, temperature, &|at, _, _| Score {
+                logprob: slope(at),
+                entropy: 0.0,
+            })
         })?;
-        if self.stepper.conclude(self.learner, self.loss, (&turns, &scores), self.tally)? {
+        if self.optimiser.conclude(self.learner, self.loss, (&turns, &scores), self.tally)? {
             self.tally.loss.add(share * loss);
             for (turn, scores) in turns.iter().zip(&scores) {
                 turn.response.drawn().for_each(|at| self.tally.entropy[0].add(scores[at].entropy));

@@ -14,11 +14,11 @@ use mage_policy::Batching;
 
 use super::environment::{Environment, Portions};
 use super::loss::{Example, TotalLoss};
-use super::step::{Stepper, minibatches};
-use super::student::Pupil;
+use super::step::{Optimiser, minibatches};
+use super::student::TrainingStudent;
 use super::{Budget, Trainer, replay_updates};
 use crate::agent::{Agent, Learner, batching};
-use crate::data::{Batch, Experience, Group, Turn};
+use crate::data::{Batch, Experience, Group, Losses, Turn};
 use crate::error::{Error, Result};
 use crate::methods::Method;
 use crate::parts::Role;
@@ -51,15 +51,15 @@ impl Trainer {
         let resamples = self.method.objective.resamples() as usize;
         let mut played = self.play_groups(agent, update, &numbers)?;
 
-        // An update with no play would record figures of nothing, so it draws other groups. Faults
+        // An update with no play would record figures of nothing, so it samples other groups. Faults
         // that go on stop the run.
-        let mut dropped = vec![0; self.environments.len()];
+        let mut losses = vec![Losses::default(); self.environments.len()];
         for round in resamples + 1.. {
             let has_play = played.groups.iter().any(|(_, group)| !group.members.is_empty());
             if self.ranks.gather(has_play)?.contains(&true) {
                 break;
             }
-            played.groups.iter().for_each(|&(place, _)| dropped[place] += 1);
+            played.groups.iter().for_each(|&(place, _)| losses[place].dropped += 1);
             self.judge(
                 played.faults.clone(),
                 played.groups.iter().map(|&(place, _)| (place, true)).collect(),
@@ -84,19 +84,18 @@ impl Trainer {
             }
         }
 
-        let mut losses: Vec<_> =
-            played.faults.iter().zip(dropped).map(|(own, dropped)| [own.count, dropped]).collect();
+        losses.iter_mut().zip(&played.faults).for_each(|(lost, faults)| lost.faults = faults.count);
         let mut spoiled = Vec::new();
         for (place, Group { members }) in &played.groups {
             let sound = members.iter().filter(|member| !member.failed).count();
             spoiled.push((*place, sound < self.environments[*place].plan.group_size()));
-            losses[*place][1] += u32::from(sound == 0);
+            losses[*place].dropped += u32::from(sound == 0);
         }
         self.judge(played.faults, spoiled)?;
         Ok(Batch {
             groups: played.groups.into_iter().map(|(_, group)| group).collect(),
             replaced,
-            faults: losses.iter().map(|[faults, _]| faults).sum(),
+            faults: losses.iter().map(|lost| lost.faults).sum(),
             seconds: start.elapsed().as_secs_f64(),
             is_labelled: self.is_labelled(agent, update),
             count,
@@ -115,7 +114,7 @@ impl Trainer {
                 .map(|group| replay_updates::credits(group, limit))
                 .collect());
         }
-        let of_group = |group| match self.environments.iter().find(|own| own.has(group)) {
+        let of_group = |group| match self.environments.iter().find(|env| env.has(group)) {
             Some(Environment { plan, .. }) => {
                 let learned_shaping = self.method.learned_shaping.clone();
                 let credits = Method { learned_shaping, ..plan.method() }
@@ -142,7 +141,7 @@ impl Trainer {
         let recipe = &self.plan.recipe;
         let loss = TotalLoss::new(&self.plan, &self.method, update);
         let rate = recipe.train.learning_rate.at(update, self.plan.schedule_updates());
-        let stepper = Stepper::new(recipe, self.ranks, rate);
+        let optimiser = Optimiser::new(recipe, self.ranks, rate);
         let path = [recipe.seed, update.into()];
         let experience = self.experience(batch)?;
         let mut tally = UpdateTally::default();
@@ -150,16 +149,23 @@ impl Trainer {
         let mut learning = self.method.learning.clone();
         if let Some(learning) = &mut learning {
             let prompter = self.prompter(0)?;
-            let (loss, stepper, tally) = (&loss, &stepper, &mut tally);
-            let mut pupil =
-                Pupil { trainer: self, learner, prompter, loss, stepper, tally, update };
+            let (loss, optimiser, tally) = (&loss, &optimiser, &mut tally);
+            let mut student = TrainingStudent {
+                trainer: self,
+                learner,
+                prompter,
+                loss,
+                optimiser,
+                tally,
+                update,
+            };
             let mut rng = seed::rng("learning", &path);
-            dyn_clone::arc_make_mut(learning).learn(&mut pupil, &experience, &mut rng)?;
+            dyn_clone::arc_make_mut(learning).learn(&mut student, &experience, &mut rng)?;
         } else {
             let mut examples = Example::of(batch, credits, &units, &self.explorations(batch)?)?;
             loss.score_reference(learner, examples.iter_mut().flatten().collect())?;
             for minibatch in minibatches(&examples, &loss, &recipe.train, self.ranks, path)? {
-                stepper.step(learner, &loss, &minibatch, &mut tally)?;
+                optimiser.step(learner, &loss, &minibatch, &mut tally)?;
             }
         }
         if self.plan.imitates_quotes_at(update) {
@@ -215,10 +221,11 @@ impl Trainer {
         let played = batch.groups.iter().zip(credits.iter().map(is_idle));
         let played = played.chain(batch.replaced.iter().flatten().map(|group| (group, true)));
         tally.play = PlayTally::of(played.clone(), batch.faults);
-        tally.play.dropped = batch.losses.iter().map(|[_, dropped]| dropped).sum();
+        tally.play.dropped = batch.losses.iter().map(|lost| lost.dropped).sum();
         for (place, own) in self.environments.iter().enumerate() {
             if let Some(name) = own.plan.name().filter(|_| !own.plan.is_held_out()) {
-                let [faults, dropped] = batch.losses.get(place).copied().unwrap_or_default();
+                let Losses { faults, dropped } =
+                    batch.losses.get(place).copied().unwrap_or_default();
                 let mut play =
                     PlayTally::of(played.clone().filter(|(group, _)| own.has(group)), faults);
                 play.dropped = dropped;

@@ -9,10 +9,10 @@ use rayon::prelude::*;
 
 use super::Trainer;
 use super::environment::Portions;
-use super::groups::Drawing;
+use super::groups::GroupSource;
 use super::loss::Count;
 use super::quote_lessons::more_quotes;
-use super::step::Stepper;
+use super::step::Optimiser;
 use crate::agent::{Learner, Prompter, script};
 use crate::data::{Experience, MetaEpisode, Turn};
 use crate::error::Result;
@@ -37,15 +37,15 @@ impl Trainer {
             return Ok(known.vocabulary());
         }
         let mut corpus = Vec::new();
-        for (place, own) in
-            self.environments.iter().enumerate().filter(|(_, own)| own.plan.weight() > 0.0)
+        for (place, env) in
+            self.environments.iter().enumerate().filter(|(_, env)| env.plan.weight() > 0.0)
         {
             let played = self.sample("corpus", place, CORPUS)?;
             let episodes = played.iter().flat_map(|played| &played.episodes);
             let seen: Vec<_> = episodes.map(|episode| episode.observation().text.clone()).collect();
             let mut turns: Vec<Turn> = played.into_iter().flat_map(|played| played.turns).collect();
             let prompter = self.prompter(place)?;
-            for demonstration in own.demonstrations()?.iter().take(CORPUS) {
+            for demonstration in env.demonstrations()?.iter().take(CORPUS) {
                 turns.extend(demonstration.turns(&prompter, None)?);
             }
             corpus.extend(turns.into_iter().flat_map(|turn| [turn.prompt, turn.response.text]));
@@ -93,7 +93,7 @@ impl Trainer {
         let samples: Vec<_> = turns.iter().map(Turn::sample).collect();
         let loss = |sample, _, _| Score { logprob: -share(sample) as f32, entropy: 0.0 };
         let scores = learner.add_gradient(&samples, 1.0, &loss)?;
-        Stepper::new(&self.plan.recipe, self.ranks, learning_rate).apply(learner)?;
+        Optimiser::new(&self.plan.recipe, self.ranks, learning_rate).apply(learner)?;
         let total =
             |scores: &Vec<Score>| scores.iter().map(|score| f64::from(score.logprob)).sum::<f64>();
         let loss = scores.iter().enumerate().map(|(sample, scores)| -share(sample) * total(scores));
@@ -109,10 +109,10 @@ impl Trainer {
         for (purpose, tasks, episodes) in
             [("warm start", settings.tasks, None), ("single", settings.single_tasks, Some(1))]
         {
-            let drawing = self.scripted_drawing(purpose, step, portions())?;
+            let source = self.scripted_source(purpose, step, portions())?;
             if settings.hindsight && episodes.is_some() {
                 turns.retain(Turn::is_note);
-                turns.extend(self.retold(&drawing, self.ranks.share(tasks), learner)?);
+                turns.extend(self.retold(&source, self.ranks.share(tasks), learner)?);
                 continue;
             }
             if episodes.is_some()
@@ -121,13 +121,13 @@ impl Trainer {
                 && !self.plan.has_teaching()
             {
                 turns.retain(Turn::is_note);
-                turns.extend(self.labelled_lessons(&drawing, self.ranks.share(tasks), learner)?);
+                turns.extend(self.labelled_lessons(&source, self.ranks.share(tasks), learner)?);
                 continue;
             }
             let mut scripted = Vec::new();
             let mut groups = Vec::new();
             for number in self.ranks.share(tasks) {
-                let place = drawing.portions.draw(purpose, [recipe.seed, step.into()], number);
+                let place = source.portions.draw(purpose, [recipe.seed, step.into()], number);
                 let demonstrations = self.environments[place].demonstrations()?;
                 groups.push((place, demonstrations.is_empty()));
                 if demonstrations.is_empty() {
@@ -142,19 +142,19 @@ impl Trainer {
                     );
                 }
             }
-            let assignments = self.assignments(&drawing, scripted.clone())?;
-            let played = self.scripted(&drawing, scripted, episodes, Some(learner))?;
+            let assignments = self.assignments(&source, scripted.clone())?;
+            let played = self.scripted(&source, scripted, episodes, Some(learner))?;
             let mut lost = played.all.iter().map(Option::is_none);
             let spoiled = |(place, is_scripted)| (place, is_scripted && lost.next() == Some(true));
             self.judge(played.faults, groups.into_iter().map(spoiled).collect())?;
-            for (own, played) in assignments.iter().zip(played.all) {
+            for (env, played) in assignments.iter().zip(played.all) {
                 let Some(played) = played else { continue };
                 if !self.plan.has_teaching() {
                     let limit = recipe.policy.note_tokens;
                     turns.extend(more_quotes(
                         &played,
                         limit,
-                        &self.prompter(own.environment)?,
+                        &self.prompter(env.environment)?,
                         learner,
                     )?);
                 }
@@ -167,19 +167,19 @@ impl Trainer {
     /// The turns that hindsight finds in the tasks of these `numbers`.
     fn retold(
         &self,
-        drawing: &Drawing<'_>,
+        source: &GroupSource<'_>,
         numbers: impl IntoIterator<Item = usize>,
         learner: &dyn Learner,
     ) -> Result<Vec<Turn>> {
         let turns = |own: Assignment| {
             let mut request = Reset::new(own.split, own.task);
-            request.seed = Prompter::reset_seed(own.luck);
+            request.seed = Prompter::reset_seed(own.env_seed);
             let mut rng = seed::rng("hindsight", &[own.seed]);
             let found = self.environments[own.environment].in_hindsight(&request, &mut rng)?;
             let prompter = self.prompter(own.environment)?;
             found.iter().map(|own| own.turns(&prompter, Some(learner))).collect::<Result<Vec<_>>>()
         };
-        let all = self.assignments(drawing, numbers)?.into_par_iter().map(turns);
+        let all = self.assignments(source, numbers)?.into_par_iter().map(turns);
         Ok(all.collect::<Result<Vec<_>>>()?.into_iter().flatten().flatten().collect())
     }
 
@@ -191,21 +191,21 @@ impl Trainer {
         will_imitate: bool,
     ) -> Result<Vec<MetaEpisode>> {
         let rehearse = |place: usize| {
-            let own = &self.environments[place];
+            let env = &self.environments[place];
             if will_imitate {
-                own.demonstrations()?;
+                env.demonstrations()?;
             }
-            let drawing = self.scripted_drawing("rehearsal", 0, Portions::only(place))?;
+            let source = self.scripted_source("rehearsal", 0, Portions::only(place))?;
             let mut first_cause = None;
             for task in 0..REHEARSALS {
                 let Played { mut all, mut faults, .. } =
-                    self.scripted(&drawing, [task], None, learner)?;
+                    self.scripted(&source, [task], None, learner)?;
                 if let Some(played) = all.remove(0) {
                     return self.check_teacher(place, will_imitate, &played).map(|()| played);
                 }
                 first_cause = first_cause.or(faults[place].cause.take());
             }
-            Err(own.plan.charged(first_cause.expect("a meta-episode is dropped only for a cause")))
+            Err(env.plan.charged(first_cause.expect("a meta-episode is dropped only for a cause")))
         };
         (0..self.environments.len()).map(rehearse).collect()
     }
@@ -227,51 +227,51 @@ impl Trainer {
         Err(plan.charged(plan.error("warm_start.teacher", cause)))
     }
 
-    /// Those of `count` scripted meta-episodes, in the environment at `place`, that come to their end.
+    /// Plays `count` scripted meta-episodes in the environment at `place`, and leaves out any that fail.
     pub(crate) fn sample(
         &self,
         purpose: &str,
         place: usize,
         count: usize,
     ) -> Result<Vec<MetaEpisode>> {
-        let drawing = self.scripted_drawing(purpose, 0, Portions::only(place))?;
-        Ok(self.scripted(&drawing, 0..count, None, None)?.all.into_iter().flatten().collect())
+        let source = self.scripted_source(purpose, 0, Portions::only(place))?;
+        Ok(self.scripted(&source, 0..count, None, None)?.all.into_iter().flatten().collect())
     }
 
-    pub(super) fn scripted_drawing<'a>(
+    pub(super) fn scripted_source<'a>(
         &self,
         purpose: &'a str,
         step: u32,
         portions: Portions,
-    ) -> Result<Drawing<'a>> {
-        let pools = self.environments.iter().map(|own| own.plan.pool()).collect::<Result<_>>()?;
-        Ok(Drawing {
+    ) -> Result<GroupSource<'a>> {
+        let pools = self.environments.iter().map(|env| env.plan.pool()).collect::<Result<_>>()?;
+        Ok(GroupSource {
             purpose,
             step,
             tasks: &Uniform,
             portions,
             pools,
             size: |_| 1,
-            shares_luck: false,
+            shares_env_seed: false,
         })
     }
 
     /// A meta-episode for each of `numbers`.
     fn scripted(
         &self,
-        drawing: &Drawing<'_>,
+        source: &GroupSource<'_>,
         numbers: impl IntoIterator<Item = usize>,
         episodes: Option<u32>,
         learner: Option<&dyn Learner>,
     ) -> Result<Played> {
         let mut memory = self.method.memory.clone();
-        let assignments = self.assignments(drawing, numbers)?;
+        let assignments = self.assignments(source, numbers)?;
         if memory.outlives_tasks() && !assignments.is_empty() {
-            let portions = Portions(drawing.portions.0.clone());
-            let stock = self.scripted_drawing("stock", drawing.step, portions)?;
+            let portions = Portions(source.portions.0.clone());
+            let stock = self.scripted_source("stock", source.step, portions)?;
             let stock =
                 self.follow_script(&self.assignments(&stock, 0..STOCK)?, &memory, Some(1), None)?;
-            let shift = seed::derive("stock", &[self.plan.recipe.seed, drawing.step.into()]);
+            let shift = seed::derive("stock", &[self.plan.recipe.seed, source.step.into()]);
             let groups = stock.all.iter().flatten().map(|played| {
                 let mut member = Experience::from(played);
                 member.episodes.iter_mut().for_each(|episode| script::falsify(episode, shift));
@@ -303,10 +303,10 @@ impl Trainer {
 
     pub(super) fn assignments(
         &self,
-        drawing: &Drawing<'_>,
+        source: &GroupSource<'_>,
         numbers: impl IntoIterator<Item = usize>,
     ) -> Result<Vec<Assignment>> {
-        let groups = numbers.into_iter().map(|number| self.members(drawing, number));
+        let groups = numbers.into_iter().map(|number| self.members(source, number));
         Ok(groups.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 }

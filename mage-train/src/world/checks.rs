@@ -22,7 +22,7 @@ impl World {
     /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
     /// a game that hands over both seats, it runs [`conformance::check_both`] too.
     pub fn check(&self, plan: &Plan, tasks: u32) -> Result<()> {
-        let check = |own: &Plan| self.part(own).check_one(own, tasks).map_err(|e| own.charged(e));
+        let check = |env: &Plan| self.part(env).check_one(env, tasks).map_err(|e| env.charged(e));
         plan.environments().iter().try_for_each(check)
     }
 
@@ -66,8 +66,8 @@ impl World {
     /// A sentence for each environment with many tasks whose test opens as its training does. The
     /// more `tasks`, the more are compared.
     pub fn overlaps(&self, plan: &Plan, tasks: u32) -> Result<Vec<String>> {
-        let overlap = |own: &Plan| self.part(own).overlap(own, tasks).map_err(|e| own.charged(e));
-        plan.environments().iter().filter_map(|own| overlap(own).transpose()).collect()
+        let overlap = |env: &Plan| self.part(env).overlap(env, tasks).map_err(|e| env.charged(e));
+        plan.environments().iter().filter_map(|env| overlap(env).transpose()).collect()
     }
 
     fn overlap(&self, plan: &Plan, tasks: u32) -> Result<Option<String>> {

@@ -12,7 +12,7 @@ const TASKS: u32 = 8;
 const TURNS: u64 = 32;
 
 impl World {
-    /// Of a few episodes with fixed actions. `None` if the environment is built in, fails, or does
+    /// A hash of a few episodes with fixed actions. `None` if the environment is built in, fails, or does
     /// not repeat itself.
     pub(crate) fn fingerprint(&self, plan: &Plan) -> Option<u64> {
         let once = || -> Option<u64> {

@@ -62,7 +62,7 @@ fn no_files_of_one_module_import_each_other_in_a_circle() {
 
 #[test]
 fn the_neighbours_import_only_public_items_and_no_other_file_names_one() {
-    const REGISTRY: [&str; 6] = ["Entry", "Parts", "grpo", "Section", "Form", "Result"];
+    const REGISTRY: [&str; 6] = ["BuiltinMethod", "Parts", "grpo", "Section", "Form", "Result"];
     const NEIGHBOURS: [&str; 8] = [
         "a-mem",
         "memento",

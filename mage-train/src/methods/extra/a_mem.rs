@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::bank::{Bank, Meanings, RetrievalKeys, task_text};
 use crate::data::Experience;
 use crate::error::Result;
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::method::Parts;
 use crate::parts::{Cue, Frozen, MemoryStore, Moment, Query, Reflexion, Scaffold};
 use crate::recipe::{MethodKeys, Recipe, Section};
@@ -26,11 +26,11 @@ train.group = 2
 # Room for the linked notes too.
 prompt.max_tokens = 1024";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: RetrievalKeys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("a-mem", parts)
+    ..BuiltinMethod::new("a-mem", parts)
 };
 
 fn parts(recipe: &Recipe) -> Parts {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::bank::{Bank, Meanings, RetrievalKeys, has_succeeded, task_text};
 use crate::data::Experience;
 use crate::error::Result;
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::grpo;
 use crate::methods::method::Parts;
 use crate::parts::{Cue, MemoryStore, Moment, Query, Reflexion, Scaffold};
@@ -24,11 +24,11 @@ const PRESET: &str = "\
 preset = 'helpdesk'
 train.method = 'graph-memory'";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: RetrievalKeys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("graph-memory", parts)
+    ..BuiltinMethod::new("graph-memory", parts)
 };
 
 fn parts(recipe: &Recipe) -> Parts {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::bank::{Bank, Meanings, RetrievalKeys, task_text};
 use crate::data::Experience;
 use crate::error::Result;
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::method::Parts;
 use crate::parts::{Frozen, MemoryStore, Query};
 use crate::recipe::{MethodKeys, Recipe, Section};
@@ -23,11 +23,11 @@ train.method = 'memento'
 [recipes.tiny]
 train.updates = 100";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: RetrievalKeys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("memento", parts)
+    ..BuiltinMethod::new("memento", parts)
 };
 
 fn parts(recipe: &Recipe) -> Parts {

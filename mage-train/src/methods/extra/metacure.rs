@@ -8,7 +8,7 @@ use mage_context::EpisodeRecord;
 use mage_env::seed;
 
 use crate::data::{Experience, Group, Kind, MetaEpisode};
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::method::Parts;
 use crate::parts::{Credit, Cumulative, LearnedShaping, Returns, Reward, Shaping};
 use crate::recipe::{Recipe, Section};
@@ -20,11 +20,11 @@ train.method = 'metacure'
 [recipes.tiny]
 train = { updates = 200, group = 16 }";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: Keys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("metacure", parts)
+    ..BuiltinMethod::new("metacure", parts)
 };
 
 section! {
@@ -59,7 +59,7 @@ const MOST_CONTEXTS: usize = 50_000;
 struct Transition {
     /// The state and the action.
     choice: u64,
-    /// The same after all of the meta-episode before it.
+    /// The state and the action, with all of the meta-episode before them.
     history: u64,
     /// The reward and the next observation.
     result: u64,

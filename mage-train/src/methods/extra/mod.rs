@@ -28,7 +28,7 @@ mod stepagent;
 #[cfg(test)]
 mod testing;
 
-pub(super) const ALL: &[super::entry::Entry] = &[
+pub(super) const ALL: &[super::builtin::BuiltinMethod] = &[
     a_mem::METHOD,
     memento::METHOD,
     graph_memory::METHOD,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::grpo;
 use crate::methods::method::Parts;
 use crate::parts::{Aggregation, Cue, Moment, Objective, Scaffold, Scored, Term};
@@ -15,8 +15,11 @@ train.method = 'rema'
 [recipes.tiny]
 train.updates = 200";
 
-pub(super) const METHOD: Entry =
-    Entry { uses: &["method.ablated"], preset: Some(PRESET), ..Entry::new("rema", parts) };
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
+    uses: &["method.ablated"],
+    preset: Some(PRESET),
+    ..BuiltinMethod::new("rema", parts)
+};
 
 fn parts(recipe: &Recipe) -> Parts {
     if recipe.method.ablated {
@@ -78,16 +81,16 @@ mod tests {
 
     #[test]
     fn a_turn_is_clipped_by_the_mean_of_its_ratios_and_not_by_any_one() {
-        let slopes = |ratios: [f64; 2], advantage| {
+        let gradients = |ratios: [f64; 2], advantage| {
             let (turn, now) = (Turn::default(), ratios.map(f64::ln));
             let terms =
                 TurnRatio { clip: [0.2; 2] }.terms(&Scored::new(&turn, advantage, &now, &[0.0; 2]));
             Vec::from_iter(terms.iter().map(|term| (term.slope * 1e6).round() / 1e6))
         };
-        assert_eq!(slopes([1.6, 0.6], 2.0), [-3.2, -1.2]);
+        assert_eq!(gradients([1.6, 0.6], 2.0), [-3.2, -1.2]);
         // Their geometric mean, which GSPO takes, is 1.
-        assert_eq!(slopes([2.0, 0.5], 2.0), [0.0, 0.0]);
-        assert_eq!(slopes([2.0, 0.5], -1.0), [2.0, 0.5]);
-        assert_eq!(slopes([0.9, 0.6], -1.0), [0.0, 0.0]);
+        assert_eq!(gradients([2.0, 0.5], 2.0), [0.0, 0.0]);
+        assert_eq!(gradients([2.0, 0.5], -1.0), [2.0, 0.5]);
+        assert_eq!(gradients([0.9, 0.6], -1.0), [0.0, 0.0]);
     }
 }

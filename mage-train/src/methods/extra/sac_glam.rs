@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::{Experience, Turn};
 use crate::error::{Error, Result};
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::grpo;
 use crate::methods::method::Parts;
 use crate::parts::{Learning, Situation, Student};
@@ -25,11 +25,11 @@ const PRESET: &str = "\
 preset = 'keypad'
 train.method = 'sac-glam'";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: Keys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("sac-glam", parts)
+    ..BuiltinMethod::new("sac-glam", parts)
 };
 
 section! {
@@ -81,7 +81,7 @@ struct Replay {
     choices: Range<usize>,
     taken: usize,
     reward: f64,
-    /// Those at the horizon, unless the episode has ended by then.
+    /// The choices at the horizon, unless the episode has ended by then.
     later: Option<Range<usize>>,
 }
 
@@ -123,7 +123,7 @@ fn list(
     Ok(first..turns.len())
 }
 
-/// The soft value Σ π (Q − α ln π), and its slope in each log-prob. π is their softmax.
+/// The soft value Σ π (Q − α ln π), and its gradient in each log-prob. π is their softmax.
 fn soft_value(logprobs: &[f64], values: &[f32], alpha: f64) -> (f64, Vec<f64>) {
     let most = logprobs.iter().copied().fold(f64::MIN, f64::max);
     let total = most + logprobs.iter().map(|logprob| (logprob - most).exp()).sum::<f64>().ln();
@@ -187,16 +187,16 @@ impl SoftActorCritic {
         let values = critic.values(&states);
         let share = 1.0 / batch.len() as f64;
         let mut loss = 0.0;
-        let mut slopes = Vec::new();
+        let mut gradients = Vec::new();
         for Replay { choices, .. } in &batch {
             let (value, own) = soft(&values, choices);
             loss -= share * value;
-            slopes.extend(own.iter().map(|slope| -share * slope));
+            gradients.extend(own.iter().map(|slope| -share * slope));
         }
         let chosen = batch.iter().flat_map(|replay| replay.choices.clone());
         student.step(
             &Vec::from_iter(chosen.map(|at| std::mem::take(&mut turns[at]))),
-            &slopes,
+            &gradients,
             loss,
         )
     }
@@ -228,9 +228,9 @@ mod tests {
 
     #[test]
     fn the_soft_value_adds_the_entropy_and_has_no_slope_at_the_softmax_of_the_values() {
-        let (value, slopes) = soft_value(&[-3.0, -3.0], &[1.0, 0.0], 0.5);
+        let (value, gradients) = soft_value(&[-3.0, -3.0], &[1.0, 0.0], 0.5);
         assert!((value - (0.5 + 0.5 * 2.0_f64.ln())).abs() < 1e-12);
-        assert!((slopes[0] - 0.25).abs() < 1e-12 && (slopes[1] + 0.25).abs() < 1e-12);
+        assert!((gradients[0] - 0.25).abs() < 1e-12 && (gradients[1] + 0.25).abs() < 1e-12);
         assert!(
             soft_value(&[-1.0, -3.0], &[1.0, 0.0], 0.5).1.iter().all(|slope| slope.abs() < 1e-12)
         );

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use mage_context::{EpisodeRecord, Layout, MemoryKind, Piece};
 
 use super::bank::has_succeeded;
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::grpo;
 use crate::methods::method::Parts;
 use crate::parts::{Cue, Moment, Scaffold, within_task};
@@ -17,11 +17,11 @@ const PRESET: &str = "\
 preset = 'oracle'
 train.method = 'sge'";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: Keys::keys,
     uses: &["method.ablated"],
     preset: Some(PRESET),
-    ..Entry::new("sge", parts)
+    ..BuiltinMethod::new("sge", parts)
 };
 
 section! {
@@ -43,7 +43,7 @@ fn parts(recipe: &Recipe) -> Parts {
 }
 
 struct StrategyFirst {
-    /// Of a strategy, and of an action.
+    /// For a strategy, and for an action.
     temperatures: [Option<f32>; 2],
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Experience;
 use crate::error::Result;
-use crate::methods::entry::Entry;
+use crate::methods::builtin::BuiltinMethod;
 use crate::methods::method::Parts;
 use crate::parts::{Learning, Situation, Student, within_task};
 use crate::recipe::{MethodKeys, Recipe, Section};
@@ -22,11 +22,11 @@ train.method = 'stepagent'
 # Its own play only gives the curves.
 train = { updates = 100, group = 1 }";
 
-pub(super) const METHOD: Entry = Entry {
+pub(super) const METHOD: BuiltinMethod = BuiltinMethod {
     keys: Keys::keys,
     uses: &["method.ablated", "method.transcripts", "method.expert"],
     preset: Some(PRESET),
-    ..Entry::new("stepagent", parts)
+    ..BuiltinMethod::new("stepagent", parts)
 };
 
 section! {
@@ -56,7 +56,7 @@ impl Preference {
         Self { beta: keys.own.get::<Keys>().beta, imitates: keys.ablated }
     }
 
-    /// −ln σ(β m) and its slope, where the margin m is how much more the expert's action has gained
+    /// −ln σ(β m) and its gradient, where the margin m is how much more the expert's action has gained
     /// on the reference than the agent's has.
     fn loss(&self, margin: f64) -> (f64, f64) {
         let scaled = self.beta * margin;
@@ -99,13 +99,13 @@ impl Learning for Preference {
         let now = student.logprobs(&turns)?;
         let before = student.reference(&turns)?;
         let mut total = 0.0;
-        let mut slopes = Vec::new();
+        let mut gradients = Vec::new();
         for (now, before) in now.chunks(2).zip(before.chunks(2)) {
             let (loss, slope) = self.loss((now[0] - before[0]) - (now[1] - before[1]));
             total += share * loss;
-            slopes.extend([share * slope, -share * slope]);
+            gradients.extend([share * slope, -share * slope]);
         }
-        student.step(&turns, &slopes, total)
+        student.step(&turns, &gradients, total)
     }
 
     fn reads_reference(&self) -> bool {

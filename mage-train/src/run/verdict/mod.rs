@@ -66,15 +66,15 @@ impl fmt::Display for Finding {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// In a word.
+    /// The kind of result.
     pub finding: Finding,
     /// The trained agent's lead over the agent as RL began, task by task.
     pub over_start: Interval,
-    /// The same over itself with another task's memory.
+    /// Its lead over itself with another task's memory.
     pub over_shuffled: Option<Interval>,
-    /// The same over itself with its memory blanked.
+    /// Its lead over itself with its memory blanked.
     pub over_blank: Option<Interval>,
-    /// The same over itself with notes that its start wrote.
+    /// Its lead over itself with notes that its start wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_untrained: Option<Interval>,
     /// What each of those leads can be, where its interval stops.
