@@ -5,6 +5,7 @@ mod config;
 mod credit;
 mod evidence;
 mod faults;
+mod headline;
 mod hindsight;
 mod layers;
 mod mix;

@@ -131,3 +131,15 @@ fn a_learning_rule_and_a_learned_shaping_train_and_are_in_each_checkpoint() {
         assert_eq!(serde_json::from_slice::<serde_json::Value>(&state).unwrap()["parts"][role], 3);
     }
 }
+
+#[test]
+fn a_programs_environment_plays_wherever_a_world_is_asked_for_and_only_in_that_program() {
+    let own = doors(None, |_, step| Ok(step));
+    let config = config("process", &[]).with_environment("doors", move || own.env()).unwrap();
+    let (report, _) = evaluate(&config, &World::of(&config).unwrap(), &mut Blind, None).unwrap();
+    assert_eq!(report.all.tasks, 40);
+
+    let elsewhere = crate::common::config("process", &["parts.environment=doors"]);
+    let refusal = World::of(&elsewhere).err().unwrap().to_string();
+    assert!(refusal.contains("only the program that defines `doors`"), "{refusal}");
+}
