@@ -40,6 +40,7 @@ mod files;
 mod kernels;
 mod model;
 mod module;
+mod optimiser;
 mod peers;
 mod policy;
 mod settings;

@@ -153,8 +153,8 @@ impl Settings {
         let device = &self.device;
         // Burn's operations have no way to keep a backward pass within f16's range.
         let offered = match self.portable {
-            true => device.half().filter(|&half| half == Half::Bf16 && self.lora_rank > 0),
-            false => device.half(),
+            true => device.half.filter(|&half| half == Half::Bf16 && self.lora_rank > 0),
+            false => device.half,
         };
         let refuse = |what: &str| {
             let kernels = if self.portable { "a Burn module on " } else { "" };

@@ -7,8 +7,8 @@ use burn::tensor::backend::Backend;
 use serde::{Deserialize, Serialize};
 
 use super::base::{Base, Origin};
-use crate::engine::autodiff::Skeleton;
-use crate::engine::{Choice, Footprint};
+use crate::engine::module::Skeleton;
+use crate::engine::{EnginePlan, Footprint};
 use crate::error::{Error, Result};
 use crate::files::documents::{self, Documents};
 use crate::files::hub::OnDownload;
@@ -219,12 +219,16 @@ impl Blueprint {
         Ok(Self { documents, architecture, origin, base: None, saved: None })
     }
 
-    pub(super) fn choose(&self, settings: &Settings) -> Result<(Choice, Footprint)> {
+    pub(super) fn choose(&self, settings: &Settings) -> Result<(EnginePlan, Footprint)> {
         self.check_built_in()?;
         self.check(settings, self.architecture.layers.len())?;
         let unmerged = self.base.as_ref().filter(|base| base.adapter.is_none());
         let archive = unmerged.map(|base| base.files(&self.architecture)).transpose()?;
-        Choice::make(&self.architecture, settings, archive.is_some_and(|archive| archive.is_bf16()))
+        EnginePlan::make(
+            &self.architecture,
+            settings,
+            archive.is_some_and(|archive| archive.is_bf16()),
+        )
     }
 
     fn check_built_in(&self) -> Result<()> {

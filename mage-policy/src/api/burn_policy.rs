@@ -10,7 +10,7 @@ use burn::tensor::backend::AutodiffBackend;
 
 use super::blueprint::Blueprint;
 use super::model::Model;
-use crate::engine::autodiff::{ModuleDesign, ModuleState, Skeleton, download};
+use crate::engine::module::{ModuleDesign, ModuleState, Skeleton, download};
 use crate::error::{Error, Result};
 use crate::model::spec::{Id, Spec};
 use crate::module::Trainable;

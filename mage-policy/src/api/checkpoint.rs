@@ -98,7 +98,7 @@ impl Model {
             };
             for (kept, name) in extras(&saved.record).filter(wanted) {
                 let archive = Archive::file(&saved.dir.join(name))?;
-                model.engine.restore(kept, &|id| archive.read(&specs[id]))?;
+                model.engine.write(Set::Kept(kept), &|id| archive.read(&specs[id]))?;
             }
         }
         Ok(model)

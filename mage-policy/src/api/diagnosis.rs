@@ -129,7 +129,7 @@ impl Diagnosis {
         tries_strategies: bool,
     ) -> Result<Self> {
         let halved = exact.iter().map(|&case| Case { precision: Precision::Auto, ..case });
-        let halved: Vec<Case> = halved.filter(|_| device.half().is_some()).collect();
+        let halved: Vec<Case> = halved.filter(|_| device.half.is_some()).collect();
         let mut checks = Vec::new();
         let mut strategies = Vec::new();
         let mut seconds = None;

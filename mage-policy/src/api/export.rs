@@ -10,10 +10,8 @@ use crate::api::model::Model;
 use crate::engine::Set;
 use crate::error::{Error, Result};
 use crate::files::{adapter, documents, tensors};
-use crate::kernels::Matrices;
 use crate::kernels::Side::{Plain, Transposed};
-use crate::kernels::cpu::Cpu;
-use crate::kernels::separate::Role;
+use crate::kernels::cpu::{Cpu, Matrix};
 use crate::model::families::ADAPTED_LAYERS;
 use crate::model::spec::{self, Id, Spec};
 use crate::settings::Precision;
@@ -103,22 +101,16 @@ impl Model {
         let [Some(a), Some(b)] = spec.adapter(self.settings.lora_rank).map(find) else {
             return self.read(Set::Weights, id);
         };
-        let host = Cpu { threads: rayon::current_num_threads() };
-        let read = |id: Id| {
-            Ok::<_, Error>(host.upload(
-                self.read(Set::Weights, id)?,
-                self.specs[id].shape,
-                Role::General,
-            ))
-        };
+        let host = Cpu::all();
+        let read =
+            |id: Id| self.read(Set::Weights, id).map(|x| Matrix::new(x, self.specs[id].shape));
         let mut weight = read(id)?;
-        let mut up = read(b)?;
-        host.scale(&mut up, self.settings.adapter_scale());
+        let up = read(b)?.scaled(self.settings.adapter_scale());
         let down = read(a)?;
         match spec.transposed {
             true => host.matmul_add(&mut weight, Transposed(&down), Transposed(&up)),
             false => host.matmul_add(&mut weight, Plain(&up), Plain(&down)),
         }
-        host.download(&[&weight])
+        Ok(weight.data)
     }
 }

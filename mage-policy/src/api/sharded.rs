@@ -34,7 +34,7 @@ impl Model {
     fn is_elsewhere(&self, set: Set, id: Id) -> bool {
         let spec = &self.specs[id];
         let settings = &self.settings;
-        let is_rounded = settings.device.half().is_some() && settings.precision != Precision::F32;
+        let is_rounded = settings.device.half.is_some() && settings.precision != Precision::F32;
         !spec.is_owned
             && SHARDED.contains(&set)
             && (set != Set::Weights || is_rounded && spec.is_large())
@@ -76,11 +76,7 @@ impl Model {
             all.extend(self.engine.read(set, id)?);
         }
         edit(&mut all);
-        let values = |id| Ok(all[places[&id].clone()].to_vec());
-        match set {
-            Set::Gradient => self.engine.set_gradient(&values),
-            _ => self.engine.set_weights(&values),
-        }
+        self.engine.write(set, &|id| Ok(all[places[&id].clone()].to_vec()))
     }
 
     /// A tensor as its owner has it.

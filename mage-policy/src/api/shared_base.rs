@@ -49,9 +49,9 @@ impl Adapters for Model {
         let own = own.into_iter().map(Option::transpose).collect::<Result<Vec<_>>>()?;
         let responses = self
             .engine
-            .set_weights(&|id| archive.read(&specs[id]))
+            .write(Set::Weights, &|id| archive.read(&specs[id]))
             .and_then(|()| self.sample(requests, &Sampling { precedes_step: false, ..*sampling }));
-        self.engine.set_weights(&|id| Ok(own[id].clone().unwrap_or_default()))?;
+        self.engine.write(Set::Weights, &|id| Ok(own[id].clone().unwrap_or_default()))?;
         responses
     }
 }

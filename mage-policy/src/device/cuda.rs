@@ -11,7 +11,7 @@ use cudarc::driver::sys::CUdevice_attribute::{
 use cudarc::driver::{self, DriverError, result};
 use cudarc::nvrtc;
 
-use super::{Backend, Device, Half};
+use super::kinds::{Backend, Device, Half};
 
 /// Kernels count a buffer's 16-bit elements in 32 bits.
 const LARGEST_BUFFER: u64 = (1 << 33) - (1 << 20);
@@ -60,7 +60,7 @@ pub fn list() -> Result<Vec<Device>, String> {
 }
 
 /// The cards that the driver shows, whether or not they can be used.
-pub fn names() -> Vec<String> {
+pub fn nvidia_cards() -> Vec<String> {
     // SAFETY: as in `list`.
     let has_driver = unsafe { driver::sys::is_culib_present() };
     let count = has_driver.then(|| result::init().and_then(|()| result::device::get_count()).ok());

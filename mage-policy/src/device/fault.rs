@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Once, OnceLock, Weak};
 
-use super::Device;
+use super::kinds::Device;
 use crate::error::{Error, Result};
 
 /// A cause is cut here, since CubeCL's can hold a kernel's whole source.

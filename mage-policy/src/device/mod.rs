@@ -3,43 +3,21 @@
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 mod fault;
+mod kinds;
 #[cfg(feature = "wgpu")]
 pub(crate) mod wgpu;
 
-use std::fmt;
 use std::str::FromStr;
 
-use serde::Serialize;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
+#[cfg(feature = "cuda")]
+use self::cuda::nvidia_cards;
 pub(crate) use self::fault::Fault;
+pub(crate) use self::kinds::Half;
+use self::kinds::host_memory;
+pub use self::kinds::{Backend, Device};
 use crate::error::{Error, Result};
 
-/// A 16-bit float.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only CUDA has bf16"))]
-pub(crate) enum Half {
-    Bf16,
-    F16,
-}
-
-/// A family of devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Backend {
-    /// The processor.
-    Cpu,
-    /// Vulkan or Metal, with the Cargo feature `wgpu`.
-    Wgpu,
-    /// NVIDIA, with the Cargo feature `cuda`.
-    Cuda,
-}
-
 impl Backend {
-    /// Every back end, the most wanted first.
-    pub const ALL: &[Self] = &[Self::Cuda, Self::Wgpu, Self::Cpu];
-
     /// This back end's devices, the best first, or why there are none.
     pub fn devices(self) -> Result<Vec<Device>> {
         let found: Option<std::result::Result<Vec<Device>, String>> = match self {
@@ -57,63 +35,7 @@ impl Backend {
     }
 }
 
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Cpu => "cpu",
-            Self::Wgpu => "wgpu",
-            Self::Cuda => "cuda",
-        })
-    }
-}
-
-/// A device that was found. Parse one from `auto`, `cpu`, `wgpu` or `cuda`, with `:N` for an index.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Device {
-    /// Its family.
-    pub backend: Backend,
-    /// Its number among its back end's.
-    pub index: usize,
-    /// What its driver calls it.
-    pub name: String,
-    /// Whether it is a GPU imitated on the processor, which `auto` never takes.
-    pub software: bool,
-    /// Whether it is a GPU built into the processor, which shares its memory.
-    pub integrated: bool,
-    /// The bytes of memory that a model may plan for, where that is known. It starts as all that a
-    /// GPU has. Lower it to leave room for others.
-    pub memory: Option<u64>,
-    /// Tells the devices of one machine apart, however each process numbers them.
-    pub id: String,
-    #[serde(skip)]
-    half: Option<Half>,
-    #[serde(skip)]
-    largest_buffer: u64,
-    /// The compiler and its target, on which compiled kernels depend.
-    #[serde(skip)]
-    target: String,
-}
-
 impl Device {
-    /// The processor, with as many threads as Rayon has.
-    pub fn cpu() -> Self {
-        let threads = rayon::current_num_threads();
-        let name = format!("{threads} thread{}", if threads == 1 { "" } else { "s" });
-        Self {
-            backend: Backend::Cpu,
-            index: 0,
-            name,
-            software: false,
-            integrated: false,
-            memory: None,
-            id: "cpu".into(),
-            half: None,
-            largest_buffer: u64::MAX,
-            target: String::new(),
-        }
-    }
-
     /// The best real device. It logs a warning for each NVIDIA card that it has to pass over.
     pub fn best() -> Self {
         let usable = |backend: &Backend| {
@@ -125,23 +47,6 @@ impl Device {
         };
         let mut devices = Backend::ALL.iter().flat_map(usable);
         devices.find(|device| !device.software).unwrap_or_else(Self::cpu)
-    }
-
-    /// Its best 16-bit type. Every device with bf16 has f16 too.
-    pub(crate) fn half(&self) -> Option<Half> {
-        self.half
-    }
-
-    /// The most bytes that one tensor may have.
-    pub(crate) fn largest_buffer(&self) -> u64 {
-        self.largest_buffer
-    }
-
-    /// A plain file name that is the same wherever the same kernels are compiled and are as fast.
-    #[cfg(feature = "cubecl")]
-    pub(crate) fn model(&self) -> String {
-        let words = format!("{} {} {}", self.backend, self.name, self.target);
-        words.trim().replace(|c: char| !c.is_ascii_alphanumeric(), "-")
     }
 
     /// The bytes that a new model may take, where that is known.
@@ -180,25 +85,7 @@ impl FromStr for Device {
     }
 }
 
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.backend {
-            Backend::Cpu => write!(f, "cpu ({})", self.name),
-            backend => {
-                let kind = if self.integrated { ", integrated" } else { "" };
-                write!(f, "{backend}:{} ({}{kind})", self.index, self.name)
-            }
-        }
-    }
-}
-
-/// The cards that NVIDIA's driver has, by name.
-#[cfg(feature = "cuda")]
-fn nvidia_cards() -> Vec<String> {
-    cuda::names()
-}
-
-/// The same, as Linux tells them.
+/// The names of NVIDIA's cards, as Linux tells them to a build without CUDA.
 #[cfg(not(feature = "cuda"))]
 fn nvidia_cards() -> Vec<String> {
     let name = |card: std::fs::DirEntry| {
@@ -211,9 +98,4 @@ fn nvidia_cards() -> Vec<String> {
         .flatten()
         .filter_map(name)
         .collect()
-}
-
-fn host_memory() -> Option<u64> {
-    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-    Some(System::new_with_specifics(memory).total_memory()).filter(|&bytes| bytes > 0)
 }

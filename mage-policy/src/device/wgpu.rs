@@ -4,7 +4,7 @@ use burn::backend::wgpu::WgpuDevice;
 use burn::backend::wgpu::graphics::{AutoGraphicsApi, GraphicsApi};
 use wgpu::{Adapter, DeviceType, Features, Instance, InstanceDescriptor};
 
-use super::{Backend, Device, Half, host_memory};
+use super::kinds::{Backend, Device, Half, host_memory};
 
 /// The best first, each with the name that Burn opens it by.
 fn adapters() -> Vec<(WgpuDevice, Adapter)> {

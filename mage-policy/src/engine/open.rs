@@ -5,15 +5,13 @@ use std::sync::Arc;
 use burn::backend::{Autodiff, Flex};
 use burn::tensor::backend::Backend as BurnBackend;
 
-use super::autodiff::{ModuleDesign, ModuleState, Skeleton};
-use super::guarded::Guarded;
+use super::footprint::Footprint;
 use super::interface::Engine;
-use super::memory::Footprint;
-use super::plan::plan;
-use super::state::State;
+use super::module::{ModuleDesign, ModuleState, Skeleton};
+use super::state::{Dispatch, Runner};
+use super::tuned;
 use crate::device::{Backend, Fault};
 use crate::error::{Error, Result};
-use crate::kernels::cpu::Cpu;
 use crate::kernels::{ReadTensor, cpu};
 use crate::model::Design;
 use crate::model::architecture::Architecture;
@@ -23,12 +21,12 @@ use crate::module::Decoder;
 use crate::settings::Settings;
 
 /// How a model of a built-in family is to run.
-pub(crate) enum Choice {
+pub(crate) enum EnginePlan {
     Tuned(Arc<Design>),
     Module(Arc<ModuleDesign>, Architecture),
 }
 
-impl Choice {
+impl EnginePlan {
     /// The tuned engine, unless it lacks something or the settings ask for the module.
     pub fn make(
         model: &Architecture,
@@ -37,7 +35,7 @@ impl Choice {
     ) -> Result<(Self, Footprint)> {
         let tuned_lacks = match Shape::of(model, settings.context) {
             Ok(shape) if !settings.portable => {
-                let (design, memory) = plan(&shape, settings, has_bf16_base)?;
+                let (design, memory) = tuned::plan(&shape, settings, has_bf16_base)?;
                 return Ok((Self::Tuned(Arc::new(design)), memory));
             }
             shape => shape.err(),
@@ -65,25 +63,23 @@ impl Choice {
         let device = &self.settings().device;
         match (device.backend, self) {
             (Backend::Cpu, Self::Tuned(design)) => {
-                let ops = Cpu { threads: rayon::current_num_threads() };
-                Ok(State::boxed(
-                    ops.clone(),
-                    cpu::load(ops, design.clone(), values)?,
-                    design.clone(),
-                ))
+                // On a thread outside the pool, each matmul would put it to sleep and wake it again.
+                let runner: Runner = Box::new(|work| rayon::scope(|_| work()));
+                let dispatch = Dispatch { fault: None, runner: Some(runner) };
+                Ok(tuned::engine(cpu::load(design.clone(), values)?, dispatch))
             }
             (Backend::Cpu, Self::Module(design, model)) => {
-                on_burn::<Flex>(design.clone(), model, Default::default(), values)
+                on_burn::<Flex>(design.clone(), model, Default::default(), None, values)
             }
             _ => {
                 let fault = Fault::new(device);
-                Ok(Box::new(fault.guard(|| self.on_gpu(&fault, values))?))
+                fault.guard(|| self.on_gpu(&fault, values))
             }
         }
     }
 
     #[allow(unused_variables, reason = "used only where a feature is on")]
-    fn on_gpu(&self, fault: &Fault, values: ReadTensor<'_>) -> Result<Guarded> {
+    fn on_gpu(&self, fault: &Fault, values: ReadTensor<'_>) -> Result<Box<dyn Engine>> {
         let index = self.settings().device.index;
         match self.settings().device.backend {
             #[cfg(feature = "wgpu")]
@@ -107,25 +103,28 @@ impl Choice {
         device: R::Device,
         fault: &Fault,
         values: ReadTensor<'_>,
-    ) -> Result<Guarded> {
-        use crate::kernels::gpu::{Gpu, Slabs, connect};
+    ) -> Result<Box<dyn Engine>> {
+        use crate::kernels::gpu::{Slabs, connect};
 
         let client = connect::<R>(&device, &self.settings().device, fault)?;
-        let fault = fault.clone();
         let design = match self {
             Self::Tuned(design) => design.clone(),
             Self::Module(design, model) => {
                 type Burn<R, Flag> = burn_cubecl::CubeBackend<R, f32, i32, Flag>;
-                let engine = on_burn::<Burn<R, Flag>>(design.clone(), model, device, values)?;
-                return Ok(Guarded { engine, fault, runner: Box::new(|work| work()) });
+                return on_burn::<Burn<R, Flag>>(
+                    design.clone(),
+                    model,
+                    device,
+                    Some(fault),
+                    values,
+                );
             }
         };
-        let kernels = Gpu::new(client.clone(), design.clone(), fault.clone());
-        let weights = Slabs::load(&kernels, values)?;
+        let weights = Slabs::load(client.clone(), design, fault.clone(), values)?;
         // On the device's own thread a launch is a call. From any other it is a message, which both
         // threads spin for.
-        let runner = Box::new(move |work: &mut (dyn FnMut() + Send)| drop(client.exclusive(work)));
-        Ok(Guarded { engine: State::boxed(kernels, weights, design), fault, runner })
+        let runner: Runner = Box::new(move |work| drop(client.exclusive(work)));
+        Ok(tuned::engine(weights, Dispatch { fault: Some(fault.clone()), runner: Some(runner) }))
     }
 }
 
@@ -133,11 +132,14 @@ fn on_burn<B: BurnBackend>(
     design: Arc<ModuleDesign>,
     model: &Architecture,
     device: B::Device,
+    fault: Option<&Fault>,
     values: ReadTensor<'_>,
 ) -> Result<Box<dyn Engine>> {
     let (module, outline) = Decoder::<Autodiff<B>>::outline(model, &design.settings, &device);
     let skeleton = Skeleton::outlined(module, &outline);
-    Ok(Box::new(ModuleState::<Autodiff<B>, _>::load(design, skeleton, device, values)?))
+    let mut state = ModuleState::<Autodiff<B>, _>::load(design, skeleton, device, values)?;
+    state.dispatch.fault = fault.cloned();
+    Ok(Box::new(state))
 }
 
 #[cfg(test)]
@@ -170,7 +172,8 @@ mod tests {
         let model = families::read(&exact.documents.json("config.json")?).map_err(Error::Input)?;
         let design = ModuleDesign { narrows: true, ..ModuleDesign::plan(&model, &settings)?.0 };
         let values = &mut |id| exact.engine.read(Set::Weights, id);
-        halved.engine = on_burn::<Flex>(Arc::new(design), &model, Default::default(), values)?;
+        halved.engine =
+            on_burn::<Flex>(Arc::new(design), &model, Default::default(), None, values)?;
         for (id, spec) in exact.specs.iter().enumerate() {
             let mut expected = exact.engine.read(Set::Weights, id)?;
             if !spec.trains && spec.is_large() {

@@ -1,76 +1,96 @@
-//! A model's state on one set of kernels.
+//! A model's weights, gradient and optimiser, which both engines keep in the same way.
 
 use std::sync::Arc;
 
-use super::frozen::FrozenCache;
-use super::interface::{Engine, Pass, Set};
-use super::optimiser;
-use super::rollout::{Cache, Generation};
-use super::scheduler::Stream;
-use super::scoring::Scoring;
-use super::shards::Shards;
-use super::trace::Trace;
+use super::interface::{Engine, Pass, Set, Stream};
+use super::scoresheet::Scoresheet;
+use crate::device::Fault;
 use crate::error::Result;
-use crate::kernels::{Kept, Kernels, StrategyCheck, Values, Weights};
-use crate::model::Design;
-use crate::model::spec::Id;
+use crate::kernels::{Kept, StrategyCheck, Values, Weights};
+use crate::model::spec::{Id, Spec};
+use crate::optimiser::{self, Shards};
 use crate::policy::{AdamW, Sample, Sampling, Scores};
-use crate::settings::Moments;
+use crate::settings::Settings;
 
-pub(super) struct State<K: Kernels> {
-    /// Holds for the present weights only.
-    cache: Option<Cache<K>>,
-    /// So does this.
-    trace: Option<Trace<K::Mat>>,
-    frozen: Option<FrozenCache<K>>,
-    gradient: Option<K::Gradient>,
-    shards: Option<Shards>,
-    weights: K::Weights,
-    design: Arc<Design>,
-    /// Last, since dropping the kernels returns what the others held to the device.
-    kernels: K,
+/// The forward and backward passes, which are all that differs between the engines.
+pub(crate) trait Executor<W: Weights>: Send + Sync + 'static {
+    fn sample(
+        &mut self,
+        weights: &W,
+        streams: &mut [Stream<'_>],
+        sampling: &Sampling,
+    ) -> Result<()>;
+    /// Fills in `sheet`. A pass that learns adds to `gradient`, where `None` stands for zeros.
+    fn score(
+        &mut self,
+        weights: &W,
+        sheet: &mut Scoresheet<'_>,
+        gradient: &mut Option<W::Gradient>,
+    ) -> Result<()>;
+    /// Comes before each scoring pass: the cache is never held together with the activations, the
+    /// gradient or a reference that comes from the host.
+    fn free_kv_cache(&mut self) {}
+    /// Drops whatever holds only for the present weights.
+    fn clear_cache(&mut self) {}
 }
 
-impl<K: Kernels> State<K> {
-    pub fn boxed(kernels: K, weights: K::Weights, design: Arc<Design>) -> Box<dyn Engine> {
-        let frozen = FrozenCache::new(&kernels, &design);
-        Box::new(Self {
-            cache: None,
-            trace: None,
-            frozen,
-            gradient: None,
-            shards: Shards::of(&design),
-            weights,
-            design,
-            kernels,
+/// Runs work on some thread, and returns when it has ended, however it did.
+pub(super) type Runner = Box<dyn Fn(&mut (dyn FnMut() + Send)) + Send + Sync>;
+
+/// How calls reach a device. By default they run on the caller's thread, and cannot fail.
+#[derive(Default)]
+pub(super) struct Dispatch {
+    /// Once a GPU has failed, every call gives an error, and never a number.
+    pub fault: Option<Fault>,
+    /// Where passes run.
+    pub runner: Option<Runner>,
+}
+
+impl Dispatch {
+    fn call<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        match &self.fault {
+            Some(fault) => fault.guard(work),
+            None => work(),
+        }
+    }
+
+    fn pass<T: Send>(&self, mut work: impl FnMut() -> Result<T> + Send) -> Result<T> {
+        let Some(runner) = &self.runner else { return self.call(work) };
+        self.call(|| {
+            let mut result = None;
+            runner(&mut || result = Some(work()));
+            // Only a GPU's runner outlives a panic, and its fault makes an error of this one.
+            result.expect("it panicked")
         })
     }
 }
 
-/// Runs the tuned CPU kernels' `work` on one of the threads that share it. From any other, each
-/// matmul would put this thread to sleep and wake it again.
-fn in_pool<T: Send>(design: &Design, work: impl FnOnce() -> T + Send) -> T {
-    if design.settings.is_tuned_cpu() { rayon::scope(|_| work()) } else { work() }
+pub(crate) struct EngineState<W: Weights, E> {
+    pub(super) executor: E,
+    gradient: Option<W::Gradient>,
+    /// After the two above, since dropping it returns what they held to the device.
+    pub(super) weights: W,
+    specs: Arc<[Spec]>,
+    shards: Option<Shards>,
+    keeps_reference: bool,
+    pub(super) dispatch: Dispatch,
 }
 
-impl<K: Kernels> Engine for State<K> {
+impl<W: Weights, E> EngineState<W, E> {
+    pub(super) fn new(weights: W, executor: E, specs: Arc<[Spec]>, settings: &Settings) -> Self {
+        let shards = Shards::of(&specs, settings);
+        let keeps_reference = settings.reference && settings.training;
+        let dispatch = Dispatch::default();
+        Self { executor, gradient: None, weights, specs, shards, keeps_reference, dispatch }
+    }
+}
+
+impl<W: Weights, E: Executor<W>> Engine for EngineState<W, E> {
     fn sample(&mut self, streams: &mut [Stream<'_>], sampling: &Sampling) -> Result<()> {
-        self.weights.select(false);
-        let kernels = &self.kernels;
-        let weights = &self.weights;
-        let design = &*self.design;
-        if sampling.precedes_step && design.traced_rows > 0 && self.trace.is_none() {
-            // What is already cached would not be computed, and so not traced.
-            self.cache = None;
-            self.trace = Some(Trace::new(design.traced_rows));
-        }
-        let trace = self.trace.as_mut().filter(|_| sampling.precedes_step);
-        let mut cache = self.cache.take().unwrap_or_else(|| Cache::new(kernels, design));
-        let frozen = self.frozen.as_mut();
-        let mut rollout = Generation { kernels, weights, design, sampling, frozen, trace };
-        in_pool(design, || rollout.run(&mut cache, streams))?;
-        self.cache = Some(cache);
-        Ok(())
+        self.dispatch.pass(|| {
+            self.weights.select(false);
+            self.executor.sample(&self.weights, streams, sampling)
+        })
     }
 
     fn score(
@@ -79,37 +99,38 @@ impl<K: Kernels> Engine for State<K> {
         temperature: f32,
         pass: Pass<'_>,
     ) -> Result<Scores> {
-        // The cache is never held together with the activations or the gradient.
-        self.cache = None;
-        self.weights.select(matches!(pass, Pass::Reference));
-        let mut scoring = Scoring::new(&self.weights, &self.design, samples, temperature, pass);
-        scoring.trace = self.trace.as_ref();
-        in_pool(&self.design, || {
-            scoring.run(&self.kernels, self.frozen.as_mut(), &mut self.gradient)
+        self.dispatch.pass(|| {
+            let mut sheet = Scoresheet::new(samples, temperature, pass);
+            self.executor.free_kv_cache();
+            self.weights.select(matches!(pass, Pass::Reference));
+            self.executor.score(&self.weights, &mut sheet, &mut self.gradient)?;
+            Ok(sheet.scores)
         })
     }
 
     fn clear_cache(&mut self) {
-        self.cache = None;
-        self.trace = None;
+        self.executor.clear_cache();
     }
 
     fn step(&mut self, settings: &AdamW, count: u64) -> Result<f32> {
         self.clear_cache();
-        let rounds = self.design.settings.moments == Moments::Bf16;
-        let specs = &self.design.layout.tensors;
-        let gradient = self.gradient.take();
-        let shards = self.shards.as_mut();
-        optimiser::step(&mut self.weights, specs, gradient, settings, count, rounds, shards)
+        self.dispatch.call(|| {
+            let gradient = self.gradient.take().unwrap_or_else(|| self.weights.zero_gradient());
+            let shards = self.shards.as_mut();
+            optimiser::step(&mut self.weights, &self.specs, gradient, settings, count, shards)
+        })
     }
 
     fn strategies(&mut self) -> Result<Vec<StrategyCheck>> {
-        self.kernels.strategies()
+        self.dispatch.pass(|| self.weights.strategies())
     }
 
     fn freeze_reference(&mut self) {
-        let settings = &self.design.settings;
-        self.weights.restart(settings.reference && settings.training);
+        // The fault keeps the cause, and the next call gives it.
+        let _ = self.dispatch.call(|| {
+            self.weights.restart(self.keeps_reference);
+            Ok(())
+        });
     }
 
     fn has(&self, kept: Kept) -> bool {
@@ -117,25 +138,28 @@ impl<K: Kernels> Engine for State<K> {
     }
 
     fn read(&self, set: Set, id: Id) -> Result<Vec<f32>> {
-        set.read(&self.weights, self.gradient.as_ref(), &self.design.layout.tensors, id)
+        self.dispatch.call(|| match (set, &self.gradient) {
+            (Set::Weights, _) => self.weights.read(None, id),
+            (Set::Kept(kept), _) => self.weights.read(Some(kept), id),
+            (Set::Gradient, Some(gradient)) => self.weights.read_gradient(gradient, id),
+            (Set::Gradient, None) => Ok(vec![0.0; self.specs[id].len()]),
+        })
     }
 
-    fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()> {
-        self.weights.restore(kept, values)
-    }
-
-    fn set_weights(&mut self, values: Values<'_>) -> Result<()> {
+    fn write(&mut self, set: Set, values: Values<'_>) -> Result<()> {
         self.clear_cache();
-        self.weights.replace(values)
+        self.dispatch.call(|| match set {
+            Set::Weights => self.weights.replace(values),
+            Set::Kept(kept) => self.weights.restore(kept, values),
+            Set::Gradient => {
+                let gradient = self.gradient.get_or_insert_with(|| self.weights.zero_gradient());
+                self.weights.write_gradient(gradient, values)
+            }
+        })
     }
 
     fn share_weights(&mut self) -> Result<()> {
-        self.shards.iter_mut().try_for_each(|shards| shards.broadcast(&mut self.weights))
-    }
-
-    fn set_gradient(&mut self, values: Values<'_>) -> Result<()> {
-        self.cache = None;
-        let gradient = self.gradient.get_or_insert_with(|| self.weights.zero_gradient());
-        self.weights.write_gradient(gradient, values)
+        let Some(shards) = &mut self.shards else { return Ok(()) };
+        self.dispatch.call(|| shards.broadcast(&mut self.weights))
     }
 }

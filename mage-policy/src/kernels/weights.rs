@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::adamw::AdamStep;
 use crate::error::Result;
 use crate::model::spec::Id;
 use crate::peers::Peers;
-use crate::policy::AdamW;
 
 /// Gives a tensor's values when its turn comes, so that no second copy of a model is held.
 pub(crate) type Values<'a> = &'a dyn Fn(Id) -> Result<Vec<f32>>;
 
-/// The same for a model's first values, each of which is asked for once, in order.
+/// Gives a model's initial values. Each tensor is asked for once, in order.
 pub(crate) type ReadTensor<'a> = &'a mut dyn FnMut(Id) -> Result<Vec<f32>>;
 
 /// What is kept of each tensor that trains, beside its weights.
@@ -21,36 +21,21 @@ pub(crate) enum Kept {
     Moment(usize),
 }
 
-/// One AdamW step's constants.
-pub(crate) struct AdamStep<'a> {
-    pub settings: &'a AdamW,
-    /// Applied to the gradient: the global clip.
-    pub scale: f32,
-    /// `1 − βᵗ` for the two moments.
-    pub corrections: [f32; 2],
-    pub rounds_moments: bool,
-    /// Seeds that rounding. It follows from the step's number, so that a resumed run rounds alike.
-    pub salt: u32,
-}
-
-impl<'a> AdamStep<'a> {
-    /// Step number `count`, from 1, for a gradient of this `norm`.
-    pub fn new(settings: &'a AdamW, count: u64, norm: f32, rounds_moments: bool) -> Self {
-        Self {
-            settings,
-            scale: (settings.max_norm / (norm + 1e-6)).min(1.0),
-            corrections: settings
-                .betas
-                .map(|beta| (1.0 - f64::from(beta).powf(count as f64)) as f32),
-            rounds_moments,
-            salt: crc32fast::hash(&count.to_le_bytes()),
-        }
-    }
+/// How one way to multiply on tensor cores did on matmuls of ragged sizes.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct StrategyCheck {
+    /// Whose it is.
+    pub name: String,
+    /// The matmuls that it ran. Some sizes may not suit it.
+    pub matmuls: usize,
+    /// Those with a wrong result, or a write outside it.
+    pub wrong: usize,
 }
 
 /// What a device offers for tensors to go from rank to rank without passing through the host.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Offer {
+pub(crate) struct LinkOffer {
     /// Tells it from every other device.
     pub device: String,
     /// How it holds its tensors. Every rank's must be the same.
@@ -61,8 +46,8 @@ pub(crate) struct Offer {
 
 /// The weights, the reference and the optimiser's moments. A tensor that another rank owns has no
 /// moments here, and a step leaves it alone.
-pub(crate) trait Weights: Send + Sync {
-    type Gradient;
+pub(crate) trait Weights: Send + Sync + 'static {
+    type Gradient: Send + Sync;
 
     /// Has the kernels read the reference, if there is one, or else the present weights.
     fn select(&mut self, reference: bool);
@@ -73,7 +58,7 @@ pub(crate) trait Weights: Send + Sync {
     fn write_gradient(&self, gradient: &mut Self::Gradient, values: Values<'_>) -> Result<()>;
     fn squared_norm(&self, gradient: &Self::Gradient) -> Result<f64>;
 
-    fn step(&mut self, gradient: &Self::Gradient, step: &AdamStep<'_>);
+    fn step(&mut self, gradient: &Self::Gradient, step: AdamStep);
     /// Forgets the moments and the reference. The present weights may become the new one.
     fn restart(&mut self, keep_reference: bool);
 
@@ -84,7 +69,12 @@ pub(crate) trait Weights: Send + Sync {
     fn replace(&mut self, values: Values<'_>) -> Result<()>;
     fn restore(&mut self, kept: Kept, values: Values<'_>) -> Result<()>;
 
-    fn offer(&self) -> Option<Offer> {
+    /// Tries each way that the device has to multiply on tensor cores.
+    fn strategies(&self) -> Result<Vec<StrategyCheck>> {
+        Ok(Vec::new())
+    }
+
+    fn offer(&self) -> Option<LinkOffer> {
         None
     }
     /// Joins the devices of all ranks, whose offers agree, or says why not. The next two need it.

@@ -29,7 +29,7 @@ macro_rules! with_constant_dim {
 }
 
 /// One walk for each thread. Together they take the queries in order.
-pub(crate) struct Plan(Vec<PathWalk>);
+pub(crate) struct PathWalks(Vec<PathWalk>);
 
 #[derive(Default)]
 struct PathWalk {
@@ -47,16 +47,11 @@ struct QueryBlock {
     queries: Range<usize>,
 }
 
-impl Plan {
+impl PathWalks {
     pub(super) fn new(slice: &Slice<'_>, queries: &[u32], threads: usize) -> Self {
         let share = queries.len().div_ceil(threads);
-        Self(
-            queries
-                .chunks(share)
-                .enumerate()
-                .map(|(i, part)| PathWalk::new(slice, part, i * share))
-                .collect(),
-        )
+        let walk = |(i, part)| PathWalk::new(slice, part, i * share);
+        Self(queries.chunks(share).enumerate().map(walk).collect())
     }
 }
 
@@ -192,12 +187,8 @@ impl HeadSizes {
     ) {
         let target = Target { data: out, stride: self.padded_dim, add: false };
         let size = [vectors, self.padded_dim, length];
-        matmul(
-            target,
-            Strided::rows(weights, self.span),
-            Panels::rows(rows, self.padded_dim),
-            size,
-        );
+        let weights = Strided::rows(weights, self.span);
+        matmul(target, weights, Panels::rows(rows, self.padded_dim), size);
     }
 
     /// `out[length, dim] += weightsᵀ · x`.
@@ -205,12 +196,8 @@ impl HeadSizes {
     fn onto_path(self, out: &mut [f32], weights: &[f32], x: &[f32], vectors: usize, length: usize) {
         let target = Target { data: out, stride: self.padded_dim, add: true };
         let size = [length, self.padded_dim, vectors];
-        matmul(
-            target,
-            Strided::rows(weights, self.span).transposed(),
-            Panels::rows(x, self.padded_dim),
-            size,
-        );
+        let weights = Strided::rows(weights, self.span).transposed();
+        matmul(target, weights, Panels::rows(x, self.padded_dim), size);
     }
 
     /// Turns scores into unnormalised weights, zero past each query's own length, and gives the
@@ -228,13 +215,13 @@ impl HeadSizes {
 }
 
 pub(super) fn forward(
-    plan: &Plan,
+    plan: &PathWalks,
     heads: Heads,
     queries: &Matrix,
     own: &KeyValue<Matrix>,
     cache: Option<&KeyValue<Matrix>>,
 ) -> Matrix {
-    let mut out = Matrix::zeros([queries.rows, queries.columns]);
+    let mut out = Matrix::zeros(queries.shape());
     let cache = cache.unwrap_or(own);
     match &plan.0[..] {
         [walk] => walk_forward(walk, heads, queries, own, cache, &mut out.data),
@@ -289,13 +276,8 @@ fn attend(
             let Range { start, end } = block.queries;
             let vectors = (end - start) * s.group;
             let length = walk.lengths[end - 1];
-            s.load(
-                &mut q,
-                queries,
-                walk.first_query + start..walk.first_query + end,
-                kv,
-                heads.scale,
-            );
+            let rows = walk.first_query + start..walk.first_query + end;
+            s.load(&mut q, queries, rows, kv, heads.scale);
             s.against_path(&mut weights, &q, &key_columns, vectors, length);
             s.weigh(&mut weights, &walk.lengths[start..end], &mut factors);
             s.along_path(&mut mixed, &weights, &values, vectors, length);
@@ -305,15 +287,16 @@ fn attend(
     }
 }
 
+/// The gradients of the queries, keys and values.
 pub(super) fn backward(
-    plan: &Plan,
+    plan: &PathWalks,
     heads: Heads,
     queries: &Matrix,
     own: &KeyValue<Matrix>,
     d_out: &Matrix,
-) -> (Matrix, KeyValue<Matrix>) {
-    let mut d_queries = Matrix::zeros([queries.rows, queries.columns]);
-    let zeros = || Matrix::zeros([own.keys.rows, own.keys.columns]);
+) -> [Matrix; 3] {
+    let mut d_queries = Matrix::zeros(queries.shape());
+    let zeros = || Matrix::zeros(own.keys.shape());
     let shares = d_queries.data.par_chunks_mut(plan.0[0].lengths.len() * queries.columns);
     let walk = |(d_queries, walk): (&mut [f32], &PathWalk)| {
         let mut d_own = KeyValue { keys: zeros(), values: zeros() };
@@ -327,7 +310,8 @@ pub(super) fn backward(
         simd::add(&mut total.values.data, &part.values.data);
         total
     });
-    (d_queries, d_own.expect("a plan has a walk"))
+    let KeyValue { keys, values } = d_own.expect("a plan has a walk");
+    [d_queries, keys, values]
 }
 
 /// The gradients of the nodes on the current path. A node's is complete when the walk leaves it.

@@ -4,7 +4,7 @@ use multiversion::multiversion;
 
 use super::matrix::Matrix;
 use super::simd;
-use crate::kernels::{Draw, Pick};
+use crate::kernels::{Pick, SamplePoint};
 use crate::policy::Sampling;
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
@@ -75,15 +75,15 @@ pub(super) fn pick_back(
     }
 }
 
-/// Probabilities are searched a run at a time, so that a draw need not add up the whole row.
+/// Probabilities are searched a run at a time, so that a sample need not add up the whole row.
 const RUN: usize = 64;
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-pub(super) fn draw(logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Vec<f32> {
-    let mut out = Vec::with_capacity(2 * draws.len());
+pub(super) fn sample(logprobs: &Matrix, points: &[SamplePoint], sampling: &Sampling) -> Vec<f32> {
+    let mut out = Vec::with_capacity(2 * points.len());
     let mut weights = vec![0.0; logprobs.columns];
     let mut run_weights = vec![0.0; logprobs.columns.div_ceil(RUN)];
-    for same_row in draws.chunk_by(|a, b| a.row == b.row) {
+    for same_row in points.chunk_by(|a, b| a.row == b.row) {
         let row = logprobs.row(same_row[0].row as usize);
         for (weight, &logprob) in weights.iter_mut().zip(row) {
             *weight = simd::exp(logprob);
@@ -95,8 +95,8 @@ pub(super) fn draw(logprobs: &Matrix, draws: &[Draw], sampling: &Sampling) -> Ve
             *total = simd::sum_by(run, run, |x, _| x);
         }
         let total: f32 = run_weights.iter().sum();
-        for draw in same_row {
-            let (run, rest) = locate(&run_weights, draw.uniform * total);
+        for point in same_row {
+            let (run, rest) = locate(&run_weights, point.uniform * total);
             let column =
                 run * RUN + locate(&weights[run * RUN..row.len().min((run + 1) * RUN)], rest).0;
             out.extend([column as f32, row[column]]);

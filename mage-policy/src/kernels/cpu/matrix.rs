@@ -5,6 +5,8 @@ use rayon::prelude::*;
 
 use super::frozen::{Frozen, either};
 use super::integer::{self, Quantised};
+use super::rows::add_repeated;
+use super::simd;
 use super::tile::{Panels, Strided, TALL, Target, WIDE, matmul};
 use crate::kernels::Side;
 use crate::model::Bits;
@@ -21,23 +23,23 @@ const WORTH_SHARING: usize = 1 << 21;
 #[derive(Clone)]
 pub(crate) struct Matrix {
     /// Row-major, and empty where the values are held in another form.
-    pub(super) data: Vec<f32>,
+    pub data: Vec<f32>,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    form: Storage,
+    form: MatrixForm,
 }
 
 #[derive(Clone)]
-enum Storage {
+enum MatrixForm {
     Rows,
     Frozen(Frozen),
     Quantised(Box<Quantised>),
 }
 
 impl Matrix {
-    pub(super) fn new(data: Vec<f32>, [rows, columns]: [usize; 2]) -> Self {
+    pub fn new(data: Vec<f32>, [rows, columns]: [usize; 2]) -> Self {
         assert_eq!(data.len(), rows * columns);
-        Self { data, rows, columns, form: Storage::Rows }
+        Self { data, rows, columns, form: MatrixForm::Rows }
     }
 
     pub(super) fn zeros(shape: [usize; 2]) -> Self {
@@ -45,12 +47,12 @@ impl Matrix {
     }
 
     pub(super) fn freeze(self, may_narrow: bool) -> Self {
-        let form = Storage::Frozen(Frozen::new(&self.data, self.columns, may_narrow));
+        let form = MatrixForm::Frozen(Frozen::new(&self.data, self.columns, may_narrow));
         Self { data: Vec::new(), form, ..self }
     }
 
     pub(super) fn quantise(self, bits: Bits) -> Self {
-        let form = Storage::Quantised(Box::new(Quantised::new(&self.data, self.columns, bits)));
+        let form = MatrixForm::Quantised(Box::new(Quantised::new(&self.data, self.columns, bits)));
         Self { data: Vec::new(), form, ..self }
     }
 
@@ -62,12 +64,38 @@ impl Matrix {
         &mut self.data[i * self.columns..][..self.columns]
     }
 
+    pub(super) fn shape(&self) -> [usize; 2] {
+        [self.rows, self.columns]
+    }
+
+    /// Adds `x`, which may be a single row for all.
+    pub(super) fn add(&mut self, x: &Self) {
+        add_repeated(&mut self.data, &x.data);
+    }
+
+    pub fn scaled(mut self, factor: f32) -> Self {
+        self.data.iter_mut().for_each(|x| *x *= factor);
+        self
+    }
+
+    pub(super) fn gather(&self, rows: &[u32]) -> Self {
+        let mut out = Vec::with_capacity(rows.len() * self.columns);
+        rows.iter().for_each(|&row| self.append_row(row as usize, &mut out));
+        Self::new(out, [rows.len(), self.columns])
+    }
+
+    pub(super) fn scatter_add(&mut self, rows: &[u32], x: &Self) {
+        for (i, &row) in rows.iter().enumerate() {
+            simd::add(self.row_mut(row as usize), x.row(i));
+        }
+    }
+
     /// Appends row `i` to `out`, in any form.
     pub(super) fn append_row(&self, i: usize, out: &mut Vec<f32>) {
         match &self.form {
-            Storage::Rows => out.extend_from_slice(self.row(i)),
-            Storage::Frozen(frozen) => either!(frozen, x => x.append_row(i, out)),
-            Storage::Quantised(quantised) => quantised.append_row(i, out),
+            MatrixForm::Rows => out.extend_from_slice(self.row(i)),
+            MatrixForm::Frozen(frozen) => either!(frozen, x => x.append_row(i, out)),
+            MatrixForm::Quantised(quantised) => quantised.append_row(i, out),
         }
     }
 }
@@ -75,9 +103,9 @@ impl Matrix {
 /// Copies the block at (`p`, `j`) of `b` into `out`.
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
-    let (Side::Plain(x) | Side::Transposed(x)) = b;
-    match (&x.form, matches!(b, Side::Transposed(_))) {
-        (Storage::Frozen(frozen), transposed) => {
+    let x = b.mat();
+    match (&x.form, b.is_transposed()) {
+        (MatrixForm::Frozen(frozen), transposed) => {
             either!(frozen, x => x.fill_panel(transposed, p, j, out))
         }
         (_, true) => {
@@ -101,20 +129,17 @@ fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]])
 
 impl<'a> Side<'a, Matrix> {
     pub(super) fn shape(&self) -> [usize; 2] {
-        match self {
-            Self::Plain(x) => [x.rows, x.columns],
-            Self::Transposed(x) => [x.columns, x.rows],
-        }
+        self.orient(self.mat().shape())
     }
 
     fn strided(&self) -> Strided<'a> {
-        let (Self::Plain(x) | Self::Transposed(x)) = self;
+        let x = self.mat();
         assert!(
-            matches!(x.form, Storage::Rows),
+            matches!(x.form, MatrixForm::Rows),
             "a frozen weight is only ever the right side of a matmul"
         );
         let rows = Strided::rows(&x.data, x.columns);
-        if matches!(self, Self::Plain(_)) { rows } else { rows.transposed() }
+        if self.is_transposed() { rows.transposed() } else { rows }
     }
 }
 
@@ -156,13 +181,12 @@ pub(super) fn multiply_add(
 /// Adds to `out` the `n` columns of `a · b` that start at `first`.
 fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, size: [usize; 3]) {
     let [m, n, k] = size;
-    let (Side::Plain(x) | Side::Transposed(x)) = b;
-    let transposed = matches!(b, Side::Transposed(_));
-    let in_place = match &x.form {
-        Storage::Quantised(w) => {
+    let transposed = b.is_transposed();
+    let in_place = match &b.mat().form {
+        MatrixForm::Quantised(w) => {
             return integer::multiply_add(out, a, (w, transposed), first, size);
         }
-        Storage::Frozen(frozen) if transposed => Some(frozen),
+        MatrixForm::Frozen(frozen) if transposed => Some(frozen),
         _ => None,
     };
     let deep = k.div_ceil(k.div_ceil(DEEP)).next_multiple_of(WIDE);
@@ -239,12 +263,12 @@ mod tests {
                 let rounded = Matrix::new(rounded, [weight.rows, weight.columns]);
                 let [found, expected] = [&weight, &rounded].map(|b| {
                     let mut out = filled([m, n], 3);
-                    let b = if transposed { Side::Transposed(b) } else { Side::Plain(b) };
+                    let threads = if shared { 3 } else { 1 };
                     multiply_add(
                         &mut out,
                         Side::Plain(&wavy([m, k])),
-                        b,
-                        if shared { 3 } else { 1 },
+                        Side::new(b, transposed),
+                        threads,
                     );
                     out.data
                 });
@@ -275,7 +299,6 @@ mod tests {
                     [1, 2, 4, 8, 16].map(|bit| case & bit != 0);
                 let a = filled(if flip_a { [k, m] } else { [m, k] }, 1);
                 let b = filled(if flip_b { [n, k] } else { [k, n] }, 2);
-                let side = |x, flip| if flip { Side::Transposed(x) } else { Side::Plain(x) };
                 let at = |x: &Matrix, flip, i, j| if flip { x.row(j)[i] } else { x.row(i)[j] };
                 let entry =
                     |i, j| (0..k).map(|p| at(&a, flip_a, i, p) * at(&b, flip_b, p, j)).sum::<f32>();
@@ -283,12 +306,8 @@ mod tests {
                 let expected: Vec<f32> =
                     (0..m * n).map(|e| out.data[e] + entry(e / n, e % n)).collect();
                 let stored = if frozen { b.clone().freeze(narrow) } else { b.clone() };
-                multiply_add(
-                    &mut out,
-                    side(&a, flip_a),
-                    side(&stored, flip_b),
-                    if shared { 3 } else { 1 },
-                );
+                let threads = if shared { 3 } else { 1 };
+                multiply_add(&mut out, Side::new(&a, flip_a), Side::new(&stored, flip_b), threads);
                 assert_eq!(out.data, expected, "{m}×{n}×{k}, case {case}");
             }
         }

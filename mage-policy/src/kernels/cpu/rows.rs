@@ -58,6 +58,8 @@ pub(super) fn rms_norm_back(
     }
 }
 
+/// Split-half rotation of each head. A row of `angles` is `dim / 2` cosines, and then as many sines.
+/// A `direction` of −1 undoes it, which is also its backward pass.
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn rope(x: &mut [f32], columns: usize, angles: &[f32], dim: usize, direction: f32) {
     for (row, angles) in x.chunks_exact_mut(columns).zip(angles.chunks_exact(dim)) {
@@ -122,34 +124,26 @@ pub(super) fn adamw(
     mean: &mut [f32],
     square: &mut [f32],
     gradient: &[f32],
-    step: &AdamStep<'_>,
+    step: AdamStep,
 ) {
-    let settings = step.settings;
-    let [first, second] = step.corrections;
-    let [beta1, beta2] = settings.betas;
-    let rate = settings.learning_rate;
-    let kept = 1.0 - rate * settings.weight_decay;
-    let eps = settings.eps;
-    let scale = step.scale;
+    let rate = step.learning_rate / step.corrections[0];
     for (((weight, mean), square), gradient) in
         weight.iter_mut().zip(mean).zip(square).zip(gradient)
     {
-        let gradient = gradient * scale;
-        *mean = beta1 * *mean + (1.0 - beta1) * gradient;
-        *square = beta2 * *square + (1.0 - beta2) * gradient * gradient;
-        *weight = *weight * kept - rate / first * *mean / ((*square / second).sqrt() + eps);
+        step.update_moments(gradient * step.clip, mean, square);
+        *weight = *weight * step.decay - rate * *mean / step.denominator(*square);
     }
 }
 
 /// Rounds both moments to bf16, up or down at random in proportion. Rounded to the nearest, a
 /// square would never decay: 0.999 of a bf16 is nearest to itself.
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-pub(super) fn round_moments(mean: &mut [f32], square: &mut [f32], salt: u32) {
+pub(super) fn round_moments(mean: &mut [f32], square: &mut [f32], seed: u32) {
     let round = |x: &mut f32, noise: u32| {
         *x = f32::from_bits(x.to_bits().wrapping_add(noise) & 0xffff_0000);
     };
     for (index, (mean, square)) in (0_u32..).zip(mean.iter_mut().zip(square)) {
-        let mut noise = index.wrapping_mul(0x9e37_79b9).wrapping_add(salt);
+        let mut noise = index.wrapping_mul(0x9e37_79b9).wrapping_add(seed);
         noise = (noise ^ noise >> 16).wrapping_mul(0x7feb_352d);
         noise = (noise ^ noise >> 15).wrapping_mul(0x846c_a68b);
         noise ^= noise >> 16;

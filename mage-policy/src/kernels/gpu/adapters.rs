@@ -2,10 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
-use super::linear::{each, projections};
-use super::matmul::Matmul;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
+use super::operands::{Matmul, each, projections};
 use super::weights::{Gradient, Slabs};
 use crate::device::Half;
 use crate::kernels::Side::{Plain, Transposed};

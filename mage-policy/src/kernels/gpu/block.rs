@@ -11,23 +11,32 @@ pub(super) const FLAT: usize = 256;
 /// The elements that each takes instead where a kernel reads little, to keep enough loads in flight.
 pub(super) const EACH: usize = 4;
 
-/// Launches a kernel on `$blocks` blocks of `$threads` threads. It may be given a few more blocks.
+/// Launches a kernel on a [`Grid`], and records its cost.
 macro_rules! launch {
-    ($gpu:expr, $kernel:ident, $cost:expr, $blocks:expr, $threads:expr, $($argument:expr),* $(,)?) => {{
+    ($kernel:ident, $grid:expr, $cost:expr, $($argument:expr),* $(,)?) => {{
         $crate::kernels::gpu::cost::record(stringify!($kernel), || $cost);
-        let count = $crate::kernels::gpu::block::grid($blocks);
-        let dim = CubeDim::new_1d($threads as u32);
+        let grid = $grid;
+        let dim = CubeDim::new_1d(grid.threads as u32);
         // SAFETY: every kernel stays within the shapes that it is given, which lie within their
         // buffers, and takes indices only from tables that the host made for those shapes.
-        unsafe { $kernel::launch_unchecked(&$gpu.client, count, dim, $($argument),*) }
+        unsafe { $kernel::launch_unchecked(grid.client, grid.count(), dim, $($argument),*) }
     }};
 }
 pub(super) use launch;
 
-/// WGPU allows 65,535 blocks along one axis.
-pub(super) fn grid(blocks: usize) -> CubeCount {
-    let high = blocks.div_ceil(65_535).max(1);
-    CubeCount::Static(blocks.div_ceil(high).max(1) as u32, high as u32, 1)
+/// The blocks of a launch, and the threads of each. A kernel may be given a few more blocks.
+pub(super) struct Grid<'a, R: Runtime> {
+    pub client: &'a ComputeClient<R>,
+    pub blocks: usize,
+    pub threads: usize,
+}
+
+impl<R: Runtime> Grid<'_, R> {
+    /// WGPU allows 65,535 blocks along one axis.
+    pub fn count(&self) -> CubeCount {
+        let high = self.blocks.div_ceil(65_535).max(1);
+        CubeCount::Static(self.blocks.div_ceil(high).max(1) as u32, high as u32, 1)
+    }
 }
 
 /// A matrix as a kernel sees it. Whatever it stores, it is read and written as f32.

@@ -2,9 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
 use super::block::{EACH, FLAT, Rows, launch};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 use crate::error::Result;
 
@@ -139,29 +139,28 @@ impl<R: Runtime> Gpu<R> {
     pub(super) fn zeroed(&self, x: Mat) -> Mat {
         let number = if x.number == Number::U32 { Number::F32 } else { x.number };
         launch!(
-            self,
             mage_zero,
+            self.flat(x.len()),
             Cost::over(0, [&x]),
-            x.len().div_ceil(FLAT),
-            FLAT,
             x.array(),
             x.len(),
-            number.storage()
+            number.storage(),
         );
         x
     }
 
+    /// A row of zeros, in a buffer of exactly its size.
+    pub(super) fn zero_slab(&self, number: Number, length: usize) -> Mat {
+        self.zeroed(self.pool.exact(number, [1, length]))
+    }
+
     fn transfer(&self, out: &Mat, x: &Mat, order: Option<&Mat>, factor: f32, add: bool) {
         assert!(out.columns == x.columns && (order.is_some() || out.rows == x.rows));
+        let read = || x.rows(0, out.rows.min(x.rows));
         launch!(
-            self,
             mage_copy,
-            Cost::over(
-                1,
-                [out, &x.rows(0, out.rows.min(x.rows))].into_iter().chain(add.then_some(out))
-            ),
-            out.len().div_ceil(FLAT * EACH),
-            FLAT,
+            self.flat(out.len().div_ceil(EACH)),
+            Cost::over(1, [out, &read()].into_iter().chain(add.then_some(out))),
             x.arg(),
             order.unwrap_or(&self.unused).array(),
             out.arg(),
@@ -185,11 +184,9 @@ impl<R: Runtime> Gpu<R> {
     /// Adds to `out` as much of the sum `x`, or of its transpose, as it has room for.
     pub(super) fn add_parts(&self, out: &Mat, x: &Mat, transposed: bool, factor: f32) {
         launch!(
-            self,
             mage_add_parts,
+            self.flat(out.len()),
             Cost::over(x.parts, [out, out, x]),
-            out.len().div_ceil(FLAT),
-            FLAT,
             x.first_part().arg(),
             out.arg(),
             x.parts,
@@ -224,11 +221,9 @@ impl<R: Runtime> Gpu<R> {
         }
         let count = targets.len() / 2 * x.columns;
         launch!(
-            self,
             mage_scatter_add,
+            self.flat(count),
             Cost::over(1, [x, x, x]),
-            count.div_ceil(FLAT),
-            FLAT,
             x.arg(),
             self.table(&targets).array(),
             self.table(&sources).array(),
@@ -245,11 +240,9 @@ impl<R: Runtime> Gpu<R> {
         }
         let sums = self.pool.scratch(Number::F32, [x.rows.div_ceil(BAND), x.columns]);
         launch!(
-            self,
             mage_column_sums,
+            self.flat(sums.len()),
             Cost::over(1, [x, &sums]),
-            sums.len().div_ceil(FLAT),
-            FLAT,
             x.arg(),
             sums.array(),
             x.rows,
@@ -278,11 +271,9 @@ impl<R: Runtime> Gpu<R> {
 
     fn copy_words(&self, out: &Mat, x: &Mat) {
         launch!(
-            self,
             mage_copy_words,
+            self.flat(x.len()),
             Cost::over(0, [out, x]),
-            x.len().div_ceil(FLAT),
-            FLAT,
             x.buffer(),
             out.buffer(),
             x.offset,

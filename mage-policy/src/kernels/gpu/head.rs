@@ -2,12 +2,12 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
 use super::block::{Block, LANES, Rows, launch, over_block, over_group};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 use crate::device::Backend;
-use crate::kernels::{Draw, Pick};
+use crate::kernels::{Pick, SamplePoint};
 use crate::model::draws::MASKED;
 use crate::policy::Sampling;
 
@@ -293,16 +293,14 @@ impl<R: Runtime> Gpu<R> {
         Block { groups: if wide { most } else { 4 }, planes: self.planes }
     }
 
-    pub(super) fn sample(&self, logits: &Mat, draws: &[Draw], sampling: &Sampling) -> Mat {
+    pub(super) fn sample(&self, logits: &Mat, draws: &[SamplePoint], sampling: &Sampling) -> Mat {
         let table: Vec<u32> = draws.iter().flat_map(|d| [d.row, d.uniform.to_bits()]).collect();
         let out = self.pool.scratch(Number::F32, [draws.len(), 2]);
         let block = self.head_block(logits.columns);
         launch!(
-            self,
             mage_draw,
+            self.grid(draws.len(), block.threads()),
             Cost::over(4, [logits]),
-            draws.len(),
-            block.threads(),
             logits.arg(),
             self.table(&table).array(),
             out.array(),
@@ -330,11 +328,9 @@ impl<R: Runtime> Gpu<R> {
         let out = self.pool.scratch(Number::F32, [picks.len(), 2]);
         let block = self.head_block(logits.columns);
         launch!(
-            self,
             mage_pick,
+            self.grid(logits.rows, block.threads()),
             Cost::over(6, [logits]),
-            logits.rows,
-            block.threads(),
             logits.arg(),
             starts.array(),
             picked.array(),
@@ -371,11 +367,9 @@ impl<R: Runtime> Gpu<R> {
         let out = self.aligned(self.number, logits.shape());
         let block = self.head_block(logits.columns);
         launch!(
-            self,
             mage_pick_back,
+            self.grid(logits.rows, block.threads()),
             Cost::over(12, [logits, &out]),
-            logits.rows,
-            block.threads(),
             logits.arg(),
             starts.array(),
             picked.array(),

@@ -7,9 +7,10 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
-use super::matmul::{FEW_ROWS, Fusion, Matmul};
+use super::device::Gpu;
+use super::matmul::{FEW_ROWS, Fusion};
 use super::memory::{Mat, Number};
+use super::operands::{Matmul, each, projections};
 use super::weights::{Gradient, Slabs};
 use crate::kernels::Side::{Plain, Transposed};
 use crate::model::layout::{GateUp, Linear};
@@ -223,17 +224,4 @@ impl<R: Runtime> Gpu<R> {
 /// Projections that read one input all have adapters, or none has.
 fn adapters<const N: usize>(linears: &[Linear; N]) -> Option<[[Id; 2]; N]> {
     linears[0].adapter.map(|_| linears.map(|linear| linear.adapter.expect("all have one")))
-}
-
-pub(super) fn each<'a, const N: usize>(make: impl Fn(usize) -> Matmul<'a>) -> [Matmul<'a>; N] {
-    std::array::from_fn(make)
-}
-
-/// `outs = x · weightsᵀ`.
-pub(super) fn projections<'a, const N: usize>(
-    outs: &'a [Mat; N],
-    x: &'a Mat,
-    weights: &'a [Mat; N],
-) -> [Matmul<'a>; N] {
-    each(|i| Matmul { out: &outs[i], a: Plain(x), b: Transposed(&weights[i]) })
 }

@@ -18,11 +18,11 @@ use cudarc::driver::{DriverError, result};
 use cudarc::nccl::sys::{ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use libloading::Library;
 
+use super::device::{Gpu, on_cuda};
 use super::memory::Mat;
-use super::{Gpu, on_cuda};
 use crate::device::cuda::enter;
 use crate::error::{Error, Result};
-use crate::kernels::Offer;
+use crate::kernels::LinkOffer;
 use crate::peers::{Peers, gather};
 
 const FILE: &str = "libnccl.so.2";
@@ -33,9 +33,9 @@ const POLL: Duration = Duration::from_micros(100);
 
 /// 0 is success. A newer library may give one that no list has yet.
 type Status = c_int;
-type Buffer = *mut c_void;
+type DevicePointer = *mut c_void;
 /// The error is the cause alone.
-type Attempt<T> = std::result::Result<T, String>;
+type NcclResult<T> = std::result::Result<T, String>;
 
 /// The functions of `nccl.h` that are called.
 struct Functions {
@@ -47,8 +47,8 @@ struct Functions {
     group_start: unsafe extern "C" fn() -> Status,
     group_end: unsafe extern "C" fn() -> Status,
     reduce: unsafe extern "C" fn(
-        Buffer,
-        Buffer,
+        DevicePointer,
+        DevicePointer,
         usize,
         ncclDataType_t,
         ncclRedOp_t,
@@ -57,8 +57,8 @@ struct Functions {
         CUstream,
     ) -> Status,
     broadcast: unsafe extern "C" fn(
-        Buffer,
-        Buffer,
+        DevicePointer,
+        DevicePointer,
         usize,
         ncclDataType_t,
         c_int,
@@ -86,7 +86,7 @@ static FUNCTIONS: LazyLock<Option<Functions>> = LazyLock::new(|| unsafe {
 });
 
 impl Functions {
-    fn check(&self, status: Status) -> Attempt<()> {
+    fn check(&self, status: Status) -> NcclResult<()> {
         // SAFETY: it gives a constant string for any status.
         let cause = || unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
         if status == 0 { Ok(()) } else { Err(cause().into()) }
@@ -106,8 +106,8 @@ unsafe impl Send for Nccl {}
 unsafe impl Sync for Nccl {}
 
 impl Nccl {
-    pub fn offer<R: Runtime>(gpu: &Gpu<R>) -> Option<Offer> {
-        on_cuda(&gpu.client).map(|_| Offer {
+    pub fn offer<R: Runtime>(gpu: &Gpu<R>) -> Option<LinkOffer> {
+        on_cuda(&gpu.client).map(|_| LinkOffer {
             device: gpu.design.settings.device.id.clone(),
             form: gpu.design.half.map_or("f32".into(), |half| format!("{half:?}").to_lowercase()),
             obstacle: FUNCTIONS.is_none().then(|| format!("{FILE} is not on the library path")),
@@ -116,7 +116,7 @@ impl Nccl {
 
     /// Every rank must call it, and gets the first failure of any. Rank 0 makes the communicator's
     /// name, and `peers` pass that on.
-    pub fn join<R: Runtime>(gpu: &Gpu<R>, peers: &dyn Peers) -> Attempt<Self> {
+    pub fn join<R: Runtime>(gpu: &Gpu<R>, peers: &dyn Peers) -> NcclResult<Self> {
         let functions = FUNCTIONS.as_ref().expect("it was offered");
         let failed = |rank: usize, cause: &str| format!("on rank {rank} it did not start: {cause}");
         let mut id = ncclUniqueId { internal: [0; _] };
@@ -155,7 +155,7 @@ impl Nccl {
         id: ncclUniqueId,
         device: usize,
         ranks: [usize; 2],
-    ) -> Attempt<Self> {
+    ) -> NcclResult<Self> {
         let [size, rank] = ranks.map(|number| number as c_int);
         let stream = enter(device)
             .and_then(|()| stream::create(StreamKind::NonBlocking))
@@ -167,8 +167,8 @@ impl Nccl {
         // SAFETY: the buffer has one float, whose value nothing reads, and outlives the calls.
         unsafe {
             let at = result::malloc_sync(size_of::<f32>()).map_err(of_driver)?;
-            own.group(|| own.sum(at as Buffer, 1, 0))?;
-            own.group(|| own.send(at as Buffer, size_of::<f32>(), 0))?;
+            own.group(|| own.sum(at as DevicePointer, 1, 0))?;
+            own.group(|| own.send(at as DevicePointer, size_of::<f32>(), 0))?;
             result::free_sync(at).map_err(of_driver)?;
         }
         Ok(own)
@@ -190,7 +190,7 @@ impl Nccl {
 
     /// # Safety
     /// The device has `count` floats from `at` on.
-    unsafe fn sum(&self, at: Buffer, count: usize, root: c_int) -> Attempt<()> {
+    unsafe fn sum(&self, at: DevicePointer, count: usize, root: c_int) -> NcclResult<()> {
         let (float, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
         let Self { functions, communicator, stream } = *self;
         // SAFETY: NCCL works in place where both buffers are one.
@@ -201,7 +201,7 @@ impl Nccl {
 
     /// # Safety
     /// The device has `count` bytes from `at` on.
-    unsafe fn send(&self, at: Buffer, count: usize, root: c_int) -> Attempt<()> {
+    unsafe fn send(&self, at: DevicePointer, count: usize, root: c_int) -> NcclResult<()> {
         let byte = ncclDataType_t::ncclUint8;
         let Self { functions, communicator, stream } = *self;
         // SAFETY: as above.
@@ -215,7 +215,7 @@ impl Nccl {
         &self,
         gpu: &Gpu<R>,
         slabs: &[(&Mat, usize)],
-        call: impl Fn(Buffer, &Mat, c_int) -> Attempt<()>,
+        call: impl Fn(DevicePointer, &Mat, c_int) -> NcclResult<()>,
     ) -> Result<()> {
         let client = on_cuda(&gpu.client).expect("it was offered");
         let resources =
@@ -224,7 +224,7 @@ impl Nccl {
         gpu.wait()?;
         let calls = || {
             slabs.iter().zip(&resources).try_for_each(|(&(slab, root), resource)| {
-                call(resource.resource().ptr as Buffer, slab, root as c_int)
+                call(resource.resource().ptr as DevicePointer, slab, root as c_int)
             })
         };
         let done = enter(gpu.design.settings.device.index)
@@ -236,7 +236,7 @@ impl Nccl {
     }
 
     /// Makes `calls` as one group, and waits until they have ended or have failed.
-    fn group(&self, calls: impl FnOnce() -> Attempt<()>) -> Attempt<()> {
+    fn group(&self, calls: impl FnOnce() -> NcclResult<()>) -> NcclResult<()> {
         let functions = self.functions;
         // SAFETY: the group is ended whatever its calls give.
         functions.check(unsafe { (functions.group_start)() })?;

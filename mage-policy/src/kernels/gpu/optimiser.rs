@@ -2,9 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
 use super::block::{Block, FLAT, Rows, launch, over_block};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 use crate::error::Result;
 use crate::kernels::AdamStep;
@@ -27,23 +27,24 @@ fn mage_squares(x: &Array<f32>, out: &mut Array<f32>, count: usize, #[comptime] 
     }
 }
 
+/// An [`AdamStep`] as the kernel sees it.
 #[derive(CubeLaunch, CubeType)]
-struct StepSizes {
-    scale: f32,
+struct AdamArgs {
+    clip: f32,
     beta1: f32,
     beta2: f32,
     first: f32,
     second: f32,
     rate: f32,
-    kept: f32,
+    decay: f32,
     eps: f32,
-    salt: u32,
+    seed: u32,
 }
 
 /// Rounds the moments at random, as the CPU's `round_moments` does.
 #[cube]
-fn noise(index: u32, salt: u32) -> u32 {
-    let mut x = index * 0x9e37_79b9u32 + salt;
+fn noise(index: u32, seed: u32) -> u32 {
+    let mut x = index * 0x9e37_79b9u32 + seed;
     x = (x ^ (x >> 16)) * 0x7feb_352du32;
     x = (x ^ (x >> 15)) * 0x846c_a68bu32;
     x ^ (x >> 16)
@@ -58,7 +59,7 @@ fn mage_adamw<E: Float>(
     means: &mut Array<u32>,
     squares: &mut Array<u32>,
     count: usize,
-    step: StepSizes,
+    step: AdamArgs,
     #[comptime] packed: bool,
     #[comptime] rounds: bool,
     #[define(E)] _number: StorageType,
@@ -67,17 +68,18 @@ fn mage_adamw<E: Float>(
     if i < count {
         let old_mean = if packed { means[i] & HIGH } else { means[i] };
         let old_square = if packed { means[i] << 16 } else { squares[i] };
-        let slope = gradient[i] * step.scale;
-        let mean = step.beta1 * f32::reinterpret(old_mean) + (1.0 - step.beta1) * slope;
-        let square = step.beta2 * f32::reinterpret(old_square) + (1.0 - step.beta2) * slope * slope;
+        let clipped = gradient[i] * step.clip;
+        let mean = step.beta1 * f32::reinterpret(old_mean) + (1.0 - step.beta1) * clipped;
+        let square =
+            step.beta2 * f32::reinterpret(old_square) + (1.0 - step.beta2) * clipped * clipped;
         let change = step.rate / step.first * mean / ((square / step.second).sqrt() + step.eps);
-        let weight = weights[i] * step.kept - change;
+        let weight = weights[i] * step.decay - change;
         weights[i] = weight;
         if rounds {
             rounded[i] = E::cast_from(weight);
         }
         if packed {
-            let noise = noise(i as u32, step.salt);
+            let noise = noise(i as u32, step.seed);
             let high = (u32::reinterpret(mean) + (noise & 0xffff)) & HIGH;
             means[i] = high | ((u32::reinterpret(square) + (noise >> 16)) >> 16);
         } else {
@@ -116,15 +118,13 @@ impl<R: Runtime> Gpu<R> {
             let blocks = x.len().div_ceil(16 * block.threads()).min(NORM_BLOCKS);
             let out = self.pool.scratch(Number::F32, [1, blocks]);
             launch!(
-                self,
                 mage_squares,
+                self.grid(blocks, block.threads()),
                 Cost::over(2, [x]),
-                blocks,
-                block.threads(),
                 x.array(),
                 out.array(),
                 x.len(),
-                block
+                block,
             );
             out
         };
@@ -138,7 +138,7 @@ impl<R: Runtime> Gpu<R> {
 
     /// Zeros for the two moments of a slab. Packed, they are one buffer.
     pub(super) fn new_moments(&self, length: usize) -> [Mat; 2] {
-        let zeros = || self.zeroed(self.pool.exact(Number::F32, [1, length]));
+        let zeros = || self.zero_slab(Number::F32, length);
         let means = zeros();
         let squares = if self.packs_moments() { means.clone() } else { zeros() };
         [means, squares]
@@ -151,34 +151,23 @@ impl<R: Runtime> Gpu<R> {
         rounded: Option<&Mat>,
         [means, squares]: &[Mat; 2],
         gradient: &Mat,
-        step: &AdamStep<'_>,
+        step: AdamStep,
     ) {
-        let settings = step.settings;
-        let [first, second] = step.corrections;
-        let [beta1, beta2] = settings.betas;
-        let rate = settings.learning_rate;
-        let kept = 1.0 - rate * settings.weight_decay;
-        let eps = settings.eps;
+        let AdamStep { learning_rate, decay, clip, betas, corrections, eps, seed } = step;
+        let [beta1, beta2] = betas;
+        let [first, second] = corrections;
+        let moved = [gradient, weights, weights, means, squares, means, squares];
         launch!(
-            self,
             mage_adamw,
-            Cost::over(
-                14,
-                [gradient, weights, weights, means, squares, means, squares]
-                    .into_iter()
-                    .chain(rounded)
-            ),
-            weights.len().div_ceil(FLAT),
-            FLAT,
+            self.flat(weights.len()),
+            Cost::over(14, moved.into_iter().chain(rounded)),
             gradient.array(),
             weights.array(),
             rounded.unwrap_or(&self.unused).array(),
             means.array(),
             squares.array(),
             weights.len(),
-            StepSizesLaunch::new(
-                step.scale, beta1, beta2, first, second, rate, kept, eps, step.salt
-            ),
+            AdamArgsLaunch::new(clip, beta1, beta2, first, second, learning_rate, decay, eps, seed),
             self.packs_moments(),
             rounded.is_some(),
             self.number.storage(),
@@ -187,11 +176,9 @@ impl<R: Runtime> Gpu<R> {
 
     fn move_moment(&self, which: usize, words: &Mat, floats: &Mat, stores: bool) {
         launch!(
-            self,
             mage_moment,
+            self.flat(words.len()),
             Cost::over(1, [words, floats]),
-            words.len().div_ceil(FLAT),
-            FLAT,
             words.buffer(),
             floats.arg(),
             words.offset,

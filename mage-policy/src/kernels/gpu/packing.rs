@@ -9,6 +9,9 @@ const SLAB: usize = 1 << 30;
 /// Whatever is multiplied starts on a multiple of this many elements.
 const ALIGNED: usize = 128;
 
+/// Something for each slab that has it.
+pub(super) type PerSlab<T> = Vec<Option<T>>;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Class {
     /// Matrices and embeddings, which matmuls read in 16 bits if they can. The rest stay f32.
@@ -75,7 +78,7 @@ impl Packing {
             bits.map_or((rows + spare) * columns, |bits| bits.words([rows, columns]))
         };
         let length = ids.iter().map(|&id| room(id)).sum::<usize>().next_multiple_of(ALIGNED);
-        let most = SLAB.min(design.settings.device.largest_buffer() as usize / 4);
+        let most = SLAB.min(design.settings.device.largest_buffer as usize / 4);
         let open = |&(kind, used): &(Class, usize)| kind == class && used + length <= most;
         let slab = self.slabs.iter().position(open).unwrap_or_else(|| {
             self.slabs.push((class, 0));

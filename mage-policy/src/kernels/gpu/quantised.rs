@@ -6,9 +6,9 @@
 use cubecl::prelude::*;
 use rayon::prelude::*;
 
-use super::Gpu;
 use super::block::{EACH, FLAT, Rows, launch};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 use crate::kernels::cpu::Quantised;
 use crate::model::Bits;
@@ -137,11 +137,9 @@ impl<R: Runtime> Gpu<R> {
     pub(super) fn gather_codes(&self, out: &Mat, x: &Mat, order: Option<&Mat>, factor: f32) {
         let (scales, bits) = x.code_form();
         launch!(
-            self,
             mage_gather_codes,
+            self.flat(out.len().div_ceil(EACH)),
             Cost::over(3, [out, &x.rows(0, out.rows.min(x.rows))]),
-            out.len().div_ceil(FLAT * EACH),
-            FLAT,
             x.buffer(),
             order.unwrap_or(&self.unused).array(),
             out.arg(),

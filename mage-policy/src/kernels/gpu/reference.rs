@@ -5,10 +5,9 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
-use super::packing::Place;
-use super::weights::PerSlab;
+use super::packing::{PerSlab, Place};
 use crate::device::Half;
 use crate::error::Result;
 

@@ -3,10 +3,10 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
-use super::attention::Plan;
+use super::attention::AttentionPlan;
 use super::block::{Block, LANES, Rows, Summed, launch, over_group};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 use crate::kernels::KeyValue;
 
@@ -208,7 +208,7 @@ fn mage_place_back<E: Float>(
 pub(super) struct Raw<'a> {
     pub x: &'a Mat,
     pub gain: Option<Mat>,
-    pub plan: &'a Plan,
+    pub plan: &'a AttentionPlan,
 }
 
 impl<R: Runtime> Gpu<R> {
@@ -240,22 +240,11 @@ impl<R: Runtime> Gpu<R> {
         let head = self.head_form();
         let [(raw_queries, query_blocks), (raw_keys, key_blocks)] =
             [&queries, &keys].map(|raw| self.source(raw));
+        let to_rows = || [&to.keys, &to.values].map(|x| x.rows(0, values.rows));
         launch!(
-            self,
             mage_place,
-            Cost::over(
-                10,
-                [
-                    queries.x,
-                    keys.x,
-                    values,
-                    &out,
-                    &to.keys.rows(0, values.rows),
-                    &to.values.rows(0, values.rows)
-                ]
-            ),
-            query_blocks + key_blocks,
-            head.block.threads(),
+            self.grid(query_blocks + key_blocks, head.block.threads()),
+            Cost::over(10, [queries.x, keys.x, values, &out].into_iter().chain(&to_rows())),
             raw_queries,
             raw_keys,
             values.summed(),
@@ -286,11 +275,9 @@ impl<R: Runtime> Gpu<R> {
         let terms =
             learns.then(|| self.pool.scratch(Number::F32, [d_out.len() / head.dim, head.dim]));
         launch!(
-            self,
             mage_place_back,
+            self.grid(blocks, head.block.threads()),
             Cost::over(16, [d_out, raw.x, d_x].into_iter().chain(&terms)),
-            blocks,
-            head.block.threads(),
             source,
             angles.arg(),
             d_out.arg(),

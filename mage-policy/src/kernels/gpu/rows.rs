@@ -2,9 +2,9 @@
 
 use cubecl::prelude::*;
 
-use super::Gpu;
 use super::block::{Block, EACH, FLAT, Rows, Summed, launch, over_block};
 use super::cost::Cost;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 
 /// With `adds`, `sum = x + delta` and that is normalised. Without, `x` is.
@@ -161,11 +161,9 @@ impl<R: Runtime> Gpu<R> {
         let block = self.block(x.columns);
         let sum = delta.as_ref().map(|_| self.pool.scratch(Number::F32, x.shape()));
         launch!(
-            self,
             mage_add_norm,
+            self.grid(x.rows, block.threads()),
             Cost::over(5, [&x, &normed].into_iter().chain(&delta).chain(&sum)),
-            x.rows,
-            block.threads(),
             x.arg(),
             delta.as_ref().unwrap_or(&self.unused).summed(),
             gain.arg(),
@@ -193,11 +191,9 @@ impl<R: Runtime> Gpu<R> {
         let terms = learns.then(|| self.pool.scratch(Number::F32, x.shape()));
         let block = self.block(x.columns);
         launch!(
-            self,
             mage_norm_back,
+            self.grid(x.rows, block.threads()),
             Cost::over(11, [x, gradient, gradient].into_iter().chain(skip).chain(&terms)),
-            x.rows,
-            block.threads(),
             x.arg(),
             gain.arg(),
             self.optional(skip),
@@ -216,11 +212,9 @@ impl<R: Runtime> Gpu<R> {
     pub(super) fn gated(&self, gate: &Mat, up: &Mat) -> Mat {
         let out = self.pool.scratch(self.number, gate.shape());
         launch!(
-            self,
             mage_swiglu,
+            self.flat(out.len().div_ceil(EACH)),
             Cost::over(6, [&out, gate, up]),
-            out.len().div_ceil(FLAT * EACH),
-            FLAT,
             gate.summed(),
             up.summed(),
             out.array(),
@@ -234,11 +228,9 @@ impl<R: Runtime> Gpu<R> {
     pub(super) fn gated_back(&self, gate: &Mat, up: &Mat, d_out: &Mat) -> [Mat; 2] {
         let [d_gate, d_up] = self.side_by_side(gate.rows, [gate.columns; 2]);
         launch!(
-            self,
             mage_swiglu_back,
+            self.flat(gate.len()),
             Cost::over(11, [d_out, gate, up, &d_gate, &d_up]),
-            gate.len().div_ceil(FLAT),
-            FLAT,
             gate.summed(),
             up.summed(),
             d_out.arg(),

@@ -4,20 +4,19 @@ use std::sync::Arc;
 
 use cubecl::prelude::*;
 
-use super::Gpu;
+use super::device::Gpu;
 use super::memory::{Mat, Number};
 #[cfg(feature = "cuda")]
 use super::nccl::Nccl;
-use super::packing::{Class, Packing, Place};
+use super::packing::{Class, Packing, PerSlab, Place};
 use super::quantised;
 use super::reference::Reference;
+use crate::device::Fault;
 use crate::error::Result;
-use crate::kernels::{AdamStep, Kept, Values, Weights};
+use crate::kernels::{AdamStep, Kept, ReadTensor, StrategyCheck, Values, Weights};
+use crate::model::Design;
 use crate::model::layout::{Layer, Linear};
 use crate::model::spec::{Id, Kind};
-
-/// Something for each slab that has it.
-pub(super) type PerSlab<T> = Vec<Option<T>>;
 
 pub(crate) struct Gradient {
     packing: Arc<Packing>,
@@ -51,14 +50,19 @@ pub(crate) struct Slabs<R: Runtime> {
     #[cfg(feature = "cuda")]
     nccl: Option<Nccl>,
     /// Last, so that its pool outlives the buffers and returns them to the driver.
-    gpu: Gpu<R>,
+    pub(super) gpu: Gpu<R>,
 }
 
 impl<R: Runtime> Slabs<R> {
-    pub fn load(gpu: &Gpu<R>, values: &mut dyn FnMut(Id) -> Result<Vec<f32>>) -> Result<Self> {
+    pub fn load(
+        client: ComputeClient<R>,
+        design: Arc<Design>,
+        fault: Fault,
+        values: ReadTensor<'_>,
+    ) -> Result<Self> {
+        let gpu = Gpu::new(client, design, fault);
         let design = &gpu.design;
         let packing = Arc::new(Packing::new(&gpu.design));
-        let zeros = |number, length| gpu.zeroed(gpu.pool.exact(number, [1, length]));
         let mut working = Vec::new();
         let mut masters = Vec::new();
         for &(class, length) in &packing.slabs {
@@ -67,9 +71,9 @@ impl<R: Runtime> Slabs<R> {
                 Class { large: true, .. } => gpu.number,
                 _ => Number::F32,
             };
-            working.push(zeros(number, length));
+            working.push(gpu.zero_slab(number, length));
             let has_master = class.trains && class.is_owned && number != Number::F32;
-            masters.push(has_master.then(|| zeros(Number::F32, length)));
+            masters.push(has_master.then(|| gpu.zero_slab(Number::F32, length)));
         }
         // A device that is too small says so before the weights are read.
         gpu.wait()?;
@@ -95,7 +99,7 @@ impl<R: Runtime> Slabs<R> {
         let slabs = Self {
             working,
             masters,
-            rounded: room_for_rounded(gpu),
+            rounded: room_for_rounded(&gpu),
             reference: None,
             moments: None,
             uses_reference: false,
@@ -104,10 +108,10 @@ impl<R: Runtime> Slabs<R> {
             packing,
             #[cfg(feature = "cuda")]
             nccl: None,
-            gpu: gpu.clone(),
+            gpu,
         };
         slabs.copy_adapters();
-        gpu.wait().map(|()| slabs)
+        slabs.gpu.wait().map(|()| slabs)
     }
 
     /// A tensor as the kernels read it.
@@ -189,6 +193,10 @@ impl<R: Runtime> Slabs<R> {
         self.gpu.wait()
     }
 
+    fn write_slabs(&self, slabs: &PerSlab<Mat>, values: Values<'_>) -> Result<()> {
+        self.fill(slabs, values, |slab, place, values| self.gpu.write(&place.within(slab), values))
+    }
+
     fn new_moments(&self) -> PerSlab<[Mat; 2]> {
         let is_stepped = |class: &Class| class.trains && class.is_owned;
         self.per_slab(is_stepped, |working| self.gpu.new_moments(working.len()))
@@ -214,8 +222,7 @@ fn room_for_rounded<R: Runtime>(gpu: &Gpu<R>) -> Vec<Option<Mat>> {
     let mut all = vec![None; specs.len()];
     for ids in gpu.design.layout.bundles() {
         if gpu.cores.is_some() && specs[ids[0]].is_adapter() {
-            let whole = [1, ids.iter().copied().map(length).sum()];
-            let whole = gpu.zeroed(gpu.pool.exact(gpu.number, whole));
+            let whole = gpu.zero_slab(gpu.number, ids.iter().copied().map(length).sum());
             let mut next = 0;
             for id in ids {
                 all[id] = Some(whole.part(next, shape(id)));
@@ -238,7 +245,7 @@ impl<R: Runtime> Weights for Slabs<R> {
     }
 
     fn zero_gradient(&self) -> Gradient {
-        let zeros = |like: &Mat| self.gpu.zeroed(self.gpu.pool.exact(Number::F32, like.shape()));
+        let zeros = |like: &Mat| self.gpu.zero_slab(Number::F32, like.len());
         Gradient { packing: self.packing.clone(), slabs: self.per_trained(zeros), unscale: 1.0 }
     }
 
@@ -253,16 +260,14 @@ impl<R: Runtime> Weights for Slabs<R> {
     }
 
     fn write_gradient(&self, gradient: &mut Gradient, values: Values<'_>) -> Result<()> {
-        let write =
-            |slab: &Mat, place: Place, values: &[f32]| self.gpu.write(&place.within(slab), values);
-        self.fill(&gradient.slabs, values, write)
+        self.write_slabs(&gradient.slabs, values)
     }
 
     fn squared_norm(&self, gradient: &Gradient) -> Result<f64> {
         self.gpu.squared_norm(gradient.slabs.iter().flatten())
     }
 
-    fn step(&mut self, gradient: &Gradient, step: &AdamStep<'_>) {
+    fn step(&mut self, gradient: &Gradient, step: AdamStep) {
         self.select(false);
         let moments = self.moments.take().unwrap_or_else(|| self.new_moments());
         for (slab, working) in self.working.iter().enumerate() {
@@ -328,18 +333,19 @@ impl<R: Runtime> Weights for Slabs<R> {
             })?;
             self.moments = Some(moments);
         } else {
-            let slabs =
-                self.per_trained(|like| gpu.zeroed(gpu.pool.exact(like.number, like.shape())));
-            self.fill(&slabs, values, |slab, place, values| {
-                gpu.write(&place.within(slab), values)
-            })?;
+            let slabs = self.per_trained(|like| gpu.zero_slab(like.number, like.len()));
+            self.write_slabs(&slabs, values)?;
             self.reference = Some(Reference::of(gpu, slabs)?);
         }
         Ok(())
     }
 
+    fn strategies(&self) -> Result<Vec<StrategyCheck>> {
+        self.gpu.try_strategies()
+    }
+
     #[cfg(feature = "cuda")]
-    fn offer(&self) -> Option<crate::kernels::Offer> {
+    fn offer(&self) -> Option<crate::kernels::LinkOffer> {
         Nccl::offer(&self.gpu)
     }
 

@@ -2,7 +2,8 @@
 //! tile there, which costs a factor of twenty.
 #![expect(unsafe_code, reason = "vector instructions are unsafe to call")]
 
-use super::WIDE;
+/// Columns in a panel. Widths are padded to a multiple of it.
+pub(crate) const WIDE: usize = 16;
 
 /// # Safety
 ///

@@ -15,10 +15,9 @@ mod lanes;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m512, _MM_HINT_T1, _mm_prefetch};
 
+pub(super) use self::lanes::WIDE;
 use self::lanes::{BaselineLanes, Lanes};
 
-/// Columns in a panel. Widths are padded to a multiple of it.
-pub(super) const WIDE: usize = 16;
 /// A multiple of every tile's rows.
 pub(super) const TALL: usize = 24;
 

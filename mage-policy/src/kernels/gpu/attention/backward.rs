@@ -3,13 +3,14 @@
 
 use cubecl::prelude::*;
 
-use super::Plan;
+use super::arguments::BackwardInputsLaunch;
 use super::ordinary::backward::{mage_attend_back_keys, mage_attend_back_queries};
+use super::plan::AttentionPlan;
 use super::tensor::backward::{mage_tensor_attend_back_keys, mage_tensor_attend_back_queries};
 use super::tiling::THREADS;
-use crate::kernels::gpu::Gpu;
 use crate::kernels::gpu::block::{Block, LANES, Rows, launch, over_group};
 use crate::kernels::gpu::cost::Cost;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::{Mat, Number};
 use crate::kernels::{Attended, Qkv};
 
@@ -41,23 +42,11 @@ fn mage_attend_means<E: Float>(
     }
 }
 
-/// What both kernels read.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Saved<E: Float, N: Size> {
-    pub queries: Array<Vector<E, N>>,
-    pub keys: Array<Vector<E, N>>,
-    pub values: Array<Vector<E, N>>,
-    pub d_out: Array<Vector<E, N>>,
-    pub log_totals: Array<f32>,
-    pub means: Array<f32>,
-    pub scale: f32,
-}
-
 impl<R: Runtime> Gpu<R> {
     /// The gradients of the queries, keys and values.
-    pub(in crate::kernels::gpu) fn attention_back(
+    pub fn attention_back(
         &self,
-        plan: &Plan,
+        plan: &AttentionPlan,
         Qkv { queries, own, .. }: &Qkv<Mat>,
         Attended { mixed, log_totals }: &Attended<Mat>,
         d_out: &Mat,
@@ -65,17 +54,15 @@ impl<R: Runtime> Gpu<R> {
         let t = plan.own.tiling;
         let heads = self.design.shape.heads;
         let number = self.number.storage();
-        let (log_totals, sight) =
-            log_totals.as_ref().zip(plan.sight.as_ref()).expect("the pass was planned to learn");
+        let (log_totals, viewers) =
+            log_totals.as_ref().zip(plan.viewers.as_ref()).expect("the pass was planned to learn");
         let rounded = self.pool.scratch(self.number, queries.shape());
         let means = self.pool.scratch(Number::F32, log_totals.shape());
         let block = Block { groups: 4, planes: self.planes };
         launch!(
-            self,
             mage_attend_means,
+            self.grid(means.len().div_ceil(block.groups), block.threads()),
             Cost::over(2, [d_out, mixed, &rounded]),
-            means.len().div_ceil(block.groups),
-            block.threads(),
             d_out.arg(),
             mixed.array(),
             rounded.array(),
@@ -89,12 +76,13 @@ impl<R: Runtime> Gpu<R> {
 
         let rows = own.keys.rows;
         let d_queries = self.pool.scratch(Number::F32, queries.shape());
-        let d_seen = [(); 2]
-            .map(|()| self.pool.scratch(Number::F32, [rows + sight.extra.len(), own.keys.columns]));
+        let d_seen = [(); 2].map(|()| {
+            self.pool.scratch(Number::F32, [rows + viewers.extra.len(), own.keys.columns])
+        });
         let [d_keys, d_values] = &d_seen;
         macro_rules! saved {
             () => {
-                SavedLaunch::new(
+                BackwardInputsLaunch::new(
                     queries.array(),
                     own.keys.array(),
                     own.values.array(),
@@ -109,11 +97,9 @@ impl<R: Runtime> Gpu<R> {
             ($for_queries:ident, $for_keys:ident) => {{
                 let blocks = plan.own.tiles.rows * t.key_values;
                 launch!(
-                    self,
                     $for_queries,
+                    self.grid(blocks, THREADS),
                     plan.cost(&plan.own, 3, &own.keys, &[queries, &rounded, &d_queries]),
-                    blocks,
-                    THREADS,
                     saved!(),
                     plan.paths(&plan.own),
                     d_queries.array(),
@@ -121,20 +107,16 @@ impl<R: Runtime> Gpu<R> {
                     t,
                     number,
                 );
-                let blocks = sight.stretches.rows * t.key_values;
+                let blocks = viewers.stretches.rows * t.key_values;
                 launch!(
-                    self,
                     $for_keys,
+                    self.grid(blocks, THREADS),
                     plan.cost(&plan.own, 4, &own.keys, &[queries, &rounded, d_keys, d_values]),
-                    blocks,
-                    THREADS,
                     saved!(),
-                    sight.seen_by.array(),
-                    sight.stretches.array(),
+                    viewers.tables(),
                     d_keys.array(),
                     d_values.array(),
                     blocks,
-                    rows,
                     t.by_keys(),
                     number,
                 );
@@ -146,8 +128,13 @@ impl<R: Runtime> Gpu<R> {
         }
         let [d_keys, d_values] = d_seen.map(|all| {
             let own = all.rows(0, rows);
-            if !sight.extra.is_empty() {
-                self.scatter_scaled(&own, &sight.extra, &all.rows(rows, sight.extra.len()), 1.0);
+            if !viewers.extra.is_empty() {
+                self.scatter_scaled(
+                    &own,
+                    &viewers.extra,
+                    &all.rows(rows, viewers.extra.len()),
+                    1.0,
+                );
             }
             own
         });

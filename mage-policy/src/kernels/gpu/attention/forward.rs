@@ -2,50 +2,16 @@
 
 use cubecl::prelude::*;
 
+use super::arguments::{KeySplitsLaunch, join};
 use super::ordinary::forward::mage_attend;
-use super::plan::{Plan, Walks};
+use super::plan::{AttentionPlan, Walks};
 use super::tensor::forward::mage_tensor_attend;
 use super::tiling::THREADS;
-use crate::kernels::gpu::Gpu;
 use crate::kernels::gpu::block::{FLAT, launch};
 use crate::kernels::gpu::cost::Cost;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::{Mat, Number};
 use crate::kernels::{Attended, KeyValue};
-
-/// A launch has `splits` times `blocks`. Each split writes `all_heads` results, after those of the
-/// `earlier` shares.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Shares {
-    pub blocks: usize,
-    pub earlier: usize,
-    pub splits: usize,
-    pub all_heads: usize,
-}
-
-/// Entry `i` of the `count` shares, weighed by their totals, and its head's log-sum-exp.
-#[cube]
-pub(super) fn join<S: Float>(
-    shares: &Array<S>,
-    log_totals: &Array<f32>,
-    i: usize,
-    count: usize,
-    all_heads: usize,
-    dim: usize,
-) -> (f32, f32) {
-    let head = i / dim;
-    let mut top = log_totals[head];
-    for share in 1..count {
-        top = max(top, log_totals[share * all_heads + head]);
-    }
-    let mut total = 0.0f32;
-    let mut mixed = 0.0f32;
-    for share in 0..count {
-        let weight = (log_totals[share * all_heads + head] - top).exp();
-        total += weight;
-        mixed += weight * f32::cast_from(shares[share * all_heads * dim + i]);
-    }
-    (mixed / total, top + total.ln())
-}
 
 #[cube(launch_unchecked)]
 fn mage_join_shares<E: Float>(
@@ -69,9 +35,9 @@ fn mage_join_shares<E: Float>(
 }
 
 impl<R: Runtime> Gpu<R> {
-    pub(in crate::kernels::gpu) fn attention(
+    pub fn attention(
         &self,
-        plan: &Plan,
+        plan: &AttentionPlan,
         queries: &Mat,
         seen: &KeyValue<Mat>,
     ) -> Attended<Mat> {
@@ -97,11 +63,9 @@ impl<R: Runtime> Gpu<R> {
             macro_rules! attend_by {
                 ($kernel:ident, $written:expr, $other:expr) => {
                     launch!(
-                        self,
                         $kernel,
+                        self.grid(blocks * walks.splits, THREADS),
                         cost(),
-                        blocks * walks.splits,
-                        THREADS,
                         queries.array(),
                         seen.keys.array(),
                         seen.values.array(),
@@ -109,7 +73,7 @@ impl<R: Runtime> Gpu<R> {
                         $written.array(),
                         out_totals.array(),
                         $other.array(),
-                        SharesLaunch::new(blocks, earlier, walks.splits, all_heads),
+                        KeySplitsLaunch::new(blocks, earlier, walks.splits, all_heads),
                         self.design.shape.heads.scale,
                         t,
                         joined.is_some(),
@@ -130,11 +94,9 @@ impl<R: Runtime> Gpu<R> {
         attend(&plan.own, earlier, joins.then_some(&mixed));
         if plan.own.splits > 1 {
             launch!(
-                self,
                 mage_join_shares,
+                self.flat(mixed.len()),
                 Cost::over(4, [out, &mixed]),
-                mixed.len().div_ceil(FLAT),
-                FLAT,
                 out.array(),
                 out_totals.array(),
                 mixed.array(),

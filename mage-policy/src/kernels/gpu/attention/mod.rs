@@ -7,14 +7,17 @@
 //! In a decoding step each path has few vectors, so a launch before that one attends to the
 //! [prefixes that streams share](crate::model::sharing).
 //!
-//! Each kernel is written twice: for [`tensor`] cores, and for [`ordinary`] ones.
+//! The arithmetic is written for [`tensor`] cores, and for [`ordinary`] ones. Both read the same
+//! [`tables`], and take the same [`arguments`].
 
+mod arguments;
 mod backward;
 mod forward;
 mod ordinary;
 mod plan;
-mod sight;
+mod tables;
 mod tensor;
 mod tiling;
+mod viewers;
 
-pub(crate) use self::plan::Plan;
+pub(crate) use self::plan::AttentionPlan;

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use cubecl::prelude::*;
 
-use super::sight::Sight;
+use super::tables::PathsLaunch;
 use super::tiling::{RUN, Tiling};
-use crate::kernels::gpu::Gpu;
+use super::viewers::Viewers;
 use crate::kernels::gpu::cost::Cost;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::Mat;
 use crate::model::sharing::{self, Chain, MOST_QUERIES, Reader};
 use crate::model::slice::Slice;
@@ -23,27 +24,25 @@ const WORTHWHILE: f64 = 0.9;
 /// The operations of a softmax for each score, about.
 const SOFTMAX: usize = 6;
 
-pub(crate) struct Plan {
+pub(crate) struct AttentionPlan {
     /// Each query's depth.
-    pub(in crate::kernels::gpu) depths: Mat,
+    pub depths: Mat,
     /// The row that each query's own key and value are in.
-    pub(in crate::kernels::gpu) slots: Mat,
+    pub slots: Mat,
     /// The keys that several chains read together, if they do.
     pub(super) shared: Option<Walks>,
     /// All the others.
     pub(super) own: Walks,
     /// For a backward pass.
-    pub(super) sight: Option<Sight>,
+    pub(super) viewers: Option<Viewers>,
     is_cached: bool,
 }
 
 /// What the blocks of one launch read.
 pub(super) struct Walks {
     pub tiling: Tiling,
-    /// For each tile: its first vector, how many it has, its first run, and how many runs.
+    /// These two are laid out as [`Paths`](super::tables::Paths) says.
     pub tiles: Mat,
-    /// For each run of up to [`RUN`] keys: its first row, `first depth × 32 + length`, and a bit for
-    /// each of the tile's queries that may see it.
     pub runs: Mat,
     /// How many blocks share each tile's keys.
     pub splits: usize,
@@ -53,15 +52,7 @@ pub(super) struct Walks {
     depths: Vec<u32>,
 }
 
-/// [`Walks`] as a kernel sees them, with each query's depth.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Paths {
-    pub tiles: Array<u32>,
-    pub runs: Array<u32>,
-    pub depths: Array<u32>,
-}
-
-impl Plan {
+impl AttentionPlan {
     pub(in crate::kernels::gpu) fn new<R: Runtime>(
         gpu: &Gpu<R>,
         slice: &Slice<'_>,
@@ -112,7 +103,7 @@ impl Plan {
             slots: gpu.table(&slots),
             shared,
             own: Walks::new(gpu, tiling, own, &depths),
-            sight: learns.then(|| Sight::new(gpu, slice, &slots, tiling.by_keys())),
+            viewers: learns.then(|| Viewers::new(gpu, slice, &slots, tiling.by_keys())),
             is_cached: slice.is_cached(),
         }
     }

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::gpu::Gpu;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::{Cores, SIDE};
 
 /// The threads of a block.

@@ -6,11 +6,13 @@
 use cubecl::prelude::*;
 
 use super::feed::{DEPTH, Window};
-use super::{FEW_ROWS, Matmul};
-use crate::kernels::gpu::Gpu;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::{Cores, SIDE, WIDE};
 use crate::kernels::gpu::memory::Mat;
+use crate::kernels::gpu::operands::Matmul;
 
+/// With no more rows than this, as in a decoding step, a projection is one launch with its adapter.
+pub const FEW_ROWS: usize = 128;
 /// A block's warps form a grid.
 pub(super) const WARPS_DOWN: usize = 4;
 pub(super) const WARPS_ACROSS: usize = 2;
@@ -25,7 +27,7 @@ const NARROW_BLOCKS: usize = 3;
 
 /// What a launch does beside its matmuls.
 #[derive(Default)]
-pub(in crate::kernels::gpu) struct Fusion<'a> {
+pub struct Fusion<'a> {
     /// Each matmul's A and B in 16 bits, with the rank padded, or none.
     pub adapters: &'a [[Mat; 2]],
     /// The matmuls are a gate and what it lets through, and their one result is SwiGLU's.
@@ -90,16 +92,12 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// Whether the adapters of a block's `halves` matmuls fit its tiles.
-    pub(in crate::kernels::gpu) fn fuses_adapters(&self, halves: usize) -> bool {
+    pub fn fuses_adapters(&self, halves: usize) -> bool {
         halves * self.design.adapter_rows() <= MOST_RANKS
     }
 
     /// The parts that projections of a few rows of `terms` to `widths` are best left in.
-    pub(in crate::kernels::gpu) fn projection_splits(
-        &self,
-        widths: &[usize],
-        terms: usize,
-    ) -> usize {
+    pub fn projection_splits(&self, widths: &[usize], terms: usize) -> usize {
         let widest = self.widest_tile(1, self.design.adapter_rows());
         let tiles: usize = widths.iter().map(|width| width.div_ceil(widest)).sum();
         let most = (self.multiprocessors / tiles).min(terms / (SPLIT_STEPS * DEPTH));
@@ -107,7 +105,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// The same for sums of `terms` in a result of many `rows` and few columns.
-    pub(in crate::kernels::gpu) fn narrow_splits(&self, rows: usize, terms: usize) -> usize {
+    pub fn narrow_splits(&self, rows: usize, terms: usize) -> usize {
         let wanted = NARROW_BLOCKS * self.multiprocessors / rows.div_ceil(WARPS_DOWN * SIDE);
         wanted.min(terms / (SPLIT_STEPS * DEPTH)).max(1)
     }

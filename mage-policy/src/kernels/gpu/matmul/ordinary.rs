@@ -3,12 +3,13 @@
 
 use cubecl::prelude::*;
 
-use super::Matmul;
 use super::part::{MatmulPart, part_of, parts};
 use crate::device::Backend;
-use crate::kernels::gpu::Gpu;
+use crate::kernels::Side;
 use crate::kernels::gpu::block::launch;
 use crate::kernels::gpu::cost::Cost;
+use crate::kernels::gpu::device::Gpu;
+use crate::kernels::gpu::operands::Matmul;
 use crate::kernels::gpu::quantised::Stored;
 
 /// A block is this many threads on each side.
@@ -177,36 +178,27 @@ fn thread_tile([m, n]: [usize; 2]) -> [usize; 2] {
 
 impl<R: Runtime> Gpu<R> {
     /// [`Gpu::matmuls`] on these cores. An entry is summed in the same order whatever the tile.
-    pub(in crate::kernels::gpu) fn ordinary_matmuls(
-        &self,
-        matmuls: &[Matmul<'_>],
-        factor: f32,
-        add: bool,
-    ) {
+    pub fn ordinary_matmuls(&self, matmuls: &[Matmul<'_>], factor: f32, add: bool) {
         let work: usize = matmuls.iter().map(|p| p.out.len() * p.a.size()[1]).sum();
         let device = &self.design.settings.device;
         let most = if device.software { AT_ONCE_IN_SOFTWARE } else { AT_ONCE };
         if device.backend != Backend::Wgpu || work <= most / 16 {
             return self.launch_matmuls(matmuls, factor, add);
         }
-        for matmul in matmuls {
-            let rows = matmul.out.rows;
-            let [inner, columns] = matmul.b.size();
+        for Matmul { out, a, b } in matmuls {
+            let rows = out.rows;
+            let [inner, columns] = b.size();
             let step = 1 << (most / (inner * columns)).max(SIDE).ilog2();
             for first in (0..rows).step_by(step) {
-                self.matmul_rows(matmul, first, step.min(rows - first), factor, add);
+                let count = step.min(rows - first);
+                let [out, a_rows] = [out.rows(first, count), a.rows(first, count)];
+                let a = Side::new(&a_rows, a.is_transposed());
+                let b = Side::new(b.mat(), b.is_transposed());
+                self.launch_matmuls(&[Matmul { out: &out, a, b }], factor, add);
                 // Up to 32 launches would otherwise be submitted together.
                 let _ = self.fault.pass(self.client.flush());
             }
         }
-    }
-
-    /// `count` rows of a matmul, from `first`.
-    fn matmul_rows(&self, whole: &Matmul<'_>, first: usize, count: usize, by: f32, add: bool) {
-        let out = whole.out.rows(first, count);
-        let a = whole.a.rows(first, count);
-        let part = Matmul { out: &out, a: whole.a.like(&a), b: whole.b.like(whole.b.mat()) };
-        self.launch_matmuls(&[part], by, add);
     }
 
     fn launch_matmuls(&self, matmuls: &[Matmul<'_>], factor: f32, add: bool) {
@@ -224,11 +216,9 @@ impl<R: Runtime> Gpu<R> {
         let [a, b] = [a.mat(), b.mat()];
         let [floats, words] = if bits > 0 { [&self.unused, b] } else { [b, &self.unused] };
         launch!(
-            self,
             mage_matmul,
+            self.grid(blocks, THREADS),
             Cost::of_matmuls(matmuls, add, false),
-            blocks,
-            THREADS,
             a.buffer(),
             floats.buffer(),
             words.buffer(),

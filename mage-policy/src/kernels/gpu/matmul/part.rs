@@ -2,8 +2,8 @@
 
 use cubecl::prelude::*;
 
-use super::Matmul;
 use crate::kernels::gpu::memory::Mat;
+use crate::kernels::gpu::operands::Matmul;
 
 /// The most matmuls in one launch: those of queries, keys and values.
 const MOST: usize = 3;

@@ -2,11 +2,11 @@
 
 use cubecl::prelude::*;
 
-use super::Matmul;
 use crate::error::Result;
-use crate::kernels::gpu::Gpu;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::WIDE;
 use crate::kernels::gpu::memory::{Mat, Number};
+use crate::kernels::gpu::operands::Matmul;
 use crate::kernels::{Side, StrategyCheck};
 
 /// Rows, columns and terms of each sum, and whether each side is transposed: as in a forward pass,
@@ -69,7 +69,7 @@ fn entry(side: usize, outer: usize, term: usize) -> f32 {
 }
 
 impl<R: Runtime> Gpu<R> {
-    pub(in crate::kernels::gpu) fn try_strategies(&self) -> Result<Vec<StrategyCheck>> {
+    pub fn try_strategies(&self) -> Result<Vec<StrategyCheck>> {
         let check = |name: &str, strategy: Strategy<'_>| {
             let mut check = StrategyCheck { name: name.into(), matmuls: 0, wrong: 0 };
             for (matmul, margin) in MARGINS.iter().flat_map(|&m| MATMULS.map(|p| (p, m))) {
@@ -115,7 +115,7 @@ impl<R: Runtime> Gpu<R> {
         });
         let frame = Frame::new([rows, columns], margin);
         let out = self.framed(Number::F32, &frame, &frame.values(|_, _| UNTOUCHED, UNTOUCHED));
-        let side = |i: usize| if transposed[i] { Side::Transposed } else { Side::Plain }(&sides[i]);
+        let side = |i: usize| Side::new(&sides[i], transposed[i]);
         if strategy(Matmul { out: &frame.inner(&out), a: side(0), b: side(1) }).is_none() {
             return Ok(None);
         }

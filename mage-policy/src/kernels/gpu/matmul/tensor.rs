@@ -8,18 +8,18 @@
 
 use cubecl::prelude::*;
 
-use super::Matmul;
 use super::feed::{DEPTH, Strip, THREADS, stash};
 use super::form::{Form, Fusion, WARPS_ACROSS};
 use super::part::{MatmulPart, part_of, parts};
 use crate::kernels::Side;
-use crate::kernels::gpu::Gpu;
 use crate::kernels::gpu::block::{LANES, launch};
 use crate::kernels::gpu::cost::Cost;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::{
     Fragments, Load, PAIRS, Pair, SIDE, WIDE, Wide, column_of, fragment, row_of,
 };
 use crate::kernels::gpu::memory::Mat;
+use crate::kernels::gpu::operands::Matmul;
 use crate::kernels::gpu::quantised::Stored;
 use crate::kernels::gpu::rows::sigmoid;
 
@@ -278,12 +278,12 @@ fn mage_tensor_matmul<E: Float, O: Float, N: Size>(
 }
 
 impl<R: Runtime> Gpu<R> {
+    pub(super) fn is_aligned(&self, x: &Mat) -> bool {
+        x.number == self.number && [x.offset, x.stride].iter().all(|at| at.is_multiple_of(WIDE))
+    }
+
     /// A load must not run past the end of a sum, where anything may lie.
-    pub(in crate::kernels::gpu) fn suits_tensor_cores(
-        &self,
-        a: &Side<'_, Mat>,
-        b: &Side<'_, Mat>,
-    ) -> bool {
+    pub fn suits_tensor_cores(&self, a: &Side<'_, Mat>, b: &Side<'_, Mat>) -> bool {
         let loads_across = a.is_transposed() && !b.is_transposed();
         self.cores.is_some()
             && self.is_aligned(a.mat())
@@ -292,7 +292,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// [`Gpu::matmuls`] on tensor cores. Each sum is split into as many parts as the results have.
-    pub(in crate::kernels::gpu) fn tensor_matmuls(
+    pub fn tensor_matmuls(
         &self,
         matmuls: &[Matmul<'_>],
         factor: f32,
@@ -316,11 +316,9 @@ impl<R: Runtime> Gpu<R> {
             cost
         };
         launch!(
-            self,
             mage_tensor_matmul,
+            self.grid(blocks * out.parts, THREADS),
             cost(),
-            blocks * out.parts,
-            THREADS,
             form.store,
             OperandsLaunch::new(
                 a.buffer(),

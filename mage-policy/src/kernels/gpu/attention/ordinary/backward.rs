@@ -3,9 +3,9 @@
 use cubecl::prelude::*;
 
 use super::sums::{NONE, Sums};
-use super::tiles::{Walk, dots, fill, head_tile, score_tile};
-use crate::kernels::gpu::attention::backward::Saved;
-use crate::kernels::gpu::attention::plan::Paths;
+use super::tiles::{SharedWalk, dots, fill, head_tile, score_tile};
+use crate::kernels::gpu::attention::arguments::BackwardInputs;
+use crate::kernels::gpu::attention::tables::{KeyTables, KeyTile, Paths};
 use crate::kernels::gpu::attention::tiling::{THREADS, Tiling, head_of};
 
 /// A tile of vectors against a tile of keys.
@@ -40,7 +40,7 @@ impl<E: Float> TilePair<E> {
 
     fn fill_vectors(
         &mut self,
-        inputs: &Saved<E, Const<1>>,
+        inputs: &BackwardInputs<E, Const<1>>,
         heads: &SharedMemory<u32>,
         #[comptime] t: Tiling,
     ) {
@@ -56,7 +56,7 @@ impl<E: Float> TilePair<E> {
 
     fn fill_keys(
         &mut self,
-        inputs: &Saved<E, Const<1>>,
+        inputs: &BackwardInputs<E, Const<1>>,
         heads: &SharedMemory<u32>,
         #[comptime] t: Tiling,
     ) {
@@ -93,8 +93,8 @@ impl<E: Float> TilePair<E> {
 }
 
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_attend_back_queries<E: Float>(
-    inputs: &Saved<E, Const<1>>,
+pub fn mage_attend_back_queries<E: Float>(
+    inputs: &BackwardInputs<E, Const<1>>,
     paths: &Paths,
     d_queries: &mut Array<f32>,
     blocks: usize,
@@ -104,91 +104,88 @@ pub(in crate::kernels::gpu::attention) fn mage_attend_back_queries<E: Float>(
     if CUBE_POS >= blocks {
         terminate!();
     }
-    let mut walk = Walk::new(paths, CUBE_POS, t);
-    let mut meeting = TilePair::<E>::new(t);
+    let mut walk = SharedWalk::new(paths, CUBE_POS, t);
+    let mut pair = TilePair::<E>::new(t);
     let mut sums = Sums::new(t.vectors, t.dim);
     sync_cube();
-    meeting.fill_vectors(inputs, &walk.heads, t);
-    for step in 0..walk.steps(t) {
+    pair.fill_vectors(inputs, &walk.heads, t);
+    for step in 0..walk.tile.steps(t) {
         walk.find(paths, step, t);
         sync_cube();
-        meeting.fill_keys(inputs, &walk.key_heads, t);
-        meeting.multiply(t);
+        pair.fill_keys(inputs, &walk.key_heads, t);
+        pair.multiply(t);
         for i in range_stepped(UNIT_POS as usize, comptime!(t.vectors * t.keys), THREADS) {
             let vector = i / t.keys;
             let key = i % t.keys;
             let seen = walk.heads[vector] != NONE && walk.sees(vector, key, t);
-            meeting.weigh(vector, key, seen, inputs.scale, t);
+            pair.weigh(vector, key, seen, inputs.scale, t);
         }
         sync_cube();
         let scores = comptime!(t.scores(false));
         let heads = comptime!(t.heads(false));
-        sums.add(&meeting.d_scores, &meeting.keys, scores, heads, t.keys);
+        sums.add(&pair.d_scores, &pair.keys, scores, heads, t.keys);
     }
     sync_cube();
     sums.write(d_queries, &walk.heads, 0);
 }
 
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_attend_back_keys<E: Float>(
-    inputs: &Saved<E, Const<1>>,
-    seen_by: &Array<u32>,
-    stretches: &Array<u32>,
+pub fn mage_attend_back_keys<E: Float>(
+    inputs: &BackwardInputs<E, Const<1>>,
+    tables: &KeyTables,
     d_keys: &mut Array<f32>,
     d_values: &mut Array<f32>,
     blocks: usize,
-    rows: usize,
     #[comptime] t: Tiling,
     #[define(E)] _number: StorageType,
 ) {
     if CUBE_POS >= blocks {
         terminate!();
     }
-    let at = CUBE_POS / t.key_values * 4;
-    let kv = CUBE_POS % t.key_values;
-    let top = stretches[at] as usize;
-    let end = stretches[at + 2] as usize;
+    let tile = KeyTile::new(tables, CUBE_POS, t);
     let unit = UNIT_POS as usize;
     let mut key_heads = SharedMemory::<u32>::new(t.keys);
     let mut firsts = SharedMemory::<usize>::new(t.keys);
     let mut ends = SharedMemory::<usize>::new(t.keys);
     let mut heads = SharedMemory::<u32>::new(t.vectors);
     if unit < t.keys {
-        let live = top + unit < rows;
-        let row = min(top + unit, rows - 1);
-        key_heads[unit] = select(live, (row * t.key_values + kv) as u32, NONE);
-        firsts[unit] = seen_by[2 * row] as usize * t.group;
-        ends[unit] = select(live, min(seen_by[2 * row + 1] as usize * t.group, end), 0);
+        let live = tile.top + unit < tables.rows;
+        let (first, end) = tile.viewers(tables, unit, t);
+        key_heads[unit] =
+            select(live, (tile.row(tables, unit) * t.key_values + tile.kv) as u32, NONE);
+        firsts[unit] = first;
+        ends[unit] = select(live, end, 0);
     }
-    let mut meeting = TilePair::<E>::new(t);
+    let mut pair = TilePair::<E>::new(t);
     let mut weights = score_tile::<E>(t);
     let mut key_sums = Sums::new(t.keys, t.dim);
     let mut value_sums = Sums::new(t.keys, t.dim);
     sync_cube();
-    meeting.fill_keys(inputs, &key_heads, t);
+    pair.fill_keys(inputs, &key_heads, t);
 
-    for first in range_stepped(stretches[at + 1] as usize, end, t.vectors) {
+    for first in range_stepped(tile.start, tile.end, t.vectors) {
         if unit < t.vectors {
-            heads[unit] = select(first + unit < end, head_of(first + unit, kv, t) as u32, NONE);
+            let head = head_of(first + unit, tile.kv, t) as u32;
+            heads[unit] = select(first + unit < tile.end, head, NONE);
         }
         sync_cube();
-        meeting.fill_vectors(inputs, &heads, t);
-        meeting.multiply(t);
+        pair.fill_vectors(inputs, &heads, t);
+        pair.multiply(t);
         for i in range_stepped(unit, comptime!(t.vectors * t.keys), THREADS) {
             let vector = i / t.keys;
             let key = i % t.keys;
             let seen = first + vector >= firsts[key] && first + vector < ends[key];
-            let weight = meeting.weigh(vector, key, seen, inputs.scale, t);
+            let weight = pair.weigh(vector, key, seen, inputs.scale, t);
             weights[vector * comptime!(t.score_pitch()) + key] = E::cast_from(weight);
         }
         sync_cube();
         let scores = comptime!(t.scores(true));
         let vectors = comptime!(t.heads(false));
-        value_sums.add(&weights, &meeting.d_out, scores, vectors, t.vectors);
-        key_sums.add(&meeting.d_scores, &meeting.queries, scores, vectors, t.vectors);
+        value_sums.add(&weights, &pair.d_out, scores, vectors, t.vectors);
+        key_sums.add(&pair.d_scores, &pair.queries, scores, vectors, t.vectors);
     }
     sync_cube();
-    let base = (stretches[at + 3] as usize - top) * t.key_values;
+    let base = (tile.output_row(tables) - tile.top) * t.key_values;
     key_sums.write(d_keys, &key_heads, base);
     value_sums.write(d_values, &key_heads, base);
 }

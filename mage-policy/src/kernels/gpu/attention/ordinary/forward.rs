@@ -3,15 +3,15 @@
 use cubecl::prelude::*;
 
 use super::sums::{NONE, Sums};
-use super::tiles::{Walk, dots, fill, head_tile, score_tile};
-use crate::kernels::gpu::attention::forward::{Shares, join};
-use crate::kernels::gpu::attention::plan::Paths;
+use super::tiles::{SharedWalk, dots, fill, head_tile, score_tile};
+use crate::kernels::gpu::attention::arguments::{KeySplits, join};
+use crate::kernels::gpu::attention::tables::Paths;
 use crate::kernels::gpu::attention::tiling::{THREADS, Tiling};
 use crate::model::draws::MASKED;
 
 /// Each block takes a share of a tile's keys. One that `joins` has the last share, and fills `joined`.
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_attend<E: Float, O: Float>(
+pub fn mage_attend<E: Float, O: Float>(
     queries: &Array<Vector<E, Const<1>>>,
     keys: &Array<Vector<E, Const<1>>>,
     values: &Array<Vector<E, Const<1>>>,
@@ -19,7 +19,7 @@ pub(in crate::kernels::gpu::attention) fn mage_attend<E: Float, O: Float>(
     out: &mut Array<O>,
     log_totals: &mut Array<f32>,
     joined: &mut Array<E>,
-    shares: &Shares,
+    shares: &KeySplits,
     scale: f32,
     #[comptime] t: Tiling,
     #[comptime] joins: bool,
@@ -32,7 +32,7 @@ pub(in crate::kernels::gpu::attention) fn mage_attend<E: Float, O: Float>(
     if split >= splits {
         terminate!();
     }
-    let mut walk = Walk::new(paths, CUBE_POS % shares.blocks, t);
+    let mut walk = SharedWalk::new(paths, CUBE_POS % shares.blocks, t);
     let mut query_tile = head_tile::<E>(t.vectors, t);
     let mut key_tile = head_tile::<E>(t.keys, t);
     let mut value_tile = head_tile::<E>(t.keys, t);
@@ -51,8 +51,8 @@ pub(in crate::kernels::gpu::attention) fn mage_attend<E: Float, O: Float>(
     let own = UNIT_POS as usize % sharers;
     let mut reference = MASKED.runtime();
     let mut total = 0.0f32;
-    let share = (walk.steps(t) + splits - 1) / splits;
-    for step in split * share..min((split + 1) * share, walk.steps(t)) {
+    let share = (walk.tile.steps(t) + splits - 1) / splits;
+    for step in split * share..min((split + 1) * share, walk.tile.steps(t)) {
         walk.find(paths, step, t);
         sync_cube();
         fill(&mut key_tile, keys, &walk.key_heads, t.keys, t);

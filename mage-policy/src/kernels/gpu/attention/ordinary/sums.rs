@@ -9,13 +9,13 @@ pub(super) const NONE: u32 = u32::MAX;
 
 /// How a tile in shared memory is read as a side of a matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Operand {
+pub(super) struct SharedOperand {
     pub pitch: usize,
     pub transposed: bool,
 }
 
 #[cube]
-fn entry(row: usize, column: usize, #[comptime] side: Operand) -> usize {
+fn entry(row: usize, column: usize, #[comptime] side: SharedOperand) -> usize {
     if comptime!(side.transposed) { column * side.pitch + row } else { row * side.pitch + column }
 }
 
@@ -79,8 +79,8 @@ impl Sums {
         &mut self,
         a: &SharedMemory<E>,
         b: &SharedMemory<E>,
-        #[comptime] a_side: Operand,
-        #[comptime] b_side: Operand,
+        #[comptime] a_side: SharedOperand,
+        #[comptime] b_side: SharedOperand,
         #[comptime] depth: usize,
     ) {
         let shape = comptime!(self.shape);

@@ -2,20 +2,20 @@
 
 use cubecl::prelude::*;
 
-use super::sums::{NONE, Operand, Sums};
-use crate::kernels::gpu::attention::plan::Paths;
-use crate::kernels::gpu::attention::tiling::{RUN, Tiling, head_of};
+use super::sums::{NONE, SharedOperand, Sums};
+use crate::kernels::gpu::attention::tables::{Paths, QueryTile, is_viewer};
+use crate::kernels::gpu::attention::tiling::{RUN, Tiling};
 
 /// Rows are padded, so that a column's entries fall in different banks.
 impl Tiling {
     /// A tile of heads, one a row, as a side of a matmul.
-    pub(super) fn heads(self, transposed: bool) -> Operand {
-        Operand { pitch: self.dim + 1, transposed }
+    pub(super) fn heads(self, transposed: bool) -> SharedOperand {
+        SharedOperand { pitch: self.dim + 1, transposed }
     }
 
     /// A tile of `[vectors, keys]` as a side of a matmul.
-    pub(super) fn scores(self, transposed: bool) -> Operand {
-        Operand { pitch: self.score_pitch(), transposed }
+    pub(super) fn scores(self, transposed: bool) -> SharedOperand {
+        SharedOperand { pitch: self.score_pitch(), transposed }
     }
 
     pub(super) fn score_pitch(self) -> usize {
@@ -69,64 +69,49 @@ pub(super) fn dots<E: Float>(
     sums.store(out, comptime!(t.score_pitch()));
 }
 
-/// A tile of vectors, and the keys that they read.
+/// A tile of vectors and a tile of their keys, with the head and the depth of each in shared memory.
 #[derive(CubeType)]
-pub(super) struct Walk {
-    pub kv: usize,
-    first_run: usize,
-    runs: usize,
+pub(super) struct SharedWalk {
+    pub tile: QueryTile,
     pub heads: SharedMemory<u32>,
     depths: SharedMemory<u32>,
     pub key_heads: SharedMemory<u32>,
     key_depths: SharedMemory<u32>,
-    key_seen_by: SharedMemory<u32>,
+    key_viewers: SharedMemory<u32>,
 }
 
 #[cube]
-impl Walk {
+impl SharedWalk {
     /// `block` numbers the tiles' key-value heads. A barrier must follow.
-    pub fn new(paths: &Paths, block: usize, #[comptime] t: Tiling) -> Walk {
-        let at = block / t.key_values * 4;
+    pub fn new(paths: &Paths, block: usize, #[comptime] t: Tiling) -> SharedWalk {
         let i = UNIT_POS as usize;
-        let mut walk = Walk {
-            kv: block % t.key_values,
-            first_run: paths.tiles[at + 2] as usize,
-            runs: paths.tiles[at + 3] as usize,
+        let mut walk = SharedWalk {
+            tile: QueryTile::new(paths, block, t),
             heads: SharedMemory::<u32>::new(t.vectors),
             depths: SharedMemory::<u32>::new(t.vectors),
             key_heads: SharedMemory::<u32>::new(t.keys),
             key_depths: SharedMemory::<u32>::new(t.keys),
-            key_seen_by: SharedMemory::<u32>::new(t.keys),
+            key_viewers: SharedMemory::<u32>::new(t.keys),
         };
         if i < t.vectors {
-            let live = i < paths.tiles[at + 1] as usize;
-            let vector = paths.tiles[at] as usize + select(live, i, 0);
-            walk.heads[i] = select(live, head_of(vector, walk.kv, t) as u32, NONE);
-            walk.depths[i] = paths.depths[vector / t.group];
+            let (head, live) = walk.tile.head(i, t);
+            walk.heads[i] = select(live, head as u32, NONE);
+            walk.depths[i] = walk.tile.depth(paths, i, t);
         }
         walk
-    }
-
-    /// How many tiles of keys the path has.
-    pub fn steps(&self, #[comptime] t: Tiling) -> usize {
-        (self.runs * RUN + t.keys - 1) / t.keys
     }
 
     /// Finds the keys of tile `step`. A barrier must follow.
     pub fn find(&mut self, paths: &Paths, step: usize, #[comptime] t: Tiling) {
         let i = UNIT_POS as usize;
         if i < t.keys {
-            let run = (step * t.keys + i) / RUN;
+            let run = self.tile.run(paths, (step * t.keys + i) / RUN);
             let offset = ((step * t.keys + i) % RUN) as u32;
-            let at = 3 * (self.first_run + min(run, self.runs - 1));
-            let row = paths.runs[at] + offset;
-            let rest = paths.runs[at + 1];
-            let live = run < self.runs && offset < (rest & 31);
-            let head = row * comptime!(t.key_values as u32) + self.kv as u32;
-            self.key_heads[i] = select(live, head, NONE);
-            self.key_depths[i] = select(live, (rest >> 5) + offset, NONE);
+            let live = run.exists && offset < run.length;
+            self.key_heads[i] = select(live, run.head(paths, offset, self.tile.kv, t) as u32, NONE);
+            self.key_depths[i] = select(live, run.depth + offset, NONE);
             if comptime!(t.shares) {
-                self.key_seen_by[i] = paths.runs[at + 2];
+                self.key_viewers[i] = run.viewers(paths);
             }
         }
     }
@@ -134,7 +119,7 @@ impl Walk {
     pub fn sees(&self, vector: usize, key: usize, #[comptime] t: Tiling) -> bool {
         let mut sees = self.key_depths[key] <= self.depths[vector];
         if comptime!(t.shares) {
-            sees = sees && (self.key_seen_by[key] >> (vector / t.group % 32) as u32) & 1 == 1;
+            sees = sees && is_viewer(self.key_viewers[key], vector, t);
         }
         sees
     }

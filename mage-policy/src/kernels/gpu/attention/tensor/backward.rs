@@ -2,15 +2,15 @@
 
 use cubecl::prelude::*;
 
-use super::tiles::{Heads, quick_exp};
-use super::walk::Walk;
-use crate::kernels::gpu::attention::backward::Saved;
-use crate::kernels::gpu::attention::plan::Paths;
+use super::tiles::{HeadTile, quick_exp};
+use super::walk::WarpWalk;
+use crate::kernels::gpu::attention::arguments::BackwardInputs;
+use crate::kernels::gpu::attention::tables::{KeyTables, KeyTile, Paths};
 use crate::kernels::gpu::attention::tiling::{Tiling, head_of};
 use crate::kernels::gpu::block::LANES;
 use crate::kernels::gpu::fragment::{Fragments, PAIRS, Pair, SIDE, WIDE, column_of, row_of};
 
-type Inputs<E> = Saved<E, Const<WIDE>>;
+type WideInputs<E> = BackwardInputs<E, Const<WIDE>>;
 
 #[cube]
 fn head_sums(#[comptime] t: Tiling) -> Fragments {
@@ -33,8 +33,8 @@ fn write_head(
 }
 
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_queries<E: Float>(
-    x: &Saved<E, Const<WIDE>>,
+pub fn mage_tensor_attend_back_queries<E: Float>(
+    x: &BackwardInputs<E, Const<WIDE>>,
     paths: &Paths,
     d_queries: &mut Array<Pair<f32>>,
     blocks: usize,
@@ -44,13 +44,13 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_queries<E: Flo
     if CUBE_POS >= blocks {
         terminate!();
     }
-    let walk = Walk::new(paths, CUBE_POS, t);
-    let mut queries = Heads::<E>::new(t.vectors, t);
-    let mut d_out = Heads::<E>::new(t.vectors, t);
-    let mut keys = Heads::<E>::new(t.keys, t);
-    let mut values = Heads::<E>::new(t.keys, t);
-    queries.fetch_vectors(&x.queries, walk.first, walk.end, walk.kv, t);
-    d_out.fetch_vectors(&x.d_out, walk.first, walk.end, walk.kv, t);
+    let walk = WarpWalk::new(paths, CUBE_POS, t);
+    let mut queries = HeadTile::<E>::new(t.vectors, t);
+    let mut d_out = HeadTile::<E>::new(t.vectors, t);
+    let mut keys = HeadTile::<E>::new(t.keys, t);
+    let mut values = HeadTile::<E>::new(t.keys, t);
+    queries.fetch_vectors(&x.queries, walk.tile.first, walk.tile.end, walk.tile.kv, t);
+    d_out.fetch_vectors(&x.d_out, walk.tile.first, walk.tile.end, walk.tile.kv, t);
     walk.fetch::<E>(paths, 0usize, &x.keys, &x.values, &mut keys, &mut values, t);
     let mut log_totals = Sequence::<f32>::new();
     let mut means = Sequence::<f32>::new();
@@ -65,11 +65,11 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_queries<E: Flo
 
     let runs = comptime!(t.keys / SIDE);
     let mut sums = head_sums(t);
-    for step in 0..walk.steps(t) {
+    for step in 0..walk.tile.steps(t) {
         keys.stash();
         values.stash();
         sync_cube();
-        if step + 1 < walk.steps(t) {
+        if step + 1 < walk.tile.steps(t) {
             walk.fetch::<E>(paths, step + 1, &x.keys, &x.values, &mut keys, &mut values, t);
         }
         if walk.is_live() {
@@ -104,8 +104,8 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_queries<E: Flo
 /// A tile of vectors, with all that their weights' gradients need.
 #[derive(CubeType)]
 struct Vectors<E: Float> {
-    queries: Heads<E>,
-    d_out: Heads<E>,
+    queries: HeadTile<E>,
+    d_out: HeadTile<E>,
     /// Each one's log-sum-exp and mean slope.
     sums: SharedMemory<Pair<f32>>,
     held: Array<Pair<f32>>,
@@ -113,7 +113,14 @@ struct Vectors<E: Float> {
 
 #[cube]
 impl<E: Float> Vectors<E> {
-    fn fetch(&mut self, x: &Inputs<E>, first: usize, end: usize, kv: usize, #[comptime] t: Tiling) {
+    fn fetch(
+        &mut self,
+        x: &WideInputs<E>,
+        first: usize,
+        end: usize,
+        kv: usize,
+        #[comptime] t: Tiling,
+    ) {
         self.queries.fetch_vectors(&x.queries, first, end, kv, t);
         self.d_out.fetch_vectors(&x.d_out, first, end, kv, t);
         let head = head_of(min(first + UNIT_POS as usize % t.vectors, end - 1), kv, t);
@@ -132,62 +139,56 @@ impl<E: Float> Vectors<E> {
 }
 
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_keys<E: Float>(
-    x: &Saved<E, Const<WIDE>>,
-    seen_by: &Array<u32>,
-    stretches: &Array<u32>,
+pub fn mage_tensor_attend_back_keys<E: Float>(
+    x: &BackwardInputs<E, Const<WIDE>>,
+    tables: &KeyTables,
     d_keys: &mut Array<Pair<f32>>,
     d_values: &mut Array<Pair<f32>>,
     blocks: usize,
-    rows: usize,
     #[comptime] t: Tiling,
     #[define(E)] _number: StorageType,
 ) {
     if CUBE_POS >= blocks {
         terminate!();
     }
-    let at = CUBE_POS / t.key_values * 4;
-    let kv = CUBE_POS % t.key_values;
-    let top = stretches[at] as usize;
-    let start = stretches[at + 1] as usize;
-    let end = stretches[at + 2] as usize;
-    let mut keys = Heads::<E>::new(t.keys, t);
-    let mut values = Heads::<E>::new(t.keys, t);
+    let tile = KeyTile::new(tables, CUBE_POS, t);
+    let mut keys = HeadTile::<E>::new(t.keys, t);
+    let mut values = HeadTile::<E>::new(t.keys, t);
     let mut vectors = Vectors::<E> {
-        queries: Heads::<E>::new(t.vectors, t),
-        d_out: Heads::<E>::new(t.vectors, t),
+        queries: HeadTile::<E>::new(t.vectors, t),
+        d_out: HeadTile::<E>::new(t.vectors, t),
         sums: SharedMemory::<Pair<f32>>::new(t.vectors),
         held: Array::<Pair<f32>>::new(1usize),
     };
     #[unroll]
     for turn in 0..comptime!(keys.sizes.turns()) {
         let (key, _load) = keys.corner(turn);
-        let head = min(top + key, rows - 1) * t.key_values + kv;
+        let head = tile.row(tables, key) * t.key_values + tile.kv;
         keys.fetch(turn, &x.keys, head);
         values.fetch(turn, &x.values, head);
     }
-    if start < end {
-        vectors.fetch(x, start, end, kv, t);
+    if tile.start < tile.end {
+        vectors.fetch(x, tile.start, tile.end, tile.kv, t);
     }
     let row = UNIT_POS as usize / LANES * SIDE;
     let mut firsts = Sequence::<usize>::new();
     let mut ends = Sequence::<usize>::new();
     #[unroll]
     for own in 0..2usize {
-        let key = min(top + row + row_of(own), rows - 1);
-        firsts.push(seen_by[2 * key] as usize * t.group);
-        ends.push(min(seen_by[2 * key + 1] as usize * t.group, end));
+        let (first, end) = tile.viewers(tables, row + row_of(own), t);
+        firsts.push(first);
+        ends.push(end);
     }
     keys.stash();
     values.stash();
 
     let mut key_sums = head_sums(t);
     let mut value_sums = head_sums(t);
-    for first in range_stepped(start, end, t.vectors) {
+    for first in range_stepped(tile.start, tile.end, t.vectors) {
         vectors.stash(t);
         sync_cube();
-        if first + t.vectors < end {
-            vectors.fetch(x, first + t.vectors, end, kv, t);
+        if first + t.vectors < tile.end {
+            vectors.fetch(x, first + t.vectors, tile.end, tile.kv, t);
         }
         let mut weights = keys.dots(row, &vectors.queries, t);
         let mut slopes = values.dots(row, &vectors.d_out, t);
@@ -215,8 +216,8 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend_back_keys<E: Float>
     #[unroll]
     for own in 0..2usize {
         let key = row + row_of(own);
-        if top + key < rows {
-            let head = (stretches[at + 3] as usize + key) * t.key_values + kv;
+        if tile.top + key < tables.rows {
+            let head = (tile.output_row(tables) + key) * t.key_values + tile.kv;
             write_head(d_keys, head, &key_sums, own, t);
             write_head(d_values, head, &value_sums, own, t);
         }

@@ -3,10 +3,10 @@
 
 use cubecl::prelude::*;
 
-use super::tiles::{Heads, quick_exp};
-use super::walk::Walk;
-use crate::kernels::gpu::attention::forward::Shares;
-use crate::kernels::gpu::attention::plan::Paths;
+use super::tiles::{HeadTile, quick_exp};
+use super::walk::WarpWalk;
+use crate::kernels::gpu::attention::arguments::KeySplits;
+use crate::kernels::gpu::attention::tables::Paths;
 use crate::kernels::gpu::attention::tiling::{THREADS, Tiling};
 use crate::kernels::gpu::block::LANES;
 use crate::kernels::gpu::fragment::{Fragments, Pair, SIDE, Wide, column_of};
@@ -59,7 +59,7 @@ impl Softmax {
     fn weigh(
         &mut self,
         scores: &mut Fragments,
-        walk: &Walk,
+        walk: &WarpWalk,
         paths: &Paths,
         step: usize,
         scale: f32,
@@ -99,7 +99,7 @@ impl Softmax {
 /// Each block takes a share of a tile's keys. One that `joins` has the last share, and takes in the
 /// earlier ones, which are in `earlier`.
 #[cube(launch_unchecked)]
-pub(in crate::kernels::gpu::attention) fn mage_tensor_attend<E: Float, O: Float>(
+pub fn mage_tensor_attend<E: Float, O: Float>(
     queries: &Array<Wide<E>>,
     keys: &Array<Wide<E>>,
     values: &Array<Wide<E>>,
@@ -107,7 +107,7 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend<E: Float, O: Float>
     out: &mut Array<Pair<O>>,
     log_totals: &mut Array<f32>,
     earlier: &Array<Pair<f32>>,
-    shares: &Shares,
+    shares: &KeySplits,
     scale: f32,
     #[comptime] t: Tiling,
     #[comptime] joins: bool,
@@ -117,13 +117,13 @@ pub(in crate::kernels::gpu::attention) fn mage_tensor_attend<E: Float, O: Float>
     if split >= shares.splits {
         terminate!();
     }
-    let walk = Walk::new(paths, CUBE_POS % shares.blocks, t);
-    let mut query_tile = Heads::<E>::new(t.vectors, t);
-    let mut key_tile = Heads::<E>::new(t.keys, t);
-    let mut value_tile = Heads::<E>::new(t.keys, t);
-    let first = split * walk.steps(t) / shares.splits;
-    let end = (split + 1) * walk.steps(t) / shares.splits;
-    query_tile.fetch_vectors(queries, walk.first, walk.end, walk.kv, t);
+    let walk = WarpWalk::new(paths, CUBE_POS % shares.blocks, t);
+    let mut query_tile = HeadTile::<E>::new(t.vectors, t);
+    let mut key_tile = HeadTile::<E>::new(t.keys, t);
+    let mut value_tile = HeadTile::<E>::new(t.keys, t);
+    let first = split * walk.tile.steps(t) / shares.splits;
+    let end = (split + 1) * walk.tile.steps(t) / shares.splits;
+    query_tile.fetch_vectors(queries, walk.tile.first, walk.tile.end, walk.tile.kv, t);
     if first < end {
         walk.fetch::<E>(paths, first, keys, values, &mut key_tile, &mut value_tile, t);
     }

@@ -6,13 +6,13 @@ use crate::kernels::gpu::attention::tiling::{THREADS, Tiling, head_of};
 use crate::kernels::gpu::fragment::{Fragments, Load, Operand, SIDE, WIDE, Wide, fragment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Sizes {
+pub(super) struct HeadTileSize {
     rows: usize,
     /// Those of a head.
     loads: usize,
 }
 
-impl Sizes {
+impl HeadTileSize {
     /// The loads of each thread.
     pub fn turns(self) -> usize {
         (self.rows * self.loads).div_ceil(THREADS)
@@ -26,18 +26,18 @@ impl Sizes {
 
 /// A head in each row, and this thread's share of the next tile.
 #[derive(CubeType)]
-pub(super) struct Heads<E: Float> {
+pub(super) struct HeadTile<E: Float> {
     tile: SharedMemory<Wide<E>>,
     held: Array<Load>,
     #[cube(comptime)]
-    pub sizes: Sizes,
+    pub sizes: HeadTileSize,
 }
 
 #[cube]
-impl<E: Float> Heads<E> {
-    pub fn new(#[comptime] rows: usize, #[comptime] t: Tiling) -> Heads<E> {
-        let sizes = comptime!(Sizes { rows, loads: t.dim / WIDE });
-        Heads::<E> {
+impl<E: Float> HeadTile<E> {
+    pub fn new(#[comptime] rows: usize, #[comptime] t: Tiling) -> HeadTile<E> {
+        let sizes = comptime!(HeadTileSize { rows, loads: t.dim / WIDE });
+        HeadTile::<E> {
             tile: SharedMemory::<Wide<E>>::new(comptime!(rows * (sizes.loads + 1))),
             held: Array::<Load>::new(comptime!(sizes.turns())),
             sizes,
@@ -88,7 +88,7 @@ impl<E: Float> Heads<E> {
     }
 
     /// The dot products of 16 rows from `row` with every row of `other`.
-    pub fn dots(&self, row: usize, other: &Heads<E>, #[comptime] t: Tiling) -> Fragments {
+    pub fn dots(&self, row: usize, other: &HeadTile<E>, #[comptime] t: Tiling) -> Fragments {
         let count = comptime!(other.sizes.rows / SIDE);
         let mut sums = Fragments::zeros(count, comptime!(t.cores.unwrap()));
         #[unroll]

@@ -5,34 +5,18 @@
 //! back and wait, and what they had written is computed again when they rejoin.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
 
 use foldhash::HashMap;
 use rand::RngExt;
-use rand_chacha::ChaCha8Rng;
 
+use crate::engine::interface::Stream;
 use crate::model::paged::PagedTree;
 use crate::model::tree::ROOT;
 use crate::policy::Support;
-use crate::text::cursor::Cursor;
 
 /// Under pressure, one in this many streams is sent back at once, since each time costs a pass over
 /// the tree.
 const SENT_BACK: usize = 16;
-
-/// One response under way.
-pub(crate) struct Stream<'a> {
-    pub prompt: &'a [u32],
-    pub cursor: Cursor<'a>,
-    pub rng: ChaCha8Rng,
-    pub stop: Option<&'a AtomicBool>,
-}
-
-impl Stream<'_> {
-    pub fn written(&self) -> &[u32] {
-        &self.cursor.response.tokens
-    }
-}
 
 /// A stream's next token, waiting for the hidden state of `node`.
 pub(super) struct Wait {
@@ -153,10 +137,11 @@ impl Scheduler {
 #[cfg(test)]
 mod tests {
     use rand::SeedableRng;
+    use rand_chacha::ChaCha8Rng;
 
     use super::*;
     use crate::model::paged::PAGE;
-    use crate::text::cursor::Constraint;
+    use crate::text::cursor::{Constraint, Cursor};
     use crate::text::tokenizer::Tokenizer;
     use crate::{Blueprint, Decoding, Tiny};
 

@@ -6,10 +6,8 @@ use burn::backend::Flex;
 
 use super::batches::{KEYS_PER_TOKEN, Limits};
 use crate::device::Backend;
-use crate::engine::memory::Footprint;
-use crate::engine::plan::{Room, check_buffer};
+use crate::engine::footprint::{Footprint, MemoryBudget, check_buffer};
 use crate::error::Result;
-use crate::kernels::separate::Role;
 use crate::model::architecture::{Architecture, Block, Mixer};
 use crate::model::spec::{self, Spec};
 use crate::module::Decoder;
@@ -62,7 +60,7 @@ impl ModuleDesign {
         let (_, outline) = Decoder::<Flex>::outline(model, settings, &Default::default());
         let mut design = Self::new(outline.specs.into(), model.vocabulary, settings)?;
         design.long_after = model.long_after().unwrap_or(usize::MAX);
-        let room = Room::of(&design.settings);
+        let room = MemoryBudget::of(&design.settings);
         for spec in design.specs.iter() {
             let what = format!("`{}`", spec.name);
             check_buffer(&design.settings, 4 * spec.len() as u64, &what, "choose a smaller model")?;
@@ -90,12 +88,8 @@ impl ModuleDesign {
         }
     }
 
-    pub(super) fn role(&self, spec: &Spec) -> Role {
-        if spec.is_large() && !spec.trains {
-            Role::Frozen { may_narrow: true }
-        } else {
-            Role::General
-        }
+    pub(super) fn is_bf16(&self, spec: &Spec) -> bool {
+        self.narrows && spec.is_large() && !spec.trains
     }
 
     pub(super) fn limits(&self) -> Limits {
@@ -108,9 +102,7 @@ impl ModuleDesign {
     /// It leaves out a GPU's own pools.
     fn footprint(&self, model: &Architecture, available: Option<u64>) -> Footprint {
         let settings = &self.settings;
-        let bytes = |spec: &Spec| {
-            spec.len() * if self.narrows && self.role(spec) != Role::General { 2 } else { 4 }
-        };
+        let bytes = |spec: &Spec| spec.len() * if self.is_bf16(spec) { 2 } else { 4 };
         let trained = spec::count(&self.specs).1;
         let layers: Vec<LayerSize> = model
             .layers

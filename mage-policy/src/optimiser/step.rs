@@ -1,4 +1,4 @@
-//! One step of AdamW or Muon, wherever the weights are kept.
+//! One step of AdamW or Muon.
 
 use super::muon;
 use super::shards::Shards;
@@ -8,26 +8,24 @@ use crate::model::spec::Spec;
 use crate::policy::AdamW;
 
 /// Step number `count`, from 1. Returns the gradient's norm, and takes no step unless that is finite.
-pub(super) fn step<W: Weights>(
+pub(crate) fn step<W: Weights>(
     weights: &mut W,
     specs: &[Spec],
-    gradient: Option<W::Gradient>,
+    mut gradient: W::Gradient,
     settings: &AdamW,
     count: u64,
-    rounds_moments: bool,
     mut shards: Option<&mut Shards>,
 ) -> Result<f32> {
-    let mut gradient = gradient.unwrap_or_else(|| weights.zero_gradient());
     let squared_norm = match &mut shards {
         Some(shards) => shards.reduce(weights, &mut gradient)?,
         None => weights.squared_norm(&gradient)?,
     };
     let norm = squared_norm.sqrt() as f32;
     if norm.is_finite() {
-        let step = AdamStep::new(settings, count, norm, rounds_moments);
+        let step = AdamStep::new(settings, count, norm);
         match settings.muon {
-            true => muon::step(weights, specs, &gradient, &step)?,
-            false => weights.step(&gradient, &step),
+            true => muon::step(weights, specs, &gradient, step)?,
+            false => weights.step(&gradient, step),
         }
         shards.map(|shards| shards.broadcast(weights)).transpose()?;
     }

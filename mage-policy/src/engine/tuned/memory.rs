@@ -1,68 +1,12 @@
-//! The memory that a model takes, worked out before any is allocated.
-
-use serde::Serialize;
+//! The memory that the tuned engine takes, worked out before any is allocated.
 
 use crate::device::{Backend, Half};
-use crate::error::{Error, Result};
+use crate::engine::footprint::Footprint;
 use crate::model::spec::{Kind, Spec};
 use crate::model::{Bits, Design};
 use crate::settings::{Moments, Precision};
 
-/// The most memory that a model's tensors take, in bytes, and the sizes that lead to it.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Footprint {
-    /// Every weight, as the kernels read it.
-    pub weights: u64,
-    /// AdamW's moments, the reference, and the f32 originals of 16-bit weights that train. Among
-    /// several ranks, the moments and originals are this one's shard.
-    pub training: u64,
-    /// Results kept so that they are not computed again: the frozen layers', and a rollout's.
-    pub kept: u64,
-    /// A full cache, and a decoding step's own work.
-    pub sampling: u64,
-    /// The gradient, and the micro-batches under way in a backward pass.
-    pub activations: u64,
-    /// What the device has for the model, where that is known.
-    pub available: Option<u64>,
-    /// The reference, if the device has no room for it and it waits in the host's memory.
-    pub parked: u64,
-    /// The tokens that the cache holds.
-    pub cache_tokens: usize,
-    /// The most tokens in one forward pass, unless a single sequence is longer.
-    pub micro_batch: usize,
-    /// What the settings' precision comes to on the device.
-    pub precision: Precision,
-    /// Whether the tuned engine runs the model. For the Burn module, the bytes are an estimate.
-    pub tuned: bool,
-    /// Something in the model that the tuned engine cannot run.
-    pub tuned_lacks: Option<&'static str>,
-}
-
 impl Footprint {
-    /// The peak. The cache is freed before a backward pass, so only the larger of the two counts.
-    pub fn peak(&self) -> u64 {
-        self.weights + self.training + self.kept + self.sampling.max(self.activations)
-    }
-
-    /// Whether the device has room for the peak, as far as is known.
-    pub fn fits(&self) -> bool {
-        self.available.is_none_or(|available| self.peak() <= available)
-    }
-
-    pub(crate) fn check_sampling(&self) -> Result<()> {
-        let needed = self.weights + self.sampling;
-        match self.available.filter(|&available| needed > available) {
-            None => Ok(()),
-            Some(available) => Err(Error::Input(format!(
-                "the model needs {:.1} GB to sample, and the device has {:.1} GB for it: lower \
-                 cache_tokens, micro_batch or the context, or choose a smaller model",
-                needed as f64 / 1e9,
-                available as f64 / 1e9,
-            ))),
-        }
-    }
-
     pub(super) fn of(design: &Design, available: Option<u64>) -> Self {
         let sizes = Sizes::of(design);
         let [weights, training, sampling, activations] = match design.settings.is_tuned_gpu() {

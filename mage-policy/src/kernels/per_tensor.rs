@@ -2,52 +2,36 @@
 
 use std::sync::Arc;
 
-use super::{AdamStep, Kept, ReadTensor, Values, Weights};
+use super::adamw::AdamStep;
+use super::weights::{Kept, ReadTensor, Values, Weights};
 use crate::error::Result;
-use crate::model::Bits;
 use crate::model::spec::{Id, Spec, per_trained};
 
-/// What an uploaded matrix is for, which lets the kernels choose how to store it.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Role {
-    /// Any operation may read or change it.
-    General,
-    /// A weight that never changes, and is only multiplied or gathered from.
-    Frozen {
-        /// Whether it may be held in fewer bits, if that loses none.
-        may_narrow: bool,
-    },
-    /// The same, rounded to integers. Only the tuned CPU kernels are given one.
-    Quantised(Bits),
-}
-
 /// Where matrices are kept, and what an optimiser does with them.
-pub(crate) trait Storage: Send + Sync {
+pub(crate) trait Storage: Send + Sync + 'static {
     type Tensor: Clone + Send + Sync;
 
-    fn hold(&self, values: Vec<f32>, shape: [usize; 2], role: Role) -> Self::Tensor;
-    fn fetch(&self, x: &Self::Tensor) -> Result<Vec<f32>>;
-    fn blank(&self, shape: [usize; 2]) -> Self::Tensor;
-    fn accumulate(&self, total: &mut Self::Tensor, part: &Self::Tensor);
-    /// The sum of each one's squares.
-    fn squares(&self, all: &[&Self::Tensor]) -> Result<Vec<f32>>;
-    fn optimise(
+    /// A tensor that trains is held in f32. A frozen one may take any form.
+    fn upload(&self, values: Vec<f32>, spec: &Spec) -> Self::Tensor;
+    fn download(&self, x: &Self::Tensor) -> Result<Vec<f32>>;
+    fn zeros(&self, shape: [usize; 2]) -> Self::Tensor;
+    fn add(&self, total: &mut Self::Tensor, part: &Self::Tensor);
+    fn sums_of_squares(&self, all: &[&Self::Tensor]) -> Result<Vec<f32>>;
+    fn adamw(
         &self,
         weight: &mut Self::Tensor,
         moments: [&mut Self::Tensor; 2],
         gradient: &Self::Tensor,
-        step: &AdamStep<'_>,
+        step: AdamStep,
     );
 }
 
 /// A matrix for each tensor that trains, indexed by [`Id`].
 pub(crate) type Trained<M> = Vec<Option<M>>;
 
-pub(crate) struct Separate<S: Storage, T> {
-    storage: S,
+pub(crate) struct PerTensor<S: Storage> {
+    pub storage: S,
     specs: Arc<[Spec]>,
-    /// What the kernels read beside the weights.
-    pub beside: T,
     present: Vec<S::Tensor>,
     /// Only the tensors that train: with LoRA, a frozen copy of the adapter.
     reference: Option<Trained<S::Tensor>>,
@@ -55,25 +39,12 @@ pub(crate) struct Separate<S: Storage, T> {
     uses_reference: bool,
 }
 
-impl<S: Storage, T> Separate<S, T> {
-    pub fn load(
-        storage: S,
-        specs: Arc<[Spec]>,
-        beside: T,
-        values: ReadTensor<'_>,
-        role: impl Fn(&Spec) -> Role,
-    ) -> Result<Self> {
-        let hold = |(id, spec): (Id, &Spec)| Ok(storage.hold(values(id)?, spec.shape, role(spec)));
-        let present = specs.iter().enumerate().map(hold).collect::<Result<_>>()?;
-        Ok(Self {
-            storage,
-            specs,
-            beside,
-            present,
-            reference: None,
-            moments: [None, None],
-            uses_reference: false,
-        })
+impl<S: Storage> PerTensor<S> {
+    pub fn load(storage: S, specs: Arc<[Spec]>, values: ReadTensor<'_>) -> Result<Self> {
+        let upload = |(id, spec): (Id, &Spec)| Ok(storage.upload(values(id)?, spec));
+        let present = specs.iter().enumerate().map(upload).collect::<Result<_>>()?;
+        let moments = [None, None];
+        Ok(Self { storage, specs, present, reference: None, moments, uses_reference: false })
     }
 
     pub fn present(&self, id: Id) -> &S::Tensor {
@@ -95,20 +66,19 @@ impl<S: Storage, T> Separate<S, T> {
 
     /// The tensors that are `wanted`.
     fn upload(&self, values: Values<'_>, wanted: fn(&Spec) -> bool) -> Result<Trained<S::Tensor>> {
-        let hold = |(id, spec): (Id, &Spec)| {
-            let held = || Ok(self.storage.hold(values(id)?, spec.shape, Role::General));
-            wanted(spec).then(held).transpose()
+        let upload = |(id, spec): (Id, &Spec)| {
+            wanted(spec).then(|| Ok(self.storage.upload(values(id)?, spec))).transpose()
         };
-        self.specs.iter().enumerate().map(hold).collect()
+        self.specs.iter().enumerate().map(upload).collect()
     }
 
     fn zero_moments(&self) -> Trained<S::Tensor> {
-        let zeros = |spec: &Spec| spec.is_stepped().then(|| self.storage.blank(spec.shape));
+        let zeros = |spec: &Spec| spec.is_stepped().then(|| self.storage.zeros(spec.shape));
         self.specs.iter().map(zeros).collect()
     }
 }
 
-impl<S: Storage, T: Send + Sync> Weights for Separate<S, T> {
+impl<S: Storage> Weights for PerTensor<S> {
     type Gradient = Trained<S::Tensor>;
 
     fn select(&mut self, reference: bool) {
@@ -116,17 +86,17 @@ impl<S: Storage, T: Send + Sync> Weights for Separate<S, T> {
     }
 
     fn zero_gradient(&self) -> Self::Gradient {
-        per_trained(&self.specs, |_, spec| self.storage.blank(spec.shape))
+        per_trained(&self.specs, |_, spec| self.storage.zeros(spec.shape))
     }
 
     fn add_gradient(&self, total: &mut Self::Gradient, part: &Self::Gradient) {
         for (total, part) in total.iter_mut().flatten().zip(part.iter().flatten()) {
-            self.storage.accumulate(total, part);
+            self.storage.add(total, part);
         }
     }
 
     fn read_gradient(&self, gradient: &Self::Gradient, id: Id) -> Result<Vec<f32>> {
-        self.storage.fetch(gradient[id].as_ref().expect("only what trains is read"))
+        self.storage.download(gradient[id].as_ref().expect("only what trains is read"))
     }
 
     fn write_gradient(&self, gradient: &mut Self::Gradient, values: Values<'_>) -> Result<()> {
@@ -134,18 +104,18 @@ impl<S: Storage, T: Send + Sync> Weights for Separate<S, T> {
     }
 
     fn squared_norm(&self, gradient: &Self::Gradient) -> Result<f64> {
-        let sums = self.storage.squares(&gradient.iter().flatten().collect::<Vec<_>>())?;
+        let sums = self.storage.sums_of_squares(&gradient.iter().flatten().collect::<Vec<_>>())?;
         Ok(sums.into_iter().map(f64::from).sum())
     }
 
-    fn step(&mut self, gradient: &Self::Gradient, step: &AdamStep<'_>) {
+    fn step(&mut self, gradient: &Self::Gradient, step: AdamStep) {
         let [mut means, mut squares] =
             std::mem::take(&mut self.moments).map(|set| set.unwrap_or_else(|| self.zero_moments()));
         for (id, weight) in self.present.iter_mut().enumerate() {
             if let (Some(gradient), Some(mean), Some(square)) =
                 (&gradient[id], &mut means[id], &mut squares[id])
             {
-                self.storage.optimise(weight, [mean, square], gradient, step);
+                self.storage.adamw(weight, [mean, square], gradient, step);
             }
         }
         self.moments = [Some(means), Some(squares)];
@@ -165,7 +135,7 @@ impl<S: Storage, T: Send + Sync> Weights for Separate<S, T> {
     fn read(&self, kept: Option<Kept>, id: Id) -> Result<Vec<f32>> {
         let held = |kept| self.kept(kept).and_then(|set| set[id].as_ref());
         let matrix = kept.map_or(Some(&self.present[id]), held);
-        self.storage.fetch(matrix.expect("only what is held is read"))
+        self.storage.download(matrix.expect("only what is held is read"))
     }
 
     fn replace(&mut self, values: Values<'_>) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Sampling. Streams advance together in batches, and share a row for as long as they agree.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use burn::tensor::Tensor;
 use burn::tensor::backend::Backend;
@@ -11,11 +10,10 @@ use super::batches::common_length;
 use super::forward::{Bound, rows_of};
 use super::plan::ModuleDesign;
 use super::storage::download;
-use crate::engine::scheduler::Stream;
+use crate::engine::interface::Stream;
 use crate::error::{Error, Result};
-use crate::kernels::cpu::Cpu;
-use crate::kernels::separate::Role;
-use crate::kernels::{Draw, Matrices};
+use crate::kernels::SamplePoint;
+use crate::kernels::cpu::{Cpu, Matrix};
 use crate::model::draws::{self, Ask};
 use crate::module::{CausalLm, Stage};
 use crate::policy::{Sampling, Support};
@@ -90,9 +88,7 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
         let mut before: Option<Arc<Stage>> = None;
         let mut unread = writers.iter().map(|writer| writer.tokens.len()).max().unwrap_or(0);
         while !writers.is_empty() {
-            if streams.iter().any(|stream| stream.stop.is_some_and(|stop| stop.load(Relaxed))) {
-                return Err(Error::Failed("interrupted".into()));
-            }
+            streams.iter().try_for_each(Stream::check_interrupt)?;
             // In this order those of a row, and those that stay together, are neighbours.
             writers.sort_by(|a, b| (a.row, &a.tokens[a.fed..]).cmp(&(b.row, &b.tokens[b.fed..])));
             let length = self.next_length(&writers, unread);
@@ -109,7 +105,7 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
             let stage = Arc::new(Stage::new(before.as_deref(), rows, is_long));
             unread = unread.saturating_sub(stage.length);
             let hidden = self.model.stage(&stage, None, 0..layers, &mut caches);
-            self.draw(&stage, hidden, &mut writers, streams)?;
+            self.sample(&stage, hidden, &mut writers, streams)?;
             writers.retain(|writer| self.goes_on(writer, streams, is_long));
             before = Some(stage);
         }
@@ -131,8 +127,8 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
         unread.min(micro_batch / rows).max(1)
     }
 
-    /// Draws a token for each that has read all of its own.
-    fn draw(
+    /// Samples a token for each writer that has no token left to read.
+    fn sample(
         &self,
         stage: &Stage,
         hidden: Tensor<B, 2>,
@@ -150,7 +146,6 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
             Ask { support, node: node as u32 }
         };
         let asks: Vec<Ask<'_>> = ready.iter().zip(&supports).map(ask).collect();
-        let host = Cpu { threads: rayon::current_num_threads() };
         for chunk in draws::chunks(&asks, self.design.head_rows, self.design.head_rows) {
             let rows = hidden.clone().select(0, rows_of(&chunk, &self.model.device));
             let table = self.model.logprobs(&chunk, rows, self.sampling.temperature)?;
@@ -159,21 +154,20 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
             if table.iter().any(|logprob| logprob.is_nan()) {
                 return Err(Error::Failed("the model's logits are not finite".into()));
             }
-            let draw = |&(member, row): &(usize, u32)| Draw {
+            let point = |&(member, row): &(usize, u32)| SamplePoint {
                 row,
                 uniform: streams[ready[member].stream].rng.random(),
             };
-            let draws: Vec<Draw> = chunk.members.iter().map(draw).collect();
-            let drawn =
-                host.drawn(&host.upload(table, shape, Role::General), &draws, self.sampling);
+            let points = Vec::from_iter(chunk.members.iter().map(point));
+            let sampled =
+                Cpu::all().sample(&Matrix::new(table, shape), &points, self.sampling).data;
             for (&(member, _), &[column, logprob]) in
-                chunk.members.iter().zip(host.download(&[&drawn])?.as_chunks().0)
+                chunk.members.iter().zip(sampled.as_chunks().0)
             {
                 let writer = &mut ready[member];
                 let stream = &mut streams[writer.stream];
-                stream
-                    .cursor
-                    .accept(chunk.token(column as u32).expect("it drew a column"), logprob);
+                let token = chunk.token(column as u32).expect("it sampled a column");
+                stream.cursor.accept(token, logprob);
                 writer.tokens.extend(&stream.written()[writer.fed - stream.prompt.len()..]);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::decoder::{Fetch, MatmulOutputs, PassActivations, Recalled};
+use super::decoder::{MatmulOutputs, PassActivations, SavedForward, SavedLayer};
 use crate::kernels::{Kernels, KeyValue, Qkv};
 use crate::model::slice::Slice;
 use crate::model::tree::Tree;
@@ -34,22 +34,22 @@ impl<M> Trace<M> {
     }
 
     /// What a pass over `slice` would leave, if every row of it is kept.
-    pub fn recall<'t, K: Kernels<Mat = M>>(
+    pub fn recall<'t>(
         &'t self,
-        kernels: &'t K,
+        kernels: impl Kernels<Mat = M> + 't,
         slice: &Slice<'_>,
-    ) -> Option<Recalled<'t, M>> {
+    ) -> Option<SavedForward<'t, M>> {
         let find = |parent, token| self.tree.find(parent, token);
         let nodes = slice.tree.follow(slice.nodes.iter().copied(), find)?;
         let row =
             |node: u32| self.places[node as usize].map(|(pass, row)| (&self.passes[pass], row));
         let rows: Rc<[_]> = nodes.into_iter().map(row).collect::<Option<_>>()?;
-        let last_input = stack(kernels, &rows, |activations| activations.last_input.as_ref())?;
-        let fetch = |index: usize| -> Fetch<'t, M> {
+        let output = stack(kernels, &rows, |activations| activations.last_input.as_ref())?;
+        let fetch = |index: usize| {
             let rows = rows.clone();
-            Box::new(move || layer(kernels, &rows, index))
+            SavedLayer::Traced(Box::new(move || layer(kernels, &rows, index)))
         };
-        Some(Recalled { layers: (0..self.passes[0].layers.len()).map(fetch).collect(), last_input })
+        Some(SavedForward { layers: (0..self.passes[0].layers.len()).map(fetch).collect(), output })
     }
 }
 
@@ -58,7 +58,7 @@ type TracedRows<'t, M> = [(&'t PassActivations<M>, u32)];
 
 /// These `rows` of one `part` of their passes, if the passes have it.
 fn stack<K: Kernels>(
-    kernels: &K,
+    kernels: K,
     rows: &TracedRows<'_, K::Mat>,
     part: impl Fn(&PassActivations<K::Mat>) -> Option<&K::Mat>,
 ) -> Option<K::Mat> {
@@ -67,7 +67,7 @@ fn stack<K: Kernels>(
 }
 
 fn layer<K: Kernels>(
-    kernels: &K,
+    kernels: K,
     rows: &TracedRows<'_, K::Mat>,
     index: usize,
 ) -> MatmulOutputs<K::Mat> {

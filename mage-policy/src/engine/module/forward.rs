@@ -1,15 +1,52 @@
-//! A module's forward pass.
+//! A module's forward pass, once it has been given its weights.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use burn::tensor::activation::log_softmax;
-use burn::tensor::backend::Backend;
+use burn::tensor::backend::{AutodiffBackend, Backend};
 use burn::tensor::{Int, Tensor};
 
+use super::plan::ModuleDesign;
+use super::skeleton::{Skeleton, bind};
+use super::storage::BurnStorage;
 use crate::error::{Error, Result};
+use crate::kernels::PerTensor;
 use crate::model::draws::Chunk;
-use crate::module::{CausalLm, Context, LayerCache, Stage, indices, matrix};
+use crate::model::spec::Id;
+use crate::module::{CausalLm, Context, LayerCache, Stage, Trainable, indices, matrix};
+
+pub(super) type Inner<B> = <B as AutodiffBackend>::InnerBackend;
+pub(crate) type ModuleWeights<B> = PerTensor<BurnStorage<Inner<B>>>;
+
+pub(crate) struct ModuleExecutor<B: Backend, M> {
+    pub design: Arc<ModuleDesign>,
+    pub skeleton: Skeleton<M>,
+    pub device: B::Device,
+}
+
+impl<B: AutodiffBackend, M: Trainable<B>> ModuleExecutor<B, M> {
+    /// The module with each `tensor`, and without autodiff.
+    pub(super) fn untracked<'w>(
+        &self,
+        tensor: impl Fn(Id) -> &'w Tensor<Inner<B>, 2>,
+    ) -> Bound<Inner<B>, M::InnerModule> {
+        let tensors: Vec<_> = (0..self.design.specs.len()).map(tensor).cloned().collect();
+        let module = bind(self.skeleton.module.valid(), &self.skeleton.bindings, &tensors);
+        Bound { module, device: self.device.clone(), vocabulary: self.design.vocabulary }
+    }
+
+    /// The module at the start of a new graph, and the leaf of each tensor.
+    pub(super) fn tracked(&self, weights: &ModuleWeights<B>) -> (Bound<B, M>, Vec<Tensor<B, 2>>) {
+        let leaf = |id: Id| {
+            Tensor::from_inner(weights.present(id).clone())
+                .set_require_grad(self.design.specs[id].trains)
+        };
+        let leaves: Vec<_> = (0..self.design.specs.len()).map(leaf).collect();
+        let module = bind(self.skeleton.module.clone(), &self.skeleton.bindings, &leaves);
+        (Bound { module, device: self.device.clone(), vocabulary: self.design.vocabulary }, leaves)
+    }
+}
 
 /// A module that has its weights.
 pub(super) struct Bound<B: Backend, M> {
@@ -48,7 +85,7 @@ impl<B: Backend, M: CausalLm<B>> Bound<B, M> {
         x.reshape([stage.size(), width])
     }
 
-    /// The same for several stages from the sequences' start, whose tokens follow one another.
+    /// Runs `layers` on several stages from the sequences' start, whose tokens follow one another.
     pub fn stages(
         &self,
         stages: &[Arc<Stage>],

@@ -1,8 +1,9 @@
 //! Choosing the sizes that the settings leave to the device, and refusing what it cannot hold.
 
-use super::memory::{Footprint, Sizes};
+use super::memory::Sizes;
 use crate::device::Backend;
-use crate::error::{Error, Result};
+use crate::engine::footprint::{Footprint, MemoryBudget, check_buffer, largest_buffer};
+use crate::error::Result;
 use crate::model::Design;
 use crate::model::layout::Tensors;
 use crate::model::paged::PAGE;
@@ -10,13 +11,6 @@ use crate::model::shape::Shape;
 use crate::model::spec::Spec;
 use crate::settings::Settings;
 
-/// Of a GPU's free memory, the hundredths that a model's tensors may take. The rest is for compiled
-/// kernels, small transfers and rounding.
-const USABLE: u64 = 95;
-/// Of that, the hundredths that planned sizes fill.
-const FILLED: u64 = 95;
-/// What a GPU that does not tell its memory is planned for.
-const ASSUMED: u64 = 4 << 30;
 /// The tuned GPU kernels' cache holds at most this many sequences of the longest kind.
 const SEQUENCES: usize = 256;
 /// The CPU's kernels gain nothing from a cache of more tokens than this, or more bytes.
@@ -27,32 +21,14 @@ const LEAST_MICRO_BATCH: usize = 256;
 /// The CPU is no faster for micro-batches whose activations take more bytes than this.
 const MODEST_ACTIVATIONS: usize = 1 << 30;
 
-/// The bytes that a model may take on its device.
-pub(super) struct Room {
-    /// Where that is known.
-    pub available: Option<u64>,
-    /// What planned sizes may come to.
-    pub filled: u64,
-}
-
-impl Room {
-    pub fn of(settings: &Settings) -> Self {
-        let is_cpu = settings.device.backend == Backend::Cpu;
-        let share = if is_cpu { 100 } else { USABLE };
-        let available = settings.device.available().map(|bytes| bytes / 100 * share);
-        let unknown = if is_cpu { u64::MAX } else { ASSUMED };
-        Self { available, filled: available.unwrap_or(unknown) / 100 * FILLED }
-    }
-}
-
-pub(super) fn plan(
+pub fn plan(
     shape: &Shape,
     settings: &Settings,
     has_bf16_base: bool,
 ) -> Result<(Design, Footprint)> {
     let device = &settings.device;
     let tuned = settings.is_tuned_gpu();
-    let Room { available, filled: room } = Room::of(settings);
+    let MemoryBudget { available, filled: room } = MemoryBudget::of(settings);
     let buffer = largest_buffer(settings);
 
     let (logits, rows) = if tuned { ((room / 256).min(1 << 27), 4096) } else { (1 << 23, 512) };
@@ -113,13 +89,6 @@ pub(super) fn plan(
     Ok((design, memory))
 }
 
-/// Burn's tensors lie in pages of a quarter of a CUDA device.
-fn largest_buffer(settings: &Settings) -> u64 {
-    let device = &settings.device;
-    let page = device.memory.filter(|_| settings.portable && device.backend == Backend::Cuda);
-    device.largest_buffer().min(page.map_or(u64::MAX, |bytes| bytes / 4))
-}
-
 /// The bytes of a row of the widest activation.
 fn widest_row(design: &Design) -> u64 {
     let Sizes { queries, keys, ffn, .. } = Sizes::of(design);
@@ -157,24 +126,6 @@ fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
         room >= if memory.kept > 0 { memory.peak() } else { sampling }
     });
     choices[..fitting].last().map_or(context, |&tokens| tokens.max(context))
-}
-
-pub(super) fn check_buffer(
-    settings: &Settings,
-    bytes: u64,
-    what: &str,
-    remedy: &str,
-) -> Result<()> {
-    let buffer = largest_buffer(settings);
-    if bytes <= buffer {
-        return Ok(());
-    }
-    Err(Error::Input(format!(
-        "{what} takes {} MB, and {} allows {} MB in one buffer: {remedy}",
-        bytes.div_ceil(1_000_000),
-        settings.device,
-        buffer / 1_000_000,
-    )))
 }
 
 /// Sets of tensors are split over buffers, but no one tensor is.

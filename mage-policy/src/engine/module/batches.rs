@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::engine::scoresheet::ScoredToken;
 use crate::module::Stage;
 use crate::policy::Sample;
 
@@ -10,22 +11,16 @@ use crate::policy::Sample;
 /// activations, so a batch may hold this many times a micro-batch of them.
 pub(super) const KEYS_PER_TOKEN: usize = 8;
 
-/// A drawn token, and the one among its batch's whose distribution it was drawn from.
-pub(super) struct Target {
-    pub node: u32,
-    pub sample: usize,
-    pub index: usize,
-}
-
 pub(super) struct PaddedBatch {
     pub stages: Vec<Arc<Stage>>,
-    pub targets: Vec<Target>,
+    /// Their nodes count the tokens of all stages, padding included.
+    pub targets: Vec<ScoredToken>,
 }
 
 /// A sequence that no other carries on, and the targets along it, whose nodes are their positions.
 struct Leaf {
     tokens: Vec<u32>,
-    targets: Vec<Target>,
+    targets: Vec<ScoredToken>,
 }
 
 #[derive(Clone, Copy)]
@@ -57,8 +52,8 @@ pub(super) fn batches(samples: &[Sample<'_>], limits: Limits) -> Vec<PaddedBatch
 fn leaves(samples: &[Sample<'_>], wanted: impl Fn(usize) -> bool) -> Vec<Leaf> {
     let leaf = |(sample, Sample { prompt, response }): (usize, &Sample<'_>)| {
         let drawn = response.drawn().filter(|index| wanted(prompt.len() + index));
-        let target = |index| Target { node: (prompt.len() + index - 1) as u32, sample, index };
-        let targets: Vec<Target> = drawn.map(target).collect();
+        let target = |index| ScoredToken { node: (prompt.len() + index - 1) as u32, sample, index };
+        let targets: Vec<ScoredToken> = drawn.map(target).collect();
         let tokens = [prompt, &response.tokens[..targets.last()?.index]].concat();
         Some(Leaf { tokens, targets })
     };

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::kernels::{Offer, Weights};
-use crate::model::Design;
+use crate::kernels::{LinkOffer, Weights};
 use crate::model::spec::{Id, Spec, per_trained, trained};
 use crate::peers::{Peers, gather};
+use crate::settings::Settings;
 
-pub(super) struct Shards {
+pub(crate) struct Shards {
     peers: Arc<dyn Peers>,
     specs: Arc<[Spec]>,
     /// Decided at the first step, by when the ranks are known to agree.
@@ -20,9 +20,10 @@ pub(super) struct Shards {
 }
 
 impl Shards {
-    pub fn of(design: &Design) -> Option<Self> {
-        let peers = design.settings.peers.clone().filter(|_| design.settings.training)?;
-        Some(Self { peers, specs: design.layout.tensors.clone(), is_linked: None })
+    /// `None` on a single rank, and for a Burn module, which is never sharded.
+    pub fn of(specs: &Arc<[Spec]>, settings: &Settings) -> Option<Self> {
+        let peers = settings.peers.clone().filter(|_| settings.training && !settings.portable)?;
+        Some(Self { peers, specs: specs.clone(), is_linked: None })
     }
 
     /// Leaves this rank with the sum of its own tensors' gradients, and no other. Returns the squared
@@ -86,11 +87,13 @@ impl Shards {
     }
 }
 
-fn obstacle(offers: &[Option<Offer>]) -> Option<String> {
+fn obstacle(offers: &[Option<LinkOffer>]) -> Option<String> {
     let mut devices = BTreeSet::new();
     offers.iter().enumerate().find_map(|(rank, offer)| match (offer, &offers[0]) {
         (None, _) | (_, None) => Some(format!("rank {rank} is not on CUDA")),
-        (Some(Offer { obstacle: Some(cause), .. }), _) => Some(format!("on rank {rank}, {cause}")),
+        (Some(LinkOffer { obstacle: Some(cause), .. }), _) => {
+            Some(format!("on rank {rank}, {cause}"))
+        }
         (Some(own), _) if !devices.insert(&own.device) => {
             Some(format!("rank {rank} shares its GPU with another"))
         }

@@ -13,19 +13,16 @@ use cudarc::cublas::{self, CudaBlas, result};
 use cudarc::driver::sys::{CUcontext, CUevent, CUresult};
 use cudarc::driver::{self, CudaContext, CudaEvent, CudaStream};
 
-use super::{Library, Matmul};
+use super::memory::{Mat, Number};
+use super::operands::{Blas, Matmul};
 use crate::device::{Device, Half};
 use crate::kernels::Side;
-use crate::kernels::gpu::memory::{Mat, Number};
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type CublasResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type ContextCall = unsafe extern "C" fn(CUcontext, CUevent) -> CUresult;
 
 /// Without it our own kernel does the work, and the log says so once.
-pub(in crate::kernels::gpu) fn open_library(
-    client: &ComputeClient<CudaRuntime>,
-    device: &Device,
-) -> Option<Box<dyn Library>> {
+pub(super) fn open(client: &ComputeClient<CudaRuntime>, device: &Device) -> Option<Box<dyn Blas>> {
     static WARNED: Once = Once::new();
     let warn = |cause: &_| {
         WARNED.call_once(|| log::warn!("large matmuls are slower without cuBLAS: {cause}"));
@@ -45,7 +42,7 @@ struct Cublas {
 }
 
 impl Cublas {
-    fn open(client: &ComputeClient<CudaRuntime>, index: usize) -> Outcome<Self> {
+    fn open(client: &ComputeClient<CudaRuntime>, index: usize) -> CublasResult<Self> {
         // SAFETY: it loads the library, and unloads it again.
         if !unsafe { cublas::sys::is_culib_present() } {
             return Err("libcublas is not on the library path".into());
@@ -75,7 +72,7 @@ impl Cublas {
         Matmul { out, a, b }: &Matmul<'_>,
         [a_address, b_address, out_address]: [*mut c_void; 3],
         [alpha, beta]: [f32; 2],
-    ) -> Outcome<()> {
+    ) -> CublasResult<()> {
         let operation = |side: &Side<'_, Mat>| match side {
             Side::Plain(_) => cublasOperation_t::CUBLAS_OP_N,
             Side::Transposed(_) => cublasOperation_t::CUBLAS_OP_T,
@@ -112,12 +109,12 @@ impl Cublas {
     }
 }
 
-impl Library for Cublas {
+impl Blas for Cublas {
     fn multiply(&self, matmul: &Matmul<'_>, factor: f32, add: bool) -> Result<(), String> {
         let Matmul { out, a, b } = matmul;
         // On CubeCL's own thread, which has made every earlier launch and can make no later one.
-        let launched = self.client.exclusive(|| -> Outcome<()> {
-            let address = |x: &Mat| -> Outcome<*mut c_void> {
+        let launched = self.client.exclusive(|| -> CublasResult<()> {
+            let address = |x: &Mat| -> CublasResult<*mut c_void> {
                 Ok(self.client.get_resource(x.handle())?.resource().ptr as *mut c_void)
             };
             let addresses = [address(a.mat())?, address(b.mat())?, address(out)?];

@@ -5,25 +5,24 @@
 
 use cubecl::prelude::*;
 
+use super::tables::KeyTablesLaunch;
 use super::tiling::Tiling;
-use crate::kernels::gpu::Gpu;
+use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::Mat;
 use crate::model::slice::Slice;
 
 /// The fewest vectors worth a block of their own.
 const STRETCH: usize = 256;
 
-pub(super) struct Sight {
-    /// The range of queries that see each row.
-    pub seen_by: Mat,
-    /// For each stretch: its tile's first row, its range of vectors, and the row that its sums start
-    /// at. A tile's later stretches write rows that come after all the keys' own.
+/// [`KeyTables`](super::tables::KeyTables), on the device.
+pub(super) struct Viewers {
+    seen_by: Mat,
     pub stretches: Mat,
-    /// The row that each of those is to be added to.
+    /// The key's row that each row of a later stretch is to be added to.
     pub extra: Vec<u32>,
 }
 
-impl Sight {
+impl Viewers {
     pub fn new<R: Runtime>(gpu: &Gpu<R>, slice: &Slice<'_>, queries: &[u32], t: Tiling) -> Self {
         // Rows are in depth-first order, so the queries below a row are neighbours.
         let before = |row: u32| queries.partition_point(|&query| query < row) as u32;
@@ -56,5 +55,9 @@ impl Sight {
             stretches: gpu.table(stretches.as_flattened()).part(0, [stretches.len(), 4]),
             extra,
         }
+    }
+
+    pub fn tables<R: Runtime>(&self) -> KeyTablesLaunch<R> {
+        KeyTablesLaunch::new(self.seen_by.array(), self.stretches.array(), self.seen_by.len() / 2)
     }
 }
