@@ -36,7 +36,7 @@ class Step:
 
     def draws(self) -> int:
         """The tokens that it samples."""
-        return sum(launch.blocks for launch in self.launches if launch.kernel == "mage_draw")
+        return sum(launch.blocks for launch in self.launches if launch.kernel == "mage_sample")
 
 
 @dataclass(frozen=True)

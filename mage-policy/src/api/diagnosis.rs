@@ -21,20 +21,13 @@ const TEMPERATURE: f32 = 0.8;
 const SAMPLING: Sampling =
     Sampling { temperature: TEMPERATURE, top_k: 40, top_p: 0.95, precedes_step: false };
 
-/// How one device did on the built-in cases. The first five fields are those of the first, in f32.
+/// How one device did on the built-in cases.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
-    /// The largest difference from the CPU in a log-prob, whether sampled or scored.
-    pub logprob_error: f32,
-    /// The largest difference from the CPU in a gradient, as a share of the gradient's largest
-    /// entry.
-    pub gradient_error: f32,
-    /// The most that either error may be.
-    pub tolerance: f32,
-    /// The time to sample its responses, once shaders are compiled.
+    /// The time to sample the first case's responses in f32, once the kernels are compiled.
     pub rollout_seconds: f64,
-    /// The time of their backward pass and an optimiser step, likewise.
+    /// The time of the backward pass over those responses, and of an optimiser step.
     pub update_seconds: f64,
     /// Every case.
     pub checks: Vec<Check>,
@@ -144,17 +137,8 @@ impl Diagnosis {
                 strategies = trial.tried.engine.strategies()?;
             }
         }
-        let Check { logprob_error, gradient_error, tolerance, .. } = checks[0];
         let [rollout_seconds, update_seconds] = seconds.unwrap_or_default();
-        Ok(Self {
-            logprob_error,
-            gradient_error,
-            tolerance,
-            rollout_seconds,
-            update_seconds,
-            checks,
-            strategies,
-        })
+        Ok(Self { rollout_seconds, update_seconds, checks, strategies })
     }
 
     /// Whether every case agrees, and every strategy is right.
@@ -180,14 +164,12 @@ impl Measured {
         let mut tiny = Tiny { qk_norm: true, vocabulary: case.vocabulary, ..Tiny::default() };
         [tiny.layers, tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn] = case.sizes;
         let blueprint = || Blueprint::tiny(&tiny, texts.iter().map(String::as_str), 1);
+        let precision =
+            if case.precision == Precision::Auto { Precision::F32 } else { case.precision };
         let exact = Settings {
             context: 1024,
             cache_tokens: 2048,
-            precision: if case.precision == Precision::Auto {
-                Precision::F32
-            } else {
-                case.precision
-            },
+            precision,
             lora_rank: case.lora_rank,
             recompute: case.lora_rank > 0,
             ..Settings::default()

@@ -5,7 +5,8 @@
 //! The directions are worked out on the host, which suits a small model, or adapters, on any back end.
 
 use crate::error::Result;
-use crate::kernels::cpu::orthogonalise;
+use crate::kernels::Side::{self, Plain};
+use crate::kernels::cpu::{Cpu, Matrix, sum_of_squares};
 use crate::kernels::{AdamStep, Kept, Weights};
 use crate::model::spec::{Id, Kind, Spec};
 
@@ -13,6 +14,9 @@ use crate::model::spec::{Id, Kind, Spec};
 const SIZE: f32 = 0.2;
 /// Adapters train for tens of steps and not hundreds, so their momentum must forget sooner.
 const ADAPTER_MOMENTUM: f32 = 0.8;
+/// Jordan et al.'s odd quintic, which is steep at 0 and ends anywhere from 0.7 to 1.2.
+const POLYNOMIAL: [f32; 3] = [3.4445, -4.7750, 2.0315];
+const ROUNDS: usize = 5;
 
 #[derive(Default)]
 struct MuonUpdate {
@@ -67,8 +71,28 @@ impl MuonUpdate {
         }
         if is_matrix {
             let size = SIZE * (spec.shape[0].max(spec.shape[1]) as f32).sqrt();
-            direction = orthogonalise(direction, spec.shape).iter().map(|x| x * size).collect();
+            direction = orthogonalise(direction, spec.shape).scaled(size).data;
         }
         Self { moments: [means, squares], direction }
     }
+}
+
+/// The matrix with the same singular vectors, and singular values near 1, by a Newton–Schulz
+/// iteration. Those near 0 stay small.
+fn orthogonalise(values: Vec<f32>, shape: [usize; 2]) -> Matrix {
+    let cpu = Cpu { threads: 1 };
+    let [a, b, c] = POLYNOMIAL;
+    let is_wide = shape[0] <= shape[1];
+    let norm = sum_of_squares(&values).sqrt();
+    let mut x = Matrix::new(values, shape).scaled(1.0 / (norm + 1e-12));
+    for _ in 0..ROUNDS {
+        let gram = cpu.matmul(Side::new(&x, !is_wide), Side::new(&x, is_wide));
+        let mut factor = gram.clone().scaled(b);
+        let mut next = x.clone().scaled(a);
+        cpu.matmul_add(&mut factor, Plain(&gram.clone().scaled(c)), Plain(&gram));
+        let (left, right) = if is_wide { (&factor, &x) } else { (&x, &factor) };
+        cpu.matmul_add(&mut next, Plain(left), Plain(right));
+        x = next;
+    }
+    x
 }

@@ -139,6 +139,6 @@ fn a_shared_prefix_counts_once() {
 #[test]
 fn the_diagnosis_of_the_cpu_agrees() {
     let diagnosis = Diagnosis::of(&Device::cpu()).unwrap();
-    assert!(diagnosis.agrees() && diagnosis.logprob_error < 1e-4, "{diagnosis:?}");
-    assert!(diagnosis.gradient_error > 0.0, "the kernels were compared with themselves");
+    assert!(diagnosis.agrees() && diagnosis.checks[0].logprob_error < 1e-4, "{diagnosis:?}");
+    assert!(diagnosis.checks[0].gradient_error > 0.0, "the kernels were compared with themselves");
 }

@@ -160,7 +160,7 @@ fn doctor_finds_the_two_cpu_kernel_sets_in_agreement() {
     let report = Desk::default().json("doctor --backend cpu --json");
     assert_eq!(report["ok"], true);
     assert!(
-        report["diagnosis"]["gradient_error"]
+        report["diagnosis"]["checks"][0]["gradient_error"]
             .as_f64()
             .is_some_and(|error| error > 0.0 && error < 1e-4)
     );

@@ -21,6 +21,9 @@ pub(crate) struct Binding {
 
 pub(crate) type Bindings = HashMap<ParamId, Binding>;
 
+/// A tensor of a program's own module, and its value. An adapter has none yet.
+pub(crate) type InitialTensor<B> = (Spec, Option<Tensor<<B as AutodiffBackend>::InnerBackend, 2>>);
+
 pub(crate) struct Skeleton<M> {
     pub module: M,
     pub bindings: Bindings,
@@ -55,11 +58,10 @@ impl<M> Skeleton<M> {
 
     /// Takes a program's own module apart. Its tensors are named by their fields, and each has its
     /// first value but for the adapters that this adds.
-    #[allow(clippy::type_complexity, reason = "it is taken apart at once")]
     pub fn strip<B: AutodiffBackend>(
         module: M,
         settings: &Settings,
-    ) -> Result<(Self, Vec<(Spec, Option<Tensor<B::InnerBackend, 2>>)>)>
+    ) -> Result<(Self, Vec<InitialTensor<B>>)>
     where
         M: Trainable<B>,
     {
@@ -93,7 +95,7 @@ struct Stripper<'a, B: AutodiffBackend> {
     /// Each field on the way to a parameter, and the type that it is a field of.
     path: Vec<(String, String)>,
     bindings: Bindings,
-    tensors: Vec<(Spec, Option<Tensor<B::InnerBackend, 2>>)>,
+    tensors: Vec<InitialTensor<B>>,
 }
 
 impl<B: AutodiffBackend> Stripper<'_, B> {

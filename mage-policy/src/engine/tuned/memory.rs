@@ -8,11 +8,12 @@ use crate::settings::{Moments, Precision};
 
 impl Footprint {
     pub(super) fn of(design: &Design, available: Option<u64>) -> Self {
-        let sizes = Sizes::of(design);
-        let [weights, training, sampling, activations] = match design.settings.is_tuned_gpu() {
-            true => sizes.on_tuned_gpu(design),
-            false => sizes.on_cpu(design),
-        };
+        let sizes = ModelSizes::of(design);
+        let KernelBytes { weights, training, decoding, backward } =
+            match design.settings.is_tuned_gpu() {
+                true => sizes.on_tuned_gpu(design),
+                false => sizes.on_cpu(design),
+            };
         let trains = u64::from(design.settings.training);
         let kept = design.layout.frozen_layers as u64;
         let row = 2 * sizes.cache_row();
@@ -24,8 +25,8 @@ impl Footprint {
             weights,
             training: trains * training,
             kept: frozen + design.traced_rows as u64 * sizes.traced_row(design),
-            sampling: sampling + cached * row * design.cache_rows() as u64,
-            activations: trains * activations,
+            sampling: decoding + cached * row * design.cache_rows() as u64,
+            activations: trains * backward,
             available,
             cache_tokens: design.cache_rows(),
             micro_batch: design.settings.micro_batch,
@@ -41,8 +42,17 @@ impl Footprint {
     }
 }
 
+/// What depends on the set of kernels.
+struct KernelBytes {
+    weights: u64,
+    training: u64,
+    /// A decoding step's own work, without the cache.
+    decoding: u64,
+    backward: u64,
+}
+
 /// A model's sizes, in elements.
-pub(super) struct Sizes {
+pub(super) struct ModelSizes {
     layers: u64,
     width: u64,
     pub queries: u64,
@@ -54,7 +64,7 @@ pub(super) struct Sizes {
     rows: u64,
 }
 
-impl Sizes {
+impl ModelSizes {
     pub fn of(Design { shape, settings, half, .. }: &Design) -> Self {
         let heads = shape.heads;
         Self {
@@ -86,8 +96,7 @@ impl Sizes {
         4 * ((layers - design.layout.frozen_layers as u64 - 1) * layer + width)
     }
 
-    /// The bytes of the weights, of training them, of a decoding step, and of a backward pass.
-    fn on_tuned_gpu(&self, design: &Design) -> [u64; 4] {
+    fn on_tuned_gpu(&self, design: &Design) -> KernelBytes {
         let Self { layers, width, queries, keys, ffn, number, rows } = *self;
         let Design { shape, layout, settings, .. } = design;
         let total = |bytes: &dyn Fn(&Spec) -> u64| {
@@ -129,19 +138,18 @@ impl Sizes {
             && settings.device.backend == Backend::Cuda;
         let widened = u64::from(widens) * number * width * projected.max(2 * (ffn + spare));
         let step = settings.micro_batch.min(design.cache_rows()) as u64;
-        [
-            layout.tensors.iter().map(weight).sum::<u64>() + angles,
-            total(&training),
-            step * (kept + passing) + 4 * logits(step) + widened,
-            total(&|spec| 4 * u64::from(spec.trains))
+        KernelBytes {
+            weights: layout.tensors.iter().map(weight).sum::<u64>() + angles,
+            training: total(&training),
+            decoding: step * (kept + passing) + 4 * logits(step) + widened,
+            backward: total(&|spec| 4 * u64::from(spec.trains))
                 + rows * (taped + passing + back)
                 + (4 + number) * logits(rows)
                 + widened,
-        ]
+        }
     }
 
-    /// The same for the CPU's kernels.
-    fn on_cpu(&self, design: &Design) -> [u64; 4] {
+    fn on_cpu(&self, design: &Design) -> KernelBytes {
         let Self { layers, keys, number, rows, .. } = *self;
         let Design { shape, layout, settings, .. } = design;
         let lanes = design.training_lanes().min(rayon::current_num_threads()) as u64;
@@ -160,11 +168,11 @@ impl Sizes {
         let trained = layout.trained_parameters() as u64;
         let stepped = layout.tensors.iter().filter(|spec| spec.is_stepped());
         let stepped: u64 = stepped.map(|spec| spec.len() as u64).sum();
-        [
-            layout.tensors.iter().map(bytes).sum(),
-            4 * (2 * stepped + u64::from(settings.reference) * trained),
-            4 * (rows * layers * 2 * keys + work),
-            4 * lanes * (trained + kept + work),
-        ]
+        KernelBytes {
+            weights: layout.tensors.iter().map(bytes).sum(),
+            training: 4 * (2 * stepped + u64::from(settings.reference) * trained),
+            decoding: 4 * (rows * layers * 2 * keys + work),
+            backward: 4 * lanes * (trained + kept + work),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Choosing the sizes that the settings leave to the device, and refusing what it cannot hold.
 
-use super::memory::Sizes;
+use super::memory::ModelSizes;
 use crate::device::Backend;
 use crate::engine::footprint::{Footprint, MemoryBudget, check_buffer, largest_buffer};
 use crate::error::Result;
@@ -80,7 +80,7 @@ pub fn plan(
     }
     if settings.is_tuned_cpu() && settings.training && !settings.recompute {
         let spare = room.saturating_sub(Footprint::of(&design, None).peak());
-        let rows = TRACE.min(spare / 2) / Sizes::of(&design).traced_row(&design);
+        let rows = TRACE.min(spare / 2) / ModelSizes::of(&design).traced_row(&design);
         design.traced_rows = design.cache_rows().min(rows as usize);
     }
     check_buffers(&design)?;
@@ -91,14 +91,14 @@ pub fn plan(
 
 /// The bytes of a row of the widest activation.
 fn widest_row(design: &Design) -> u64 {
-    let Sizes { queries, keys, ffn, .. } = Sizes::of(design);
+    let ModelSizes { queries, keys, ffn, .. } = ModelSizes::of(design);
     let widest = (queries + 2 * keys).max(2 * ffn).max(design.shape.width as u64);
     4 * (widest + 3 * design.adapter_rows() as u64 + 8)
 }
 
 /// The most bytes in one buffer for each token of the cache.
 fn widest_cached(design: &Design) -> u64 {
-    let row = Sizes::of(design).cache_row();
+    let row = ModelSizes::of(design).cache_row();
     match design.layout.frozen_layers {
         0 => row,
         _ => 2 * row.max(4 * design.shape.width as u64),
@@ -107,7 +107,7 @@ fn widest_cached(design: &Design) -> u64 {
 
 /// The most tokens worth caching that keep sampling within `room`.
 fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
-    let sizes = Sizes::of(design);
+    let sizes = ModelSizes::of(design);
     let context = design.settings.context;
     let page = PAGE as usize;
     let worthwhile = match design.settings.is_tuned_gpu() {
@@ -130,7 +130,7 @@ fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
 
 /// Sets of tensors are split over buffers, but no one tensor is.
 fn check_buffers(design: &Design) -> Result<()> {
-    let sizes = Sizes::of(design);
+    let sizes = ModelSizes::of(design);
     let settings = &design.settings;
     let layout = &design.layout;
     let within = |bytes, what: String, remedy| check_buffer(settings, bytes, &what, remedy);

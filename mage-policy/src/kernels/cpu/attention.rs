@@ -16,18 +16,6 @@ use crate::model::slice::{Key, Slice};
 /// Queries on one path that are scored together.
 const BLOCK: usize = 12;
 
-/// Compiles `$call` a second time for heads one tile wide, where copies then need no loop.
-macro_rules! with_constant_dim {
-    ($heads:ident => $call:expr) => {
-        if $heads.dim == WIDE {
-            let $heads = Heads { dim: WIDE, ..$heads };
-            $call
-        } else {
-            $call
-        }
-    };
-}
-
 /// One walk for each thread. Together they take the queries in order.
 pub(crate) struct PathWalks(Vec<PathWalk>);
 
@@ -101,13 +89,15 @@ struct HeadSizes {
 }
 
 impl HeadSizes {
+    /// Heads that are one tile wide have kernels of their own, in which a copy needs no loop.
     #[inline(always)]
-    fn new(walk: &PathWalk, heads: Heads) -> Self {
+    fn new<const IS_ONE_TILE: bool>(walk: &PathWalk, heads: Heads) -> Self {
+        let dim = if IS_ONE_TILE { WIDE } else { heads.dim };
         let longest = walk.lengths.iter().copied().max().unwrap_or(0);
         Self {
             group: heads.queries / heads.key_values,
-            dim: heads.dim,
-            padded_dim: heads.dim.next_multiple_of(WIDE),
+            dim,
+            padded_dim: dim.next_multiple_of(WIDE),
             span: (longest.div_ceil(WIDE) | 1) * WIDE,
         }
     }
@@ -223,19 +213,20 @@ pub(super) fn forward(
 ) -> Matrix {
     let mut out = Matrix::zeros(queries.shape());
     let cache = cache.unwrap_or(own);
+    let attend = if heads.dim == WIDE { attend::<true> } else { attend::<false> };
     match &plan.0[..] {
-        [walk] => walk_forward(walk, heads, queries, own, cache, &mut out.data),
+        [walk] => attend(walk, heads, queries, own, cache, &mut out.data),
         walks => out
             .data
             .par_chunks_mut(walks[0].lengths.len() * queries.columns)
             .zip(walks)
-            .for_each(|(out, walk)| walk_forward(walk, heads, queries, own, cache, out)),
+            .for_each(|(out, walk)| attend(walk, heads, queries, own, cache, out)),
     }
     out
 }
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-fn walk_forward(
+fn attend<const IS_ONE_TILE: bool>(
     walk: &PathWalk,
     heads: Heads,
     queries: &Matrix,
@@ -243,19 +234,7 @@ fn walk_forward(
     cache: &KeyValue<Matrix>,
     out: &mut [f32],
 ) {
-    with_constant_dim!(heads => attend(walk, heads, queries, own, cache, out));
-}
-
-#[inline(always)]
-fn attend(
-    walk: &PathWalk,
-    heads: Heads,
-    queries: &Matrix,
-    own: &KeyValue<Matrix>,
-    cache: &KeyValue<Matrix>,
-    out: &mut [f32],
-) {
-    let s = HeadSizes::new(walk, heads);
+    let s = HeadSizes::new::<IS_ONE_TILE>(walk, heads);
     let [mut keys, mut key_columns, mut values] = [(); 3].map(|()| s.path_buffer());
     let [mut q, mut mixed, mut weights, mut factors] =
         [s.padded_dim, s.padded_dim, s.span, 1].map(|width| s.block_buffer(width));
@@ -298,9 +277,10 @@ pub(super) fn backward(
     let mut d_queries = Matrix::zeros(queries.shape());
     let zeros = || Matrix::zeros(own.keys.shape());
     let shares = d_queries.data.par_chunks_mut(plan.0[0].lengths.len() * queries.columns);
+    let attend_back = if heads.dim == WIDE { attend_back::<true> } else { attend_back::<false> };
     let walk = |(d_queries, walk): (&mut [f32], &PathWalk)| {
         let mut d_own = KeyValue { keys: zeros(), values: zeros() };
-        walk_backward(walk, heads, queries, own, d_out, d_queries, &mut d_own);
+        attend_back(walk, heads, queries, own, d_out, d_queries, &mut d_own);
         d_own
     };
     let parts: Vec<_> = shares.zip(&plan.0).map(walk).collect();
@@ -337,7 +317,7 @@ impl PathGradients {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-fn walk_backward(
+fn attend_back<const IS_ONE_TILE: bool>(
     walk: &PathWalk,
     heads: Heads,
     queries: &Matrix,
@@ -346,20 +326,7 @@ fn walk_backward(
     d_queries: &mut [f32],
     d_own: &mut KeyValue<Matrix>,
 ) {
-    with_constant_dim!(heads => attend_back(walk, heads, queries, own, d_out, d_queries, d_own));
-}
-
-#[inline(always)]
-fn attend_back(
-    walk: &PathWalk,
-    heads: Heads,
-    queries: &Matrix,
-    own: &KeyValue<Matrix>,
-    d_out: &Matrix,
-    d_queries: &mut [f32],
-    d_own: &mut KeyValue<Matrix>,
-) {
-    let s = HeadSizes::new(walk, heads);
+    let s = HeadSizes::new::<IS_ONE_TILE>(walk, heads);
     let [mut keys, mut key_columns, mut value_columns] = [(); 3].map(|()| s.path_buffer());
     let mut d_path =
         PathGradients { rows: Vec::new(), keys: s.path_buffer(), values: s.path_buffer() };

@@ -110,7 +110,7 @@ pub(super) fn swiglu_back(gate: &mut [f32], up: &mut [f32], d_out: &[f32]) {
 }
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-pub(super) fn sum_of_squares(x: &[f32]) -> f32 {
+pub(crate) fn sum_of_squares(x: &[f32]) -> f32 {
     let mut total = 0.0;
     for run in x.chunks(4096) {
         total += f64::from(simd::dot(run, run));

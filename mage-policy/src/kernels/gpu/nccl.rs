@@ -93,6 +93,14 @@ impl Functions {
     }
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Collective {
+    /// Makes the root's floats the sum of every rank's.
+    Reduce,
+    /// Gives every rank the root's bytes.
+    Broadcast,
+}
+
 /// One rank's end of a communicator.
 pub(super) struct Nccl {
     functions: &'static Functions,
@@ -167,55 +175,47 @@ impl Nccl {
         // SAFETY: the buffer has one float, whose value nothing reads, and outlives the calls.
         unsafe {
             let at = result::malloc_sync(size_of::<f32>()).map_err(of_driver)?;
-            own.group(|| own.sum(at as DevicePointer, 1, 0))?;
-            own.group(|| own.send(at as DevicePointer, size_of::<f32>(), 0))?;
+            for what in [Collective::Reduce, Collective::Broadcast] {
+                own.group(|| own.enqueue(what, at as DevicePointer, size_of::<f32>(), 0))?;
+            }
             result::free_sync(at).map_err(of_driver)?;
         }
         Ok(own)
     }
 
-    /// Makes each of the f32 `slabs`, on the rank beside it, the sum of every rank's.
-    pub fn reduce<R: Runtime>(&self, gpu: &Gpu<R>, slabs: &[(&Mat, usize)]) -> Result<()> {
-        // SAFETY: the slab has that many floats.
-        self.together(gpu, slabs, |at, slab, root| unsafe { self.sum(at, slab.len(), root) })
-    }
-
-    /// Gives every rank each of `slabs` as the rank beside it has it.
-    pub fn broadcast<R: Runtime>(&self, gpu: &Gpu<R>, slabs: &[(&Mat, usize)]) -> Result<()> {
-        // SAFETY: the slab has that many bytes.
-        self.together(gpu, slabs, |at, slab, root| unsafe {
-            self.send(at, slab.stored_bytes(), root)
-        })
-    }
-
     /// # Safety
-    /// The device has `count` floats from `at` on.
-    unsafe fn sum(&self, at: DevicePointer, count: usize, root: c_int) -> NcclResult<()> {
-        let (float, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
+    /// The device has this many `bytes` from `at` on.
+    unsafe fn enqueue(
+        &self,
+        what: Collective,
+        at: DevicePointer,
+        bytes: usize,
+        root: c_int,
+    ) -> NcclResult<()> {
+        use ncclDataType_t::{ncclFloat32, ncclUint8};
+
         let Self { functions, communicator, stream } = *self;
+        let floats = bytes / size_of::<f32>();
+        let sum = ncclRedOp_t::ncclSum;
         // SAFETY: NCCL works in place where both buffers are one.
         functions.check(unsafe {
-            (functions.reduce)(at, at, count, float, sum, root, communicator, stream)
+            match what {
+                Collective::Reduce => {
+                    (functions.reduce)(at, at, floats, ncclFloat32, sum, root, communicator, stream)
+                }
+                Collective::Broadcast => {
+                    (functions.broadcast)(at, at, bytes, ncclUint8, root, communicator, stream)
+                }
+            }
         })
     }
 
-    /// # Safety
-    /// The device has `count` bytes from `at` on.
-    unsafe fn send(&self, at: DevicePointer, count: usize, root: c_int) -> NcclResult<()> {
-        let byte = ncclDataType_t::ncclUint8;
-        let Self { functions, communicator, stream } = *self;
-        // SAFETY: as above.
-        functions.check(unsafe {
-            (functions.broadcast)(at, at, count, byte, root, communicator, stream)
-        })
-    }
-
-    /// Makes a `call` for each slab's address, as one group, and waits for it.
-    fn together<R: Runtime>(
+    /// Runs a collective on each of `slabs`, with the root that is beside it, and waits for all.
+    pub fn run<R: Runtime>(
         &self,
         gpu: &Gpu<R>,
+        what: Collective,
         slabs: &[(&Mat, usize)],
-        call: impl Fn(DevicePointer, &Mat, c_int) -> NcclResult<()>,
     ) -> Result<()> {
         let client = on_cuda(&gpu.client).expect("it was offered");
         let resources =
@@ -224,7 +224,9 @@ impl Nccl {
         gpu.wait()?;
         let calls = || {
             slabs.iter().zip(&resources).try_for_each(|(&(slab, root), resource)| {
-                call(resource.resource().ptr as DevicePointer, slab, root as c_int)
+                let at = resource.resource().ptr as DevicePointer;
+                // SAFETY: the slab has that many bytes.
+                unsafe { self.enqueue(what, at, slab.stored_bytes(), root as c_int) }
             })
         };
         let done = enter(gpu.design.settings.device.index)

@@ -20,8 +20,9 @@ use crate::model::slice::Slice;
 use crate::model::spec::Id;
 use crate::policy::Sampling;
 
-/// In f16, a backward pass is scaled so that its largest first gradient is from half of this to this. That
-/// leaves room for gradients a thousand times larger, and a hundred million times smaller.
+/// In f16, a backward pass is scaled so that its largest first gradient is from half of this to
+/// this. That leaves room for gradients a thousand times larger, and a hundred million times
+/// smaller.
 const F16_PEAK: f32 = 32.0;
 
 impl<R: Runtime> TunedWeights for Slabs<R> {
@@ -68,12 +69,8 @@ impl<R: Runtime> Kernels for &Slabs<R> {
     }
 
     fn gather(self, x: &Mat, rows: &[u32]) -> Mat {
-        self.gpu.gather_as(
-            if x.bits().is_some() { self.gpu.number } else { x.number },
-            x,
-            rows,
-            1.0,
-        )
+        let number = if x.bits().is_some() { self.gpu.number } else { x.number };
+        self.gpu.gather_as(number, x, rows, 1.0)
     }
 
     fn scatter_add(self, out: &mut Mat, rows: &[u32], x: &Mat) {
@@ -88,10 +85,8 @@ impl<R: Runtime> Kernels for &Slabs<R> {
     fn join_halves(self, halves: [Mat; 2]) -> Mat {
         let [rows, half] = halves[0].shape();
         let [joined] = self.gpu.side_by_side(rows, [2 * half]);
-        self.halves(joined.clone())
-            .iter()
-            .zip(&halves)
-            .for_each(|(to, from)| self.gpu.copy(to, from));
+        let parts = self.halves(joined.clone());
+        parts.iter().zip(&halves).for_each(|(to, from)| self.gpu.copy(to, from));
         joined
     }
 
@@ -165,12 +160,8 @@ impl<R: Runtime> Kernels for &Slabs<R> {
         let room = || self.gpu.pool.scratch(self.gpu.number, keys.shape());
         let own = cache.cloned().unwrap_or_else(|| KeyValue { keys: room(), values: room() });
         let raw = [queries, keys];
-        let norms = layer.head_norms();
-        let sources = [0, 1].map(|i| Raw {
-            x: &raw[i],
-            gain: norms[i].map(|id| self.get(id)),
-            plan: plans[i],
-        });
+        let gain = |i: usize| layer.head_norms()[i].map(|id| self.get(id));
+        let sources = [0, 1].map(|i| Raw { x: &raw[i], gain: gain(i), plan: plans[i] });
         let queries = self.gpu.rotate(sources, &values, self.angles(layer), &own);
         Qkv { queries, own, raw: raw.map(|x| self.gpu.design.shape.qk_norm.then_some(x)) }
     }
@@ -196,12 +187,8 @@ impl<R: Runtime> Kernels for &Slabs<R> {
             let x = raw[i].as_ref().unwrap_or(&d_qkv[i]);
             let source = Raw { x, gain: norm.map(|id| self.get(id)), plan: plans[i] };
             let d_gain = norm.and_then(|id| gradient.get(id));
-            let terms = self.gpu.rotate_back(
-                &source,
-                self.angles(layer),
-                [&d_qkv[i], &d_raw[i]],
-                d_gain.is_some(),
-            );
+            let d_both = [&d_qkv[i], &d_raw[i]];
+            let terms = self.gpu.rotate_back(&source, self.angles(layer), d_both, d_gain.is_some());
             if let (Some(d_gain), Some(terms)) = (d_gain, terms) {
                 self.gpu.add_column_sums(&d_gain, &terms, gradient.unscale);
             }
@@ -247,11 +234,11 @@ impl<R: Runtime> Kernels for &Slabs<R> {
     }
 
     fn sample(self, head: &Head<Mat>, points: &[SamplePoint], how: &Sampling) -> Mat {
-        self.gpu.sample(&head.values, points, &Sampling { temperature: head.temperature, ..*how })
+        self.gpu.sample(head, points, how)
     }
 
     fn pick(self, head: &Head<Mat>, picks: &[Pick]) -> Mat {
-        self.gpu.scores(&head.values, head.temperature, picks)
+        self.gpu.pick(head, picks)
     }
 
     fn scale_loss(self, d_outputs: &mut [f32], temperature: f32, gradient: &mut Gradient) {
@@ -271,7 +258,7 @@ impl<R: Runtime> Kernels for &Slabs<R> {
         gradient: &mut Gradient,
     ) -> Mat {
         let id = self.gpu.design.layout.head;
-        let d_logits = self.gpu.scores_back(&head.values, head.temperature, picks, d_picks);
+        let d_logits = self.gpu.pick_back(&head, picks, d_picks);
         let by_token = Transposed(&d_logits);
         let hidden = Plain(&head.hidden);
         match (gradient.get(id), &head.allowed) {

@@ -7,7 +7,7 @@ use cubecl::prelude::*;
 use super::device::Gpu;
 use super::memory::{Mat, Number};
 #[cfg(feature = "cuda")]
-use super::nccl::Nccl;
+use super::nccl::{Collective, Nccl};
 use super::packing::{Class, Packing, PerSlab, Place};
 use super::quantised;
 use super::reference::Reference;
@@ -148,8 +148,8 @@ impl<R: Runtime> Slabs<R> {
 
     /// Writes each adapter's A below its weight, and its rounded copies.
     fn copy_adapters(&self) {
-        for linear in self.gpu.design.layout.layers.iter().flat_map(|layer| layer.groups().concat())
-        {
+        let layers = self.gpu.design.layout.layers.iter();
+        for linear in layers.flat_map(|layer| layer.groups().concat()) {
             let Some(pair) = linear.adapter else { continue };
             let weight = self.get(linear.weight);
             if weight.bits().is_none() {
@@ -202,11 +202,12 @@ impl<R: Runtime> Slabs<R> {
         self.per_slab(is_stepped, |working| self.gpu.new_moments(working.len()))
     }
 
-    /// Each of `slabs`, with the rank that owns it.
+    /// Runs a collective on each of `slabs`, with the rank that owns it as the root.
     #[cfg(feature = "cuda")]
-    fn with_owners<'a>(&self, slabs: &'a PerSlab<Mat>) -> Vec<(&'a Mat, usize)> {
+    fn exchange(&self, what: Collective, slabs: &PerSlab<Mat>) -> Result<()> {
         let all = slabs.iter().zip(&self.packing.slabs);
-        all.filter_map(|(slab, (class, _))| Some((slab.as_ref()?, class.owner))).collect()
+        let owned = all.filter_map(|(slab, (class, _))| Some((slab.as_ref()?, class.owner)));
+        self.nccl.as_ref().expect("it is linked").run(&self.gpu, what, &Vec::from_iter(owned))
     }
 }
 
@@ -357,8 +358,7 @@ impl<R: Runtime> Weights for Slabs<R> {
 
     #[cfg(feature = "cuda")]
     fn reduce(&self, gradient: &mut Gradient) -> Result<()> {
-        let nccl = self.nccl.as_ref().expect("it is linked");
-        nccl.reduce(&self.gpu, &self.with_owners(&gradient.slabs))?;
+        self.exchange(Collective::Reduce, &gradient.slabs)?;
         for (slab, (class, _)) in gradient.slabs.iter_mut().zip(&self.packing.slabs) {
             slab.take_if(|_| !class.is_owned);
         }
@@ -367,8 +367,7 @@ impl<R: Runtime> Weights for Slabs<R> {
 
     #[cfg(feature = "cuda")]
     fn broadcast(&mut self) -> Result<()> {
-        let nccl = self.nccl.as_ref().expect("it is linked");
-        nccl.broadcast(&self.gpu, &self.with_owners(&self.per_trained(Mat::clone)))?;
+        self.exchange(Collective::Broadcast, &self.per_trained(Mat::clone))?;
         self.copy_adapters();
         Ok(())
     }

@@ -8,6 +8,8 @@ pub(super) const WIDE: usize = 16;
 /// Two consecutive steps of the inner dimension, for each column of a panel.
 pub(super) type Pairs<E> = [[E; 2]; WIDE];
 
+/// Each implementation is laid out as `[i32; WIDE]`.
+///
 /// # Safety
 ///
 /// Every method needs the processor to have the type's instructions.
@@ -15,21 +17,24 @@ pub(super) trait IntegerSums: Copy {
     /// A [`Pairs`], as `add` takes it.
     type Weights: Copy;
 
-    unsafe fn zero() -> Self;
     unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights;
     unsafe fn load_i8(run: &Pairs<i8>) -> Self::Weights;
     /// Adds `pair · weights[j]` to each sum `j`.
     unsafe fn add(self, pair: [i16; 2], weights: Self::Weights) -> Self;
-    unsafe fn values(self) -> [i32; WIDE];
+
+    #[inline(always)]
+    unsafe fn zero() -> Self {
+        unsafe { std::mem::zeroed() }
+    }
+
+    #[inline(always)]
+    unsafe fn values(self) -> [i32; WIDE] {
+        unsafe { std::mem::transmute_copy(&self) }
+    }
 }
 
 impl IntegerSums for [i32; WIDE] {
     type Weights = Pairs<i16>;
-
-    #[inline(always)]
-    unsafe fn zero() -> Self {
-        [0; WIDE]
-    }
 
     #[inline(always)]
     unsafe fn load_i16(run: &Pairs<i16>) -> Pairs<i16> {
@@ -46,11 +51,6 @@ impl IntegerSums for [i32; WIDE] {
         let term = |j: usize, p: usize| i32::from(pair[p]) * i32::from(weights[j][p]);
         std::array::from_fn(|j| self[j] + term(j, 0) + term(j, 1))
     }
-
-    #[inline(always)]
-    unsafe fn values(self) -> Self {
-        self
-    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -58,7 +58,7 @@ pub(super) mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{IntegerSums, Pairs, WIDE};
+    use super::{IntegerSums, Pairs};
 
     /// Two AVX2 registers. With `VNNI`, one instruction both multiplies and adds.
     #[derive(Clone, Copy)]
@@ -66,11 +66,6 @@ pub(super) mod x86 {
 
     impl<const VNNI: bool> IntegerSums for Avx2<VNNI> {
         type Weights = [__m256i; 2];
-
-        #[inline(always)]
-        unsafe fn zero() -> Self {
-            Self([unsafe { _mm256_setzero_si256() }; 2])
-        }
 
         #[inline(always)]
         unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights {
@@ -98,21 +93,11 @@ pub(super) mod x86 {
             }
             self
         }
-
-        #[inline(always)]
-        unsafe fn values(self) -> [i32; WIDE] {
-            unsafe { transmute(self.0) }
-        }
     }
 
     /// AVX-512 with VNNI.
     impl IntegerSums for __m512i {
         type Weights = Self;
-
-        #[inline(always)]
-        unsafe fn zero() -> Self {
-            unsafe { _mm512_setzero_si512() }
-        }
 
         #[inline(always)]
         unsafe fn load_i16(run: &Pairs<i16>) -> Self {
@@ -131,11 +116,6 @@ pub(super) mod x86 {
                 _mm512_dpwssd_epi32(self, pair, weights)
             }
         }
-
-        #[inline(always)]
-        unsafe fn values(self) -> [i32; WIDE] {
-            unsafe { transmute(self) }
-        }
     }
 }
 
@@ -148,11 +128,6 @@ mod neon {
     impl IntegerSums for [int32x4_t; 4] {
         /// For each eight columns, the first step's weights and the second's.
         type Weights = [int16x8x2_t; 2];
-
-        #[inline(always)]
-        unsafe fn zero() -> Self {
-            [unsafe { vdupq_n_s32(0) }; 4]
-        }
 
         #[inline(always)]
         unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights {
@@ -183,11 +158,6 @@ mod neon {
                 }
             }
             self
-        }
-
-        #[inline(always)]
-        unsafe fn values(self) -> [i32; WIDE] {
-            unsafe { std::mem::transmute(self) }
         }
     }
 }

@@ -129,12 +129,8 @@ impl<R: Runtime> Gpu<R> {
         let [d_keys, d_values] = d_seen.map(|all| {
             let own = all.rows(0, rows);
             if !viewers.extra.is_empty() {
-                self.scatter_scaled(
-                    &own,
-                    &viewers.extra,
-                    &all.rows(rows, viewers.extra.len()),
-                    1.0,
-                );
+                let extra = all.rows(rows, viewers.extra.len());
+                self.scatter_scaled(&own, &viewers.extra, &extra, 1.0);
             }
             own
         });
