@@ -20,10 +20,10 @@ pub trait Peers: Debug + RefUnwindSafe + Send + Sync {
     /// Every rank's `message`, in order of rank.
     fn all_gather(&self, message: &[u8]) -> Vec<Vec<u8>>;
 
-    /// Makes the `values` of the rank `root` the sum of every rank's.
+    /// Sums every rank's `values` into those of the rank `root`.
     fn reduce(&self, root: usize, values: &mut [f32]);
 
-    /// Makes every rank's `values` those of the rank `root`.
+    /// Copies the `values` of the rank `root` to every other rank.
     fn broadcast(&self, root: usize, values: &mut [f32]);
 }
 

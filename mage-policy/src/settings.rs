@@ -11,7 +11,7 @@ use crate::peers::Peers;
 
 pub(crate) const MAX_CONTEXT: usize = 131_072;
 
-/// The number type of frozen weights, the cache and the inputs of matmuls. Sums, gradients and the
+/// The data type of frozen weights, the KV cache and the inputs of matmuls. Sums, gradients and the
 /// weights that the optimiser changes are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,13 +23,13 @@ pub enum Precision {
     Auto,
     /// 32-bit floats, with no TF32.
     F32,
-    /// Brain floats, on CUDA from sm_80.
+    /// bfloat16, on CUDA from sm_80.
     Bf16,
     /// IEEE half floats, on CUDA and on WGPU devices that have them.
     F16,
     /// Frozen weights in 8 bits, on the tuned engine. A GPU holds the rest as under `Auto`.
     Int8,
-    /// The same, with the layers' weights in 4.5 bits.
+    /// As `Int8`, but with the layers' frozen weights in 4.5 bits.
     Int4,
 }
 
@@ -39,7 +39,7 @@ impl fmt::Display for Precision {
     }
 }
 
-/// The number type of AdamW's two moments.
+/// The data type of AdamW's two moments.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -47,7 +47,7 @@ pub enum Moments {
     /// 32-bit floats.
     #[default]
     F32,
-    /// Brain floats, rounded at random so that small changes add up. They halve the moments' memory
+    /// bfloat16, with stochastic rounding so that small changes add up. It halves the moments' memory
     /// on a GPU. The CPU rounds alike but saves nothing, and a Burn module keeps f32.
     Bf16,
 }
@@ -58,9 +58,9 @@ pub enum Moments {
 pub struct Settings {
     /// Where it runs.
     pub device: Device,
-    /// The number type of frozen weights, the cache and the inputs of matmuls.
+    /// The data type of frozen weights, the KV cache and the inputs of matmuls.
     pub precision: Precision,
-    /// The number type of the optimiser's state.
+    /// The data type of the optimiser's state.
     pub moments: Moments,
     /// The rank of the LoRA adapters on every projection; 0 trains every weight.
     pub lora_rank: usize,
@@ -75,12 +75,13 @@ pub struct Settings {
     /// The most tokens in one forward pass on one thread, unless a single sequence is longer. It
     /// may be [`Settings::PLANNED`].
     pub micro_batch: usize,
-    /// The most tokens whose keys and values are kept while sampling, and at least `context`. It
-    /// may be [`Settings::PLANNED`].
+    /// The size of the KV cache in tokens, which is raised to at least `context`. It may be
+    /// [`Settings::PLANNED`].
     pub cache_tokens: usize,
-    /// Keep only each layer's input, and compute the layer again for its backward pass.
+    /// Gradient checkpointing: keep only each layer's input, and recompute the layer for its
+    /// backward pass.
     pub recompute: bool,
-    /// The chat template's thinking switch.
+    /// Whether the chat template turns thinking on.
     pub thinking: bool,
     /// The system message of every prompt. If it is empty, there is none.
     pub system: String,

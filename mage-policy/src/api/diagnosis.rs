@@ -31,7 +31,7 @@ pub struct Diagnosis {
     pub update_seconds: f64,
     /// Every case.
     pub checks: Vec<Check>,
-    /// Each way to multiply, on a device with tensor cores.
+    /// Each matmul implementation, on a device with tensor cores.
     pub strategies: Vec<StrategyCheck>,
 }
 
@@ -41,7 +41,7 @@ pub struct Diagnosis {
 pub struct Check {
     /// What the case is about.
     pub name: &'static str,
-    /// The device's number type. The CPU's is f32, or the same if it is quantised.
+    /// The device's data type. The CPU's is f32, or the same if it is quantised.
     pub precision: Precision,
     /// The largest difference in a log-prob, whether sampled or scored.
     pub logprob_error: f32,
@@ -62,7 +62,7 @@ impl Check {
 }
 
 #[derive(Clone, Copy)]
-struct Case {
+struct TestCase {
     name: &'static str,
     precision: Precision,
     lora_rank: usize,
@@ -74,7 +74,7 @@ struct Case {
     rules: usize,
 }
 
-const PLAIN: Case = Case {
+const PLAIN: TestCase = TestCase {
     name: "every weight",
     precision: Precision::F32,
     lora_rank: 0,
@@ -83,25 +83,32 @@ const PLAIN: Case = Case {
     streams: 16,
     rules: 1,
 };
-const LORA: Case = Case { name: "LoRA", lora_rank: 4, ..PLAIN };
-const WIDE: Case = Case { name: "a large vocabulary", vocabulary: 33_000, streams: 4, ..PLAIN };
-const LONG: Case = Case { name: "long paths", streams: 2, rules: 70, ..PLAIN };
-const HEADS: Case =
-    Case { name: "heads of 128", sizes: [1, 64, 4, 1, 128, 128], streams: 4, rules: 9, ..PLAIN };
-const INT8: Case =
-    Case { name: "a quantised base", precision: Precision::Int8, streams: 4, ..LORA };
-const INT4: Case = Case { precision: Precision::Int4, ..INT8 };
+const LORA: TestCase = TestCase { name: "LoRA", lora_rank: 4, ..PLAIN };
+const WIDE: TestCase =
+    TestCase { name: "a large vocabulary", vocabulary: 33_000, streams: 4, ..PLAIN };
+const LONG: TestCase = TestCase { name: "long paths", streams: 2, rules: 70, ..PLAIN };
+const HEADS: TestCase = TestCase {
+    name: "heads of 128",
+    sizes: [1, 64, 4, 1, 128, 128],
+    streams: 4,
+    rules: 9,
+    ..PLAIN
+};
+const INT8: TestCase =
+    TestCase { name: "a quantised base", precision: Precision::Int8, streams: 4, ..LORA };
+const INT4: TestCase = TestCase { precision: Precision::Int4, ..INT8 };
 /// One layer of Qwen3-4B.
-const LARGE: Case = Case {
+const LARGE: TestCase = TestCase {
     name: "4B, every weight",
     sizes: [1, 2560, 32, 8, 128, 9728],
     streams: 8,
     rules: 9,
     ..PLAIN
 };
-const LARGE_LORA: Case = Case { name: "4B, LoRA", lora_rank: 16, vocabulary: 151_936, ..LARGE };
-const LARGE_INT4: Case =
-    Case { name: "4B, quantised", precision: Precision::Int4, lora_rank: 16, ..LARGE };
+const LARGE_LORA: TestCase =
+    TestCase { name: "4B, LoRA", lora_rank: 16, vocabulary: 151_936, ..LARGE };
+const LARGE_INT4: TestCase =
+    TestCase { name: "4B, quantised", precision: Precision::Int4, lora_rank: 16, ..LARGE };
 
 impl Diagnosis {
     /// Runs the cases on `device`'s tuned kernels: each in f32, and again in 16 bits if it has
@@ -110,25 +117,26 @@ impl Diagnosis {
         Self::of_cases(device, &[PLAIN, LORA, WIDE, LONG, HEADS], &[INT8, INT4], true)
     }
 
-    /// The same for one layer of a 4B model's shape, which takes up to 8 GB. No strategy is tried.
+    /// Runs cases of one layer of a 4B model's shape, which take up to 8 GB. It leaves
+    /// [`strategies`](Self::strategies) empty.
     pub fn at_scale(device: &Device) -> Result<Self> {
         Self::of_cases(device, &[LARGE, LARGE_LORA], &[LARGE_INT4], false)
     }
 
     fn of_cases(
         device: &Device,
-        exact: &[Case],
-        quantised: &[Case],
+        exact: &[TestCase],
+        quantised: &[TestCase],
         tries_strategies: bool,
     ) -> Result<Self> {
-        let halved = exact.iter().map(|&case| Case { precision: Precision::Auto, ..case });
-        let halved: Vec<Case> = halved.filter(|_| device.half.is_some()).collect();
+        let halved = exact.iter().map(|&case| TestCase { precision: Precision::Auto, ..case });
+        let halved: Vec<TestCase> = halved.filter(|_| device.half.is_some()).collect();
         let mut checks = Vec::new();
         let mut strategies = Vec::new();
         let mut seconds = None;
         let quantised = quantised.iter().filter(|_| device.backend != Backend::Cpu);
         for case in exact.iter().chain(&halved).chain(quantised) {
-            let mut trial = Measured::new(case, device)?;
+            let mut trial = ModelPair::new(case, device)?;
             checks.push(trial.check(case)?);
             if seconds.is_none() {
                 seconds = Some(trial.time()?);
@@ -148,7 +156,7 @@ impl Diagnosis {
 }
 
 /// One case's model, on the CPU and on the device.
-struct Measured {
+struct ModelPair {
     cpu: Model,
     tried: Model,
     precision: Precision,
@@ -156,8 +164,8 @@ struct Measured {
     choices: [String; 3],
 }
 
-impl Measured {
-    fn new(case: &Case, device: &Device) -> Result<Self> {
+impl ModelPair {
+    fn new(case: &TestCase, device: &Device) -> Result<Self> {
         let rules = "Roll two dice and call the total.\n".repeat(case.rules);
         let text = |i: usize| format!("{rules}The first die shows {}. Your call?", i % 6 + 1);
         let texts: Vec<String> = (0..case.streams).map(text).collect();
@@ -187,17 +195,17 @@ impl Measured {
         })
     }
 
-    fn check(&mut self, case: &Case) -> Result<Check> {
+    fn check(&mut self, case: &TestCase) -> Result<Check> {
         // An adapter starts with B = 0, which would hide both its output and the gradient of A.
         let step_error = self.step()?;
         let responses = self.tried.sample(&requests(&self.prompts, &self.choices), &SAMPLING)?;
         let samples = pair(&self.prompts, &responses);
-        let expected = self.cpu.backward(&samples, TEMPERATURE, &slopes)?.concat();
-        let scored = self.tried.backward(&samples, TEMPERATURE, &slopes)?.concat();
-        let drawn = responses.iter().flat_map(|response| &response.logprobs);
+        let expected = self.cpu.backward(&samples, TEMPERATURE, &d_score)?.concat();
+        let scored = self.tried.backward(&samples, TEMPERATURE, &d_score)?.concat();
+        let sampled = responses.iter().flat_map(|response| &response.logprobs);
         let gaps =
-            expected.iter().zip(&scored).zip(drawn).flat_map(|((cpu, scored), drawn)| {
-                [cpu.logprob - scored.logprob, cpu.logprob - drawn]
+            expected.iter().zip(&scored).zip(sampled).flat_map(|((cpu, scored), sampled)| {
+                [cpu.logprob - scored.logprob, cpu.logprob - sampled]
             });
         let [expected, found] = self.both(Set::Gradient)?;
         Ok(Check {
@@ -222,8 +230,8 @@ impl Measured {
         let rate = 1.28 / self.cpu.specs[0].shape[1] as f32;
         let mut norms = Vec::new();
         for model in [&mut self.cpu, &mut self.tried] {
-            let slope = |(i, slope): (usize, &mut f32)| *slope = (i * 7919 % 251) as f32 - 125.5;
-            model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(slope))?;
+            let fill = |(i, entry): (usize, &mut f32)| *entry = (i * 7919 % 251) as f32 - 125.5;
+            model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(fill))?;
             norms.push(model.step(&AdamW::new(rate))?);
         }
         let [weights, squares] = [self.both(Set::Weights)?, self.both(Set::Kept(Kept::Moment(1)))?];
@@ -253,7 +261,7 @@ impl Measured {
         let start = Instant::now();
         let responses = model.sample(&requests(&self.prompts, &self.choices), &SAMPLING)?;
         let rollout = start.elapsed().as_secs_f64();
-        model.backward(&pair(&self.prompts, &responses), TEMPERATURE, &slopes)?;
+        model.backward(&pair(&self.prompts, &responses), TEMPERATURE, &d_score)?;
         model.step(&AdamW::new(0.0))?;
         Ok([rollout, start.elapsed().as_secs_f64() - rollout])
     }
@@ -270,7 +278,7 @@ fn pair<'a>(prompts: &'a [Vec<u32>], responses: &'a [Response]) -> Vec<Sample<'a
 }
 
 /// As small as a loss that is a mean over many tokens gives, which f16 cannot hold unscaled.
-fn slopes(sample: usize, token: usize, _: Score) -> Score {
+fn d_score(sample: usize, token: usize, _: Score) -> Score {
     Score { logprob: (((sample + 2 * token) % 5) as f32 - 2.0) * 1e-6, entropy: 3e-7 }
 }
 

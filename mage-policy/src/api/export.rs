@@ -10,7 +10,7 @@ use crate::api::model::Model;
 use crate::engine::Set;
 use crate::error::{Error, Result};
 use crate::files::{adapter, documents, tensors};
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::kernels::cpu::{Cpu, Matrix};
 use crate::model::families::ADAPTED_LAYERS;
 use crate::model::spec::{self, Id, Spec};

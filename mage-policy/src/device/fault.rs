@@ -17,21 +17,21 @@ const CAUSE: usize = 400;
 
 thread_local! {
     /// The faults that a panic on this thread raises.
-    static WATCHING: RefCell<Vec<Weak<Shared>>> = const { RefCell::new(Vec::new()) };
+    static WATCHING: RefCell<Vec<Weak<FaultState>>> = const { RefCell::new(Vec::new()) };
 }
 
-struct Shared {
+struct FaultState {
     device: String,
     cause: OnceLock<String>,
 }
 
 /// Whether anything has gone wrong on one model's device.
 #[derive(Clone)]
-pub(crate) struct Fault(Arc<Shared>);
+pub(crate) struct DeviceFault(Arc<FaultState>);
 
-impl Fault {
+impl DeviceFault {
     pub fn new(device: &Device) -> Self {
-        Self(Arc::new(Shared { device: device.to_string(), cause: OnceLock::new() }))
+        Self(Arc::new(FaultState { device: device.to_string(), cause: OnceLock::new() }))
     }
 
     /// From now on, a panic on this thread raises this fault and prints nothing. Other threads'
@@ -41,7 +41,7 @@ impl Fault {
         HOOK.call_once(|| {
             let earlier = panic::take_hook();
             panic::set_hook(Box::new(move |info| {
-                let live = |all: &RefCell<Vec<Weak<Shared>>>| {
+                let live = |all: &RefCell<Vec<Weak<FaultState>>>| {
                     all.borrow().iter().filter_map(Weak::upgrade).map(Self).collect()
                 };
                 let faults: Vec<Self> = WATCHING.try_with(live).unwrap_or_default();
@@ -103,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_panic_that_another_thread_swallows_fails_this_call_and_all_later_ones() {
-        let fault = Fault::new(&Device::cpu());
+        let fault = DeviceFault::new(&Device::cpu());
         assert_eq!(fault.guard(|| Ok(1)).unwrap(), 1);
         let swallow = || {
             fault.watch_thread();

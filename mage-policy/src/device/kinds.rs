@@ -47,12 +47,12 @@ pub struct Device {
     pub index: usize,
     /// What its driver calls it.
     pub name: String,
-    /// Whether it is a GPU imitated on the processor, which `auto` never takes.
+    /// Whether it is a GPU emulated in software, which `auto` never takes.
     pub software: bool,
     /// Whether it is a GPU built into the processor, which shares its memory.
     pub integrated: bool,
     /// The bytes of memory that a model may plan for, where that is known. It starts as all that a
-    /// GPU has. Lower it to leave room for others.
+    /// GPU has. Lower it to leave memory for other programs.
     pub memory: Option<u64>,
     /// Tells the devices of one machine apart, however each process numbers them.
     pub id: String,

@@ -11,7 +11,7 @@ use std::str::FromStr;
 
 #[cfg(feature = "cuda")]
 use self::cuda::nvidia_cards;
-pub(crate) use self::fault::Fault;
+pub(crate) use self::fault::DeviceFault;
 pub(crate) use self::kinds::Half;
 use self::kinds::host_memory;
 pub use self::kinds::{Backend, Device};

@@ -20,20 +20,20 @@ const ASSUMED: u64 = 4 << 30;
 pub struct Footprint {
     /// Every weight, as the kernels read it.
     pub weights: u64,
-    /// AdamW's moments, the reference, and the f32 originals of 16-bit weights that train. Among
-    /// several ranks, the moments and originals are this one's shard.
+    /// AdamW's moments, the reference model, and the f32 master copies of 16-bit weights that train.
+    /// Among several ranks, the moments and master copies are this rank's shard.
     pub training: u64,
-    /// Results kept so that they are not computed again: the frozen layers', and a rollout's.
+    /// Cached activations: the frozen layers' outputs, and a rollout's forward pass.
     pub kept: u64,
-    /// A full cache, and a decoding step's own work.
+    /// A full KV cache, and the activations of a decoding step.
     pub sampling: u64,
     /// The gradient, and the micro-batches under way in a backward pass.
     pub activations: u64,
     /// What the device has for the model, where that is known.
     pub available: Option<u64>,
-    /// The reference, if the device has no room for it and it waits in the host's memory.
+    /// The reference model, if it does not fit the device and is offloaded to the host's memory.
     pub parked: u64,
-    /// The tokens that the cache holds.
+    /// The size of the KV cache, in tokens.
     pub cache_tokens: usize,
     /// The most tokens in one forward pass, unless a single sequence is longer.
     pub micro_batch: usize,
@@ -46,12 +46,12 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// The peak. The cache is freed before a backward pass, so only the larger of the two counts.
+    /// The peak. The KV cache is freed before a backward pass, so only the larger of the two counts.
     pub fn peak(&self) -> u64 {
         self.weights + self.training + self.kept + self.sampling.max(self.activations)
     }
 
-    /// Whether the device has room for the peak, as far as is known.
+    /// Whether the device has enough memory for the peak, as far as is known.
     pub fn fits(&self) -> bool {
         self.available.is_none_or(|available| self.peak() <= available)
     }

@@ -10,7 +10,7 @@ use super::interface::Engine;
 use super::module::{ModuleDesign, ModuleState, Skeleton};
 use super::state::{Dispatch, Runner};
 use super::tuned;
-use crate::device::{Backend, Fault};
+use crate::device::{Backend, DeviceFault};
 use crate::error::{Error, Result};
 use crate::kernels::{ReadTensor, cpu};
 use crate::model::Design;
@@ -72,14 +72,14 @@ impl EnginePlan {
                 on_burn::<Flex>(design.clone(), model, Default::default(), None, values)
             }
             _ => {
-                let fault = Fault::new(device);
+                let fault = DeviceFault::new(device);
                 fault.guard(|| self.on_gpu(&fault, values))
             }
         }
     }
 
     #[allow(unused_variables, reason = "used only where a feature is on")]
-    fn on_gpu(&self, fault: &Fault, values: ReadTensor<'_>) -> Result<Box<dyn Engine>> {
+    fn on_gpu(&self, fault: &DeviceFault, values: ReadTensor<'_>) -> Result<Box<dyn Engine>> {
         let index = self.settings().device.index;
         match self.settings().device.backend {
             #[cfg(feature = "wgpu")]
@@ -101,7 +101,7 @@ impl EnginePlan {
     fn on_runtime<R: burn_cubecl::CubeRuntime, Flag: burn_cubecl::BoolElement>(
         &self,
         device: R::Device,
-        fault: &Fault,
+        fault: &DeviceFault,
         values: ReadTensor<'_>,
     ) -> Result<Box<dyn Engine>> {
         use crate::kernels::gpu::{Slabs, connect};
@@ -132,7 +132,7 @@ fn on_burn<B: BurnBackend>(
     design: Arc<ModuleDesign>,
     model: &Architecture,
     device: B::Device,
-    fault: Option<&Fault>,
+    fault: Option<&DeviceFault>,
     values: ReadTensor<'_>,
 ) -> Result<Box<dyn Engine>> {
     let (module, outline) = Decoder::<Autodiff<B>>::outline(model, &design.settings, &device);
@@ -190,10 +190,10 @@ mod tests {
         let expected = exact.backward(&samples, 1.0, &loss)?.concat();
         let scored = halved.backward(&samples, 1.0, &loss)?.concat();
         assert_ne!(scored, expected);
-        let drawn = responses.iter().flat_map(|response| &response.logprobs);
-        for ((expected, scored), drawn) in expected.iter().zip(scored).zip(drawn) {
+        let sampled = responses.iter().flat_map(|response| &response.logprobs);
+        for ((expected, scored), sampled) in expected.iter().zip(scored).zip(sampled) {
             assert!((scored.logprob - expected.logprob).abs() < 0.05, "{scored:?}, {expected:?}");
-            assert!((drawn - expected.logprob).abs() < 0.05, "{drawn}, {expected:?}");
+            assert!((sampled - expected.logprob).abs() < 0.05, "{sampled}, {expected:?}");
         }
         for ((name, expected), found) in exact.gradient()?.iter().zip(halved.gradient()?.values()) {
             let error: f32 = expected.iter().zip(found).map(|(a, b)| (a - b).abs()).sum();

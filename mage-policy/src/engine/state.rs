@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::interface::{Engine, Pass, Set, Stream};
 use super::scoresheet::Scoresheet;
-use crate::device::Fault;
+use crate::device::DeviceFault;
 use crate::error::Result;
 use crate::kernels::{Kept, StrategyCheck, Values, Weights};
 use crate::model::spec::{Id, Spec};
@@ -41,7 +41,7 @@ pub(super) type Runner = Box<dyn Fn(&mut (dyn FnMut() + Send)) + Send + Sync>;
 #[derive(Default)]
 pub(super) struct Dispatch {
     /// Once a GPU has failed, every call gives an error, and never a number.
-    pub fault: Option<Fault>,
+    pub fault: Option<DeviceFault>,
     /// Where passes run.
     pub runner: Option<Runner>,
 }

@@ -10,13 +10,13 @@ use crate::model::slice::Slice;
 use crate::model::spec::Id;
 use crate::policy::Sampling;
 
-/// A matrix as one side of a matmul.
-pub(crate) enum Side<'a, M> {
+/// A matrix as the left or right side of a matmul.
+pub(crate) enum Operand<'a, M> {
     Plain(&'a M),
     Transposed(&'a M),
 }
 
-impl<'a, M> Side<'a, M> {
+impl<'a, M> Operand<'a, M> {
     pub fn new(x: &'a M, transposed: bool) -> Self {
         if transposed { Self::Transposed(x) } else { Self::Plain(x) }
     }
@@ -46,17 +46,19 @@ pub(crate) struct KeyValue<M> {
 /// Attention's inputs.
 pub(crate) struct Qkv<M> {
     pub queries: M,
-    pub own: KeyValue<M>,
+    /// The keys and values of this pass's rows.
+    pub current: KeyValue<M>,
     /// Queries and keys before their own norms, where the model has those.
     pub raw: [Option<M>; 2],
 }
 
 /// Attention's output.
 pub(crate) struct Attended<M> {
+    /// The values, averaged by the attention weights.
     pub mixed: M,
     /// Each head's log-sum-exp, for kernels whose backward pass reads it.
     #[cfg_attr(not(feature = "cubecl"), allow(dead_code, reason = "only the GPU's does"))]
-    pub log_totals: Option<M>,
+    pub lse: Option<M>,
 }
 
 /// The tokens that any row of a head allows, and what is added to each row's logits for them.

@@ -21,15 +21,15 @@ pub(crate) enum Kept {
     Moment(usize),
 }
 
-/// How one way to multiply on tensor cores did on matmuls of ragged sizes.
+/// How one matmul implementation for tensor cores did on sizes that fit no tile.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StrategyCheck {
-    /// Whose it is.
+    /// The implementation: cuBLAS, or our own kernel.
     pub name: String,
     /// The matmuls that it ran. Some sizes may not suit it.
     pub matmuls: usize,
-    /// Those with a wrong result, or a write outside it.
+    /// The matmuls that gave a wrong result, or wrote outside it.
     pub wrong: usize,
 }
 

@@ -7,7 +7,7 @@ use burn::tensor::{Int, Tensor};
 use super::context::Context;
 
 /// A stack of layers between an embedding and a head. It is given in pieces, so that each layer
-/// can keep a cache, and be computed again for its backward pass.
+/// can keep a KV cache, and be recomputed under gradient checkpointing.
 ///
 /// A call may hold any run of a sequence's tokens. So a token must see others only through the
 /// [`Context`], and nothing may be random, as dropout is.

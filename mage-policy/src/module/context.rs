@@ -9,7 +9,7 @@ use burn::tensor::backend::Backend;
 use burn::tensor::{Int, Tensor, TensorData};
 
 use super::matmul::matmul;
-use super::stage::Stage;
+use super::stage::TokenStage;
 
 /// What one layer has kept of earlier stages, in the order that it asked. Rows come first.
 pub(crate) type LayerCache<B> = Vec<Tensor<B, 4>>;
@@ -31,10 +31,10 @@ pub(crate) fn matrix<B: Backend>(
     Tensor::from_data(TensorData::new(values, shape), device)
 }
 
-/// A layer's view of the sequences that its tokens belong to. It holds the cache, and hides the
+/// A layer's view of the sequences that its tokens belong to. It holds the KV cache, and masks the
 /// padding. A layer must make the same calls, in the same order, each time that it runs.
 pub struct Context<B: Backend> {
-    stage: Arc<Stage>,
+    stage: Arc<TokenStage>,
     device: B::Device,
     earlier: VecDeque<Tensor<B, 4>>,
     kept: LayerCache<B>,
@@ -58,8 +58,8 @@ impl<B: Backend> Context<B> {
         self.attend_within([queries, keys, values], scale, None)
     }
 
-    /// The same with the scores multiplied by `scale`. A token sees only the last `window`, itself
-    /// included.
+    /// Causal attention whose scores are multiplied by `scale`. With a sliding `window`, a token sees
+    /// only that many, itself included. The shapes are those of [`Context::attend`].
     pub fn attend_within(
         &mut self,
         [queries, keys, values]: [Tensor<B, 4>; 3],
@@ -84,13 +84,13 @@ impl<B: Backend> Context<B> {
         mixed.swap_dims(1, 2).reshape([rows, length, heads * value_dim])
     }
 
-    /// Rotary positions for `[rows, length, heads, dim]`. With n `frequencies`, in radians a
-    /// position, entries i and i + n turn together, and those from 2n on stay.
+    /// Rotary position embedding (RoPE) for `[rows, length, heads, dim]`. With n `frequencies`, in
+    /// radians per position, entries i and i + n rotate together, and those from 2n on are unchanged.
     pub fn rotate(&mut self, x: Tensor<B, 4>, frequencies: &[f32]) -> Tensor<B, 4> {
         self.rotate_and_scale(x, frequencies, 1.0)
     }
 
-    /// The same, with the entries that turn multiplied by `scale`.
+    /// RoPE, with the rotated entries multiplied by `scale`.
     pub(super) fn rotate_and_scale(
         &mut self,
         x: Tensor<B, 4>,
@@ -130,9 +130,9 @@ impl<B: Backend> Context<B> {
         (x * cosines.clone() + partners * sines.clone()).reshape([rows, length, heads, dim])
     }
 
-    /// `[rows, length, channels]`, after the `count` entries that came before it: what a causal
-    /// convolution reads. A sequence begins with zeros.
-    pub fn preceded(&mut self, x: Tensor<B, 3>, count: usize) -> Tensor<B, 3> {
+    /// Puts the inputs of the previous `count` tokens before `[rows, length, channels]`, as a causal
+    /// convolution needs. Before a sequence's start they are zeros.
+    pub fn with_history(&mut self, x: Tensor<B, 3>, count: usize) -> Tensor<B, 3> {
         let [rows, length, channels] = x.dims();
         if count == 0 {
             return x;
@@ -148,8 +148,8 @@ impl<B: Backend> Context<B> {
         })
     }
 
-    /// Lends `update` a state of this `shape` for each row, at first zeros, and keeps the one that
-    /// it returns. Padding must leave the state alone: see [`Context::real`].
+    /// Gives `update` each row's recurrent state of this `shape`, at first zeros, and keeps the one
+    /// that it returns. Padding must not change the state: see [`Context::token_mask`].
     pub fn recur<T>(
         &mut self,
         shape: [usize; 3],
@@ -163,7 +163,7 @@ impl<B: Backend> Context<B> {
     }
 
     /// `[rows, length, 1]`: 1 for a token, and 0 for the padding at a row's end.
-    pub fn real(&self) -> Tensor<B, 3> {
+    pub fn token_mask(&self) -> Tensor<B, 3> {
         let ones = self.stage.each_token(|_, _| 1).into_iter().map(|one| one as f32).collect();
         let shape = [self.stage.rows.len(), self.stage.length];
         matrix(ones, shape, &self.device).reshape([shape[0], shape[1], 1])
@@ -179,7 +179,7 @@ impl<B: Backend> Context<B> {
         whole
     }
 
-    pub(crate) fn new(stage: Arc<Stage>, device: B::Device) -> Self {
+    pub(crate) fn new(stage: Arc<TokenStage>, device: B::Device) -> Self {
         Self {
             stage,
             device,

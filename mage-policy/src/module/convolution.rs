@@ -35,7 +35,7 @@ impl<B: Backend> Filters<B> {
         let [_, length, channels] = x.dims();
         let weight = self.weight.val();
         let taps = weight.dims()[2];
-        let whole = context.preceded(x, taps - 1);
+        let whole = context.with_history(x, taps - 1);
         let term = |tap| {
             whole.clone().narrow(1, tap, length)
                 * weight.clone().narrow(2, tap, 1).reshape([1, 1, channels])

@@ -200,8 +200,8 @@ impl<B: Backend> FeedForward<B> {
             // (1 + tanh z) / 2 is σ(2z), which is far quicker than Burn's `gelu_approximate`.
             Activation::GeluTanh => {
                 let twice = 2.0 * std::f32::consts::FRAC_2_PI.sqrt();
-                let slope = x.clone() * x.clone() * (0.044_715 * twice) + twice;
-                x.clone() * sigmoid(x * slope)
+                let factor = x.clone() * x.clone() * (0.044_715 * twice) + twice;
+                x.clone() * sigmoid(x * factor)
             }
         }
     }

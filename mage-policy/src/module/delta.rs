@@ -66,10 +66,10 @@ impl<B: Backend> DeltaNet<B> {
         });
 
         // Padding neither decays the state nor writes to it.
-        let real = context.real();
-        let shares = sigmoid(self.share.forward(x.clone())) * real.clone();
+        let mask = context.token_mask();
+        let shares = sigmoid(self.share.forward(x.clone())) * mask.clone();
         let steps = self.decay.forward(x.clone()) + self.decay_bias.val().unsqueeze();
-        let decays = log_sigmoid(steps.neg()) * self.log_rate.val().exp().unsqueeze() * real;
+        let decays = log_sigmoid(steps.neg()) * self.log_rate.val().exp().unsqueeze() * mask;
 
         let by_head = [queries / (key_dim as f32).sqrt(), keys, values, shares, decays].map(|y| {
             let dim = y.dims()[2] / heads;

@@ -18,4 +18,4 @@ pub(crate) use self::context::{LayerCache, indices, matrix};
 pub use self::decoder::Decoder;
 pub(crate) use self::encoder::{Encoder, EncoderShape};
 pub(crate) use self::outliner::Outline;
-pub(crate) use self::stage::Stage;
+pub(crate) use self::stage::TokenStage;

@@ -3,7 +3,7 @@
 use crate::model::draws::MASKED;
 
 /// Rows of tokens, padded at their ends. Each carries on a row of the stage before it.
-pub(crate) struct Stage {
+pub(crate) struct TokenStage {
     pub rows: Vec<StageRow>,
     /// The length of the longest row.
     pub length: usize,
@@ -22,14 +22,14 @@ pub(crate) struct StageRow {
 }
 
 impl StageRow {
-    /// The same for every column, in a stage of this `length`.
+    /// The position in every column so far, or `None` for padding, in a stage of this `length`.
     fn columns(&self, length: usize) -> impl Iterator<Item = Option<u32>> {
         let own = (0..length).map(|i| (i < self.tokens.len()).then_some((self.start + i) as u32));
         self.earlier.iter().copied().chain(own)
     }
 }
 
-impl Stage {
+impl TokenStage {
     /// Each of `rows` is its parent, and its tokens.
     pub fn new<'t>(
         before: Option<&Self>,

@@ -5,7 +5,7 @@
 //! The directions are worked out on the host, which suits a small model, or adapters, on any back end.
 
 use crate::error::Result;
-use crate::kernels::Side::{self, Plain};
+use crate::kernels::Operand::{self, Plain};
 use crate::kernels::cpu::{Cpu, Matrix, sum_of_squares};
 use crate::kernels::{AdamStep, Kept, Weights};
 use crate::model::spec::{Id, Kind, Spec};
@@ -86,7 +86,7 @@ fn orthogonalise(values: Vec<f32>, shape: [usize; 2]) -> Matrix {
     let norm = sum_of_squares(&values).sqrt();
     let mut x = Matrix::new(values, shape).scaled(1.0 / (norm + 1e-12));
     for _ in 0..ROUNDS {
-        let gram = cpu.matmul(Side::new(&x, !is_wide), Side::new(&x, is_wide));
+        let gram = cpu.matmul(Operand::new(&x, !is_wide), Operand::new(&x, is_wide));
         let mut factor = gram.clone().scaled(b);
         let mut next = x.clone().scaled(a);
         cpu.matmul_add(&mut factor, Plain(&gram.clone().scaled(c)), Plain(&gram));

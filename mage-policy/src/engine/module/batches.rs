@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::engine::scoresheet::ScoredToken;
-use crate::module::Stage;
+use crate::module::TokenStage;
 use crate::policy::Sample;
 
 /// Each row has a copy of the beginning's keys and values. Those take far less than a token's
@@ -12,7 +12,7 @@ use crate::policy::Sample;
 pub(super) const KEYS_PER_TOKEN: usize = 8;
 
 pub(super) struct PaddedBatch {
-    pub stages: Vec<Arc<Stage>>,
+    pub stages: Vec<Arc<TokenStage>>,
     /// Their nodes count the tokens of all stages, padding included.
     pub targets: Vec<ScoredToken>,
 }
@@ -24,7 +24,7 @@ struct Leaf {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct BatchLimits {
     /// The most tokens of a batch, padding included, unless one sequence is longer.
     pub tokens: usize,
     /// What a batch costs beside its tokens, in tokens.
@@ -37,7 +37,7 @@ pub(super) fn common_length(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
-pub(super) fn batches(samples: &[Sample<'_>], limits: Limits) -> Vec<PaddedBatch> {
+pub(super) fn batches(samples: &[Sample<'_>], limits: BatchLimits) -> Vec<PaddedBatch> {
     let mut batches = Vec::new();
     for is_long in [false, true] {
         let mut leaves = leaves(samples, |length| (length > limits.long_after) == is_long);
@@ -48,12 +48,12 @@ pub(super) fn batches(samples: &[Sample<'_>], limits: Limits) -> Vec<PaddedBatch
     batches
 }
 
-/// For the drawn tokens that come after a `wanted` number of others, in order of their tokens.
+/// For the sampled tokens that come after a `wanted` number of others, in order of their tokens.
 fn leaves(samples: &[Sample<'_>], wanted: impl Fn(usize) -> bool) -> Vec<Leaf> {
     let leaf = |(sample, Sample { prompt, response }): (usize, &Sample<'_>)| {
-        let drawn = response.drawn().filter(|index| wanted(prompt.len() + index));
+        let sampled = response.drawn().filter(|index| wanted(prompt.len() + index));
         let target = |index| ScoredToken { node: (prompt.len() + index - 1) as u32, sample, index };
-        let targets: Vec<ScoredToken> = drawn.map(target).collect();
+        let targets: Vec<ScoredToken> = sampled.map(target).collect();
         let tokens = [prompt, &response.tokens[..targets.last()?.index]].concat();
         Some(Leaf { tokens, targets })
     };
@@ -70,7 +70,7 @@ fn leaves(samples: &[Sample<'_>], wanted: impl Fn(usize) -> bool) -> Vec<Leaf> {
 }
 
 /// The runs of neighbours that cost least in all.
-fn cuts(leaves: &[Leaf], limits: Limits) -> Vec<Range<usize>> {
+fn cuts(leaves: &[Leaf], limits: BatchLimits) -> Vec<Range<usize>> {
     let shared: Vec<usize> =
         leaves.windows(2).map(|pair| common_length(&pair[0].tokens, &pair[1].tokens)).collect();
     // For each number of leaves, their least cost and where their last batch then starts.
@@ -100,11 +100,11 @@ fn pad(leaves: &mut [Leaf], is_long: bool) -> PaddedBatch {
     let common = common_length(first, &leaves[leaves.len() - 1].tokens);
     let mut stages = Vec::new();
     if common > 0 {
-        stages.push(Stage::new(None, [(0, &first[..common])], is_long));
+        stages.push(TokenStage::new(None, [(0, &first[..common])], is_long));
     }
     if leaves.len() > 1 {
         let rests = leaves.iter().map(|leaf| (0, &leaf.tokens[common..]));
-        stages.push(Stage::new(stages.first(), rests, is_long));
+        stages.push(TokenStage::new(stages.first(), rests, is_long));
     }
     let length = stages[stages.len() - 1].length;
     let mut targets = Vec::new();
@@ -134,7 +134,7 @@ mod tests {
             prompts.iter().map(|prompt| Sample { prompt, response: &response }).collect();
         let sizes = |tokens| {
             let batches =
-                batches(&samples, Limits { tokens, overhead: 20, long_after: usize::MAX });
+                batches(&samples, BatchLimits { tokens, overhead: 20, long_after: usize::MAX });
             assert_eq!(batches.iter().map(|batch| batch.targets.len()).sum::<usize>(), 10);
             let sizes =
                 |batch: &PaddedBatch| batch.stages.iter().map(|stage| stage.size()).collect();

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::kernels::PerTensor;
 use crate::model::draws::Chunk;
 use crate::model::spec::Id;
-use crate::module::{CausalLm, Context, LayerCache, Stage, Trainable, indices, matrix};
+use crate::module::{CausalLm, Context, LayerCache, TokenStage, Trainable, indices, matrix};
 
 pub(super) type Inner<B> = <B as AutodiffBackend>::InnerBackend;
 pub(crate) type ModuleWeights<B> = PerTensor<BurnStorage<Inner<B>>>;
@@ -60,7 +60,7 @@ impl<B: Backend, M: CausalLm<B>> Bound<B, M> {
     /// has an entry for each of them.
     pub fn stage(
         &self,
-        stage: &Arc<Stage>,
+        stage: &Arc<TokenStage>,
         input: Option<Tensor<B, 2>>,
         layers: Range<usize>,
         caches: &mut [LayerCache<B>],
@@ -88,13 +88,13 @@ impl<B: Backend, M: CausalLm<B>> Bound<B, M> {
     /// Runs `layers` on several stages from the sequences' start, whose tokens follow one another.
     pub fn stages(
         &self,
-        stages: &[Arc<Stage>],
+        stages: &[Arc<TokenStage>],
         input: Option<Tensor<B, 2>>,
         layers: Range<usize>,
     ) -> Tensor<B, 2> {
         let mut caches = vec![Vec::new(); layers.len()];
         let mut done = 0;
-        let run = |stage: &Arc<Stage>| {
+        let run = |stage: &Arc<TokenStage>| {
             let input = input.clone().map(|x| x.narrow(0, done, stage.size()));
             done += stage.size();
             self.stage(stage, input, layers.clone(), &mut caches)

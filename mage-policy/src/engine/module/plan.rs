@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use burn::backend::Flex;
 
-use super::batches::{KEYS_PER_TOKEN, Limits};
+use super::batches::{BatchLimits, KEYS_PER_TOKEN};
 use crate::device::Backend;
 use crate::engine::footprint::{Footprint, MemoryBudget, check_buffer};
 use crate::error::Result;
@@ -60,28 +60,28 @@ impl ModuleDesign {
         let (_, outline) = Decoder::<Flex>::outline(model, settings, &Default::default());
         let mut design = Self::new(outline.specs.into(), model.vocabulary, settings)?;
         design.long_after = model.long_after().unwrap_or(usize::MAX);
-        let room = MemoryBudget::of(&design.settings);
+        let budget = MemoryBudget::of(&design.settings);
         for spec in design.specs.iter() {
             let what = format!("`{}`", spec.name);
             check_buffer(&design.settings, 4 * spec.len() as u64, &what, "choose a smaller model")?;
         }
         let is_cpu = settings.device.backend == Backend::Cpu;
         loop {
-            let memory = design.footprint(model, room.available);
-            let spare = room.filled.saturating_sub(memory.weights + memory.training);
-            let own = &mut design.settings;
+            let memory = design.footprint(model, budget.available);
+            let spare = budget.filled.saturating_sub(memory.weights + memory.training);
+            let planned = &mut design.settings;
             let crowds =
                 memory.sampling > if is_cpu { spare.min(MODEST_CACHE_BYTES) } else { spare };
             if crowds
                 && settings.cache_tokens == Settings::PLANNED
-                && own.cache_tokens >= 8 * own.context
+                && planned.cache_tokens >= 8 * planned.context
             {
-                own.cache_tokens /= 2;
+                planned.cache_tokens /= 2;
             } else if memory.activations > spare
                 && settings.micro_batch == Settings::PLANNED
-                && own.micro_batch > 256
+                && planned.micro_batch > 256
             {
-                own.micro_batch /= 2;
+                planned.micro_batch /= 2;
             } else {
                 return Ok((design, memory));
             }
@@ -92,11 +92,11 @@ impl ModuleDesign {
         self.narrows && spec.is_large() && !spec.trains
     }
 
-    pub(super) fn limits(&self) -> Limits {
+    pub(super) fn limits(&self) -> BatchLimits {
         let tokens = self.settings.micro_batch;
         // A GPU takes about as long to launch a batch's kernels as to run them on a full one.
         let overhead = if self.settings.device.backend == Backend::Cpu { 64 } else { tokens };
-        Limits { tokens, overhead, long_after: self.long_after }
+        BatchLimits { tokens, overhead, long_after: self.long_after }
     }
 
     /// It leaves out a GPU's own pools.

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::kernels::SamplePoint;
 use crate::kernels::cpu::{Cpu, Matrix};
 use crate::model::draws::{self, Ask};
-use crate::module::{CausalLm, Stage};
+use crate::module::{CausalLm, TokenStage};
 use crate::policy::{Sampling, Support};
 
 /// A common beginning that is shorter than this costs less to compute in every row.
@@ -85,7 +85,7 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
     ) -> Result<()> {
         let layers = self.model.module.layers();
         let mut caches = vec![Vec::new(); layers];
-        let mut before: Option<Arc<Stage>> = None;
+        let mut before: Option<Arc<TokenStage>> = None;
         let mut unread = writers.iter().map(|writer| writer.tokens.len()).max().unwrap_or(0);
         while !writers.is_empty() {
             streams.iter().try_for_each(Stream::check_interrupt)?;
@@ -102,7 +102,7 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
                 writer.row = rows.len() - 1;
                 writer.fed = end;
             }
-            let stage = Arc::new(Stage::new(before.as_deref(), rows, is_long));
+            let stage = Arc::new(TokenStage::new(before.as_deref(), rows, is_long));
             unread = unread.saturating_sub(stage.length);
             let hidden = self.model.stage(&stage, None, 0..layers, &mut caches);
             self.sample(&stage, hidden, &mut writers, streams)?;
@@ -130,7 +130,7 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
     /// Samples a token for each writer that has no token left to read.
     fn sample(
         &self,
-        stage: &Stage,
+        stage: &TokenStage,
         hidden: Tensor<B, 2>,
         writers: &mut [Writer],
         streams: &mut [Stream<'_>],

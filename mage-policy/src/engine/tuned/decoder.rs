@@ -147,7 +147,7 @@ impl<K: Kernels> TunedDecoder<K> {
             let AttentionHalf { input, qkv, attended, middle, mlp_normed, .. } =
                 self.attention_half(index, x, cache);
             let layer = &self.layers()[index];
-            fresh.extend(cache.map(|_| qkv.own.clone()));
+            fresh.extend(cache.map(|_| qkv.current.clone()));
             if let Some(activations) = activations.as_mut().filter(|_| index + 1 < end) {
                 let [gate, up, hidden] = self.gate(layer, &mlp_normed);
                 x = self.finish(layer, middle.clone(), &hidden);
@@ -199,7 +199,7 @@ impl<K: Kernels> TunedDecoder<K> {
         let MatmulOutputs { input, qkv, mixed, middle, gate, up } = outputs;
         let [input, normed] = k.add_norm(input, None, layer.attention_norm);
         let [middle, mlp_normed] = k.add_norm(middle, None, layer.mlp_norm);
-        let attended = Attended { mixed, log_totals: None };
+        let attended = Attended { mixed, lse: None };
         let hidden = k.swiglu(&gate, &up);
         let first = AttentionHalf { input, normed, qkv, attended, middle, mlp_normed };
         Activations { first, gate, up, hidden }

@@ -28,10 +28,10 @@ pub fn plan(
 ) -> Result<(Design, Footprint)> {
     let device = &settings.device;
     let tuned = settings.is_tuned_gpu();
-    let MemoryBudget { available, filled: room } = MemoryBudget::of(settings);
+    let MemoryBudget { available, filled: budget } = MemoryBudget::of(settings);
     let buffer = largest_buffer(settings);
 
-    let (logits, rows) = if tuned { ((room / 256).min(1 << 27), 4096) } else { (1 << 23, 512) };
+    let (logits, rows) = if tuned { ((budget / 256).min(1 << 27), 4096) } else { (1 << 23, 512) };
     let head_rows = (logits.min(buffer / 8) / shape.vocabulary as u64).clamp(1, rows);
     let mut design = Design {
         shape: shape.clone(),
@@ -65,10 +65,10 @@ pub fn plan(
             let memory = Footprint::of(design, None);
             let activations = design.settings.micro_batch * design.taped_row();
             // A backward pass is planned for the longest sequence, however small the micro-batch.
-            (memory.peak() > room && design.settings.micro_batch > settings.context)
+            (memory.peak() > budget && design.settings.micro_batch > settings.context)
                 || (settings.is_tuned_cpu() && activations > MODEST_ACTIVATIONS)
                 || memory.sampling
-                    > room.saturating_sub(memory.weights + memory.training + memory.kept) / 4
+                    > budget.saturating_sub(memory.weights + memory.training + memory.kept) / 4
                 || design.settings.micro_batch as u64 * widest_row(design) > buffer
         };
         while design.settings.micro_batch > LEAST_MICRO_BATCH && too_large(&design) {
@@ -76,10 +76,10 @@ pub fn plan(
         }
     }
     if settings.cache_tokens == Settings::PLANNED {
-        design.settings.cache_tokens = largest_cache(&mut design, room, buffer);
+        design.settings.cache_tokens = largest_cache(&mut design, budget, buffer);
     }
     if settings.is_tuned_cpu() && settings.training && !settings.recompute {
-        let spare = room.saturating_sub(Footprint::of(&design, None).peak());
+        let spare = budget.saturating_sub(Footprint::of(&design, None).peak());
         let rows = TRACE.min(spare / 2) / ModelSizes::of(&design).traced_row(&design);
         design.traced_rows = design.cache_rows().min(rows as usize);
     }
@@ -105,8 +105,8 @@ fn widest_cached(design: &Design) -> u64 {
     }
 }
 
-/// The most tokens worth caching that keep sampling within `room`.
-fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
+/// The most tokens worth caching that keep sampling within `budget`.
+fn largest_cache(design: &mut Design, budget: u64, buffer: u64) -> usize {
     let sizes = ModelSizes::of(design);
     let context = design.settings.context;
     let page = PAGE as usize;
@@ -123,7 +123,7 @@ fn largest_cache(design: &mut Design, room: u64, buffer: u64) -> usize {
         let memory = Footprint::of(design, None);
         // The frozen layers' results grow with the cache, and stay through a backward pass.
         let sampling = memory.weights + memory.training + memory.kept + memory.sampling;
-        room >= if memory.kept > 0 { memory.peak() } else { sampling }
+        budget >= if memory.kept > 0 { memory.peak() } else { sampling }
     });
     choices[..fitting].last().map_or(context, |&tokens| tokens.max(context))
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::cache::{FrozenCache, KvCache};
 use super::decoder::{PassActivations, TunedDecoder};
-use super::scheduler::{Scheduler, Wait};
+use super::scheduler::{DecodeScheduler, Wait};
 use super::trace::Trace;
 use crate::device::Half;
 use crate::engine::interface::Stream;
@@ -46,7 +46,7 @@ pub(super) struct Generation<'a, K: Kernels> {
 
 impl<K: Kernels> Generation<'_, K> {
     pub fn run(&mut self, cache: &mut KvCache<K::Mat>, streams: &mut [Stream<'_>]) -> Result<()> {
-        let mut scheduler = Scheduler::new(streams);
+        let mut scheduler = DecodeScheduler::new(streams);
         loop {
             let waits = scheduler.next(&mut cache.paged, streams);
             if waits.is_empty() {
@@ -136,7 +136,7 @@ impl<K: Kernels> Generation<'_, K> {
         let slice = Slice::cached(&cache.paged, range.clone());
         let frozen = self.frozen.as_ref().map(|frozen| frozen.outputs(kernels, &slice));
         let decoder = TunedDecoder::new(kernels, &slice, outputs, frozen, false);
-        let traced = self.trace.as_ref().is_some_and(|trace| trace.room > 0);
+        let traced = self.trace.as_ref().is_some_and(|trace| trace.rows_left > 0);
         let mut activations =
             traced.then(|| PassActivations { layers: Vec::new(), last_input: None });
         let (hidden, layers) = decoder.infer(&cache.layers, activations.as_mut());

@@ -27,23 +27,23 @@ pub(super) struct Wait {
 }
 
 /// A running stream's place in the tree.
-struct Progress {
+struct RunningStream {
     stream: usize,
     node: u32,
     /// How many of its response's tokens are in the tree.
     fed: usize,
 }
 
-pub(super) struct Scheduler {
+pub(super) struct DecodeScheduler {
     /// Sorted by prompt, so that streams that share the most run together.
     waiting: VecDeque<usize>,
     /// The oldest first.
-    running: Vec<Progress>,
+    running: Vec<RunningStream>,
     /// Whether the tree may hold nodes that no running stream needs.
     stale: bool,
 }
 
-impl Scheduler {
+impl DecodeScheduler {
     pub fn new(streams: &[Stream<'_>]) -> Self {
         let mut order: Vec<usize> =
             (0..streams.len()).filter(|&i| streams[i].cursor.support().is_some()).collect();
@@ -63,7 +63,7 @@ impl Scheduler {
         }
 
         let mut duplicates: HashMap<u32, u32> = HashMap::default();
-        let wait = |&Progress { stream, node, .. }: &Progress| {
+        let wait = |&RunningStream { stream, node, .. }: &RunningStream| {
             // The cache keeps no hidden states, so a node of an earlier step is computed once more.
             let node = match node < tree.computed {
                 true => *duplicates.entry(node).or_insert_with(|| tree.duplicate(node)),
@@ -106,14 +106,14 @@ impl Scheduler {
         while let Some(&next) = self.waiting.front() {
             let prompt = streams[next].prompt;
             let written = streams[next].written();
-            let same = |place: &&Progress| {
+            let same = |place: &&RunningStream| {
                 streams[place.stream].prompt == prompt && streams[place.stream].written() == written
             };
             let spare = self.running.len().min(tree.pages() / 8);
             let node = self.running.last().filter(same).map(|place| place.node);
             match node.or_else(|| tree.descend(ROOT, &[prompt, written].concat(), spare)) {
                 Some(node) => {
-                    self.running.push(Progress { stream: next, node, fed: written.len() });
+                    self.running.push(RunningStream { stream: next, node, fed: written.len() });
                     self.waiting.pop_front();
                 }
                 None if self.tidy(tree) => {}
@@ -161,7 +161,7 @@ mod tests {
             stop: None,
         };
         let mut streams: Vec<_> = prompts.iter().map(Vec::as_slice).map(stream).collect();
-        let mut scheduler = Scheduler::new(&streams);
+        let mut scheduler = DecodeScheduler::new(&streams);
         let mut paged = PagedTree::new(cache_tokens, PAGE);
         let mut batches = Vec::new();
         let mut rows = vec![0; cache_tokens];

@@ -13,24 +13,24 @@ pub(super) struct Trace<M> {
     places: Vec<Option<(usize, u32)>>,
     passes: Vec<PassActivations<M>>,
     /// The rows that may yet be kept.
-    pub room: usize,
+    pub rows_left: usize,
 }
 
 impl<M> Trace<M> {
-    pub fn new(room: usize) -> Self {
-        Self { tree: Tree::default(), places: Vec::new(), passes: Vec::new(), room }
+    pub fn new(rows_left: usize) -> Self {
+        Self { tree: Tree::default(), places: Vec::new(), passes: Vec::new(), rows_left }
     }
 
     /// Keeps a pass over these `nodes` of `tree`.
     pub fn add(&mut self, tree: &Tree, nodes: &[u32], activations: PassActivations<M>) {
         let child = |parent, token| Some(self.tree.descend(parent, &[token]));
-        let own = tree.follow(nodes.iter().copied(), child).expect("each child is added");
+        let traced = tree.follow(nodes.iter().copied(), child).expect("each child is added");
         self.places.resize(self.tree.len() as usize, None);
-        for (row, node) in (0..).zip(own) {
+        for (row, node) in (0..).zip(traced) {
             self.places[node as usize].get_or_insert((self.passes.len(), row));
         }
         self.passes.push(activations);
-        self.room = self.room.saturating_sub(nodes.len());
+        self.rows_left = self.rows_left.saturating_sub(nodes.len());
     }
 
     /// What a pass over `slice` would leave, if every row of it is kept.
@@ -82,9 +82,9 @@ fn layer<K: Kernels>(
         input: part(|layer| &layer.input),
         qkv: Qkv {
             queries: part(|layer| &layer.qkv.queries),
-            own: KeyValue {
-                keys: part(|layer| &layer.qkv.own.keys),
-                values: part(|layer| &layer.qkv.own.values),
+            current: KeyValue {
+                keys: part(|layer| &layer.qkv.current.keys),
+                values: part(|layer| &layer.qkv.current.values),
             },
             raw: [0, 1].map(raw),
         },

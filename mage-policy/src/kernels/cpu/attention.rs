@@ -208,19 +208,19 @@ pub(super) fn forward(
     plan: &PathWalks,
     heads: Heads,
     queries: &Matrix,
-    own: &KeyValue<Matrix>,
+    current: &KeyValue<Matrix>,
     cache: Option<&KeyValue<Matrix>>,
 ) -> Matrix {
     let mut out = Matrix::zeros(queries.shape());
-    let cache = cache.unwrap_or(own);
+    let cache = cache.unwrap_or(current);
     let attend = if heads.dim == WIDE { attend::<true> } else { attend::<false> };
     match &plan.0[..] {
-        [walk] => attend(walk, heads, queries, own, cache, &mut out.data),
+        [walk] => attend(walk, heads, queries, current, cache, &mut out.data),
         walks => out
             .data
             .par_chunks_mut(walks[0].lengths.len() * queries.columns)
             .zip(walks)
-            .for_each(|(out, walk)| attend(walk, heads, queries, own, cache, out)),
+            .for_each(|(out, walk)| attend(walk, heads, queries, current, cache, out)),
     }
     out
 }
@@ -230,7 +230,7 @@ fn attend<const IS_ONE_TILE: bool>(
     walk: &PathWalk,
     heads: Heads,
     queries: &Matrix,
-    own: &KeyValue<Matrix>,
+    current: &KeyValue<Matrix>,
     cache: &KeyValue<Matrix>,
     out: &mut [f32],
 ) {
@@ -243,7 +243,7 @@ fn attend<const IS_ONE_TILE: bool>(
             for (depth, &key) in (block.keep..).zip(&walk.pushes[block.pushes.clone()]) {
                 let (source, row) = match key {
                     Key::Cached(row) => (cache, row),
-                    Key::Row(row) => (own, row),
+                    Key::Row(row) => (current, row),
                 };
                 s.set_row(&mut keys, depth, s.head(&source.keys, row, kv));
                 s.set_row(&mut values, depth, s.head(&source.values, row, kv));
@@ -271,26 +271,26 @@ pub(super) fn backward(
     plan: &PathWalks,
     heads: Heads,
     queries: &Matrix,
-    own: &KeyValue<Matrix>,
+    current: &KeyValue<Matrix>,
     d_out: &Matrix,
 ) -> [Matrix; 3] {
     let mut d_queries = Matrix::zeros(queries.shape());
-    let zeros = || Matrix::zeros(own.keys.shape());
+    let zeros = || Matrix::zeros(current.keys.shape());
     let shares = d_queries.data.par_chunks_mut(plan.0[0].lengths.len() * queries.columns);
     let attend_back = if heads.dim == WIDE { attend_back::<true> } else { attend_back::<false> };
     let walk = |(d_queries, walk): (&mut [f32], &PathWalk)| {
-        let mut d_own = KeyValue { keys: zeros(), values: zeros() };
-        attend_back(walk, heads, queries, own, d_out, d_queries, &mut d_own);
-        d_own
+        let mut d_current = KeyValue { keys: zeros(), values: zeros() };
+        attend_back(walk, heads, queries, current, d_out, d_queries, &mut d_current);
+        d_current
     };
     let parts: Vec<_> = shares.zip(&plan.0).map(walk).collect();
     // Walks meet in the trunk. They are added in their order, so that a run repeats bit for bit.
-    let d_own = parts.into_iter().reduce(|mut total, part| {
+    let d_current = parts.into_iter().reduce(|mut total, part| {
         simd::add(&mut total.keys.data, &part.keys.data);
         simd::add(&mut total.values.data, &part.values.data);
         total
     });
-    let KeyValue { keys, values } = d_own.expect("a plan has a walk");
+    let KeyValue { keys, values } = d_current.expect("a plan has a walk");
     [d_queries, keys, values]
 }
 
@@ -303,10 +303,10 @@ struct PathGradients {
 
 impl PathGradients {
     #[inline(always)]
-    fn leave(&mut self, keep: usize, s: HeadSizes, kv: usize, d_own: &mut KeyValue<Matrix>) {
+    fn leave(&mut self, keep: usize, s: HeadSizes, kv: usize, d_current: &mut KeyValue<Matrix>) {
         for (depth, row) in (keep..).zip(self.rows.drain(keep..)) {
             for (path, total) in
-                [(&mut self.keys, &mut d_own.keys), (&mut self.values, &mut d_own.values)]
+                [(&mut self.keys, &mut d_current.keys), (&mut self.values, &mut d_current.values)]
             {
                 let gradient = &mut path[depth * s.padded_dim..][..s.dim];
                 simd::add(&mut total.row_mut(row as usize)[kv * s.dim..], gradient);
@@ -321,10 +321,10 @@ fn attend_back<const IS_ONE_TILE: bool>(
     walk: &PathWalk,
     heads: Heads,
     queries: &Matrix,
-    own: &KeyValue<Matrix>,
+    current: &KeyValue<Matrix>,
     d_out: &Matrix,
     d_queries: &mut [f32],
-    d_own: &mut KeyValue<Matrix>,
+    d_current: &mut KeyValue<Matrix>,
 ) {
     let s = HeadSizes::new::<IS_ONE_TILE>(walk, heads);
     let [mut keys, mut key_columns, mut value_columns] = [(); 3].map(|()| s.path_buffer());
@@ -336,13 +336,13 @@ fn attend_back<const IS_ONE_TILE: bool>(
     let scales = vec![heads.scale; factors.len()];
     for kv in 0..heads.key_values {
         for block in &walk.blocks {
-            d_path.leave(block.keep, s, kv, d_own);
+            d_path.leave(block.keep, s, kv, d_current);
             for (depth, &key) in (block.keep..).zip(&walk.pushes[block.pushes.clone()]) {
                 let Key::Row(row) = key else { unreachable!("training reads no cache") };
                 d_path.rows.push(row);
-                s.set_row(&mut keys, depth, s.head(&own.keys, row, kv));
-                s.set_column(&mut key_columns, depth, s.head(&own.keys, row, kv));
-                s.set_column(&mut value_columns, depth, s.head(&own.values, row, kv));
+                s.set_row(&mut keys, depth, s.head(&current.keys, row, kv));
+                s.set_column(&mut key_columns, depth, s.head(&current.keys, row, kv));
+                s.set_column(&mut value_columns, depth, s.head(&current.values, row, kv));
             }
             let rows = walk.first_query + block.queries.start..walk.first_query + block.queries.end;
             let vectors = rows.len() * s.group;
@@ -369,6 +369,6 @@ fn attend_back<const IS_ONE_TILE: bool>(
             let out = &mut d_queries[start * queries.columns..end * queries.columns];
             s.unload(out, queries.columns, kv, &d_q, &scales);
         }
-        d_path.leave(0, s, kv, d_own);
+        d_path.leave(0, s, kv, d_current);
     }
 }

@@ -6,7 +6,7 @@ use super::attention::{self, PathWalks};
 use super::matrix::Matrix;
 use super::ops::Cpu;
 use super::{head, rows};
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::kernels::{AdamStep, KeyValue, Pick, SamplePoint};
 use crate::model::architecture::Heads;
 use crate::model::slice::Slice;
@@ -59,11 +59,11 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     case!("swiglu_back", k.swiglu_back(wide.clone(), wide.clone(), &wide));
 
     let keys = matrix(rows, HEADS.key_values * HEADS.dim);
-    let own = KeyValue { values: keys.clone(), keys };
+    let current = KeyValue { values: keys.clone(), keys };
     let plan = PathWalks::new(&slice, &slice.nodes, k.threads);
     case!("attention_plan", PathWalks::new(&slice, &slice.nodes, k.threads));
-    case!("attention", attention::forward(&plan, HEADS, &x, &own, None));
-    case!("attention_back", attention::backward(&plan, HEADS, &x, &own, &x));
+    case!("attention", attention::forward(&plan, HEADS, &x, &current, None));
+    case!("attention_back", attention::backward(&plan, HEADS, &x, &current, &x));
 
     let logits = matrix(rows, VOCABULARY);
     let logprobs = k.log_softmax(logits.clone(), 1.0, None);

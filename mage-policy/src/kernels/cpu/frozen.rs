@@ -1,7 +1,7 @@
 //! A weight that never changes, laid out for `x · Wᵀ` to read straight through. A decoding step
 //! would otherwise spend much of its time rearranging weights.
 
-use super::tile::{Panels, Stored, WIDE};
+use super::tile::{Element, Panels, WIDE};
 
 /// `[rows / WIDE, columns, WIDE]`.
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub(super) struct Panelled<E> {
 }
 
 #[derive(Clone)]
-pub(super) enum Frozen {
+pub(super) enum FrozenWeight {
     F32(Panelled<f32>),
     /// Only where every value is a bf16, so that no result changes.
     Bf16(Panelled<u16>),
@@ -21,14 +21,14 @@ pub(super) enum Frozen {
 macro_rules! either {
     ($frozen:expr, $panelled:ident => $work:expr) => {
         match $frozen {
-            Frozen::F32($panelled) => $work,
-            Frozen::Bf16($panelled) => $work,
+            FrozenWeight::F32($panelled) => $work,
+            FrozenWeight::Bf16($panelled) => $work,
         }
     };
 }
 pub(super) use either;
 
-impl Frozen {
+impl FrozenWeight {
     pub fn new(values: &[f32], columns: usize, may_narrow: bool) -> Self {
         match may_narrow && values.iter().all(|value| value.to_bits() << 16 == 0) {
             true => Self::Bf16(Panelled::new(values, columns, |x| (x.to_bits() >> 16) as u16)),
@@ -37,7 +37,7 @@ impl Frozen {
     }
 }
 
-impl<E: Stored> Panelled<E> {
+impl<E: Element> Panelled<E> {
     fn new(values: &[f32], columns: usize, store: impl Fn(f32) -> E) -> Self {
         let mut runs = vec![[store(0.0); WIDE]; (values.len() / columns).div_ceil(WIDE) * columns];
         for (i, row) in values.chunks(columns).enumerate() {
@@ -87,7 +87,7 @@ impl<E: Stored> Panelled<E> {
 
 /// Four rounds of interleaving rows, which the compiler turns into shuffles.
 #[inline(always)]
-fn transpose<E: Stored>(x: &[[E; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
+fn transpose<E: Element>(x: &[[E; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
     #[inline(always)]
     fn interleave(x: &[[f32; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
         let (first, second) = x.as_flattened().split_at(WIDE * WIDE / 2);

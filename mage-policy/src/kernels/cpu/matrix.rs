@@ -3,12 +3,12 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::frozen::{Frozen, either};
+use super::frozen::{FrozenWeight, either};
 use super::integer::{self, Quantised};
 use super::rows::add_repeated;
 use super::simd;
 use super::tile::{Panels, Strided, TALL, Target, WIDE, matmul};
-use crate::kernels::Side;
+use crate::kernels::Operand;
 use crate::model::Bits;
 
 /// The depth of a block: two panels of it fit the first-level cache.
@@ -32,7 +32,7 @@ pub(crate) struct Matrix {
 #[derive(Clone)]
 enum MatrixForm {
     Rows,
-    Frozen(Frozen),
+    Frozen(FrozenWeight),
     Quantised(Box<Quantised>),
 }
 
@@ -47,7 +47,7 @@ impl Matrix {
     }
 
     pub(super) fn freeze(self, may_narrow: bool) -> Self {
-        let form = MatrixForm::Frozen(Frozen::new(&self.data, self.columns, may_narrow));
+        let form = MatrixForm::Frozen(FrozenWeight::new(&self.data, self.columns, may_narrow));
         Self { data: Vec::new(), form, ..self }
     }
 
@@ -102,7 +102,7 @@ impl Matrix {
 
 /// Copies the block at (`p`, `j`) of `b` into `out`.
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
+fn fill_panel(b: &Operand<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]]) {
     let x = b.mat();
     match (&x.form, b.is_transposed()) {
         (MatrixForm::Frozen(frozen), transposed) => {
@@ -127,7 +127,7 @@ fn fill_panel(b: &Side<'_, Matrix>, p: usize, j: usize, out: &mut [[f32; WIDE]])
     }
 }
 
-impl<'a> Side<'a, Matrix> {
+impl<'a> Operand<'a, Matrix> {
     pub(super) fn shape(&self) -> [usize; 2] {
         self.orient(self.mat().shape())
     }
@@ -146,8 +146,8 @@ impl<'a> Side<'a, Matrix> {
 /// `out += a · b`. Each entry is summed in the same order whatever the number of threads.
 pub(super) fn multiply_add(
     out: &mut Matrix,
-    a: Side<'_, Matrix>,
-    b: Side<'_, Matrix>,
+    a: Operand<'_, Matrix>,
+    b: Operand<'_, Matrix>,
     threads: usize,
 ) {
     let [m, k] = a.shape();
@@ -179,7 +179,13 @@ pub(super) fn multiply_add(
 }
 
 /// Adds to `out` the `n` columns of `a · b` that start at `first`.
-fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, size: [usize; 3]) {
+fn blocks(
+    out: &mut [f32],
+    a: Strided<'_>,
+    b: &Operand<'_, Matrix>,
+    first: usize,
+    size: [usize; 3],
+) {
     let [m, n, k] = size;
     let transposed = b.is_transposed();
     let in_place = match &b.mat().form {
@@ -197,9 +203,9 @@ fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, s
         let target = Target { data: &mut out[i * n + j..], stride: n, add: true };
         let size = [height, width, depth];
         match in_place {
-            Some(Frozen::F32(x)) => matmul(target, a, x.transposed(p, first + j), size),
+            Some(FrozenWeight::F32(x)) => matmul(target, a, x.transposed(p, first + j), size),
             // With many rows, widening a block once costs less than doing so in each tile.
-            Some(Frozen::Bf16(x)) if m <= FEW => {
+            Some(FrozenWeight::Bf16(x)) if m <= FEW => {
                 matmul(target, a, x.transposed(p, first + j), size)
             }
             _ => {
@@ -241,9 +247,9 @@ fn blocks(out: &mut [f32], a: Strided<'_>, b: &Side<'_, Matrix>, first: usize, s
 mod tests {
     use super::*;
 
-    fn filled(shape: [usize; 2], salt: usize) -> Matrix {
+    fn filled(shape: [usize; 2], offset: usize) -> Matrix {
         Matrix::new(
-            (0..shape[0] * shape[1]).map(|i| ((i * 7 + salt) % 11) as f32 - 5.0).collect(),
+            (0..shape[0] * shape[1]).map(|i| ((i * 7 + offset) % 11) as f32 - 5.0).collect(),
             shape,
         )
     }
@@ -266,8 +272,8 @@ mod tests {
                     let threads = if shared { 3 } else { 1 };
                     multiply_add(
                         &mut out,
-                        Side::Plain(&wavy([m, k])),
-                        Side::new(b, transposed),
+                        Operand::Plain(&wavy([m, k])),
+                        Operand::new(b, transposed),
                         threads,
                     );
                     out.data
@@ -285,7 +291,7 @@ mod tests {
             let mut x = Matrix::zeros([2, 40]);
             x.data[7] = bad;
             let mut out = Matrix::zeros([2, 5]);
-            multiply_add(&mut out, Side::Plain(&x), Side::Transposed(&weight), 1);
+            multiply_add(&mut out, Operand::Plain(&x), Operand::Transposed(&weight), 1);
             assert!(out.row(0).iter().all(|value| !value.is_finite()));
             assert_eq!(out.row(1), [0.0; 5]);
         }
@@ -307,7 +313,12 @@ mod tests {
                     (0..m * n).map(|e| out.data[e] + entry(e / n, e % n)).collect();
                 let stored = if frozen { b.clone().freeze(narrow) } else { b.clone() };
                 let threads = if shared { 3 } else { 1 };
-                multiply_add(&mut out, Side::new(&a, flip_a), Side::new(&stored, flip_b), threads);
+                multiply_add(
+                    &mut out,
+                    Operand::new(&a, flip_a),
+                    Operand::new(&stored, flip_b),
+                    threads,
+                );
                 assert_eq!(out.data, expected, "{m}×{n}×{k}, case {case}");
             }
         }

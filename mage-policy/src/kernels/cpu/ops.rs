@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::matrix::{self, Matrix};
 use super::{head, rows};
-use crate::kernels::{SamplePoint, Side};
+use crate::kernels::{Operand, SamplePoint};
 use crate::policy::Sampling;
 
 /// Values in a pass over rows below which waking other threads costs more than it saves.
@@ -54,13 +54,13 @@ impl Cpu {
         [gate, up]
     }
 
-    pub fn matmul(self, a: Side<'_, Matrix>, b: Side<'_, Matrix>) -> Matrix {
+    pub fn matmul(self, a: Operand<'_, Matrix>, b: Operand<'_, Matrix>) -> Matrix {
         let mut out = Matrix::zeros([a.shape()[0], b.shape()[1]]);
         self.matmul_add(&mut out, a, b);
         out
     }
 
-    pub fn matmul_add(self, out: &mut Matrix, a: Side<'_, Matrix>, b: Side<'_, Matrix>) {
+    pub fn matmul_add(self, out: &mut Matrix, a: Operand<'_, Matrix>, b: Operand<'_, Matrix>) {
         matrix::multiply_add(out, a, b, self.threads);
     }
 

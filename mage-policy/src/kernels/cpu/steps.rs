@@ -7,7 +7,7 @@ use super::matrix::Matrix;
 use super::ops::Cpu;
 use super::{head, rows, simd};
 use crate::error::Result;
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::kernels::{AdamStep, PerTensor, ReadTensor, Storage, Trained, TunedWeights};
 use crate::kernels::{Allowed, Attended, Head, Kernels, KeyValue, Pick, Qkv, SamplePoint};
 use crate::model::Design;
@@ -289,7 +289,7 @@ impl Kernels for CpuKernels<'_> {
             (x, raw)
         };
         let [(queries, raw_queries), (keys, raw_keys)] = [(0, queries), (1, keys)].map(rotate);
-        Qkv { queries, own: KeyValue { keys, values }, raw: [raw_queries, raw_keys] }
+        Qkv { queries, current: KeyValue { keys, values }, raw: [raw_queries, raw_keys] }
     }
 
     fn rope_back(
@@ -315,11 +315,12 @@ impl Kernels for CpuKernels<'_> {
     fn attend(
         self,
         plan: &CpuPlan,
-        Qkv { queries, own, .. }: &Qkv<Matrix>,
+        Qkv { queries, current, .. }: &Qkv<Matrix>,
         cache: Option<&KeyValue<Matrix>>,
     ) -> Attended<Matrix> {
-        let mixed = attention::forward(&plan.paths, self.design.shape.heads, queries, own, cache);
-        Attended { mixed, log_totals: None }
+        let mixed =
+            attention::forward(&plan.paths, self.design.shape.heads, queries, current, cache);
+        Attended { mixed, lse: None }
     }
 
     fn attend_back(
@@ -329,7 +330,7 @@ impl Kernels for CpuKernels<'_> {
         _: &Attended<Matrix>,
         d_out: &Matrix,
     ) -> [Matrix; 3] {
-        attention::backward(&plan.paths, self.design.shape.heads, &qkv.queries, &qkv.own, d_out)
+        attention::backward(&plan.paths, self.design.shape.heads, &qkv.queries, &qkv.current, d_out)
     }
 
     fn store(self, cache: &mut Matrix, slots: &[u32], new: &Matrix) {

@@ -7,7 +7,7 @@ use super::memory::{Mat, Number};
 use super::operands::{Matmul, each, projections};
 use super::weights::{Gradient, Slabs};
 use crate::device::Half;
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::model::spec::Id;
 
 impl<R: Runtime> Gpu<R> {

@@ -58,9 +58,9 @@ impl<E: Float> Rows<E> {
     }
 }
 
-/// The same for one that may be [a sum of parts](Mat::parts), and is only read.
+/// A read-only matrix as a kernel sees it, which may be [a sum of parts](Mat::parts).
 #[derive(CubeLaunch, CubeType)]
-pub(super) struct Summed {
+pub(super) struct SplitSum {
     data: Array<f32>,
     offset: usize,
     stride: usize,
@@ -70,7 +70,7 @@ pub(super) struct Summed {
 }
 
 #[cube]
-impl Summed {
+impl SplitSum {
     pub fn get(&self, row: usize, column: usize) -> f32 {
         let at = self.offset + row * self.stride + column;
         let mut total = self.data[at];
@@ -88,20 +88,20 @@ impl Mat {
         RowsLaunch::new(self.buffer(), self.offset, self.stride)
     }
 
-    pub(super) fn summed<R: Runtime>(&self) -> SummedLaunch<R> {
-        SummedLaunch::new(self.buffer(), self.offset, self.stride, self.gap, self.parts)
+    pub(super) fn summed<R: Runtime>(&self) -> SplitSumLaunch<R> {
+        SplitSumLaunch::new(self.buffer(), self.offset, self.stride, self.gap, self.parts)
     }
 }
 
 /// A block of threads, in groups of [`LANES`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Block {
+pub(super) struct ThreadBlock {
     pub groups: usize,
     /// Whether a group is a plane, with operations of its own. If not, it uses shared memory.
     pub planes: bool,
 }
 
-impl Block {
+impl ThreadBlock {
     pub fn threads(self) -> usize {
         self.groups * LANES
     }
@@ -114,7 +114,11 @@ fn join(a: f32, b: f32, #[comptime] largest: bool) -> f32 {
 
 /// The sum, or the largest, of `value` over this thread's group. The whole block must call it.
 #[cube]
-pub(super) fn over_group(value: f32, #[comptime] largest: bool, #[comptime] block: Block) -> f32 {
+pub(super) fn over_group(
+    value: f32,
+    #[comptime] largest: bool,
+    #[comptime] block: ThreadBlock,
+) -> f32 {
     if comptime!(block.planes) {
         if largest { plane_max(value) } else { plane_sum(value) }
     } else {
@@ -131,9 +135,13 @@ pub(super) fn over_group(value: f32, #[comptime] largest: bool, #[comptime] bloc
     }
 }
 
-/// The same over the whole block.
+/// The sum, or the largest, of `value` over the whole block.
 #[cube]
-pub(super) fn over_block(value: f32, #[comptime] largest: bool, #[comptime] block: Block) -> f32 {
+pub(super) fn over_block(
+    value: f32,
+    #[comptime] largest: bool,
+    #[comptime] block: ThreadBlock,
+) -> f32 {
     let mut total = over_group(value, largest, block);
     if comptime!(block.groups > 1) {
         let mut shared = SharedMemory::<f32>::new(block.groups);

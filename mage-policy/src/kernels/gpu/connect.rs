@@ -7,7 +7,7 @@ use cubecl::config::cache::CacheConfig;
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
 use cubecl::prelude::*;
 
-use crate::device::{Device, Fault};
+use crate::device::{Device, DeviceFault};
 use crate::error::Result;
 
 /// Where compiled kernels are kept. CubeCL finds a kernel by its name
@@ -22,7 +22,7 @@ fn cache(device: &Device) -> Option<PathBuf> {
 pub(crate) fn connect<R: Runtime>(
     address: &R::Device,
     device: &Device,
-    fault: &Fault,
+    fault: &DeviceFault,
 ) -> Result<ComputeClient<R>> {
     if let Some(dir) = cache(device) {
         let mut config = CubeClRuntimeConfig::get().as_ref().clone();

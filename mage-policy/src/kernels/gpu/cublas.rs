@@ -16,7 +16,7 @@ use cudarc::driver::{self, CudaContext, CudaEvent, CudaStream};
 use super::memory::{Mat, Number};
 use super::operands::{Blas, Matmul};
 use crate::device::{Device, Half};
-use crate::kernels::Side;
+use crate::kernels::Operand;
 
 type CublasResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type ContextCall = unsafe extern "C" fn(CUcontext, CUevent) -> CUresult;
@@ -73,9 +73,9 @@ impl Cublas {
         [a_address, b_address, out_address]: [*mut c_void; 3],
         [alpha, beta]: [f32; 2],
     ) -> CublasResult<()> {
-        let operation = |side: &Side<'_, Mat>| match side {
-            Side::Plain(_) => cublasOperation_t::CUBLAS_OP_N,
-            Side::Transposed(_) => cublasOperation_t::CUBLAS_OP_T,
+        let operation = |side: &Operand<'_, Mat>| match side {
+            Operand::Plain(_) => cublasOperation_t::CUBLAS_OP_N,
+            Operand::Transposed(_) => cublasOperation_t::CUBLAS_OP_T,
         };
         let number = |x: &Mat| match x.number {
             Number::Half(Half::Bf16) => cudaDataType::CUDA_R_16BF,

@@ -6,17 +6,17 @@ use cubecl::features::Plane;
 use cubecl::prelude::*;
 use cubecl::stream_id::StreamId;
 
-use super::block::{Block, FLAT, Grid, LANES, RowsLaunch};
+use super::block::{FLAT, Grid, LANES, RowsLaunch, ThreadBlock};
 use super::fragment::{Cores, WIDE};
 use super::memory::{BufferPool, Mat, Number};
 use super::operands::Blas;
-use crate::device::Fault;
+use crate::device::DeviceFault;
 use crate::model::Design;
 
 pub(super) struct Gpu<R: Runtime> {
     pub client: ComputeClient<R>,
     pub design: Arc<Design>,
-    pub fault: Fault,
+    pub fault: DeviceFault,
     /// What matmuls and attention read.
     pub number: Number,
     /// The tensor cores that take `number`.
@@ -38,7 +38,7 @@ pub(super) fn on_cuda<R: Runtime>(
 }
 
 impl<R: Runtime> Gpu<R> {
-    pub fn new(mut client: ComputeClient<R>, design: Arc<Design>, fault: Fault) -> Self {
+    pub fn new(mut client: ComputeClient<R>, design: Arc<Design>, fault: DeviceFault) -> Self {
         // CubeCL gives each thread a stream of its own, and buffers are reused in launch order.
         // SAFETY: all of this model's work goes to the one stream, whichever thread calls.
         unsafe { client.set_stream(StreamId::current()) };
@@ -85,8 +85,8 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// The block that suits a sum along a row of `columns`.
-    pub fn block(&self, columns: usize) -> Block {
-        Block { groups: if columns > 256 { 8 } else { 1 }, planes: self.planes }
+    pub fn block(&self, columns: usize) -> ThreadBlock {
+        ThreadBlock { groups: if columns > 256 { 8 } else { 1 }, planes: self.planes }
     }
 
     pub fn optional(&self, x: Option<&Mat>) -> RowsLaunch<f32, R> {

@@ -44,7 +44,7 @@ impl Cores {
 
 /// How a tile in shared memory is read as a side of a matmul.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Operand {
+pub(super) struct TileView {
     /// The loads from one row to the next.
     pub pitch: usize,
     pub is_left: bool,
@@ -71,7 +71,7 @@ pub(super) fn fragment<E: Float>(
     tile: &SharedMemory<Wide<E>>,
     outer: usize,
     term: usize,
-    #[comptime] side: Operand,
+    #[comptime] side: TileView,
 ) -> Array<Pair<E>> {
     // Each eight lanes name the rows of a quarter.
     let lane = UNIT_POS as usize % LANES;

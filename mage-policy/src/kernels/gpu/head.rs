@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::block::{Block, Grid, LANES, Rows, launch, over_block, over_group};
+use super::block::{Grid, LANES, Rows, ThreadBlock, launch, over_block, over_group};
 use super::cost::Cost;
 use super::device::Gpu;
 use super::memory::{Mat, Number};
@@ -23,7 +23,7 @@ struct Logits {
     columns: usize,
     inverse_temperature: f32,
     #[cube(comptime)]
-    block: Block,
+    block: ThreadBlock,
 }
 
 /// One row of logits, and the largest of them.
@@ -278,7 +278,7 @@ impl<R: Runtime> Gpu<R> {
         // threads than the device's limit, and WGPU then skips it with no error: 256 are safe.
         let wide = self.planes && logits.columns > 1 << 14;
         let most = if self.design.settings.device.backend == Backend::Cuda { 32 } else { 8 };
-        let block = Block { groups: if wide { most } else { 4 }, planes: self.planes };
+        let block = ThreadBlock { groups: if wide { most } else { 4 }, planes: self.planes };
         let view = LogitsLaunch::new(logits.arg(), logits.columns, temperature.recip(), block);
         (view, self.grid(blocks, block.threads()))
     }

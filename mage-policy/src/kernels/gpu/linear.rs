@@ -12,7 +12,7 @@ use super::matmul::{FEW_ROWS, Fusion};
 use super::memory::{Mat, Number};
 use super::operands::{Matmul, each, projections};
 use super::weights::{Gradient, Slabs};
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::model::layout::{GateUp, Linear};
 use crate::model::spec::Id;
 

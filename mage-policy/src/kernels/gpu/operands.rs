@@ -2,13 +2,13 @@
 
 use super::cost::Cost;
 use super::memory::Mat;
-use crate::kernels::Side::{self, Plain, Transposed};
+use crate::kernels::Operand::{self, Plain, Transposed};
 
 /// `out (+)= a · b`.
 pub(super) struct Matmul<'a> {
     pub out: &'a Mat,
-    pub a: Side<'a, Mat>,
-    pub b: Side<'a, Mat>,
+    pub a: Operand<'a, Mat>,
+    pub b: Operand<'a, Mat>,
 }
 
 /// A vendor's matmul of 16-bit operands.
@@ -17,7 +17,7 @@ pub(super) trait Blas: Send + Sync {
     fn multiply(&self, matmul: &Matmul<'_>, factor: f32, add: bool) -> Result<(), String>;
 }
 
-impl Side<'_, Mat> {
+impl Operand<'_, Mat> {
     /// The part of the matrix that gives `count` rows of this side, from `first`.
     pub(super) fn rows(&self, first: usize, count: usize) -> Mat {
         match self {

@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::block::{Block, FLAT, Rows, launch, over_block};
+use super::block::{FLAT, Rows, ThreadBlock, launch, over_block};
 use super::cost::Cost;
 use super::device::Gpu;
 use super::memory::{Mat, Number};
@@ -15,7 +15,12 @@ const NORM_BLOCKS: usize = 4096;
 const HIGH: u32 = 0xffff_0000;
 
 #[cube(launch_unchecked)]
-fn mage_squares(x: &Array<f32>, out: &mut Array<f32>, count: usize, #[comptime] block: Block) {
+fn mage_squares(
+    x: &Array<f32>,
+    out: &mut Array<f32>,
+    count: usize,
+    #[comptime] block: ThreadBlock,
+) {
     let threads = comptime!(block.threads());
     let mut total = 0.0f32;
     for i in range_stepped(CUBE_POS * threads + UNIT_POS as usize, count, CUBE_COUNT * threads) {
@@ -113,7 +118,7 @@ fn mage_moment(
 
 impl<R: Runtime> Gpu<R> {
     pub(super) fn squared_norm<'a>(&self, slabs: impl Iterator<Item = &'a Mat>) -> Result<f64> {
-        let block = Block { groups: 8, planes: self.planes };
+        let block = ThreadBlock { groups: 8, planes: self.planes };
         let partial = |x: &Mat| {
             let blocks = x.len().div_ceil(16 * block.threads()).min(NORM_BLOCKS);
             let out = self.pool.scratch(Number::F32, [1, blocks]);

@@ -11,7 +11,7 @@ use super::rotary::Raw;
 use super::weights::{Gradient, Slabs};
 use crate::device::Half;
 use crate::error::Result;
-use crate::kernels::Side::{Plain, Transposed};
+use crate::kernels::Operand::{Plain, Transposed};
 use crate::kernels::TunedWeights;
 use crate::kernels::{Allowed, Attended, Head, Kernels, KeyValue, Pick, Qkv, SamplePoint};
 use crate::model::Design;
@@ -158,12 +158,12 @@ impl<R: Runtime> Kernels for &Slabs<R> {
         cache: Option<&KeyValue<Mat>>,
     ) -> Qkv<Mat> {
         let room = || self.gpu.pool.scratch(self.gpu.number, keys.shape());
-        let own = cache.cloned().unwrap_or_else(|| KeyValue { keys: room(), values: room() });
+        let current = cache.cloned().unwrap_or_else(|| KeyValue { keys: room(), values: room() });
         let raw = [queries, keys];
         let gain = |i: usize| layer.head_norms()[i].map(|id| self.get(id));
         let sources = [0, 1].map(|i| Raw { x: &raw[i], gain: gain(i), plan: plans[i] });
-        let queries = self.gpu.rotate(sources, &values, self.angles(layer), &own);
-        Qkv { queries, own, raw: raw.map(|x| self.gpu.design.shape.qk_norm.then_some(x)) }
+        let queries = self.gpu.rotate(sources, &values, self.angles(layer), &current);
+        Qkv { queries, current, raw: raw.map(|x| self.gpu.design.shape.qk_norm.then_some(x)) }
     }
 
     fn rope_back(
@@ -204,7 +204,7 @@ impl<R: Runtime> Kernels for &Slabs<R> {
         qkv: &Qkv<Mat>,
         _: Option<&KeyValue<Mat>>,
     ) -> Attended<Mat> {
-        self.gpu.attention(plan, &qkv.queries, &qkv.own)
+        self.gpu.attention(plan, &qkv.queries, &qkv.current)
     }
 
     fn attend_back(

@@ -32,7 +32,7 @@ impl Reference {
         Self::of(gpu, slabs.into_iter().map(|slab| slab.map(duplicate)).collect())
     }
 
-    /// The same of `slabs` that nothing else will write.
+    /// One that takes over `slabs`, which nothing else may write.
     pub fn of<R: Runtime>(gpu: &Gpu<R>, slabs: PerSlab<Mat>) -> Result<Self> {
         if !gpu.design.parks_reference {
             return Ok(Self { slabs, parked: None });

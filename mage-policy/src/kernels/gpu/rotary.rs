@@ -4,7 +4,7 @@
 use cubecl::prelude::*;
 
 use super::attention::AttentionPlan;
-use super::block::{Block, LANES, Rows, Summed, launch, over_group};
+use super::block::{LANES, Rows, SplitSum, ThreadBlock, launch, over_group};
 use super::cost::Cost;
 use super::device::Gpu;
 use super::memory::{Mat, Number};
@@ -16,13 +16,13 @@ const GROUPS: usize = 4;
 struct RotaryHead {
     dim: usize,
     normed: bool,
-    block: Block,
+    block: ThreadBlock,
 }
 
 /// A projection's output, with what its heads need.
 #[derive(CubeLaunch, CubeType)]
 struct RotarySource {
-    x: Summed,
+    x: SplitSum,
     gain: Rows<f32>,
     depths: Array<u32>,
     rows: usize,
@@ -57,7 +57,7 @@ fn norm_scale(squares: f32, eps: f32, #[comptime] head: RotaryHead) -> f32 {
 
 /// Writes the head that starts at column `first` of `row` to the same columns of the row `to`.
 #[cube]
-fn place_head<E: Float>(
+fn rope_head<E: Float>(
     source: &RotarySource,
     angles: &Rows<f32>,
     out: &mut Rows<E>,
@@ -107,10 +107,10 @@ fn place_head<E: Float>(
 
 /// The first `query_blocks` take the queries, and the rest the keys and values.
 #[cube(launch_unchecked)]
-fn mage_place<E: Float>(
+fn mage_rope<E: Float>(
     raw_queries: &RotarySource,
     raw_keys: &RotarySource,
-    raw_values: &Summed,
+    raw_values: &SplitSum,
     angles: &Rows<f32>,
     slots: &Array<u32>,
     queries: &mut Rows<E>,
@@ -123,7 +123,7 @@ fn mage_place<E: Float>(
 ) {
     if CUBE_POS < query_blocks {
         let (row, index, live) = raw_queries.item(CUBE_POS);
-        place_head(raw_queries, angles, queries, row, index * head.dim, row, live, eps, head);
+        rope_head(raw_queries, angles, queries, row, index * head.dim, row, live, eps, head);
     } else {
         let (row, index, live) = raw_keys.item(CUBE_POS - query_blocks);
         let first = index * head.dim;
@@ -135,7 +135,7 @@ fn mage_place<E: Float>(
         for turn in 0..turns {
             held[turn] = raw_values.get(row, first + min(turn * LANES + lane, head.dim - 1));
         }
-        place_head(raw_keys, angles, keys, row, first, slot, live, eps, head);
+        rope_head(raw_keys, angles, keys, row, first, slot, live, eps, head);
         #[unroll]
         for turn in 0..turns {
             if live && turn * LANES + lane < head.dim {
@@ -163,7 +163,7 @@ fn unrotated(
 }
 
 #[cube(launch_unchecked)]
-fn mage_place_back<E: Float>(
+fn mage_rope_back<E: Float>(
     source: &RotarySource,
     angles: &Rows<f32>,
     d_out: &Rows<f32>,
@@ -214,7 +214,7 @@ pub(super) struct Raw<'a> {
 impl<R: Runtime> Gpu<R> {
     fn head_form(&self) -> RotaryHead {
         let shape = &self.design.shape;
-        let block = Block { groups: GROUPS, planes: self.planes };
+        let block = ThreadBlock { groups: GROUPS, planes: self.planes };
         RotaryHead { dim: shape.heads.dim, normed: shape.qk_norm, block }
     }
 
@@ -242,7 +242,7 @@ impl<R: Runtime> Gpu<R> {
             [&queries, &keys].map(|raw| self.source(raw));
         let to_rows = || [&to.keys, &to.values].map(|x| x.rows(0, values.rows));
         launch!(
-            mage_place,
+            mage_rope,
             self.grid(query_blocks + key_blocks, head.block.threads()),
             Cost::over(10, [queries.x, keys.x, values, &out].into_iter().chain(&to_rows())),
             raw_queries,
@@ -275,7 +275,7 @@ impl<R: Runtime> Gpu<R> {
         let terms =
             learns.then(|| self.pool.scratch(Number::F32, [d_out.len() / head.dim, head.dim]));
         launch!(
-            mage_place_back,
+            mage_rope_back,
             self.grid(blocks, head.block.threads()),
             Cost::over(16, [d_out, raw.x, d_x].into_iter().chain(&terms)),
             source,

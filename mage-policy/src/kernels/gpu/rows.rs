@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::block::{Block, EACH, FLAT, Rows, Summed, launch, over_block};
+use super::block::{EACH, FLAT, Rows, SplitSum, ThreadBlock, launch, over_block};
 use super::cost::Cost;
 use super::device::Gpu;
 use super::memory::{Mat, Number};
@@ -11,7 +11,7 @@ use super::memory::{Mat, Number};
 #[cube(launch_unchecked)]
 fn mage_add_norm<E: Float>(
     x: &Rows<f32>,
-    delta: &Summed,
+    delta: &SplitSum,
     gain: &Rows<f32>,
     sum: &mut Rows<f32>,
     normed: &mut Rows<E>,
@@ -19,7 +19,7 @@ fn mage_add_norm<E: Float>(
     eps: f32,
     #[comptime] width: usize,
     #[comptime] adds: bool,
-    #[comptime] block: Block,
+    #[comptime] block: ThreadBlock,
     #[define(E)] _number: StorageType,
 ) {
     let row = CUBE_POS;
@@ -71,7 +71,7 @@ fn mage_norm_back(
     eps: f32,
     #[comptime] adds: bool,
     #[comptime] learns: bool,
-    #[comptime] block: Block,
+    #[comptime] block: ThreadBlock,
 ) {
     let row = CUBE_POS;
     let threads = comptime!(block.threads());
@@ -109,8 +109,8 @@ pub(super) fn sigmoid(x: f32) -> f32 {
 
 #[cube(launch_unchecked)]
 fn mage_swiglu<E: Float>(
-    gate: &Summed,
-    up: &Summed,
+    gate: &SplitSum,
+    up: &SplitSum,
     out: &mut Array<E>,
     count: usize,
     #[comptime] columns: usize,
@@ -134,8 +134,8 @@ fn mage_swiglu<E: Float>(
 
 #[cube(launch_unchecked)]
 fn mage_swiglu_back<E: Float>(
-    gate: &Summed,
-    up: &Summed,
+    gate: &SplitSum,
+    up: &SplitSum,
     d_out: &Rows<f32>,
     d_gate: &mut Rows<E>,
     d_up: &mut Rows<E>,

@@ -11,7 +11,7 @@ use super::nccl::{Collective, Nccl};
 use super::packing::{Class, Packing, PerSlab, Place};
 use super::quantised;
 use super::reference::Reference;
-use crate::device::Fault;
+use crate::device::DeviceFault;
 use crate::error::Result;
 use crate::kernels::{AdamStep, Kept, ReadTensor, StrategyCheck, Values, Weights};
 use crate::model::Design;
@@ -57,7 +57,7 @@ impl<R: Runtime> Slabs<R> {
     pub fn load(
         client: ComputeClient<R>,
         design: Arc<Design>,
-        fault: Fault,
+        fault: DeviceFault,
         values: ReadTensor<'_>,
     ) -> Result<Self> {
         let gpu = Gpu::new(client, design, fault);

@@ -189,7 +189,7 @@ fn unpack(packed: &Packed) -> WeightBlock {
     block
 }
 
-/// The same entries with a run for each pair of rows.
+/// A block's entries, with a run for each pair of rows.
 #[inline(always)]
 pub(super) fn transpose(block: &WeightBlock) -> WeightBlock {
     // A word is two rows by two columns. Three rounds of interleaving transpose the 8 × 8 words,

@@ -37,7 +37,7 @@ pub(super) fn prefetch<T>(address: *const T) {
 }
 
 /// What the right side of a matmul may be stored as.
-pub(super) trait Stored: Copy {
+pub(super) trait Element: Copy {
     fn widen(self) -> f32;
 
     /// # Safety
@@ -46,7 +46,7 @@ pub(super) trait Stored: Copy {
     unsafe fn load<V: Lanes>(from: *const Self) -> V;
 }
 
-impl Stored for f32 {
+impl Element for f32 {
     #[inline(always)]
     fn widen(self) -> f32 {
         self
@@ -59,7 +59,7 @@ impl Stored for f32 {
 }
 
 /// The bits of a bf16.
-impl Stored for u16 {
+impl Element for u16 {
     #[inline(always)]
     fn widen(self) -> f32 {
         f32::from_bits(u32::from(self) << 16)
@@ -121,7 +121,7 @@ pub(super) struct Target<'a> {
 pub(super) fn matmul(
     out: Target<'_>,
     a: Strided<'_>,
-    b: Panels<'_, impl Stored>,
+    b: Panels<'_, impl Element>,
     size: [usize; 3],
 ) {
     let [m, n, k] = size;
@@ -147,7 +147,7 @@ pub(super) fn matmul(
 }
 
 /// [`matmul`] where `n` is a multiple of [`WIDE`].
-fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Element>, size: [usize; 3]) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx512f") {
         // SAFETY: the processor has what the function asks for.
@@ -162,7 +162,7 @@ fn tiles(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usi
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f")]
-fn avx512(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+fn avx512(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Element>, size: [usize; 3]) {
     let panels = size[1] / WIDE;
     // SAFETY: this function has the instructions.
     unsafe {
@@ -177,7 +177,7 @@ fn avx512(mut out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size:
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-fn avx2(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usize; 3]) {
+fn avx2(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Element>, size: [usize; 3]) {
     // SAFETY: this function has the instructions.
     unsafe { narrow::<[__m256; 2]>(out, a, b, size) };
 }
@@ -189,7 +189,7 @@ fn avx2(out: Target<'_>, a: Strided<'_>, b: Panels<'_, impl Stored>, size: [usiz
 unsafe fn narrow<V: Lanes>(
     mut out: Target<'_>,
     a: Strided<'_>,
-    b: Panels<'_, impl Stored>,
+    b: Panels<'_, impl Element>,
     size: [usize; 3],
 ) {
     for panel in 0..size[1] / WIDE {
@@ -206,7 +206,7 @@ unsafe fn narrow<V: Lanes>(
 unsafe fn column<V: Lanes, const R: usize, const P: usize>(
     out: &mut Target<'_>,
     a: Strided<'_>,
-    b: Panels<'_, impl Stored>,
+    b: Panels<'_, impl Element>,
     panel: usize,
     [m, _, k]: [usize; 3],
 ) {
@@ -240,7 +240,7 @@ unsafe fn column<V: Lanes, const R: usize, const P: usize>(
 /// Rows `i..i + R` of `out` and `a`, `P` panels from `panel` on of `out` and `b`, and `k` steps of
 /// the inner dimension must all be in bounds, and the processor must have `V`'s instructions.
 #[inline(always)]
-unsafe fn tile<V: Lanes, E: Stored, const R: usize, const P: usize>(
+unsafe fn tile<V: Lanes, E: Element, const R: usize, const P: usize>(
     out: &mut Target<'_>,
     a: Strided<'_>,
     b: Panels<'_, E>,
@@ -283,7 +283,7 @@ mod tests {
     type Path<E> = fn(Target<'_>, Strided<'_>, Panels<'_, E>, [usize; 3]);
 
     /// Against one fused sum after another, to the last bit.
-    fn check<E: Stored>(path: Path<E>, columns: &[usize], store: fn(f32) -> E) {
+    fn check<E: Element>(path: Path<E>, columns: &[usize], store: fn(f32) -> E) {
         let values = |count: usize| (0..count).map(|i| (i as f32 * 0.7).sin());
         for (m, &n) in (1..=26).flat_map(|m| columns.iter().map(move |n| (m, n))) {
             let k = 1 + m * 5 % 37;

@@ -9,7 +9,7 @@ pub(super) struct BackwardInputs<E: Float, N: Size> {
     pub keys: Array<Vector<E, N>>,
     pub values: Array<Vector<E, N>>,
     pub d_out: Array<Vector<E, N>>,
-    pub log_totals: Array<f32>,
+    pub lse: Array<f32>,
     pub means: Array<f32>,
     pub scale: f32,
 }
@@ -28,21 +28,21 @@ pub(super) struct KeySplits {
 #[cube]
 pub(super) fn join<S: Float>(
     shares: &Array<S>,
-    log_totals: &Array<f32>,
+    lse: &Array<f32>,
     i: usize,
     count: usize,
     all_heads: usize,
     dim: usize,
 ) -> (f32, f32) {
     let head = i / dim;
-    let mut top = log_totals[head];
+    let mut top = lse[head];
     for share in 1..count {
-        top = max(top, log_totals[share * all_heads + head]);
+        top = max(top, lse[share * all_heads + head]);
     }
     let mut total = 0.0f32;
     let mut mixed = 0.0f32;
     for share in 0..count {
-        let weight = (log_totals[share * all_heads + head] - top).exp();
+        let weight = (lse[share * all_heads + head] - top).exp();
         total += weight;
         mixed += weight * f32::cast_from(shares[share * all_heads * dim + i]);
     }

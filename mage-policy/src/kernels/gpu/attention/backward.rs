@@ -8,13 +8,14 @@ use super::ordinary::backward::{mage_attend_back_keys, mage_attend_back_queries}
 use super::plan::AttentionPlan;
 use super::tensor::backward::{mage_tensor_attend_back_keys, mage_tensor_attend_back_queries};
 use super::tiling::THREADS;
-use crate::kernels::gpu::block::{Block, LANES, Rows, launch, over_group};
+use crate::kernels::gpu::block::{LANES, Rows, ThreadBlock, launch, over_group};
 use crate::kernels::gpu::cost::Cost;
 use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::{Mat, Number};
 use crate::kernels::{Attended, Qkv};
 
-/// Rounds `d_out` to `rounded`, and writes each head's mean slope: its dot product with the output.
+/// Rounds `d_out` to `rounded`, and writes its dot product with each head's output, which is the
+/// weighted mean of the gradients of that head's attention weights (FlashAttention's D).
 #[cube(launch_unchecked)]
 fn mage_attend_means<E: Float>(
     d_out: &Rows<f32>,
@@ -24,16 +25,16 @@ fn mage_attend_means<E: Float>(
     all_heads: usize,
     heads: usize,
     dim: usize,
-    #[comptime] block: Block,
+    #[comptime] block: ThreadBlock,
     #[define(E)] _number: StorageType,
 ) {
     let head = CUBE_POS * block.groups + UNIT_POS as usize / LANES;
     let mut mean = 0.0f32;
     if head < all_heads {
         for i in range_stepped(UNIT_POS as usize % LANES, dim, LANES) {
-            let slope = E::cast_from(d_out.get(head / heads, head % heads * dim + i));
-            rounded[head * dim + i] = slope;
-            mean += f32::cast_from(slope) * f32::cast_from(mixed[head * dim + i]);
+            let d_mixed = E::cast_from(d_out.get(head / heads, head % heads * dim + i));
+            rounded[head * dim + i] = d_mixed;
+            mean += f32::cast_from(d_mixed) * f32::cast_from(mixed[head * dim + i]);
         }
     }
     mean = over_group(mean, false, block);
@@ -47,18 +48,18 @@ impl<R: Runtime> Gpu<R> {
     pub fn attention_back(
         &self,
         plan: &AttentionPlan,
-        Qkv { queries, own, .. }: &Qkv<Mat>,
-        Attended { mixed, log_totals }: &Attended<Mat>,
+        Qkv { queries, current, .. }: &Qkv<Mat>,
+        Attended { mixed, lse }: &Attended<Mat>,
         d_out: &Mat,
     ) -> [Mat; 3] {
-        let t = plan.own.tiling;
+        let t = plan.unshared.tiling;
         let heads = self.design.shape.heads;
         let number = self.number.storage();
-        let (log_totals, viewers) =
-            log_totals.as_ref().zip(plan.viewers.as_ref()).expect("the pass was planned to learn");
+        let (lse, viewers) =
+            lse.as_ref().zip(plan.viewers.as_ref()).expect("the pass was planned to learn");
         let rounded = self.pool.scratch(self.number, queries.shape());
-        let means = self.pool.scratch(Number::F32, log_totals.shape());
-        let block = Block { groups: 4, planes: self.planes };
+        let means = self.pool.scratch(Number::F32, lse.shape());
+        let block = ThreadBlock { groups: 4, planes: self.planes };
         launch!(
             mage_attend_means,
             self.grid(means.len().div_ceil(block.groups), block.threads()),
@@ -74,20 +75,20 @@ impl<R: Runtime> Gpu<R> {
             number,
         );
 
-        let rows = own.keys.rows;
+        let rows = current.keys.rows;
         let d_queries = self.pool.scratch(Number::F32, queries.shape());
         let d_seen = [(); 2].map(|()| {
-            self.pool.scratch(Number::F32, [rows + viewers.extra.len(), own.keys.columns])
+            self.pool.scratch(Number::F32, [rows + viewers.extra.len(), current.keys.columns])
         });
         let [d_keys, d_values] = &d_seen;
         macro_rules! saved {
             () => {
                 BackwardInputsLaunch::new(
                     queries.array(),
-                    own.keys.array(),
-                    own.values.array(),
+                    current.keys.array(),
+                    current.values.array(),
                     rounded.array(),
-                    log_totals.array(),
+                    lse.array(),
                     means.array(),
                     heads.scale,
                 )
@@ -95,13 +96,13 @@ impl<R: Runtime> Gpu<R> {
         }
         macro_rules! back_by {
             ($for_queries:ident, $for_keys:ident) => {{
-                let blocks = plan.own.tiles.rows * t.key_values;
+                let blocks = plan.unshared.tiles.rows * t.key_values;
                 launch!(
                     $for_queries,
                     self.grid(blocks, THREADS),
-                    plan.cost(&plan.own, 3, &own.keys, &[queries, &rounded, &d_queries]),
+                    plan.cost(&plan.unshared, 3, &current.keys, &[queries, &rounded, &d_queries]),
                     saved!(),
-                    plan.paths(&plan.own),
+                    plan.paths(&plan.unshared),
                     d_queries.array(),
                     blocks,
                     t,
@@ -111,7 +112,12 @@ impl<R: Runtime> Gpu<R> {
                 launch!(
                     $for_keys,
                     self.grid(blocks, THREADS),
-                    plan.cost(&plan.own, 4, &own.keys, &[queries, &rounded, d_keys, d_values]),
+                    plan.cost(
+                        &plan.unshared,
+                        4,
+                        &current.keys,
+                        &[queries, &rounded, d_keys, d_values]
+                    ),
                     saved!(),
                     viewers.tables(),
                     d_keys.array(),
@@ -127,12 +133,12 @@ impl<R: Runtime> Gpu<R> {
             None => back_by!(mage_attend_back_queries, mage_attend_back_keys),
         }
         let [d_keys, d_values] = d_seen.map(|all| {
-            let own = all.rows(0, rows);
+            let sums = all.rows(0, rows);
             if !viewers.extra.is_empty() {
                 let extra = all.rows(rows, viewers.extra.len());
-                self.scatter_scaled(&own, &viewers.extra, &extra, 1.0);
+                self.scatter_scaled(&sums, &viewers.extra, &extra, 1.0);
             }
-            own
+            sums
         });
         [d_queries, d_keys, d_values]
     }

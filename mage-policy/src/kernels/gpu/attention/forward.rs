@@ -16,9 +16,9 @@ use crate::kernels::{Attended, KeyValue};
 #[cube(launch_unchecked)]
 fn mage_join_shares<E: Float>(
     shares: &Array<f32>,
-    share_totals: &Array<f32>,
+    share_lse: &Array<f32>,
     out: &mut Array<E>,
-    log_totals: &mut Array<f32>,
+    lse: &mut Array<f32>,
     count: usize,
     all_heads: usize,
     dim: usize,
@@ -26,10 +26,10 @@ fn mage_join_shares<E: Float>(
 ) {
     let i = CUBE_POS * FLAT + UNIT_POS as usize;
     if i < all_heads * dim {
-        let (value, log_total) = join(shares, share_totals, i, count, all_heads, dim);
+        let (value, log_total) = join(shares, share_lse, i, count, all_heads, dim);
         out[i] = E::cast_from(value);
         if i.is_multiple_of(dim) {
-            log_totals[i / dim] = log_total;
+            lse[i / dim] = log_total;
         }
     }
 }
@@ -41,17 +41,17 @@ impl<R: Runtime> Gpu<R> {
         queries: &Mat,
         seen: &KeyValue<Mat>,
     ) -> Attended<Mat> {
-        let dim = plan.own.tiling.dim;
+        let dim = plan.unshared.tiling.dim;
         let all_heads = queries.len() / dim;
         let earlier = plan.shared.as_ref().map_or(0, |shared| shared.splits);
-        let count = earlier + plan.own.splits;
+        let count = earlier + plan.unshared.splits;
         let results = |number, count: usize| {
-            let log_totals = self.pool.scratch(Number::F32, [count, all_heads]);
-            (self.pool.scratch(number, [count * queries.rows, queries.columns]), log_totals)
+            let lse = self.pool.scratch(Number::F32, [count, all_heads]);
+            (self.pool.scratch(number, [count * queries.rows, queries.columns]), lse)
         };
-        let (mixed, log_totals) = results(self.number, 1);
+        let (mixed, lse) = results(self.number, 1);
         let shares = (count > 1).then(|| results(Number::F32, count));
-        let (out, out_totals) = shares.as_ref().map_or((&mixed, &log_totals), |(a, b)| (a, b));
+        let (out, out_lse) = shares.as_ref().map_or((&mixed, &lse), |(a, b)| (a, b));
         let attend = |walks: &Walks, earlier: usize, joined: Option<&Mat>| {
             let t = walks.tiling;
             let blocks = walks.tiles.rows * t.key_values;
@@ -71,7 +71,7 @@ impl<R: Runtime> Gpu<R> {
                         seen.values.array(),
                         plan.paths(walks),
                         $written.array(),
-                        out_totals.array(),
+                        out_lse.array(),
                         $other.array(),
                         KeySplitsLaunch::new(blocks, earlier, walks.splits, all_heads),
                         self.design.shape.heads.scale,
@@ -90,23 +90,23 @@ impl<R: Runtime> Gpu<R> {
             }
         };
         plan.shared.iter().for_each(|shared| attend(shared, 0, None));
-        let joins = earlier > 0 && plan.own.splits == 1;
-        attend(&plan.own, earlier, joins.then_some(&mixed));
-        if plan.own.splits > 1 {
+        let joins = earlier > 0 && plan.unshared.splits == 1;
+        attend(&plan.unshared, earlier, joins.then_some(&mixed));
+        if plan.unshared.splits > 1 {
             launch!(
                 mage_join_shares,
                 self.flat(mixed.len()),
                 Cost::over(4, [out, &mixed]),
                 out.array(),
-                out_totals.array(),
+                out_lse.array(),
                 mixed.array(),
-                log_totals.array(),
+                lse.array(),
                 count,
                 all_heads,
                 dim,
                 self.number.storage(),
             );
         }
-        Attended { mixed, log_totals: (!joins).then_some(log_totals) }
+        Attended { mixed, lse: (!joins).then_some(lse) }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct AttentionPlan {
     /// The keys that several chains read together, if they do.
     pub(super) shared: Option<Walks>,
     /// All the others.
-    pub(super) own: Walks,
+    pub(super) unshared: Walks,
     /// For a backward pass.
     pub(super) viewers: Option<Viewers>,
     is_cached: bool,
@@ -79,18 +79,18 @@ impl AttentionPlan {
         let tiling = Tiling::new(gpu, usual, learns);
 
         let mut shared = None;
-        let mut own = alone;
+        let mut unshared = alone;
         let most = (Tiling::sharing(gpu, usize::MAX / 2).vectors / group).min(MOST_QUERIES);
         if slice.is_cached() && usual <= SHORT_CHAIN.max(group) && most > 1 {
             // A tile computes every score of its vectors, so a larger one must save reads.
             for (most, share) in [(most / 2, WORTHWHILE), (most, 0.97)] {
                 let [together, rest] = sharing::share(&chains(most), most);
-                let before = sharing::keys(&own) + shared.as_deref().map_or(0, sharing::keys);
+                let before = sharing::keys(&unshared) + shared.as_deref().map_or(0, sharing::keys);
                 let after = sharing::keys(&together) + sharing::keys(&rest);
                 let share = if shared.is_some() { share } else { WORTHWHILE };
                 if after as f64 <= share * before as f64 {
                     shared = Some(together);
-                    own = rest;
+                    unshared = rest;
                 }
             }
         }
@@ -102,7 +102,7 @@ impl AttentionPlan {
             depths: gpu.table(&depths),
             slots: gpu.table(&slots),
             shared,
-            own: Walks::new(gpu, tiling, own, &depths),
+            unshared: Walks::new(gpu, tiling, unshared, &depths),
             viewers: learns.then(|| Viewers::new(gpu, slice, &slots, tiling.by_keys())),
             is_cached: slice.is_cached(),
         }
@@ -123,7 +123,8 @@ impl AttentionPlan {
         let row = 2 * keys.stored_bytes() / keys.rows;
         if self.is_cached {
             cost.cache_read = walks.keys * row;
-            let readers = self.shared.iter().chain([&self.own]).flat_map(|walks| &walks.readers);
+            let readers =
+                self.shared.iter().chain([&self.unshared]).flat_map(|walks| &walks.readers);
             let rows = readers.flat_map(|reader| &reader.runs).flat_map(|run| run.rows.clone());
             if !t.shares {
                 cost.cache_distinct = rows.collect::<HashSet<u32>>().len() * row;
@@ -152,8 +153,8 @@ impl Walks {
             let end = queries.end * group;
             for vector in (queries.start * group..end).step_by(tiling.vectors) {
                 let count = tiling.vectors.min(end - vector);
-                let own = &depths[vector / group..=(vector + count - 1) / group];
-                let deepest = own.iter().copied().fold(0, u32::max);
+                let depths = &depths[vector / group..=(vector + count - 1) / group];
+                let deepest = depths.iter().copied().fold(0, u32::max);
                 let last = runs[first_run..].iter().rposition(|[_, run, _]| run >> 5 <= deepest);
                 let seen = last.map_or(0, |last| last + 1);
                 tiles.push([vector, count, first_run, seen].map(|value| value as u32));

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use super::form::Fusion;
-use crate::kernels::Side;
+use crate::kernels::Operand;
 use crate::kernels::gpu::cost::{self, Cost};
 use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::WIDE;
@@ -17,14 +17,14 @@ const WIDENING_ROWS: usize = 512;
 
 impl<R: Runtime> Gpu<R> {
     /// `a · b`, in f32.
-    pub fn matmul(&self, a: Side<'_, Mat>, b: Side<'_, Mat>) -> Mat {
+    pub fn matmul(&self, a: Operand<'_, Mat>, b: Operand<'_, Mat>) -> Mat {
         let out = self.aligned(Number::F32, [a.size()[0], b.size()[1]]);
         self.one_matmul(Matmul { out: &out, a, b }, 1.0, false);
         out
     }
 
     /// `out += factor × a · b`.
-    pub fn matmul_add(&self, out: &Mat, a: Side<'_, Mat>, b: Side<'_, Mat>, factor: f32) {
+    pub fn matmul_add(&self, out: &Mat, a: Operand<'_, Mat>, b: Operand<'_, Mat>, factor: f32) {
         self.one_matmul(Matmul { out, a, b }, factor, true);
     }
 
@@ -41,7 +41,7 @@ impl<R: Runtime> Gpu<R> {
     fn one_matmul(&self, matmul: Matmul<'_>, factor: f32, add: bool) {
         let Matmul { out, a, b } = &matmul;
         // The head's long sums would keep few blocks busy. Its strips take no more than a layer's.
-        if let (Side::Plain(a), Side::Plain(codes)) = (a, b)
+        if let (Operand::Plain(a), Operand::Plain(codes)) = (a, b)
             && codes.bits().is_some()
             && self.widens(a.rows)
         {
@@ -50,8 +50,12 @@ impl<R: Runtime> Gpu<R> {
                 let strip = codes.rows(first, step.min(codes.rows - first));
                 let wide = self.aligned(self.number, strip.shape());
                 self.gather_codes(&wide, &strip, None, 1.0);
-                let a = Side::Plain(&a.columns(first, strip.rows));
-                self.one_matmul(Matmul { out, a, b: Side::Plain(&wide) }, factor, add || first > 0);
+                let a = Operand::Plain(&a.columns(first, strip.rows));
+                self.one_matmul(
+                    Matmul { out, a, b: Operand::Plain(&wide) },
+                    factor,
+                    add || first > 0,
+                );
             }
             return;
         }

@@ -3,7 +3,7 @@
 
 use cubecl::prelude::*;
 
-use crate::kernels::gpu::fragment::{Load, Operand, SIDE, WIDE, Wide};
+use crate::kernels::gpu::fragment::{Load, SIDE, TileView, WIDE, Wide};
 use crate::kernels::gpu::quantised::{Stored, signed};
 
 /// The threads of a block.
@@ -13,7 +13,7 @@ pub(super) const DEPTH: usize = THREADS * WIDE / SIDE;
 
 /// The part of a tile in shared memory that one matrix fills.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Window {
+pub(super) struct TileWindow {
     /// Its rows of a left side, or columns of a right side, from the tile's `first`.
     pub across: usize,
     pub first: usize,
@@ -23,7 +23,7 @@ pub(super) struct Window {
     pub halves: usize,
 }
 
-impl Window {
+impl TileWindow {
     /// Rows are padded, so that a column's entries fall in different banks.
     fn pitch(self) -> usize {
         WIDE + if self.runs_deep { DEPTH } else { self.across }
@@ -34,8 +34,8 @@ impl Window {
         self.pitch() * if self.runs_deep { self.across } else { DEPTH } / WIDE
     }
 
-    pub fn operand(self, is_left: bool) -> Operand {
-        Operand { pitch: self.pitch() / WIDE, is_left, runs_deep: self.runs_deep }
+    pub fn operand(self, is_left: bool) -> TileView {
+        TileView { pitch: self.pitch() / WIDE, is_left, runs_deep: self.runs_deep }
     }
 }
 
@@ -53,7 +53,7 @@ pub(super) struct Strip {
 
 /// The row and column of a tile at which this thread's load number `turn` starts.
 #[cube]
-fn corner(turn: usize, #[comptime] w: Window) -> (usize, usize) {
+fn corner(turn: usize, #[comptime] w: TileWindow) -> (usize, usize) {
     let loads = comptime!((w.pitch() - WIDE) / WIDE);
     let unit = UNIT_POS as usize;
     if comptime!(THREADS.is_multiple_of(loads)) {
@@ -65,9 +65,10 @@ fn corner(turn: usize, #[comptime] w: Window) -> (usize, usize) {
 
 #[cube]
 impl Strip {
-    /// The same in the matrix, for tile number `step`, and whether that is within the sum. Past the
-    /// strip's side its last load is repeated, since nothing is written from there.
-    fn locate(&self, step: usize, turn: usize, #[comptime] w: Window) -> (usize, usize, bool) {
+    /// The matrix's row and column for this thread's load number `turn` of tile `step`, and whether
+    /// that is within the sum. Past the strip's side its last load is repeated, since nothing is
+    /// written from there.
+    fn locate(&self, step: usize, turn: usize, #[comptime] w: TileWindow) -> (usize, usize, bool) {
         let (row, column) = corner(turn, w);
         let outer = if comptime!(w.halves == 2) {
             min(self.first + row / SIDE * WIDE + row % WIDE, self.across - 1)
@@ -89,7 +90,7 @@ impl Strip {
         held: &mut Array<Load>,
         x: &Array<Wide<E>>,
         step: usize,
-        #[comptime] w: Window,
+        #[comptime] w: TileWindow,
     ) {
         #[unroll]
         for turn in 0..comptime!(w.across / SIDE) {
@@ -110,7 +111,7 @@ impl Strip {
         held: &mut Array<u32>,
         words: &Array<u32>,
         step: usize,
-        #[comptime] w: Window,
+        #[comptime] w: TileWindow,
         #[comptime] bits: usize,
     ) {
         #[unroll]
@@ -137,7 +138,7 @@ impl Strip {
         codes: &Array<u32>,
         words: &Array<u32>,
         step: usize,
-        #[comptime] w: Window,
+        #[comptime] w: TileWindow,
         #[comptime] bits: usize,
     ) {
         #[unroll]
@@ -167,7 +168,7 @@ impl Strip {
 pub(super) fn stash<E: Float>(
     tile: &mut SharedMemory<Wide<E>>,
     held: &Array<Load>,
-    #[comptime] w: Window,
+    #[comptime] w: TileWindow,
 ) {
     #[unroll]
     for turn in 0..comptime!(w.across / SIDE) {

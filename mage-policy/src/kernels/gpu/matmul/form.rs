@@ -5,7 +5,7 @@
 
 use cubecl::prelude::*;
 
-use super::feed::{DEPTH, Window};
+use super::feed::{DEPTH, TileWindow};
 use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::{Cores, SIDE, WIDE};
 use crate::kernels::gpu::memory::Mat;
@@ -35,7 +35,7 @@ pub struct Fusion<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Form {
+pub(super) struct TileForm {
     /// The fragments that a warp holds, one above another.
     pub down: usize,
     /// How many matmuls a block works on: two if they are gated.
@@ -54,23 +54,23 @@ pub(super) struct Form {
 }
 
 /// The right tile has the weights, and then each half's A.
-impl Form {
-    pub fn left(self) -> Window {
+impl TileForm {
+    pub fn left(self) -> TileWindow {
         let across = WARPS_DOWN * self.down * SIDE;
-        Window { across, first: 0, runs_deep: self.a_runs_deep, halves: 1 }
+        TileWindow { across, first: 0, runs_deep: self.a_runs_deep, halves: 1 }
     }
 
-    pub fn right(self) -> Window {
+    pub fn right(self) -> TileWindow {
         let across = self.columns + self.halves * self.rank;
-        Window { across, first: 0, runs_deep: self.b_runs_deep, halves: 1 }
+        TileWindow { across, first: 0, runs_deep: self.b_runs_deep, halves: 1 }
     }
 
-    pub fn weights(self) -> Window {
-        Window { across: self.columns, halves: self.halves, ..self.right() }
+    pub fn weights(self) -> TileWindow {
+        TileWindow { across: self.columns, halves: self.halves, ..self.right() }
     }
 
-    pub fn adapter(self, half: usize) -> Window {
-        Window { across: self.rank, first: self.columns + half * self.rank, ..self.right() }
+    pub fn adapter(self, half: usize) -> TileWindow {
+        TileWindow { across: self.rank, first: self.columns + half * self.rank, ..self.right() }
     }
 
     /// The most fragments that a warp holds side by side, of the tile's first `columns`.
@@ -104,7 +104,7 @@ impl<R: Runtime> Gpu<R> {
         (1..=most).rfind(|&splits| self.multiprocessors.is_multiple_of(splits)).unwrap_or(1)
     }
 
-    /// The same for sums of `terms` in a result of many `rows` and few columns.
+    /// The parts that sums of `terms` are best left in, for a result of many `rows` and few columns.
     pub fn narrow_splits(&self, rows: usize, terms: usize) -> usize {
         let wanted = NARROW_BLOCKS * self.multiprocessors / rows.div_ceil(WARPS_DOWN * SIDE);
         wanted.min(terms / (SPLIT_STEPS * DEPTH)).max(1)
@@ -116,7 +116,7 @@ impl<R: Runtime> Gpu<R> {
         matmuls: &[Matmul<'_>],
         add: bool,
         &Fusion { adapters, gated }: &Fusion<'_>,
-    ) -> (Form, Vec<usize>) {
+    ) -> (TileForm, Vec<usize>) {
         let Matmul { out, a, b } = &matmuls[0];
         let halves = if gated { 2 } else { 1 };
         let rank = adapters.first().map_or(0, |[down, _]| down.rows);
@@ -138,7 +138,7 @@ impl<R: Runtime> Gpu<R> {
         }
         let columns = broadest(&across).map_or(0, |i| halves * tile(i, &across));
         let is_even = |x: &Mat| (x.offset | x.stride | x.columns | x.gap).is_multiple_of(2);
-        let form = Form {
+        let form = TileForm {
             down: if out.rows > WARPS_DOWN * SIDE && columns > SIDE { 2 } else { 1 },
             halves,
             columns: columns.next_multiple_of(SIDE),

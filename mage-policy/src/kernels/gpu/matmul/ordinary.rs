@@ -5,7 +5,7 @@ use cubecl::prelude::*;
 
 use super::part::{MatmulPart, part_of, parts};
 use crate::device::Backend;
-use crate::kernels::Side;
+use crate::kernels::Operand;
 use crate::kernels::gpu::block::launch;
 use crate::kernels::gpu::cost::Cost;
 use crate::kernels::gpu::device::Gpu;
@@ -18,7 +18,7 @@ const THREADS: usize = SIDE * SIDE;
 /// The most multiplications that WGPU is handed at once. A desktop resets a GPU that is busy for two
 /// seconds, and an integrated one takes a few tenths of a second over these.
 const AT_ONCE: usize = 1 << 34;
-/// The same for a software driver, so that the tests' matmuls are divided too.
+/// A lower limit for a software driver, so that the tests' matmuls are divided too.
 const AT_ONCE_IN_SOFTWARE: usize = 1 << 24;
 
 /// One operand's tile: `SIDE × each` entries across, for `depth` steps of the sum.
@@ -192,8 +192,8 @@ impl<R: Runtime> Gpu<R> {
             for first in (0..rows).step_by(step) {
                 let count = step.min(rows - first);
                 let [out, a_rows] = [out.rows(first, count), a.rows(first, count)];
-                let a = Side::new(&a_rows, a.is_transposed());
-                let b = Side::new(b.mat(), b.is_transposed());
+                let a = Operand::new(&a_rows, a.is_transposed());
+                let b = Operand::new(b.mat(), b.is_transposed());
                 self.launch_matmuls(&[Matmul { out: &out, a, b }], factor, add);
                 // Up to 32 launches would otherwise be submitted together.
                 let _ = self.fault.pass(self.client.flush());

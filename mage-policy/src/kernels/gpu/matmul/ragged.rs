@@ -7,7 +7,7 @@ use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::fragment::WIDE;
 use crate::kernels::gpu::memory::{Mat, Number};
 use crate::kernels::gpu::operands::Matmul;
-use crate::kernels::{Side, StrategyCheck};
+use crate::kernels::{Operand, StrategyCheck};
 
 /// Rows, columns and terms of each sum, and whether each side is transposed: as in a forward pass,
 /// an input's gradient and a weight's. The terms are an odd or even number of 16s, 32s and 64s, or
@@ -33,7 +33,7 @@ const MARGINS: [usize; 2] = [64, 0];
 const UNTOUCHED: f32 = 0.5;
 
 /// Runs a matmul, if it suits.
-type Strategy<'a> = &'a dyn Fn(Matmul<'_>) -> Option<()>;
+type Multiply<'a> = &'a dyn Fn(Matmul<'_>) -> Option<()>;
 
 /// A matrix's place in a larger one, which fills a buffer.
 struct Frame {
@@ -70,7 +70,7 @@ fn entry(side: usize, outer: usize, term: usize) -> f32 {
 
 impl<R: Runtime> Gpu<R> {
     pub fn try_strategies(&self) -> Result<Vec<StrategyCheck>> {
-        let check = |name: &str, strategy: Strategy<'_>| {
+        let check = |name: &str, strategy: Multiply<'_>| {
             let mut check = StrategyCheck { name: name.into(), matmuls: 0, wrong: 0 };
             for (matmul, margin) in MARGINS.iter().flat_map(|&m| MATMULS.map(|p| (p, m))) {
                 if let Some(right) = self.try_matmul(strategy, matmul, margin)? {
@@ -80,11 +80,11 @@ impl<R: Runtime> Gpu<R> {
             }
             Ok(check)
         };
-        let library: Strategy<'_> = &|matmul| {
+        let library: Multiply<'_> = &|matmul| {
             self.library_matmul(&matmul, 1.0, false);
             Some(())
         };
-        let own: Strategy<'_> = &|matmul| {
+        let own: Multiply<'_> = &|matmul| {
             self.suits_tensor_cores(&matmul.a, &matmul.b)
                 .then(|| self.matmuls(&[matmul], 1.0, false))
         };
@@ -102,7 +102,7 @@ impl<R: Runtime> Gpu<R> {
     /// is not for this size.
     fn try_matmul(
         &self,
-        strategy: Strategy<'_>,
+        strategy: Multiply<'_>,
         ([rows, columns, terms], transposed): ([usize; 3], [bool; 2]),
         margin: usize,
     ) -> Result<Option<bool>> {
@@ -115,7 +115,7 @@ impl<R: Runtime> Gpu<R> {
         });
         let frame = Frame::new([rows, columns], margin);
         let out = self.framed(Number::F32, &frame, &frame.values(|_, _| UNTOUCHED, UNTOUCHED));
-        let side = |i: usize| Side::new(&sides[i], transposed[i]);
+        let side = |i: usize| Operand::new(&sides[i], transposed[i]);
         if strategy(Matmul { out: &frame.inner(&out), a: side(0), b: side(1) }).is_none() {
             return Ok(None);
         }

@@ -9,9 +9,9 @@
 use cubecl::prelude::*;
 
 use super::feed::{DEPTH, Strip, THREADS, stash};
-use super::form::{Form, Fusion, WARPS_ACROSS};
+use super::form::{Fusion, TileForm, WARPS_ACROSS};
 use super::part::{MatmulPart, part_of, parts};
-use crate::kernels::Side;
+use crate::kernels::Operand;
 use crate::kernels::gpu::block::{LANES, launch};
 use crate::kernels::gpu::cost::Cost;
 use crate::kernels::gpu::device::Gpu;
@@ -66,7 +66,7 @@ struct Work<E: Float> {
 
 #[cube]
 impl<E: Float> Work<E> {
-    fn new(all: &Sequence<MatmulPart>, block: usize, #[comptime] f: Form) -> Work<E> {
+    fn new(all: &Sequence<MatmulPart>, block: usize, #[comptime] f: TileForm) -> Work<E> {
         let part = part_of(all, block);
         let half = UNIT_POS as usize / comptime!(THREADS / f.halves) % f.halves;
         let mut downs = Sequence::<usize>::new();
@@ -89,13 +89,16 @@ impl<E: Float> Work<E> {
             codes: Array::<u32>::new(comptime!(2 * f.columns / SIDE)),
             a_tile: SharedMemory::<Wide<E>>::new(comptime!(f.left().room())),
             b_tile: SharedMemory::<Wide<E>>::new(comptime!(f.right().room())),
-            sums: Fragments::zeros(comptime!(f.down * Form::fragments(f.right().across)), f.cores),
+            sums: Fragments::zeros(
+                comptime!(f.down * TileForm::fragments(f.right().across)),
+                f.cores,
+            ),
             part,
         }
     }
 
     /// Whether this warp has any sums that count.
-    fn is_live(&self, #[comptime] f: Form) -> bool {
+    fn is_live(&self, #[comptime] f: TileForm) -> bool {
         self.top + self.row < self.part.m && self.column < comptime!(f.right().across)
     }
 
@@ -104,14 +107,14 @@ impl<E: Float> Work<E> {
         self.column + comptime!(j * WARPS_ACROSS * SIDE)
     }
 
-    fn weights(&self, x: &Operands<E>, #[comptime] f: Form) -> Strip {
+    fn weights(&self, x: &Operands<E>, #[comptime] f: TileForm) -> Strip {
         let own = &self.own;
         let columns = if comptime!(f.b_runs_deep) { own.k } else { own.n };
         let stored = Stored { start: own.b, stride: x.b_stride, columns, scales: own.scales };
         Strip { stored, first: self.left, across: self.right, terms: self.part.k, skipped: 0usize }
     }
 
-    fn fetch(&mut self, x: &Operands<E>, step: usize, #[comptime] f: Form) {
+    fn fetch(&mut self, x: &Operands<E>, step: usize, #[comptime] f: TileForm) {
         let weights = self.weights(x, f);
         if comptime!(f.bits > 0) {
             weights.fetch_codes(&mut self.codes, &x.words, step, comptime!(f.weights()), f.bits);
@@ -127,7 +130,7 @@ impl<E: Float> Work<E> {
         rows.fetch::<E>(&mut self.a_held, &x.a, step, comptime!(f.left()));
     }
 
-    fn stash(&mut self, x: &Operands<E>, step: usize, #[comptime] f: Form) {
+    fn stash(&mut self, x: &Operands<E>, step: usize, #[comptime] f: TileForm) {
         stash::<E>(&mut self.a_tile, &self.a_held, comptime!(f.left()));
         if comptime!(f.bits > 0) {
             let weights = self.weights(x, f);
@@ -142,7 +145,7 @@ impl<E: Float> Work<E> {
         &mut self,
         #[comptime] terms: usize,
         #[comptime] columns: usize,
-        #[comptime] f: Form,
+        #[comptime] f: TileForm,
     ) {
         for term in range_stepped(0, terms, SIDE) {
             let mut lefts = Sequence::<Array<Pair<E>>>::new();
@@ -152,7 +155,7 @@ impl<E: Float> Work<E> {
                 lefts.push(fragment::<E>(&self.a_tile, self.row + i * SIDE, term, side));
             }
             #[unroll]
-            for j in 0..comptime!(Form::fragments(columns)) {
+            for j in 0..comptime!(TileForm::fragments(columns)) {
                 // A warp with no such fragment repeats another's, to sums that are never written.
                 let column = min(self.column(j), comptime!(columns - SIDE));
                 let side = comptime!(f.right().operand(false));
@@ -167,7 +170,7 @@ impl<E: Float> Work<E> {
 
     /// The sums for each A become the left tile, and each B the right, with zeros against the other
     /// half's terms.
-    fn adapt(&mut self, x: &Operands<E>, #[comptime] f: Form) {
+    fn adapt(&mut self, x: &Operands<E>, #[comptime] f: TileForm) {
         let stored = Stored { start: self.own.up, stride: f.rank, columns: 0usize, scales: 0usize };
         let skipped = self.half * f.rank;
         let up = Strip { stored, first: self.left, across: self.right, terms: f.rank, skipped };
@@ -175,8 +178,8 @@ impl<E: Float> Work<E> {
         let pitch = comptime!(f.left().operand(true).pitch * WIDE);
         let mut lows = self.a_tile.to_slice_mut().with_vector_size::<Const<2>>();
         #[unroll]
-        for j in
-            comptime!(f.columns / SIDE / WARPS_ACROSS)..comptime!(Form::fragments(f.right().across))
+        for j in comptime!(f.columns / SIDE / WARPS_ACROSS)
+            ..comptime!(TileForm::fragments(f.right().across))
         {
             let column = self.column(j);
             if column >= f.columns && column < comptime!(f.right().across) {
@@ -204,10 +207,10 @@ impl<E: Float> Work<E> {
         start: usize,
         stride: usize,
         factor: f32,
-        #[comptime] f: Form,
+        #[comptime] f: TileForm,
     ) {
         #[unroll]
-        for place in 0..comptime!(f.down * Form::fragments(f.columns)) {
+        for place in 0..comptime!(f.down * TileForm::fragments(f.columns)) {
             let first = self.left + self.column(comptime!(place / f.down)) / f.halves;
             #[unroll]
             for pair in 0..comptime!(PAIRS / f.halves) {
@@ -248,7 +251,7 @@ fn mage_tensor_matmul<E: Float, O: Float, N: Size>(
     blocks: usize,
     splits: usize,
     factor: f32,
-    #[comptime] f: Form,
+    #[comptime] f: TileForm,
     #[define(E, O)] _numbers: [StorageType; 2],
 ) {
     let split = CUBE_POS / blocks;
@@ -283,7 +286,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// A load must not run past the end of a sum, where anything may lie.
-    pub fn suits_tensor_cores(&self, a: &Side<'_, Mat>, b: &Side<'_, Mat>) -> bool {
+    pub fn suits_tensor_cores(&self, a: &Operand<'_, Mat>, b: &Operand<'_, Mat>) -> bool {
         let loads_across = a.is_transposed() && !b.is_transposed();
         self.cores.is_some()
             && self.is_aligned(a.mat())

@@ -15,7 +15,7 @@ struct TilePair<E: Float> {
     d_out: SharedMemory<E>,
     keys: SharedMemory<E>,
     values: SharedMemory<E>,
-    log_totals: SharedMemory<f32>,
+    lse: SharedMemory<f32>,
     means: SharedMemory<f32>,
     scores: SharedMemory<f32>,
     d_weights: SharedMemory<f32>,
@@ -30,7 +30,7 @@ impl<E: Float> TilePair<E> {
             d_out: head_tile::<E>(t.vectors, t),
             keys: head_tile::<E>(t.keys, t),
             values: head_tile::<E>(t.keys, t),
-            log_totals: SharedMemory::<f32>::new(t.vectors),
+            lse: SharedMemory::<f32>::new(t.vectors),
             means: SharedMemory::<f32>::new(t.vectors),
             scores: score_tile::<f32>(t),
             d_weights: score_tile::<f32>(t),
@@ -49,7 +49,7 @@ impl<E: Float> TilePair<E> {
         let i = UNIT_POS as usize;
         if i < t.vectors {
             let head = select(heads[i] == NONE, 0, heads[i]) as usize;
-            self.log_totals[i] = inputs.log_totals[head];
+            self.lse[i] = inputs.lse[head];
             self.means[i] = inputs.means[head];
         }
     }
@@ -84,7 +84,7 @@ impl<E: Float> TilePair<E> {
         let at = vector * comptime!(t.score_pitch()) + key;
         let mut weight = 0.0f32;
         if seen {
-            weight = (self.scores[at] * scale - self.log_totals[vector]).exp();
+            weight = (self.scores[at] * scale - self.lse[vector]).exp();
         }
         self.d_scores[at] =
             E::cast_from(weight * (self.d_weights[at] - self.means[vector]) * scale);

@@ -17,7 +17,7 @@ pub fn mage_attend<E: Float, O: Float>(
     values: &Array<Vector<E, Const<1>>>,
     paths: &Paths,
     out: &mut Array<O>,
-    log_totals: &mut Array<f32>,
+    lse: &mut Array<f32>,
     joined: &mut Array<E>,
     shares: &KeySplits,
     scale: f32,
@@ -109,7 +109,7 @@ pub fn mage_attend<E: Float, O: Float>(
         factors[vector] = 1.0 / divisor;
         let head = walk.heads[vector];
         if head != NONE {
-            log_totals[(earlier + split) * all_heads + head as usize] = reference + divisor.ln();
+            lse[(earlier + split) * all_heads + head as usize] = reference + divisor.ln();
         }
     }
     sync_cube();
@@ -121,7 +121,7 @@ pub fn mage_attend<E: Float, O: Float>(
             let head = walk.heads[i / t.dim];
             if head != NONE {
                 let at = head as usize * t.dim + i % t.dim;
-                let (value, _) = join(out, log_totals, at, earlier + 1, all_heads, t.dim);
+                let (value, _) = join(out, lse, at, earlier + 1, all_heads, t.dim);
                 joined[at] = E::cast_from(value);
             }
         }

@@ -17,18 +17,18 @@ fn head_sums(#[comptime] t: Tiling) -> Fragments {
     Fragments::zeros(comptime!(t.dim / SIDE), comptime!(t.cores.unwrap()))
 }
 
-/// Writes this thread's part of its row number `own` of `sums` to `head`.
+/// Writes this thread's part of its row number `which` of `sums` to `head`.
 #[cube]
 fn write_head(
     out: &mut Array<Pair<f32>>,
     head: usize,
     sums: &Fragments,
-    #[comptime] own: usize,
+    #[comptime] which: usize,
     #[comptime] t: Tiling,
 ) {
     #[unroll]
     for i in 0..comptime!(t.dim / WIDE) {
-        out[(head * t.dim + column_of(2 * i)) / 2] = sums.pairs[2 * i + own];
+        out[(head * t.dim + column_of(2 * i)) / 2] = sums.pairs[2 * i + which];
     }
 }
 
@@ -52,12 +52,12 @@ pub fn mage_tensor_attend_back_queries<E: Float>(
     queries.fetch_vectors(&x.queries, walk.tile.first, walk.tile.end, walk.tile.kv, t);
     d_out.fetch_vectors(&x.d_out, walk.tile.first, walk.tile.end, walk.tile.kv, t);
     walk.fetch::<E>(paths, 0usize, &x.keys, &x.values, &mut keys, &mut values, t);
-    let mut log_totals = Sequence::<f32>::new();
+    let mut lse = Sequence::<f32>::new();
     let mut means = Sequence::<f32>::new();
     #[unroll]
-    for own in 0..2usize {
-        let (head, _live) = walk.head(own, t);
-        log_totals.push(x.log_totals[head]);
+    for which in 0..2usize {
+        let (head, _live) = walk.head(which, t);
+        lse.push(x.lse[head]);
         means.push(x.means[head]);
     }
     queries.stash();
@@ -74,29 +74,29 @@ pub fn mage_tensor_attend_back_queries<E: Float>(
         }
         if walk.is_live() {
             let scores = queries.dots(walk.row, &keys, t);
-            let mut slopes = d_out.dots(walk.row, &values, t);
+            let mut d_scores = d_out.dots(walk.row, &values, t);
             #[unroll]
             for i in 0..comptime!(PAIRS * runs) {
-                let own = comptime!(i % 2);
-                let seen = walk.seen(paths, step * runs + i / PAIRS, own, t);
-                let mut slope = slopes.pairs[i];
+                let which = comptime!(i % 2);
+                let seen = walk.seen(paths, step * runs + i / PAIRS, which, t);
+                let mut d_score = d_scores.pairs[i];
                 #[unroll]
                 for e in 0..2usize {
-                    let weight = quick_exp(scores.pairs[i][e] * x.scale - *log_totals.index(own));
+                    let weight = quick_exp(scores.pairs[i][e] * x.scale - *lse.index(which));
                     let weight = select(column_of(i % PAIRS) + e < seen, weight, 0.0f32);
-                    slope[e] = weight * (slope[e] - *means.index(own)) * x.scale;
+                    d_score[e] = weight * (d_score[e] - *means.index(which)) * x.scale;
                 }
-                slopes.pairs[i] = slope;
+                d_scores.pairs[i] = d_score;
             }
-            keys.mix(&slopes, &mut sums, 0usize, comptime!(t.dim / SIDE));
+            keys.mix(&d_scores, &mut sums, 0usize, comptime!(t.dim / SIDE));
         }
         sync_cube();
     }
     #[unroll]
-    for own in 0..2usize {
-        let (head, live) = walk.head(own, t);
+    for which in 0..2usize {
+        let (head, live) = walk.head(which, t);
         if live {
-            write_head(d_queries, head, &sums, own, t);
+            write_head(d_queries, head, &sums, which, t);
         }
     }
 }
@@ -106,7 +106,7 @@ pub fn mage_tensor_attend_back_queries<E: Float>(
 struct Vectors<E: Float> {
     queries: HeadTile<E>,
     d_out: HeadTile<E>,
-    /// Each one's log-sum-exp and mean slope.
+    /// Each one's log-sum-exp and the mean gradient of its weights.
     sums: SharedMemory<Pair<f32>>,
     held: Array<Pair<f32>>,
 }
@@ -124,7 +124,7 @@ impl<E: Float> Vectors<E> {
         self.queries.fetch_vectors(&x.queries, first, end, kv, t);
         self.d_out.fetch_vectors(&x.d_out, first, end, kv, t);
         let head = head_of(min(first + UNIT_POS as usize % t.vectors, end - 1), kv, t);
-        let mut pair = Pair::<f32>::new(x.log_totals[head]);
+        let mut pair = Pair::<f32>::new(x.lse[head]);
         pair[1] = x.means[head];
         self.held[0] = pair;
     }
@@ -174,8 +174,8 @@ pub fn mage_tensor_attend_back_keys<E: Float>(
     let mut firsts = Sequence::<usize>::new();
     let mut ends = Sequence::<usize>::new();
     #[unroll]
-    for own in 0..2usize {
-        let (first, end) = tile.viewers(tables, row + row_of(own), t);
+    for which in 0..2usize {
+        let (first, end) = tile.viewers(tables, row + row_of(which), t);
         firsts.push(first);
         ends.push(end);
     }
@@ -191,35 +191,35 @@ pub fn mage_tensor_attend_back_keys<E: Float>(
             vectors.fetch(x, first + t.vectors, tile.end, tile.kv, t);
         }
         let mut weights = keys.dots(row, &vectors.queries, t);
-        let mut slopes = values.dots(row, &vectors.d_out, t);
+        let mut d_scores = values.dots(row, &vectors.d_out, t);
         #[unroll]
         for i in 0..comptime!(PAIRS * t.vectors / SIDE) {
-            let own = comptime!(i % 2);
+            let which = comptime!(i % 2);
             let mut weight = weights.pairs[i];
-            let mut slope = slopes.pairs[i];
+            let mut d_score = d_scores.pairs[i];
             #[unroll]
             for e in 0..2usize {
                 let vector = column_of(i) + e;
                 let sums = vectors.sums[vector];
                 let seen =
-                    first + vector >= *firsts.index(own) && first + vector < *ends.index(own);
+                    first + vector >= *firsts.index(which) && first + vector < *ends.index(which);
                 weight[e] = select(seen, quick_exp(weight[e] * x.scale - sums[0]), 0.0f32);
-                slope[e] = weight[e] * (slope[e] - sums[1]) * x.scale;
+                d_score[e] = weight[e] * (d_score[e] - sums[1]) * x.scale;
             }
             weights.pairs[i] = weight;
-            slopes.pairs[i] = slope;
+            d_scores.pairs[i] = d_score;
         }
         vectors.d_out.mix(&weights, &mut value_sums, 0usize, comptime!(t.dim / SIDE));
-        vectors.queries.mix(&slopes, &mut key_sums, 0usize, comptime!(t.dim / SIDE));
+        vectors.queries.mix(&d_scores, &mut key_sums, 0usize, comptime!(t.dim / SIDE));
         sync_cube();
     }
     #[unroll]
-    for own in 0..2usize {
-        let key = row + row_of(own);
+    for which in 0..2usize {
+        let key = row + row_of(which);
         if tile.top + key < tables.rows {
             let head = (tile.output_row(tables) + key) * t.key_values + tile.kv;
-            write_head(d_keys, head, &key_sums, own, t);
-            write_head(d_values, head, &value_sums, own, t);
+            write_head(d_keys, head, &key_sums, which, t);
+            write_head(d_values, head, &value_sums, which, t);
         }
     }
 }

@@ -31,28 +31,28 @@ impl Softmax {
         let mut tops = Array::<f32>::new(2usize);
         let mut totals = Array::<f32>::new(2usize);
         #[unroll]
-        for own in 0..2usize {
+        for which in 0..2usize {
             // Far enough above a masked score to give that no weight.
-            tops[own] = MASKED / 2.0;
-            totals[own] = 0.0;
+            tops[which] = MASKED / 2.0;
+            totals[which] = 0.0;
         }
         let mixed = Fragments::zeros(comptime!(mixed_each(t)), comptime!(t.cores.unwrap()));
         Softmax { tops, totals, mixed }
     }
 
-    fn scale(&mut self, #[comptime] own: usize, factor: f32, #[comptime] t: Tiling) {
-        self.totals[own] *= factor;
+    fn scale(&mut self, #[comptime] which: usize, factor: f32, #[comptime] t: Tiling) {
+        self.totals[which] *= factor;
         #[unroll]
         for i in 0..comptime!(2 * mixed_each(t)) {
-            self.mixed.pairs[2 * i + own] *= Pair::<f32>::new(factor);
+            self.mixed.pairs[2 * i + which] *= Pair::<f32>::new(factor);
         }
     }
 
     /// Makes `top` the score that weighs 1, if it is above the one that does.
-    fn raise(&mut self, #[comptime] own: usize, top: f32, #[comptime] t: Tiling) {
-        let top = max(top, self.tops[own]);
-        self.scale(own, quick_exp(self.tops[own] - top), t);
-        self.tops[own] = top;
+    fn raise(&mut self, #[comptime] which: usize, top: f32, #[comptime] t: Tiling) {
+        let top = max(top, self.tops[which]);
+        self.scale(which, quick_exp(self.tops[which] - top), t);
+        self.tops[which] = top;
     }
 
     /// Turns the `scores` of tile `step` into weights.
@@ -67,30 +67,30 @@ impl Softmax {
     ) {
         let runs = comptime!(t.keys / SIDE);
         #[unroll]
-        for own in 0..2usize {
+        for which in 0..2usize {
             let mut top = MASKED.runtime();
             #[unroll]
             for i in 0..comptime!(2 * runs) {
-                let seen = walk.seen(paths, step * runs + i / 2, own, t);
-                let mut pair = scores.pairs[2 * i + own];
+                let seen = walk.seen(paths, step * runs + i / 2, which, t);
+                let mut pair = scores.pairs[2 * i + which];
                 #[unroll]
                 for e in 0..2usize {
                     pair[e] = select(column_of(i % 2 * 2) + e < seen, pair[e] * scale, MASKED);
                     top = max(top, pair[e]);
                 }
-                scores.pairs[2 * i + own] = pair;
+                scores.pairs[2 * i + which] = pair;
             }
             top = max(top, plane_shuffle_xor(top, 1));
-            self.raise(own, max(top, plane_shuffle_xor(top, 2)), t);
+            self.raise(which, max(top, plane_shuffle_xor(top, 2)), t);
             #[unroll]
             for i in 0..comptime!(2 * runs) {
-                let mut pair = scores.pairs[2 * i + own];
+                let mut pair = scores.pairs[2 * i + which];
                 #[unroll]
                 for e in 0..2usize {
-                    pair[e] = quick_exp(pair[e] - self.tops[own]);
-                    self.totals[own] += pair[e];
+                    pair[e] = quick_exp(pair[e] - self.tops[which]);
+                    self.totals[which] += pair[e];
                 }
-                scores.pairs[2 * i + own] = pair;
+                scores.pairs[2 * i + which] = pair;
             }
         }
     }
@@ -105,7 +105,7 @@ pub fn mage_tensor_attend<E: Float, O: Float>(
     values: &Array<Wide<E>>,
     paths: &Paths,
     out: &mut Array<Pair<O>>,
-    log_totals: &mut Array<f32>,
+    lse: &mut Array<f32>,
     earlier: &Array<Pair<f32>>,
     shares: &KeySplits,
     scale: f32,
@@ -148,10 +148,10 @@ pub fn mage_tensor_attend<E: Float, O: Float>(
     }
 
     #[unroll]
-    for own in 0..2usize {
-        let total = softmax.totals[own] + plane_shuffle_xor(softmax.totals[own], 1);
-        softmax.totals[own] = total + plane_shuffle_xor(total, 2);
-        let (head, live) = walk.head(own, t);
+    for which in 0..2usize {
+        let total = softmax.totals[which] + plane_shuffle_xor(softmax.totals[which], 1);
+        softmax.totals[which] = total + plane_shuffle_xor(total, 2);
+        let (head, live) = walk.head(which, t);
         if live {
             let mut places = Sequence::<usize>::new();
             #[unroll]
@@ -162,29 +162,30 @@ pub fn mage_tensor_attend<E: Float, O: Float>(
             if joins {
                 for share in 0..shares.earlier {
                     let from = share * shares.all_heads + head;
-                    softmax.raise(own, log_totals[from], t);
-                    let weight = quick_exp(log_totals[from] - softmax.tops[own]);
-                    softmax.totals[own] += weight;
+                    softmax.raise(which, lse[from], t);
+                    let weight = quick_exp(lse[from] - softmax.tops[which]);
+                    softmax.totals[which] += weight;
                     #[unroll]
                     for i in 0..comptime!(2 * each) {
                         let at = (from * t.dim + min(*places.index(i), t.dim - 2)) / 2;
-                        softmax.mixed.pairs[2 * i + own] += earlier[at] * Pair::<f32>::new(weight);
+                        softmax.mixed.pairs[2 * i + which] +=
+                            earlier[at] * Pair::<f32>::new(weight);
                     }
                 }
             } else {
                 to += (shares.earlier + split) * shares.all_heads;
             }
             // A vector may see no key of this share. Its top then gives the share no weight.
-            let divisor = select(softmax.totals[own] == 0.0, 1.0f32, softmax.totals[own]);
+            let divisor = select(softmax.totals[which] == 0.0, 1.0f32, softmax.totals[which]);
             if !joins && *places.index(0usize) == 0 {
-                log_totals[to] = softmax.tops[own] + divisor.ln();
+                lse[to] = softmax.tops[which] + divisor.ln();
             }
-            softmax.scale(own, 1.0 / divisor, t);
+            softmax.scale(which, 1.0 / divisor, t);
             #[unroll]
             for i in 0..comptime!(2 * each) {
                 if *places.index(i) < t.dim {
                     out[(to * t.dim + *places.index(i)) / 2] =
-                        Pair::<O>::cast_from(softmax.mixed.pairs[2 * i + own]);
+                        Pair::<O>::cast_from(softmax.mixed.pairs[2 * i + which]);
                 }
             }
         }

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::kernels::gpu::attention::tiling::{THREADS, Tiling, head_of};
-use crate::kernels::gpu::fragment::{Fragments, Load, Operand, SIDE, WIDE, Wide, fragment};
+use crate::kernels::gpu::fragment::{Fragments, Load, SIDE, TileView, WIDE, Wide, fragment};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct HeadTileSize {
@@ -19,8 +19,8 @@ impl HeadTileSize {
     }
 
     /// Rows are padded, so that a column's entries fall in different banks.
-    fn operand(self, is_left: bool, runs_deep: bool) -> Operand {
-        Operand { pitch: self.loads + 1, is_left, runs_deep }
+    fn operand(self, is_left: bool, runs_deep: bool) -> TileView {
+        TileView { pitch: self.loads + 1, is_left, runs_deep }
     }
 }
 

@@ -25,8 +25,8 @@ impl WarpWalk {
         let row = UNIT_POS as usize / LANES * SIDE % t.vectors;
         let mut depths = Sequence::<u32>::new();
         #[unroll]
-        for own in 0..2usize {
-            depths.push(tile.depth(paths, row + row_of(own), t));
+        for which in 0..2usize {
+            depths.push(tile.depth(paths, row + row_of(which), t));
         }
         WarpWalk { tile, row, depths }
     }
@@ -36,9 +36,9 @@ impl WarpWalk {
         self.tile.first + self.row < self.tile.end
     }
 
-    /// The head of this thread's vector number `own`, and whether there is one.
-    pub fn head(&self, #[comptime] own: usize, #[comptime] t: Tiling) -> (usize, bool) {
-        self.tile.head(self.row + row_of(own), t)
+    /// The head of this thread's vector number `which`, and whether there is one.
+    pub fn head(&self, #[comptime] which: usize, #[comptime] t: Tiling) -> (usize, bool) {
+        self.tile.head(self.row + row_of(which), t)
     }
 
     /// The keys and values of tile `step`. A short run repeats its last, since the rows after that
@@ -63,20 +63,20 @@ impl WarpWalk {
         }
     }
 
-    /// How many keys of the path's run number `index` this thread's vector number `own` sees.
+    /// How many keys of the path's run number `index` this thread's vector number `which` sees.
     pub fn seen(
         &self,
         paths: &Paths,
         index: usize,
-        #[comptime] own: usize,
+        #[comptime] which: usize,
         #[comptime] t: Tiling,
     ) -> usize {
         let run = self.tile.run(paths, index);
         let mut sees = run.exists;
         if comptime!(t.shares) {
-            sees = sees && is_viewer(run.viewers(paths), self.row + row_of(own), t);
+            sees = sees && is_viewer(run.viewers(paths), self.row + row_of(which), t);
         }
-        let reach = max(*self.depths.index(own) + 1, run.depth) - run.depth;
+        let reach = max(*self.depths.index(which) + 1, run.depth) - run.depth;
         select(sees, min(reach, run.length), 0) as usize
     }
 }
