@@ -62,7 +62,7 @@ impl Check {
 }
 
 #[derive(Clone, Copy)]
-struct TestCase {
+struct Setup {
     name: &'static str,
     precision: Precision,
     lora_rank: usize,
@@ -74,7 +74,7 @@ struct TestCase {
     rules: usize,
 }
 
-const PLAIN: TestCase = TestCase {
+const PLAIN: Setup = Setup {
     name: "every weight",
     precision: Precision::F32,
     lora_rank: 0,
@@ -83,32 +83,25 @@ const PLAIN: TestCase = TestCase {
     streams: 16,
     rules: 1,
 };
-const LORA: TestCase = TestCase { name: "LoRA", lora_rank: 4, ..PLAIN };
-const WIDE: TestCase =
-    TestCase { name: "a large vocabulary", vocabulary: 33_000, streams: 4, ..PLAIN };
-const LONG: TestCase = TestCase { name: "long paths", streams: 2, rules: 70, ..PLAIN };
-const HEADS: TestCase = TestCase {
-    name: "heads of 128",
-    sizes: [1, 64, 4, 1, 128, 128],
-    streams: 4,
-    rules: 9,
-    ..PLAIN
-};
-const INT8: TestCase =
-    TestCase { name: "a quantised base", precision: Precision::Int8, streams: 4, ..LORA };
-const INT4: TestCase = TestCase { precision: Precision::Int4, ..INT8 };
+const LORA: Setup = Setup { name: "LoRA", lora_rank: 4, ..PLAIN };
+const WIDE: Setup = Setup { name: "a large vocabulary", vocabulary: 33_000, streams: 4, ..PLAIN };
+const LONG: Setup = Setup { name: "long paths", streams: 2, rules: 70, ..PLAIN };
+const HEADS: Setup =
+    Setup { name: "heads of 128", sizes: [1, 64, 4, 1, 128, 128], streams: 4, rules: 9, ..PLAIN };
+const INT8: Setup =
+    Setup { name: "a quantised base", precision: Precision::Int8, streams: 4, ..LORA };
+const INT4: Setup = Setup { precision: Precision::Int4, ..INT8 };
 /// One layer of Qwen3-4B.
-const LARGE: TestCase = TestCase {
+const LARGE: Setup = Setup {
     name: "4B, every weight",
     sizes: [1, 2560, 32, 8, 128, 9728],
     streams: 8,
     rules: 9,
     ..PLAIN
 };
-const LARGE_LORA: TestCase =
-    TestCase { name: "4B, LoRA", lora_rank: 16, vocabulary: 151_936, ..LARGE };
-const LARGE_INT4: TestCase =
-    TestCase { name: "4B, quantised", precision: Precision::Int4, lora_rank: 16, ..LARGE };
+const LARGE_LORA: Setup = Setup { name: "4B, LoRA", lora_rank: 16, vocabulary: 151_936, ..LARGE };
+const LARGE_INT4: Setup =
+    Setup { name: "4B, quantised", precision: Precision::Int4, lora_rank: 16, ..LARGE };
 
 impl Diagnosis {
     /// Runs the cases on `device`'s tuned kernels: each in f32, and again in 16 bits if it has
@@ -125,12 +118,12 @@ impl Diagnosis {
 
     fn of_cases(
         device: &Device,
-        exact: &[TestCase],
-        quantised: &[TestCase],
+        exact: &[Setup],
+        quantised: &[Setup],
         tries_strategies: bool,
     ) -> Result<Self> {
-        let halved = exact.iter().map(|&case| TestCase { precision: Precision::Auto, ..case });
-        let halved: Vec<TestCase> = halved.filter(|_| device.half.is_some()).collect();
+        let halved = exact.iter().map(|&case| Setup { precision: Precision::Auto, ..case });
+        let halved: Vec<Setup> = halved.filter(|_| device.half.is_some()).collect();
         let mut checks = Vec::new();
         let mut strategies = Vec::new();
         let mut seconds = None;
@@ -165,7 +158,7 @@ struct ModelPair {
 }
 
 impl ModelPair {
-    fn new(case: &TestCase, device: &Device) -> Result<Self> {
+    fn new(case: &Setup, device: &Device) -> Result<Self> {
         let rules = "Roll two dice and call the total.\n".repeat(case.rules);
         let text = |i: usize| format!("{rules}The first die shows {}. Your call?", i % 6 + 1);
         let texts: Vec<String> = (0..case.streams).map(text).collect();
@@ -195,7 +188,7 @@ impl ModelPair {
         })
     }
 
-    fn check(&mut self, case: &TestCase) -> Result<Check> {
+    fn check(&mut self, case: &Setup) -> Result<Check> {
         // An adapter starts with B = 0, which would hide both its output and the gradient of A.
         let step_error = self.step()?;
         let responses = self.tried.sample(&requests(&self.prompts, &self.choices), &SAMPLING)?;

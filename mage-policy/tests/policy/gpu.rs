@@ -1,5 +1,6 @@
 //! The GPU's kernels against the CPU's. `MAGE_DEVICE` names the device: see docs/backends.md.
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Model, Moments, Policy, Precision, Request};
@@ -52,9 +53,25 @@ fn random_tree(seed: u64, count: usize, longest: usize) -> Batch {
 
 /// Moves every tensor that trains, by the same amounts on any device.
 fn shake(model: &mut Model, rate: f32) {
-    let slope = |(i, slope): (usize, &mut f32)| *slope = (i * 7919 % 251) as f32 - 125.5;
-    model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(slope)).unwrap();
+    let fill = |(i, entry): (usize, &mut f32)| *entry = (i * 7919 % 251) as f32 - 125.5;
+    model.edit_gradient(&mut |all| all.iter_mut().enumerate().for_each(fill)).unwrap();
     model.step(&AdamW::new(rate)).unwrap();
+}
+
+/// The log-probs and entropies of `batch`, and its gradient, once every tensor has moved.
+fn learn(blueprint: Blueprint, settings: &Settings, batch: &Batch) -> ([Vec<f32>; 2], Named) {
+    let mut model = Model::load(blueprint, settings).unwrap();
+    shake(&mut model, 0.005);
+    let scores = model.backward(&batch.samples(), 0.7, &slopes).unwrap();
+    ([logprobs(&scores), entropies(&scores)], model.gradient().unwrap())
+}
+
+/// Each tensor's tolerance is this `share` of its largest entry.
+fn assert_relatively_close(found: &Named, expected: &Named, share: f32, case: impl Debug) {
+    for (name, expected) in expected {
+        let size = gap(expected, &vec![0.0; expected.len()]);
+        assert_close(&found[name], expected, share * size, (&case, name));
+    }
 }
 
 #[test]
@@ -69,12 +86,7 @@ fn random_trees_and_odd_shapes_give_the_cpus_scores_and_gradients() {
     ];
     for (seed, (sizes, qk_norm, rank, micro_batch)) in (0..).zip(cases) {
         let batch = random_tree(seed, 12, 90);
-        let learn = |settings: &Settings| {
-            let mut model = Model::load(blueprint(sizes, qk_norm), settings).unwrap();
-            shake(&mut model, 0.005);
-            let scores = model.backward(&batch.samples(), 0.7, &slopes).unwrap();
-            ([logprobs(&scores), entropies(&scores)], model.gradient().unwrap())
-        };
+        let learn = |settings: &Settings| learn(blueprint(sizes, qk_norm), settings, &batch);
         let mut settings = settings(false, rank);
         let (scores, gradient) = learn(&settings);
         settings.micro_batch = micro_batch;
@@ -82,10 +94,7 @@ fn random_trees_and_odd_shapes_give_the_cpus_scores_and_gradients() {
         for (precision, tolerance) in [(Precision::F32, 1e-4), (Precision::Auto, 0.1)] {
             let found = learn(&on_gpu(settings.clone(), precision));
             assert_close(&found.0.concat(), &scores.concat(), tolerance, (sizes, precision));
-            for (name, expected) in &gradient {
-                let size = gap(expected, &vec![0.0; expected.len()]);
-                assert_close(&found.1[name], expected, tolerance * size, (sizes, precision, name));
-            }
+            assert_relatively_close(&found.1, &gradient, tolerance, (sizes, precision));
         }
     }
 }
@@ -238,18 +247,10 @@ fn a_quantised_base_gives_the_cpus_scores_and_gradients() {
         let mut cpu = settings(false, 3);
         cpu.micro_batch = 1024;
         cpu.precision = precision;
-        let [(found, gpu), (expected, cpu)] =
-            [on_gpu(cpu.clone(), precision), cpu].map(|settings| {
-                let mut model = Model::load(blueprint(sizes, true), &settings).unwrap();
-                shake(&mut model, 0.005);
-                let scores = model.backward(&batch.samples(), 0.7, &slopes).unwrap();
-                (logprobs(&scores), model.gradient().unwrap())
-            });
+        let [([found, _], gpu), ([expected, _], cpu)] = [on_gpu(cpu.clone(), precision), cpu]
+            .map(|settings| learn(blueprint(sizes, true), &settings, &batch));
         assert_close(&found, &expected, 0.1, (sizes, precision));
-        for (name, expected) in &cpu {
-            let size = gap(expected, &vec![0.0; expected.len()]);
-            assert_close(&gpu[name], expected, 0.1 * size, (sizes, precision, name));
-        }
+        assert_relatively_close(&gpu, &cpu, 0.1, (sizes, precision));
     }
 }
 

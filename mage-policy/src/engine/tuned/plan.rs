@@ -13,8 +13,10 @@ use crate::settings::Settings;
 
 /// The tuned GPU kernels' cache holds at most this many sequences of the longest kind.
 const SEQUENCES: usize = 256;
-/// The CPU's kernels gain nothing from a cache of more tokens than this, or more bytes.
-const MODEST_CACHE: (usize, u64) = (1 << 17, 3 << 29);
+/// The CPU's kernels gain nothing from a cache of more tokens than this.
+const MODEST_CACHE: usize = 1 << 17;
+/// Nor from one of more bytes than this.
+const MODEST_CACHE_BYTES: u64 = 3 << 29;
 /// The most bytes of a rollout's forward pass that are kept.
 const TRACE: u64 = 3 << 29;
 const LEAST_MICRO_BATCH: usize = 256;
@@ -113,7 +115,7 @@ fn largest_cache(design: &mut Design, budget: u64, buffer: u64) -> usize {
     let worthwhile = match design.settings.is_tuned_gpu() {
         true => (SEQUENCES * context).min(1 << 24),
         false => {
-            MODEST_CACHE.0.min((MODEST_CACHE.1 / sizes.cache_token()) as usize).max(4 * context)
+            MODEST_CACHE.min((MODEST_CACHE_BYTES / sizes.cache_token()) as usize).max(4 * context)
         }
     };
     let most = (worthwhile as u64).min(buffer / widest_cached(design)) as usize;

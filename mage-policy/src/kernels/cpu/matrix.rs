@@ -246,6 +246,7 @@ fn blocks(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::Operand::{Plain, Transposed};
 
     fn filled(shape: [usize; 2], offset: usize) -> Matrix {
         Matrix::new(
@@ -272,7 +273,7 @@ mod tests {
                     let threads = if shared { 3 } else { 1 };
                     multiply_add(
                         &mut out,
-                        Operand::Plain(&wavy([m, k])),
+                        Plain(&wavy([m, k])),
                         Operand::new(b, transposed),
                         threads,
                     );
@@ -291,7 +292,7 @@ mod tests {
             let mut x = Matrix::zeros([2, 40]);
             x.data[7] = bad;
             let mut out = Matrix::zeros([2, 5]);
-            multiply_add(&mut out, Operand::Plain(&x), Operand::Transposed(&weight), 1);
+            multiply_add(&mut out, Plain(&x), Transposed(&weight), 1);
             assert!(out.row(0).iter().all(|value| !value.is_finite()));
             assert_eq!(out.row(1), [0.0; 5]);
         }
@@ -313,12 +314,8 @@ mod tests {
                     (0..m * n).map(|e| out.data[e] + entry(e / n, e % n)).collect();
                 let stored = if frozen { b.clone().freeze(narrow) } else { b.clone() };
                 let threads = if shared { 3 } else { 1 };
-                multiply_add(
-                    &mut out,
-                    Operand::new(&a, flip_a),
-                    Operand::new(&stored, flip_b),
-                    threads,
-                );
+                let [left, right] = [Operand::new(&a, flip_a), Operand::new(&stored, flip_b)];
+                multiply_add(&mut out, left, right, threads);
                 assert_eq!(out.data, expected, "{m}×{n}×{k}, case {case}");
             }
         }

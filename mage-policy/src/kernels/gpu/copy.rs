@@ -10,7 +10,7 @@ use crate::error::Result;
 
 /// Elements in one transfer, which keeps CubeCL's staging pools small.
 const TRANSFER: usize = 1 << 20;
-/// Rows that one thread of [`mage_column_sums`] adds up.
+/// Rows that one thread of [`mage_column_sums()`] adds up.
 const BAND: usize = 32;
 
 #[cube(launch_unchecked)]

@@ -52,7 +52,8 @@ impl<R: Runtime> Gpu<R> {
         Attended { mixed, lse }: &Attended<Mat>,
         d_out: &Mat,
     ) -> [Mat; 3] {
-        let t = plan.unshared.tiling;
+        let walks = &plan.unshared;
+        let t = walks.tiling;
         let heads = self.design.shape.heads;
         let number = self.number.storage();
         let (lse, viewers) =
@@ -81,7 +82,7 @@ impl<R: Runtime> Gpu<R> {
             self.pool.scratch(Number::F32, [rows + viewers.extra.len(), current.keys.columns])
         });
         let [d_keys, d_values] = &d_seen;
-        macro_rules! saved {
+        macro_rules! inputs {
             () => {
                 BackwardInputsLaunch::new(
                     queries.array(),
@@ -96,13 +97,13 @@ impl<R: Runtime> Gpu<R> {
         }
         macro_rules! back_by {
             ($for_queries:ident, $for_keys:ident) => {{
-                let blocks = plan.unshared.tiles.rows * t.key_values;
+                let blocks = walks.tiles.rows * t.key_values;
                 launch!(
                     $for_queries,
                     self.grid(blocks, THREADS),
-                    plan.cost(&plan.unshared, 3, &current.keys, &[queries, &rounded, &d_queries]),
-                    saved!(),
-                    plan.paths(&plan.unshared),
+                    plan.cost(walks, 3, &current.keys, &[queries, &rounded, &d_queries]),
+                    inputs!(),
+                    plan.paths(walks),
                     d_queries.array(),
                     blocks,
                     t,
@@ -112,13 +113,8 @@ impl<R: Runtime> Gpu<R> {
                 launch!(
                     $for_keys,
                     self.grid(blocks, THREADS),
-                    plan.cost(
-                        &plan.unshared,
-                        4,
-                        &current.keys,
-                        &[queries, &rounded, d_keys, d_values]
-                    ),
-                    saved!(),
+                    plan.cost(walks, 4, &current.keys, &[queries, &rounded, d_keys, d_values]),
+                    inputs!(),
                     viewers.tables(),
                     d_keys.array(),
                     d_values.array(),

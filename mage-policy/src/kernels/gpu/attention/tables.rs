@@ -78,7 +78,7 @@ impl KeyRun {
         (paths.runs[self.at] + i) as usize * t.key_values + kv
     }
 
-    /// The queries that may see it, for [`is_viewer`].
+    /// The queries that may see it, for [`is_viewer()`].
     pub fn viewers(&self, paths: &Paths) -> u32 {
         paths.runs[self.at + 2]
     }
