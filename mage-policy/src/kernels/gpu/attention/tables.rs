@@ -54,16 +54,16 @@ impl QueryTile {
     }
 
     /// Run number `index` of its path. Those past the end repeat the last.
-    pub fn run(&self, paths: &Paths, index: usize) -> KeyRun {
+    pub fn run(&self, paths: &Paths, index: usize) -> PathRun {
         let at = 3 * (self.first_run + min(index, self.runs - 1));
         let packed = paths.runs[at + 1];
-        KeyRun { at, exists: index < self.runs, depth: packed >> 5, length: packed & 31 }
+        PathRun { at, exists: index < self.runs, depth: packed >> 5, length: packed & 31 }
     }
 }
 
 /// Keys that are neighbours both on a path and in memory.
 #[derive(CubeType)]
-pub(super) struct KeyRun {
+pub(super) struct PathRun {
     at: usize,
     pub exists: bool,
     /// That of its first key.
@@ -72,7 +72,7 @@ pub(super) struct KeyRun {
 }
 
 #[cube]
-impl KeyRun {
+impl PathRun {
     /// The head of its key number `i`.
     pub fn head(&self, paths: &Paths, i: u32, kv: usize, #[comptime] t: Tiling) -> usize {
         (paths.runs[self.at] + i) as usize * t.key_values + kv
