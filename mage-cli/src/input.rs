@@ -36,7 +36,7 @@ pub fn playing(run: &Run, on: Option<&str>, overrides: &[String]) -> Result<Conf
     let entry = run.config().environments().iter().find(is_named);
     match entry {
         Some(entry) => run.config_on(entry, overrides),
-        None => run.config_on(&*config(Some(on), &[])?, overrides),
+        None => run.config_on(&config(Some(on), &[])?, overrides),
     }
 }
 

@@ -22,7 +22,8 @@ pub struct Player {
 
 impl Player {
     /// A player with an empty memory. `task` seeds its sampling.
-    pub fn new(plan: &Plan, task: u32) -> Result<Self> {
+    pub fn new(plan: &impl AsRef<Plan>, task: u32) -> Result<Self> {
+        let plan = plan.as_ref();
         let seed =
             Prompter::reset_seed(Prompter::evaluation_seed(plan.recipe.seed, Split::Test, task));
         Ok(Self {

@@ -64,11 +64,12 @@ fn remembered(given: Value) -> Result<EpisodeRecord> {
 /// `replies` is closed. Each `id` is one [`Player`]. A request that fails is answered with an
 /// `error`, and serving goes on.
 pub fn serve_agent(
-    plan: &Plan,
+    plan: &impl AsRef<Plan>,
     agent: &mut dyn Agent,
     mut requests: impl BufRead,
     mut replies: impl Write,
 ) -> Result<()> {
+    let plan = plan.as_ref();
     plan.require(&Role::OF_PLAY)?;
     let mut players = HashMap::new();
     while let Some(line) = next_line(&mut requests).map_err(Error::failed)? {

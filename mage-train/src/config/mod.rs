@@ -51,6 +51,12 @@ impl Deref for Config {
     }
 }
 
+impl AsRef<Plan> for Config {
+    fn as_ref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
 /// A configuration that starts from the plan's values, and consults no preset again.
 impl From<Plan> for Config {
     fn from(plan: Plan) -> Self {
@@ -142,7 +148,8 @@ impl Config {
     /// assert_eq!(moved.get("policy.tiny.rope_theta"), kuhn.get("policy.tiny.rope_theta"));
     /// # Ok::<(), mage_train::Error>(())
     /// ```
-    pub fn on(&self, other: &Plan) -> Result<Self> {
+    pub fn on(&self, other: &impl AsRef<Plan>) -> Result<Self> {
+        let other = other.as_ref();
         Ok(self.moved_to(other)?.into())
     }
 

@@ -53,7 +53,8 @@ pub struct Evaluation<'a> {
 
 impl Evaluation<'_> {
     /// `eval.tasks` test tasks.
-    pub fn test(plan: &Plan) -> Self {
+    pub fn test(plan: &impl AsRef<Plan>) -> Self {
+        let plan = plan.as_ref();
         Self {
             split: Split::Test,
             tasks: plan.recipe.eval.tasks,
@@ -64,7 +65,8 @@ impl Evaluation<'_> {
     }
 
     /// `eval.validation_tasks` validation tasks.
-    pub fn validation(plan: &Plan) -> Self {
+    pub fn validation(plan: &impl AsRef<Plan>) -> Self {
+        let plan = plan.as_ref();
         Self {
             split: Split::Validation,
             tasks: plan.recipe.eval.validation_tasks,

@@ -47,7 +47,12 @@ impl Tournament {
 
     /// Plays `entrants`, named as opponents are, on `eval.tasks` test tasks of `plan`'s game. A
     /// run plays with its own prompts, memory and temperature.
-    pub fn play(plan: &Plan, entrants: &[String], session: &mut Session<'_>) -> Result<Self> {
+    pub fn play(
+        plan: &impl AsRef<Plan>,
+        entrants: &[String],
+        session: &mut Session<'_>,
+    ) -> Result<Self> {
+        let plan = plan.as_ref();
         plan.refuse_mix("a tournament")?;
         let names: Vec<String> = entrants.iter().map(|name| resolved(name)).collect();
         if names.is_empty() {

@@ -42,6 +42,12 @@ pub struct Plan {
 impl std::panic::UnwindSafe for Plan {}
 impl std::panic::RefUnwindSafe for Plan {}
 
+impl AsRef<Self> for Plan {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.recipe.fmt(f)

@@ -138,7 +138,8 @@ impl Run {
     }
 
     /// Whether `config`'s `world` plays as the run's environment did, if that can be told.
-    pub fn plays_alike(&self, config: &Plan, world: &World) -> Option<bool> {
+    pub fn plays_alike(&self, config: &impl AsRef<Plan>, world: &World) -> Option<bool> {
+        let config = config.as_ref();
         Inputs::recorded(self.dir()).ok()?.plays_alike(&Inputs::of(config, world))
     }
 
@@ -213,7 +214,12 @@ impl Run {
     }
 
     /// The configuration for playing its model [in `other`'s environment](Config::on), with `overrides`.
-    pub fn config_on(&self, other: &Plan, overrides: &[impl AsRef<str>]) -> Result<Config> {
+    pub fn config_on(
+        &self,
+        other: &impl AsRef<Plan>,
+        overrides: &[impl AsRef<str>],
+    ) -> Result<Config> {
+        let other = other.as_ref();
         let dir = self.dir().to_string_lossy().into();
         let moved = self.config.moved_to(other)?.edited(|recipe| recipe.train.init_from = dir)?;
         let moved = Config::from(moved.with_fixed_test()?);

@@ -59,7 +59,8 @@ pub struct Trainer {
 
 impl Trainer {
     /// A trainer for `world`, set up as `plan` says.
-    pub fn new(plan: &Plan, world: &World) -> Self {
+    pub fn new(plan: &impl AsRef<Plan>, world: &World) -> Self {
+        let plan = plan.as_ref();
         Self::among(plan, world, &SharedOpponents::default())
     }
 

@@ -247,7 +247,8 @@ impl Trainer {
 
 /// The credit of each of [`Group::turns`]. A learned shaping is untrained here: for that, use
 /// [`Trainer::credits`].
-pub fn credit(plan: &Plan, group: &Group) -> Result<Vec<Credit>> {
+pub fn credit(plan: &impl AsRef<Plan>, group: &Group) -> Result<Vec<Credit>> {
+    let plan = plan.as_ref();
     plan.require(&[Role::Shaping, Role::Returns, Role::Estimator])?;
     let name = group.members.first().and_then(|first| first.environment.as_deref());
     let plan = plan.environments().iter().find(|env| env.name() == name).unwrap_or(plan);

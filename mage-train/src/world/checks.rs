@@ -21,7 +21,8 @@ const TOLERATED: f64 = 0.05;
 impl World {
     /// Runs [`conformance::check`] on an episode of each of `tasks` tasks from each split. In
     /// a game that hands over both seats, it runs [`conformance::check_both`] too.
-    pub fn check(&self, plan: &Plan, tasks: u32) -> Result<()> {
+    pub fn check(&self, plan: &impl AsRef<Plan>, tasks: u32) -> Result<()> {
+        let plan = plan.as_ref();
         let check = |env: &Plan| self.part(env).check_one(env, tasks).map_err(|e| env.charged(e));
         plan.environments().iter().try_for_each(check)
     }
@@ -50,7 +51,8 @@ impl World {
 
     /// Looks briefly for state that [leaks](Leak) between episodes, in each environment that is not
     /// built in. A fault is left for play to deal with.
-    pub fn leak(&self, plan: &Plan) -> Result<Option<Leak>> {
+    pub fn leak(&self, plan: &impl AsRef<Plan>) -> Result<Option<Leak>> {
+        let plan = plan.as_ref();
         let requests = Vec::from_iter((0..SHORT).map(|task| Reset::new(Split::Train, task)));
         for own in plan.environments().iter().filter(|own| own.is_outside()) {
             let world = self.part(own);
@@ -65,7 +67,8 @@ impl World {
 
     /// A sentence for each environment with many tasks whose test opens as its training does. The
     /// more `tasks`, the more are compared.
-    pub fn overlaps(&self, plan: &Plan, tasks: u32) -> Result<Vec<String>> {
+    pub fn overlaps(&self, plan: &impl AsRef<Plan>, tasks: u32) -> Result<Vec<String>> {
+        let plan = plan.as_ref();
         let overlap = |env: &Plan| self.part(env).overlap(env, tasks).map_err(|e| env.charged(e));
         plan.environments().iter().filter_map(|env| overlap(env).transpose()).collect()
     }

@@ -51,7 +51,8 @@ impl World {
     }
 
     /// The environment that `plan` names. Child processes last as long as the world does.
-    pub fn of(plan: &Plan) -> Result<Self> {
+    pub fn of(plan: &impl AsRef<Plan>) -> Result<Self> {
+        let plan = plan.as_ref();
         if plan.is_mix() {
             return Self::of_mix(plan, []);
         }
@@ -89,7 +90,11 @@ impl World {
     }
 
     /// The environments of `plan`'s mix, with your `own` in place of the entries of their names.
-    pub fn of_mix<'a>(plan: &Plan, own: impl IntoIterator<Item = (&'a str, Self)>) -> Result<Self> {
+    pub fn of_mix<'a>(
+        plan: &impl AsRef<Plan>,
+        own: impl IntoIterator<Item = (&'a str, Self)>,
+    ) -> Result<Self> {
+        let plan = plan.as_ref();
         let mut own = BTreeMap::from_iter(own);
         let mut mixed = BTreeMap::new();
         for entry in plan.environments() {
@@ -161,12 +166,19 @@ impl World {
 
     /// A new instance in which a reset that names no opponent or seat gets its task's draw from
     /// `plan`'s population. In a game, `random` stands in for an agent.
-    pub fn seated(&self, plan: &Plan) -> Result<Box<dyn Env>> {
+    pub fn seated(&self, plan: &impl AsRef<Plan>) -> Result<Box<dyn Env>> {
+        let plan = plan.as_ref();
         Ok(Box::new(Seated { env: self.env()?, pool: plan.pool()? }))
     }
 
     /// Answers the bridge protocol until `requests` ends, with instances like [`World::seated`]'s.
-    pub fn serve(&self, plan: &Plan, requests: impl Read, replies: impl Write) -> Result<()> {
+    pub fn serve(
+        &self,
+        plan: &impl AsRef<Plan>,
+        requests: impl Read,
+        replies: impl Write,
+    ) -> Result<()> {
+        let plan = plan.as_ref();
         plan.refuse_mix("serving")?;
         let pool = plan.pool()?;
         let make = || Ok(Box::new(Seated { env: self.env()?, pool: pool.clone() }) as Box<dyn Env>);

@@ -50,7 +50,8 @@ enum Failure {
 
 impl Served {
     /// Checks the settings. Nothing is sent until a question is asked.
-    pub fn new(plan: &Plan) -> Result<Self> {
+    pub fn new(plan: &impl AsRef<Plan>) -> Result<Self> {
+        let plan = plan.as_ref();
         Self::among(plan, plan.key_server().as_deref())
     }
 
