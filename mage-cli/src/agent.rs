@@ -1,12 +1,10 @@
-//! The agent that a command's arguments name, and `mage serve-agent`.
-
-use std::io;
+//! The agent that a command's arguments name.
 
 use mage_policy::{Device, Model};
 use mage_train::{Agent, Checkpoint, Concurrent, Config, Error, Run, Served, Trainer, World};
 
 use crate::progress::{Progress, engine};
-use crate::{Result, args, http, input, output};
+use crate::{Result, input, output};
 
 /// A run's agent, a configuration's untrained model, or a served model.
 pub struct Chosen {
@@ -49,7 +47,7 @@ impl Chosen {
         Ok(Self { config, source: source.into(), run, checkpoint })
     }
 
-    /// An untrained tiny model takes its words from `world`, or from a new one.
+    /// Loads the agent. An untrained tiny model takes its vocabulary from `world`, or from a new one.
     pub fn load(
         &self,
         device: Device,
@@ -63,7 +61,7 @@ impl Chosen {
         Ok(Box::new(self.model(device, world, progress)?))
     }
 
-    /// The same of one that is not served.
+    /// Loads the agent as a local model, whatever `policy.url` says.
     pub fn model(
         &self,
         device: Device,
@@ -87,18 +85,4 @@ impl Chosen {
             (Some(run), _) => run.load(self.checkpoint, &settings, progress),
         }
     }
-}
-
-pub fn serve(args: &args::ServeAgent) -> Result<()> {
-    let chosen = Chosen::new(&args.source, None, &args.overrides.set, args.checkpoint)?;
-    if let Some(address) = &args.http {
-        return http::serve(&chosen, address, args.backend.name.parse()?);
-    }
-    // Only a served model reaches anything here.
-    if let Some(run) = chosen.run.as_ref().filter(|_| !chosen.config.recipe().policy.url.is_empty())
-    {
-        args.trust.check(run, &chosen.config)?;
-    }
-    let mut agent = chosen.load(args.backend.name.parse()?, None, &mut Progress::default())?;
-    mage_train::serve_agent(&chosen.config, &mut *agent, io::stdin().lock(), io::stdout().lock())
 }

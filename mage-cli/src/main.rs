@@ -17,7 +17,9 @@ mod input;
 mod output;
 mod play;
 mod progress;
+mod read;
 mod report;
+mod serve;
 mod tables;
 mod tournament;
 mod train;
@@ -39,7 +41,7 @@ type Result<T> = std::result::Result<T, Error>;
 fn main() -> ExitCode {
     output::show_logged_warnings();
     let cli = Cli::parse();
-    let connected = cli.host.as_deref().map_or(Ok(()), host::connect);
+    let connected = cli.host.as_deref().map_or(Ok(()), |offer| host::connect(offer, &input::STOP));
     let Err(error) = connected.and_then(|()| dispatch(cli.command)) else {
         return ExitCode::SUCCESS;
     };
@@ -66,9 +68,9 @@ fn dispatch(command: Command) -> Result<()> {
             let config = input::config(Some(&preset), &overrides.set)?;
             World::of(&config)?.serve(&config, std::io::stdin().lock(), std::io::stdout().lock())
         }
-        Command::ServeAgent(args) => agent::serve(&args),
+        Command::ServeAgent(args) => serve::run(&args),
         Command::Check { source, tasks, overrides } => check::run(&source, tasks, &overrides.set),
-        Command::Read(args) => host::read::run(&args),
+        Command::Read(args) => read::run(&args),
         Command::PythonModule => output::show(mage_env::python::MODULE),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -1,12 +1,13 @@
 //! Writing to the terminal, or to whatever stands in for it, and to files.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use mage_train::Error;
 use serde_json::json;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::Result;
 use crate::host::host;
@@ -26,16 +27,22 @@ pub fn is_muted() -> bool {
 pub struct Whole {
     path: PathBuf,
     /// Where it is written meanwhile. A pipe or a device has no such place.
-    scratch: Option<PathBuf>,
+    scratch: Option<TempPath>,
     file: BufWriter<File>,
 }
 
 impl Whole {
     pub fn create(path: &Path) -> Result<Self> {
-        let scratch = path.with_added_extension(format!("{}.partial", std::process::id()));
-        let scratch = Some(scratch).filter(|_| path.is_file() || !path.exists());
-        let file = File::create(scratch.as_deref().unwrap_or(path));
-        let file = file.map_err(|error| Error::Input(cannot_write(path, &error)))?;
+        let opened = match path.parent().filter(|_| path.is_file() || !path.exists()) {
+            // `tempfile`'s own way to create a file lets only its owner read it.
+            Some(dir) => tempfile::Builder::new()
+                .suffix(".partial")
+                .make_in(dir, |scratch| File::create_new(scratch))
+                .map(NamedTempFile::into_parts)
+                .map(|(file, scratch)| (file, Some(scratch))),
+            None => File::create(path).map(|file| (file, None)),
+        };
+        let (file, scratch) = opened.map_err(|error| Error::Input(cannot_write(path, &error)))?;
         Ok(Self { path: path.into(), scratch, file: BufWriter::new(file) })
     }
 
@@ -46,18 +53,9 @@ impl Whole {
     }
 
     pub fn finish(mut self) -> Result<()> {
-        let moved =
-            |()| self.scratch.iter().try_for_each(|scratch| fs::rename(scratch, &self.path));
-        self.file
-            .flush()
-            .and_then(moved)
-            .map_err(|error| Error::Failed(cannot_write(&self.path, &error)))
-    }
-}
-
-impl Drop for Whole {
-    fn drop(&mut self) {
-        self.scratch.iter().for_each(|scratch| drop(fs::remove_file(scratch)));
+        let persist = |()| self.scratch.map_or(Ok(()), |scratch| Ok(scratch.persist(&self.path)?));
+        let finished = self.file.flush().and_then(persist);
+        finished.map_err(|error| Error::Failed(cannot_write(&self.path, &error)))
     }
 }
 

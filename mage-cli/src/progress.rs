@@ -11,8 +11,8 @@ use mage_train::{Event, Observer, Report};
 use serde_json::json;
 
 use crate::host::host;
-use crate::host::read::scalars;
 use crate::output::{inert, is_muted, note};
+use crate::read::scalars;
 
 const WARM_START: &str = "warm start";
 const TRAINING: &str = "training";

@@ -6,11 +6,10 @@
 //! standard input, stands for Ctrl-C. Only the `mage_rl` of the same release speaks this.
 
 mod parts;
-pub mod read;
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, PipeWriter, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread;
 
@@ -20,11 +19,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::parts::{equip, equip_run, has_environment, plays_as};
-use crate::{Result, input};
+use crate::Result;
 
 static HOST: OnceLock<Host> = OnceLock::new();
 
-/// The names of what the host has of its own.
+/// The names of the parts that the host implements.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Offer {
@@ -47,8 +46,9 @@ pub fn host() -> Option<&'static Host> {
     HOST.get()
 }
 
-/// `offer` is an [`Offer`] as JSON.
-pub fn connect(offer: &str) -> Result<()> {
+/// Starts listening to the host. `offer` is an [`Offer`] as JSON, and `stop` is raised when the
+/// host asks for that or goes away.
+pub fn connect(offer: &str, stop: &'static AtomicBool) -> Result<()> {
     let offer = serde_json::from_str(offer).map_err(|e| Error::Input(format!("--host: {e}")))?;
     let (replies, to_bridge) = io::pipe().map_err(Error::failed)?;
     let (from_bridge, requests) = io::pipe().map_err(Error::failed)?;
@@ -58,7 +58,7 @@ pub fn connect(offer: &str) -> Result<()> {
     // Line by line, so that no other message lands within a request.
     let lines = BufReader::new(from_bridge).lines().map_while(io::Result::ok);
     thread::spawn(move || lines.for_each(|line| write(&line)));
-    thread::spawn(move || host.listen(to_bridge));
+    thread::spawn(move || host.listen(to_bridge, stop));
     Ok(())
 }
 
@@ -82,7 +82,7 @@ impl Host {
         answer.recv().unwrap_or_default()
     }
 
-    fn listen(&self, mut bridge: PipeWriter) {
+    fn listen(&self, mut bridge: PipeWriter, stop: &AtomicBool) {
         for line in io::stdin().lock().lines().map_while(io::Result::ok) {
             if line.starts_with(r#"{"id":"#) {
                 let _ = bridge.write_all(format!("{line}\n").as_bytes());
@@ -92,10 +92,10 @@ impl Host {
             let number = message["call"].as_u64();
             match number.and_then(|number| self.waiting().as_mut()?.remove(&number)) {
                 Some(caller) => drop(caller.send(message["value"].take())),
-                None => input::STOP.store(true, Ordering::Relaxed),
+                None => stop.store(true, Ordering::Relaxed),
             }
         }
-        input::STOP.store(true, Ordering::Relaxed);
+        stop.store(true, Ordering::Relaxed);
         self.waiting().take();
     }
 

@@ -24,7 +24,8 @@ pub fn equip(config: &Config) -> Result<Config> {
     equip_as(config, None)
 }
 
-/// The same for `run`'s `config`. A class that plays as the run's did takes that one's name.
+/// `run`'s `config` with whatever the host offers. An environment that plays as the run's did takes
+/// the name of the run's.
 pub fn equip_run(run: &Run, config: &Config) -> Result<Config> {
     let own = config.recipe().parts.get("environment");
     equip_as(config, own.filter(|_| plays_as(run) == Some(true)))
@@ -51,8 +52,8 @@ struct Hosted(&'static Host);
 impl Estimator for Hosted {
     fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
         let members = group.members.iter().enumerate();
-        let turns =
-            members.flat_map(|(member, own)| own.turns.iter().map(move |turn| (member, turn)));
+        let turns = members
+            .flat_map(|(member, played)| played.turns.iter().map(move |turn| (member, turn)));
         let row = |((member, turn), credit): ((usize, &mage_train::Turn), &Credit)| {
             json!({
                 "member": member, "episode": turn.episode, "is_note": turn.is_note(),
@@ -74,10 +75,10 @@ impl Objective for Hosted {
             "type": "objective", "episode": turn.episode, "is_note": turn.is_note(),
             "advantage": advantage, "logprobs": logprobs, "old": old, "reference": reference,
         }));
-        let [losses, slopes]: [Vec<f64>; 2] = serde_json::from_value(answer).unwrap_or_default();
+        let [losses, gradients]: [Vec<f64>; 2] = serde_json::from_value(answer).unwrap_or_default();
         losses
             .into_iter()
-            .zip(slopes)
+            .zip(gradients)
             .map(|(loss, slope)| Term { loss, slope, clipped: false })
             .collect()
     }

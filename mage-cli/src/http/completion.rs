@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::AtomicBool;
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
 use mage_policy::{Call, CallReader, Decoding, Model, Policy, Request, Response};
 use serde_json::{Value, json};
 

@@ -16,7 +16,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 use std::{env, thread};
 
-use hyper::StatusCode;
+use axum::http::StatusCode;
 use mage_policy::Device;
 use mage_train::Error;
 use serde_json::{Value, json};

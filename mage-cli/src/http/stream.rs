@@ -1,56 +1,42 @@
 //! A completion as server-sent events.
 
 use std::convert::Infallible;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 
-use hyper::body::{Body, Bytes, Frame};
+use axum::response::{IntoResponse, Response, Sse, sse};
+use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Event;
 
-pub(super) struct Chunks {
-    /// The fields that every chunk has.
-    pub about: Value,
-    /// The event that was awaited before the reply's status was known.
-    pub first: Option<Event>,
-    pub events: UnboundedReceiver<Event>,
-    /// Whether the last chunk is to have the usage.
-    pub has_usage: bool,
-}
+const DONE: &str = "[DONE]";
 
-impl Chunks {
-    fn text(&self, event: Event) -> String {
-        let mut chunk = self.about.clone();
+/// Streams the `first` event and all `later` ones. Every chunk has the fields of `about`, and with
+/// `has_usage` a last one has the token counts.
+pub(super) fn response(
+    about: Value,
+    first: Event,
+    mut later: UnboundedReceiver<Event>,
+    has_usage: bool,
+) -> Response {
+    let data = move |event| {
+        let mut chunk = about.clone();
         match event {
             Event::Delta(choice) => {
                 chunk["choices"] = json!([choice]);
-                format!("data: {chunk}\n\n")
+                vec![chunk.to_string()]
             }
-            Event::End(Ok(completion)) if self.has_usage => {
+            Event::End(Ok(completion)) if has_usage => {
                 chunk["choices"] = json!([]);
                 chunk["usage"] = completion["usage"].clone();
-                format!("data: {chunk}\n\ndata: [DONE]\n\n")
+                vec![chunk.to_string(), DONE.into()]
             }
-            Event::End(Ok(_)) => "data: [DONE]\n\n".into(),
-            Event::End(Err(refusal)) => format!("data: {}\n\n", refusal.json()),
+            Event::End(Ok(_)) => vec![DONE.into()],
+            Event::End(Err(refusal)) => vec![refusal.json().to_string()],
         }
-    }
-}
-
-impl Body for Chunks {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let event = match self.first.take() {
-            None => ready!(self.events.poll_recv(context)),
-            first => first,
-        };
-        Poll::Ready(event.map(|event| Ok(Frame::data(self.text(event).into()))))
-    }
+    };
+    let events = stream::iter([first]).chain(stream::poll_fn(move |task| later.poll_recv(task)));
+    let lines = events.map(data).flat_map(stream::iter);
+    Sse::new(lines.map(|line| Ok::<_, Infallible>(sse::Event::default().data(line))))
+        .into_response()
 }

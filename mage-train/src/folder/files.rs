@@ -13,13 +13,16 @@ use crate::error::{Error, Result};
 pub(crate) const PARTIAL: &str = ".partial";
 
 pub(crate) fn replace(dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-    let scratch = dir.join(format!(".{name}{PARTIAL}"));
     let path = dir.join(name);
     let write = || {
-        let mut file = File::create(&scratch)?;
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&scratch, &path)?;
+        // With no random part in its name, it takes the place of any that a killed run has left.
+        let mut scratch = tempfile::Builder::new()
+            .prefix(&format!(".{name}{PARTIAL}"))
+            .rand_bytes(0)
+            .make_in(dir, |scratch| File::create(scratch))?;
+        scratch.write_all(bytes)?;
+        scratch.as_file().sync_all()?;
+        scratch.persist(&path)?;
         sync_folder(dir)
     };
     write().map_err(|error| Error::write(&path, error))

@@ -1,18 +1,63 @@
 //! A run's metrics as a TensorBoard event file: TFRecords, each holding one `Event` message.
 //!
-//! The three messages that scalars need are encoded here, since crates that write them bring a
-//! protocol compiler or an image library.
+//! The fields that scalars need of TensorFlow's `event.proto` and `summary.proto` are declared here,
+//! since crates that write them bring a protocol compiler or an image library.
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use prost::Message;
+
 use crate::error::{Error, Result};
 use crate::report::{Metrics, Report};
 
 /// A later file has a number after this, and so is read after it.
 const NAME: &str = "events.out.tfevents.mage";
+/// The status of a [`SessionLog`] that begins a session.
+const START: i32 = 1;
+
+#[derive(Message)]
+struct Event {
+    #[prost(double, tag = 1)]
+    wall_time: f64,
+    #[prost(int64, tag = 2)]
+    step: i64,
+    #[prost(oneof = "Payload", tags = "3, 5, 7")]
+    payload: Option<Payload>,
+}
+
+#[derive(prost::Oneof)]
+enum Payload {
+    #[prost(string, tag = 3)]
+    FileVersion(String),
+    #[prost(message, tag = 5)]
+    Summary(SummaryMessage),
+    #[prost(message, tag = 7)]
+    SessionLog(SessionLog),
+}
+
+#[derive(Message)]
+struct SummaryMessage {
+    #[prost(message, repeated, tag = 1)]
+    values: Vec<SummaryValue>,
+}
+
+#[derive(Message)]
+struct SummaryValue {
+    #[prost(string, tag = 1)]
+    tag: String,
+    /// Optional, so that a value of 0 is written too.
+    #[prost(float, optional, tag = 2)]
+    simple_value: Option<f32>,
+}
+
+#[derive(Message)]
+struct SessionLog {
+    #[prost(int32, tag = 1)]
+    status: i32,
+}
 
 pub(super) struct Events {
     path: PathBuf,
@@ -27,7 +72,7 @@ impl Events {
         let dir = run.join("tensorboard");
         fs::create_dir_all(&dir).map_err(|error| Error::write(&dir, error))?;
         let mut path = dir.join(NAME);
-        let mut head = record(&event(now(), 0, 3, b"brain.Event:2"));
+        let mut head = record(now(), 0, Payload::FileVersion("brain.Event:2".into()));
         if path.exists() {
             let mut later = (2..).map(|number| dir.join(format!("{NAME}.{number:06}")));
             path = later.find(|path| !path.exists()).expect("some number is free");
@@ -67,7 +112,7 @@ impl Events {
 
 /// A `SessionLog` of START. Each but a run's first hides the earlier events from its step on.
 fn session_start(step: u32) -> Vec<u8> {
-    record(&event(now(), step.into(), 7, &[1 << 3, 1]))
+    record(now(), step, Payload::SessionLog(SessionLog { status: START }))
 }
 
 fn now() -> f64 {
@@ -75,37 +120,15 @@ fn now() -> f64 {
 }
 
 fn scalars(time: f64, update: u32, values: Vec<(String, f64)>) -> Vec<u8> {
-    let scalar = |(tag, value): (String, f64)| {
-        let simple_value = [&[2 << 3 | 5][..], &(value as f32).to_le_bytes()].concat();
-        field(1, &[field(1, tag.as_bytes()), simple_value].concat())
-    };
-    let known = values.into_iter().filter(|(_, value)| !value.is_nan());
-    record(&event(time, update.into(), 5, &Vec::from_iter(known.flat_map(scalar))))
+    let scalar = |(tag, value)| SummaryValue { tag, simple_value: Some(value as f32) };
+    let values = values.into_iter().filter(|(_, value)| !value.is_nan()).map(scalar).collect();
+    record(time, update, Payload::Summary(SummaryMessage { values }))
 }
 
-/// An `Event`: its `wall_time`, its `step`, and `body` as field `number`.
-fn event(time: f64, step: u64, number: u8, body: &[u8]) -> Vec<u8> {
-    [&[1 << 3 | 1][..], &time.to_le_bytes(), &[2 << 3], &varint(step), &field(number, body)]
-        .concat()
-}
-
-/// A length-delimited field.
-fn field(number: u8, body: &[u8]) -> Vec<u8> {
-    [&[number << 3 | 2][..], &varint(body.len() as u64), body].concat()
-}
-
-fn varint(mut value: u64) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
-    bytes
-}
-
-fn record(body: &[u8]) -> Vec<u8> {
+/// One [`Event`] as a TFRecord: its length and its bytes, each followed by a masked checksum.
+fn record(wall_time: f64, step: u32, payload: Payload) -> Vec<u8> {
+    let body = Event { wall_time, step: step.into(), payload: Some(payload) }.encode_to_vec();
     let masked = |bytes| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
     let length = (body.len() as u64).to_le_bytes();
-    [&length[..], &masked(&length).to_le_bytes(), body, &masked(body).to_le_bytes()].concat()
+    [&length[..], &masked(&length).to_le_bytes(), &body, &masked(&body).to_le_bytes()].concat()
 }
