@@ -6,7 +6,7 @@ use mage_env::SLOT;
 
 use crate::text::words;
 
-/// The action in `legal` that `text` names, in its listed spelling and with any [`SLOT`] filled.
+/// The action in `legal` that `text` names, exactly as it is listed and with any [`SLOT`] filled.
 ///
 /// Letter case does not matter, nor does spacing, except that it still divides words. An exact
 /// match comes first, then an action without a slot, then the first that fits. A slot must be
@@ -54,7 +54,7 @@ fn pieces(text: &str) -> Vec<Range<usize>> {
     pieces
 }
 
-/// Whether the `written` pieces of `text` spell `wanted`.
+/// Whether the `written` pieces of `text` match `wanted`.
 fn same(text: &str, written: &[Range<usize>], wanted: &str) -> bool {
     fn lower<'a>(text: &'a str, piece: &Range<usize>) -> impl Iterator<Item = char> + use<'a> {
         text[piece.clone()].chars().flat_map(char::to_lowercase)
@@ -64,7 +64,7 @@ fn same(text: &str, written: &[Range<usize>], wanted: &str) -> bool {
         && written.iter().zip(&expected).all(|(a, b)| lower(text, a).eq(lower(wanted, b)))
 }
 
-/// What `text` has between a start that spells `before` and an end that spells `after`.
+/// What `text` has between a start that matches `before` and an end that matches `after`.
 fn between<'a>(
     text: &'a str,
     written: &[Range<usize>],

@@ -1,12 +1,13 @@
 //! Memory, prompts under a token budget, and response parsing for language agents.
 //!
-//! An [`EpisodeRecord`] holds what happened in one episode. A [`Layout`] turns the earlier records
-//! and the current one into a [`Prompt`], showing what its [`MemoryKind`] keeps. A [`Style`] reads
-//! the action or the note out of the response. [`SpareWords`] let a small vocabulary stand for any
-//! word. Nothing here knows a model or a tokenizer.
+//! An [`EpisodeRecord`] holds what happened in one episode. A [`MemoryKind`] picks what to show
+//! of earlier episodes, such as the *note* that the agent wrote after each. A [`Layout`] turns that
+//! and the current episode into a [`Prompt`]. A [`Style`] reads the action or the note out of the
+//! response. [`SpareWords`] let a small vocabulary stand for any word. Nothing here knows a model or
+//! a tokenizer.
 //!
 //! ```
-//! use mage_context::{EpisodeRecord, Layout, Style};
+//! use mage_context::{Ask, EpisodeRecord, Layout, Memory, MemoryKind, Style};
 //! use mage_env::{Observation, Opening, Outcome, Step};
 //!
 //! let doors = Observation::new("You see two doors.").with_actions(["left", "right"]);
@@ -21,7 +22,8 @@
 //! first.push("left", Step::new(Observation::new("Nothing."), 0.0).finish(Outcome::Loss));
 //! first.note = layout.style.read_note("<remark>Left is empty.</remark>");
 //!
-//! let prompt = layout.action_prompt(&[first], &EpisodeRecord::new(opening), words)?;
+//! let memory = Memory::Reflection.recall(&[first], &layout);
+//! let prompt = layout.prompt(&memory, &EpisodeRecord::new(opening), &[], Ask::Action, words)?;
 //! assert!(prompt.text.ends_with("Note 1: Left is empty.\nYou see two doors.\nOptions: left, right"));
 //! # Ok::<(), mage_context::Error>(())
 //! ```
@@ -31,6 +33,7 @@ mod layout;
 mod legal;
 mod memory;
 mod passages;
+mod prompt;
 mod record;
 mod render;
 mod response;
@@ -39,11 +42,13 @@ mod text;
 mod wording;
 
 pub use error::Error;
-pub use layout::{Ask, Layout, Message, Prompt};
+pub use layout::Layout;
 pub use legal::match_action;
 pub use memory::{Memory, MemoryKind, Piece};
 pub use passages::brief_action;
+pub use prompt::Prompt;
 pub use record::{EpisodeRecord, StepRecord};
+pub use render::{Ask, Message};
 pub use response::Style;
 pub use spare::{KnownWords, SpareWords};
 pub use wording::Wording;

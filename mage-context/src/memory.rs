@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::render::write_episode;
+use crate::layout::write_episode;
 use crate::text::{one_line, push_words, words};
 use crate::{EpisodeRecord, Layout};
 
@@ -27,35 +27,35 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// One line, such as a note. Any line ends in `text` become spaces.
+    /// A piece of one line, such as a note. Any line ends in `text` become spaces.
     pub fn line(text: &str) -> Self {
         Self { text: one_line(text).unwrap_or_default(), is_block: false }
     }
 
-    /// Several lines, such as a history.
+    /// A piece of several lines, such as an episode's history.
     pub fn block(text: &str) -> Self {
         Self { text: text.trim_end().into(), is_block: true }
     }
 
-    /// What a prompt shows of it.
+    /// The text that a prompt shows for this piece.
     pub fn text(&self) -> &str {
         &self.text
     }
 }
 
-/// What earlier episodes leave in the prompt.
+/// The built-in kinds of memory: what a prompt shows of earlier episodes on the same task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Memory {
-    /// The agent's notes.
+    /// The notes that the agent wrote after each earlier episode.
     #[default]
     Reflection,
-    /// Their moves and outcomes.
+    /// Each earlier episode's actions and observations.
     History,
-    /// Each one's moves and outcome, then its note.
+    /// Each earlier episode's actions and observations, and then its note.
     Both,
-    /// Nothing.
+    /// Nothing of earlier episodes.
     None,
 }
 

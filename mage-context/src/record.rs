@@ -11,9 +11,10 @@ pub struct EpisodeRecord {
     pub opening: Opening,
     /// The turns so far.
     pub steps: Vec<StepRecord>,
-    /// What the agent wrote on reflection, once it has.
+    /// The note that the agent wrote on reflection after the episode, once it has.
     pub note: Option<String>,
-    /// What else it wrote to itself, such as plans, in order. Only a memory of your own shows them.
+    /// Other texts that the agent wrote to itself, such as plans, in order. No built-in memory shows
+    /// them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub asides: Vec<String>,
 }
@@ -24,9 +25,9 @@ pub struct EpisodeRecord {
 pub struct StepRecord {
     /// The text that the environment was given.
     pub action: String,
-    /// Its answer.
+    /// The environment's answer: the next observation, and the reward.
     pub result: Step,
-    /// Where a chat server chose the action, its own message, which it may need to be shown again.
+    /// If a chat server chose the action, its assistant message, which later requests send back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub echo: Option<serde_json::Value>,
 }
@@ -49,13 +50,13 @@ impl EpisodeRecord {
         }
     }
 
-    /// As it stood after its first `steps` turns, with nothing that the agent wrote to itself.
+    /// The episode as it stood after its first `steps` turns, without its note and its asides.
     pub fn after(&self, steps: usize) -> Self {
         let steps = self.steps.iter().take(steps).cloned().collect();
         Self { steps, ..Self::new(self.opening.clone()) }
     }
 
-    /// Its actions, parted by commas.
+    /// The episode's actions, separated by commas.
     pub fn actions_text(&self) -> String {
         Vec::from_iter(self.steps.iter().map(|step| step.action.as_str())).join(", ")
     }
@@ -70,7 +71,7 @@ impl EpisodeRecord {
         self.steps.iter().fold(0.0, |total, step| total + step.result.reward)
     }
 
-    /// The total reward as a reader wants it, to at most three places.
+    /// The total reward as text, with at most three decimal places.
     pub fn reward_text(&self) -> String {
         // Rounding hides the error in sums such as 0.1 + 0.2, and adding 0 turns −0 into 0.
         ((self.reward() * 1e3).round() / 1e3 + 0.0).to_string()

@@ -2,8 +2,32 @@
 
 use mage_env::{Observation, ToolCall};
 
+use crate::layout::{write_episode, write_reward};
 use crate::text::{one_line, push_words};
-use crate::{Ask, EpisodeRecord, Layout, Message, Piece, Style};
+use crate::{EpisodeRecord, Layout, Piece, Style};
+
+/// What a prompt's last line asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ask<'a> {
+    /// The next action.
+    Action,
+    /// A note on the episode, which has just ended.
+    Note,
+    /// Whatever this text asks for. It becomes the last line.
+    Text(&'a str),
+}
+
+/// One turn of a chat.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// A user message: what the agent is shown and asked.
+    User(String),
+    /// An assistant message: one of the agent's actions, in the layout's style.
+    Action(String),
+    /// One of the agent's tool calls, and the tool's result.
+    Call(ToolCall, String),
+}
 
 /// All that one prompt could show.
 pub(crate) struct Draft<'a> {
@@ -38,7 +62,7 @@ impl Draft<'_> {
         self.write_ending(out);
     }
 
-    /// The same as a chat, or nothing if none is wanted.
+    /// The prompt as chat messages, less its first `cuts` parts. Empty unless a chat is wanted.
     pub fn messages(&self, cuts: usize) -> Vec<Message> {
         let Self { layout, episode, .. } = *self;
         let mut all = Vec::new();
@@ -64,7 +88,7 @@ impl Draft<'_> {
             is_told = call.is_some();
             all.push(match call {
                 Some(call) => Message::Call(call, step.result.observation.text.trim_end().into()),
-                None => Message::Action(layout.style.spell_action(&step.action)),
+                None => Message::Action(layout.style.format_action(&step.action)),
             });
         }
         if !is_told {
@@ -143,30 +167,5 @@ impl Draft<'_> {
             }
             Ask::Action => out.push_str(&wording.ask_action),
         }
-    }
-}
-
-/// Writes the last `steps` steps of `episode`, and its latest observation.
-pub(crate) fn write_episode(
-    out: &mut String,
-    layout: &Layout,
-    episode: &EpisodeRecord,
-    steps: usize,
-) {
-    for (index, step) in episode.steps.iter().enumerate().skip(episode.steps.len() - steps) {
-        if layout.earlier_observations {
-            out.extend([episode.observation_after(index).text.trim_end(), "\n"]);
-        }
-        out.push_str(&layout.wording.action);
-        push_words(out, &step.action);
-        out.push('\n');
-    }
-    out.extend([episode.observation().text.trim_end(), "\n"]);
-    write_reward(out, layout, episode);
-}
-
-fn write_reward(out: &mut String, layout: &Layout, episode: &EpisodeRecord) {
-    if layout.show_reward && episode.done() {
-        out.extend([&layout.wording.reward.replace("{reward}", &episode.reward_text()), "\n"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Reading an action or a note out of a response, and spelling one as a response.
+//! Reading an action or a note out of a response, and writing one as a response.
 
 use std::ops::Range;
 
@@ -35,7 +35,7 @@ pub enum Style {
 impl Style {
     /// The action that `response` gives in answer to `observation`, or `None` if it gives none.
     ///
-    /// One that [matches](match_action) a legal action comes back in that action's spelling. Any
+    /// One that [matches](match_action) a legal action comes back exactly as that is listed. Any
     /// other comes back as written, less its outer white space, for the environment to judge.
     pub fn read_action(self, response: &str, observation: &Observation) -> Option<String> {
         let text = self.find(response, &ACTION)?;
@@ -55,16 +55,16 @@ impl Style {
     }
 
     /// The shortest response that gives `action`.
-    pub fn spell_action(self, action: &str) -> String {
-        self.spell(action, &ACTION)
+    pub fn format_action(self, action: &str) -> String {
+        self.format(action, &ACTION)
     }
 
     /// The shortest response that gives `note`.
-    pub fn spell_note(self, note: &str) -> String {
-        self.spell(note, &REMARK)
+    pub fn format_note(self, note: &str) -> String {
+        self.format(note, &REMARK)
     }
 
-    fn spell(self, text: &str, tag: &Tag) -> String {
+    fn format(self, text: &str, tag: &Tag) -> String {
         match self {
             Self::Bare => text.into(),
             Self::Tagged => [tag.open, text, tag.close].concat(),

@@ -22,7 +22,7 @@ const START: &str = "^";
 pub struct KnownWords(Arc<BTreeMap<String, String>>);
 
 impl KnownWords {
-    /// Each is written back as it is spelled here.
+    /// The set of `words`. Each is restored in the letter case that it has here.
     pub fn new(words: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let entry = |word: &str| (word.to_lowercase(), word.to_owned());
         Self(Arc::new(words.into_iter().map(|word| entry(word.as_ref())).collect()))
@@ -80,12 +80,12 @@ pub struct SpareWords {
     salt: u64,
     /// By each word in lower case.
     tokens: HashMap<String, char>,
-    /// Each token's word, as it was first spelled.
+    /// Each token's word, as it was first written.
     words: BTreeMap<char, String>,
 }
 
 impl SpareWords {
-    /// A whole prompt as the model reads it.
+    /// A whole prompt as the model reads it, with [spare tokens](Self::hide) for unknown words.
     pub fn hide_prompt(&mut self, prompt: &str) -> String {
         START.to_owned() + &self.hide(prompt)
     }
@@ -127,7 +127,8 @@ impl SpareWords {
         hidden.find(are_distinct).unwrap_or_else(|| actions.to_vec())
     }
 
-    /// What the model has `written`, in words. A token that stands for none is left out.
+    /// Replaces each spare token in what the model has `written` by its word, or drops it if it has
+    /// none.
     pub fn restore(&self, written: &str) -> String {
         let mut text = String::with_capacity(2 * written.len());
         for (between, word) in runs(written) {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The fixed sentences. The defaults are the same for every kind of memory, so that runs can share
-/// a warm start.
+/// The fixed sentences of a prompt. The defaults do not depend on the kind of memory, so that runs
+/// can share a warm start.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -18,7 +18,7 @@ pub struct Wording {
     pub episode: String,
     /// Starts an earlier episode's note. `{n}` is its number.
     pub note: String,
-    /// Parts the histories from this episode.
+    /// Separates the histories from this episode.
     pub now: String,
     /// Starts the line of an action that was played.
     pub action: String,

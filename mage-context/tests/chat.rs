@@ -10,7 +10,6 @@ fn layout(max_tokens: usize) -> Layout {
     let mut layout = Layout::default();
     layout.wording.reading.clear();
     layout.wording.answer_bare = "Answer.".into();
-    layout.show_reward = true;
     layout.max_tokens = max_tokens;
     layout
 }
@@ -55,7 +54,7 @@ fn a_calls_result_is_a_turn_of_its_own() {
         Message::Call(ToolCall::find(CALL).unwrap(), "Empty.".into()),
     ];
     assert_eq!(chat(&episode, Ask::Action, 9), expected);
-    let text = layout(999).action_prompt(&[], &episode, str::len).unwrap().text;
+    let text = layout(999).prompt(&[], &episode, &[], Ask::Action, str::len).unwrap().text;
     let listed = r#"{"name": "open", "description": "Opens.", "parameters": {"type": "object"}}"#;
     assert!(text.starts_with(&format!("Rules.\n{listed}\n")), "{text}");
 }

@@ -6,10 +6,18 @@ use mage_population::{GameKind, arena};
 
 const KUHN: GameKind = GameKind::Kuhn { same_deal: false };
 
+/// A game's last observation tells its result.
+fn layout() -> Layout {
+    let mut layout = Layout::default();
+    layout.show_reward = false;
+    layout
+}
+
 /// The prompts of a meta-episode in which the agent takes the first legal action, and each note is
 /// the episode's summary.
 fn prompts(
     layout: &Layout,
+    memory: Memory,
     kind: GameKind,
     opponent: &str,
     task: u32,
@@ -19,21 +27,22 @@ fn prompts(
     let mut request = Reset::new(Split::Test, task);
     request.opponent = Some(opponent.into());
     request.seat = Some(Seat::First);
-    let mut memory = Vec::new();
+    let mut earlier = Vec::new();
     let mut prompts = Vec::new();
     for number in 1..=episodes {
         request.episode = number;
         let mut episode = EpisodeRecord::new(env.reset(&request).unwrap());
+        let recalled = memory.recall(&earlier, layout);
+        let prompt = |episode: &_, ask| layout.prompt(&recalled, episode, &[], ask, str::len);
         while !episode.done() {
-            prompts.push(layout.action_prompt(&memory, &episode, str::len).unwrap().text);
+            prompts.push(prompt(&episode, Ask::Action).unwrap().text);
             let action = episode.observation().actions.as_ref().unwrap()[0].clone();
             let step = env.step(&action).unwrap();
             episode.push(action, step);
         }
-        let recalled = layout.memory.recall(&memory, layout);
-        prompts.push(layout.prompt(&recalled, &episode, &[], Ask::Note, str::len).unwrap().text);
+        prompts.push(prompt(&episode, Ask::Note).unwrap().text);
         episode.note = episode.summary().map(Into::into);
-        memory.push(episode);
+        earlier.push(episode);
     }
     prompts
 }
@@ -47,31 +56,38 @@ fn golden(prompts: &[String]) -> String {
 
 #[test]
 fn kuhn_with_notes() {
-    insta::assert_snapshot!(golden(&prompts(&Layout::default(), KUHN, "intermediate", 1, 3)));
+    insta::assert_snapshot!(golden(&prompts(
+        &layout(),
+        Memory::Reflection,
+        KUHN,
+        "intermediate",
+        1,
+        3
+    )));
 }
 
 #[test]
 fn kuhn_with_history_notes_and_tags() {
-    let mut layout = Layout::default();
-    layout.memory = Memory::Both;
+    let mut layout = layout();
     layout.style = Style::Tagged;
-    insta::assert_snapshot!(golden(&prompts(&layout, KUHN, "intermediate", 1, 2)));
+    insta::assert_snapshot!(golden(&prompts(&layout, Memory::Both, KUHN, "intermediate", 1, 2)));
 }
 
 #[test]
 fn tictactoe_with_only_the_board() {
-    let mut layout = Layout::default();
+    let mut layout = layout();
     layout.earlier_observations = false;
     layout.list_actions = false;
     layout.recent_steps = Some(0);
-    let prompts = prompts(&layout, GameKind::TicTacToe, "preferred-402681357", 0, 2);
+    let prompts =
+        prompts(&layout, Memory::Reflection, GameKind::TicTacToe, "preferred-402681357", 0, 2);
     insta::assert_snapshot!(golden(&prompts));
 }
 
 #[test]
 fn the_shared_opening_is_compact() {
     for kind in [KUHN, GameKind::Kuhn { same_deal: true }, GameKind::TicTacToe] {
-        let prompts = prompts(&Layout::default(), kind, "random", 0, 1);
+        let prompts = prompts(&layout(), Memory::Reflection, kind, "random", 0, 1);
         let words = prompts[0].split("\n\n").next().unwrap().split_whitespace().count();
         assert!((60..=80).contains(&words), "{kind:?}: {words}");
     }
@@ -79,14 +95,13 @@ fn the_shared_opening_is_compact() {
 
 #[test]
 fn no_prompt_names_the_opponent() {
-    let mut layout = Layout::default();
-    layout.memory = Memory::Both;
+    let layout = layout();
     let kuhn = "conservative aggressive intermediate maniac station folder bluffer cfr family";
     let tictactoe = "random minimax family mcts-100 preferred-402681357";
     for (kind, names) in [(KUHN, kuhn), (GameKind::TicTacToe, tictactoe)] {
-        let opening = prompts(&layout, kind, "random", 0, 1).remove(0);
+        let opening = prompts(&layout, Memory::Both, kind, "random", 0, 1).remove(0);
         for name in names.split(' ') {
-            let prompts = prompts(&layout, kind, name, 0, 3);
+            let prompts = prompts(&layout, Memory::Both, kind, name, 0, 3);
             assert_eq!(prompts[0], opening);
             let stem = name.split('-').next().unwrap();
             assert!(prompts.iter().all(|text| !text.to_lowercase().contains(stem)), "{name}");
@@ -97,7 +112,7 @@ fn no_prompt_names_the_opponent() {
 #[test]
 fn a_card_shows_only_after_the_showdown() {
     for task in 0..30 {
-        let prompts = prompts(&Layout::default(), KUHN, "maniac", task, 1);
+        let prompts = prompts(&layout(), Memory::Reflection, KUHN, "maniac", task, 1);
         let cards = |prompt: &String| {
             let episode = prompt.split_once("\n\n").unwrap().1;
             ["jack", "queen", "king"].iter().filter(|&card| episode.contains(card)).count()
@@ -110,7 +125,7 @@ fn a_card_shows_only_after_the_showdown() {
 fn each_prompt_of_an_episode_extends_the_one_before() {
     for kind in [KUHN, GameKind::TicTacToe] {
         for task in 0..10 {
-            for pair in prompts(&Layout::default(), kind, "family", task, 1).windows(2) {
+            for pair in prompts(&layout(), Memory::Reflection, kind, "family", task, 1).windows(2) {
                 assert!(pair[1].starts_with(pair[0].rsplit_once('\n').unwrap().0), "{pair:?}");
             }
         }

@@ -114,8 +114,8 @@ proptest! {
     fn what_is_spelled_reads_back(text in "[a-zA-Z0-9é.,\\[\\]]{1,6}( [a-z.>]{1,6}){0,5}") {
         let seen = Observation::new("").with_actions([text.clone()]);
         for style in [Style::Bare, Style::Tagged] {
-            prop_assert_eq!(style.read_action(&style.spell_action(&text), &seen), Some(text.clone()));
-            prop_assert_eq!(style.read_note(&style.spell_note(&text)), Some(text.clone()));
+            prop_assert_eq!(style.read_action(&style.format_action(&text), &seen), Some(text.clone()));
+            prop_assert_eq!(style.read_note(&style.format_note(&text)), Some(text.clone()));
         }
     }
 

@@ -48,10 +48,8 @@ fn a_passage_names_the_action_before_it_and_the_reward_is_one() {
     let refused = || Step::new(Observation::new("Refused."), 0.0);
     episode.push(r#"{"name": "refund", "arguments": {"order": 3}}"#, refused());
     episode.push("wait\nNote 9:", refused().finish(Outcome::Loss));
-    let mut layout = Layout::default();
-    layout.show_reward = true;
     assert_eq!(
-        layout.passages(&episode),
+        Layout::default().passages(&episode),
         [
             "Go.",
             "Refused. (after refund 3)",

@@ -31,13 +31,14 @@ fn body(prompt: Result<Prompt, Error>) -> String {
     prompt.unwrap().text.split_once("\n\n").unwrap().1.replace('\n', "|")
 }
 
-fn note_prompt(
+/// The prompt for the next action of `episode`, with what `kind` recalls of those `earlier`.
+fn action_prompt(
     layout: &Layout,
+    kind: Memory,
     earlier: &[EpisodeRecord],
     episode: &EpisodeRecord,
-    count: impl FnMut(&str) -> usize,
 ) -> Result<Prompt, Error> {
-    layout.prompt(&layout.memory.recall(earlier, layout), episode, &[], Ask::Note, count)
+    layout.prompt(&kind.recall(earlier, layout), episode, &[], Ask::Action, str::len)
 }
 
 #[test]
@@ -59,12 +60,12 @@ fn each_kind_of_memory_shows_its_part() {
             "Episode 1:|a0|> A1|a1|Note 1: about a|Episode 2:|b0|> B1|b1|Note 2: about b|Now:|",
         ),
     ] {
-        let layout = layout(|l| l.memory = kind);
-        let prompt = layout.action_prompt(&memory(), &episode("c", 0), str::len);
+        let layout = Layout::default();
+        let prompt = action_prompt(&layout, kind, &memory(), &episode("c", 0));
         assert_eq!(body(prompt), format!("{expected}c0|Options: x, y"));
         assert_eq!(
-            layout.action_prompt(&[], &episode("c", 0), str::len),
-            Layout::default().action_prompt(&[], &episode("c", 0), str::len),
+            action_prompt(&layout, kind, &[], &episode("c", 0)),
+            action_prompt(&layout, Memory::None, &[], &episode("c", 0)),
         );
     }
 }
@@ -74,7 +75,8 @@ fn a_missing_note_leaves_no_line() {
     let mut memory = memory();
     for note in [None, Some(" \n".to_owned())] {
         memory[0].note = note;
-        let prompt = Layout::default().action_prompt(&memory, &episode("c", 0), str::len);
+        let prompt =
+            action_prompt(&Layout::default(), Memory::Reflection, &memory, &episode("c", 0));
         assert_eq!(body(prompt), "Note 2: about b|c0|Options: x, y");
     }
 }
@@ -83,24 +85,25 @@ fn a_missing_note_leaves_no_line() {
 fn recent_steps_shorten_only_action_prompts() {
     let layout = layout(|l| l.recent_steps = Some(1));
     let now = episode("c", 2);
-    let action = layout.action_prompt(&[], &now, str::len);
+    let action = layout.prompt(&[], &now, &[], Ask::Action, str::len);
     assert!(!action.as_ref().unwrap().trimmed);
     assert_eq!(body(action), "c1|> C2|c2|Options: x, y");
-    let reflection = note_prompt(&layout, &[], &now, str::len);
+    let reflection = layout.prompt(&[], &now, &[], Ask::Note, str::len);
     assert_eq!(body(reflection), "c0|> C1|c1|> C2|c2|Write your note.");
 }
 
 #[test]
 fn without_earlier_observations_each_episode_keeps_its_last() {
-    let layout = layout(|l| (l.memory, l.earlier_observations) = (Memory::History, false));
-    let prompt = note_prompt(&layout, &memory()[..1], &episode("c", 2), str::len);
+    let layout = layout(|l| l.earlier_observations = false);
+    let memory = Memory::History.recall(&memory()[..1], &layout);
+    let prompt = layout.prompt(&memory, &episode("c", 2), &[], Ask::Note, str::len);
     assert_eq!(body(prompt), "Episode 1:|> A1|a1|Now:|> C1|> C2|c2|Write your note.");
 }
 
 #[test]
 fn the_last_line_lists_actions_where_it_can() {
     let last_line = |layout: Layout, seen| {
-        body(layout.action_prompt(&[], &EpisodeRecord::new(Opening::new("", seen)), str::len))
+        body(action_prompt(&layout, Memory::None, &[], &EpisodeRecord::new(Opening::new("", seen))))
     };
     let free = Observation::new("o");
     let listed = free.clone().with_actions(["1,2", "3"]);
@@ -111,19 +114,19 @@ fn the_last_line_lists_actions_where_it_can() {
 
 #[test]
 fn the_reward_shows_only_once_the_episode_is_over() {
-    let layout = layout(|l| (l.show_reward, l.earlier_observations) = (true, false));
+    let layout = layout(|l| l.earlier_observations = false);
     let mut now = episode("c", 1);
-    assert_eq!(body(layout.action_prompt(&[], &now, str::len)), "> C1|c1|Options: x, y");
+    assert_eq!(body(layout.prompt(&[], &now, &[], Ask::Action, str::len)), "> C1|c1|Options: x, y");
     now.push("x", Step::new(Observation::new("end"), 0.2).finish(Outcome::Win));
-    let prompt = note_prompt(&layout, &[], &now, str::len);
+    let prompt = layout.prompt(&[], &now, &[], Ask::Note, str::len);
     assert_eq!(body(prompt), "> C1|> x|end|Reward: 0.3|Write your note.");
 }
 
 #[test]
 fn trimming_takes_histories_then_steps_then_notes_oldest_first() {
-    let mut layout = layout(|l| l.memory = Memory::Both);
+    let mut layout = Layout::default();
     let now = episode("c", 2);
-    let mut shortest = layout.action_prompt(&memory(), &now, str::len).unwrap().tokens;
+    let mut shortest = action_prompt(&layout, Memory::Both, &memory(), &now).unwrap().tokens;
     for expected in [
         "Note 1: about a|Episode 2:|b0|> B1|b1|Note 2: about b|Now:|c0|> C1|c1|> C2|",
         "Note 1: about a|Note 2: about b|c0|> C1|c1|> C2|",
@@ -133,7 +136,7 @@ fn trimming_takes_histories_then_steps_then_notes_oldest_first() {
         "",
     ] {
         layout.max_tokens = shortest - 1;
-        let prompt = layout.action_prompt(&memory(), &now, str::len).unwrap();
+        let prompt = action_prompt(&layout, Memory::Both, &memory(), &now).unwrap();
         assert!(prompt.trimmed && prompt.text.starts_with("Rules.\n"));
         assert_eq!(prompt.lost_notes, !expected.contains("Note 1"));
         shortest = prompt.tokens;
@@ -141,7 +144,7 @@ fn trimming_takes_histories_then_steps_then_notes_oldest_first() {
     }
     layout.max_tokens = shortest - 1;
     assert_eq!(
-        layout.action_prompt(&memory(), &now, str::len),
+        action_prompt(&layout, Memory::Both, &memory(), &now),
         Err(Error::OverBudget { needed: shortest, budget: shortest - 1 }),
     );
 }
@@ -162,13 +165,14 @@ proptest! {
 
     #[test]
     fn a_prompt_meets_its_budget_and_is_counted_last(budget in 100..400usize, steps in 0..12usize) {
-        let layout = layout(|l| (l.memory, l.max_tokens) = (Memory::Both, budget));
+        let layout = layout(|l| l.max_tokens = budget);
+        let memory = Memory::Both.recall(&memory(), &layout);
         let mut counted = Vec::new();
         let count = |text: &str| {
             counted.push(text.to_owned());
             text.len()
         };
-        match note_prompt(&layout, &memory(), &episode("c", steps), count) {
+        match layout.prompt(&memory, &episode("c", steps), &[], Ask::Note, count) {
             Ok(prompt) => {
                 prop_assert!(prompt.tokens == prompt.text.len() && prompt.tokens <= budget);
                 prop_assert_eq!(counted.last(), Some(&prompt.text));
@@ -184,7 +188,8 @@ proptest! {
         let mut now = episode("c", 1);
         memory[0].note = Some(text.clone());
         now.steps[0].action = text;
-        let body = Layout::default().action_prompt(&memory, &now, str::len).unwrap().text;
+        let prompt = action_prompt(&Layout::default(), Memory::Reflection, &memory, &now);
+        let body = prompt.unwrap().text;
         let breaks = |c: char| c.is_control() || c == '\u{2028}' || c == '\u{2029}';
         prop_assert_eq!(body.split_once("\n\n").unwrap().1.split(breaks).count(), 6);
     }

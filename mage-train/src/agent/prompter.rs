@@ -317,9 +317,9 @@ impl Prompter {
     ) -> Result<()> {
         let answer = match turn.kind {
             Kind::Reflect if turn.quotes => format!(" {content}"),
-            Kind::Act => [self.lead(turn), &self.layout.style.spell_action(content)].concat(),
+            Kind::Act => [self.lead(turn), &self.layout.style.format_action(content)].concat(),
             Kind::Reflect if content.starts_with(self.lead(turn)) => {
-                self.layout.style.spell_note(content)
+                self.layout.style.format_note(content)
             }
             Kind::Reflect => format!("{} {content}", self.lead(turn)),
         };
