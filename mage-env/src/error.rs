@@ -35,7 +35,7 @@ impl Error {
     }
 }
 
-/// The one of `known` that `name` is most likely a slip for, if any is near enough.
+/// The one of `known` that `name` is most likely a typo for, if any is near enough.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     // The distance takes time in proportion to both lengths.
     let name: String = name.to_lowercase().chars().take(100).collect();

@@ -16,7 +16,7 @@ pub trait Game: Clone + Send + 'static {
     /// How many turns a player gets, invalid ones included, before it must [resign](Self::resign).
     fn max_turns(&self) -> usize;
 
-    /// A new game with this one's settings. All of a game's chance is drawn here.
+    /// A new game with this one's settings. All of a game's chance events are sampled here.
     fn deal(&self, rng: &mut ChaCha8Rng) -> Self;
 
     /// Whose turn it is, or `None` once the game is over.
@@ -26,7 +26,7 @@ pub trait Game: Clone + Send + 'static {
     fn moves(&self) -> impl Iterator<Item = Self::Move>;
 
     /// The text by which a player names a move.
-    fn spell(&self, choice: Self::Move) -> String;
+    fn format_move(&self, choice: Self::Move) -> String;
 
     /// Plays a move. One that is not legal is an error, and changes nothing.
     fn play(&mut self, choice: Self::Move) -> Result<(), Error>;

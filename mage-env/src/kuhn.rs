@@ -12,11 +12,11 @@ const RULES: &str = "Play Kuhn poker. Three cards rank jack, queen, king. Each p
 /// A card. As a number it is 0, 1 or 2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Card {
-    /// The lowest.
+    /// The lowest card.
     Jack,
-    /// The middle one.
+    /// The middle card.
     Queen,
-    /// The highest.
+    /// The highest card.
     King,
 }
 
@@ -29,7 +29,7 @@ impl Card {
     }
 }
 
-/// A move.
+/// A move in Kuhn poker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Stakes nothing more, when there is no bet.
@@ -142,7 +142,7 @@ impl Game for Kuhn {
         moves.iter().copied()
     }
 
-    fn spell(&self, action: Action) -> String {
+    fn format_move(&self, action: Action) -> String {
         action.name().into()
     }
 

@@ -29,6 +29,7 @@
 mod alfworld;
 mod bridge;
 pub mod conformance;
+mod data;
 mod env;
 mod error;
 mod family;
@@ -49,13 +50,14 @@ mod webshop;
 
 pub use alfworld::AlfWorld;
 pub use bridge::{Bridge, serve};
-pub use env::{Call, Env, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
+pub use data::{Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
+pub use env::{Env, NextCall};
 pub use error::{Error, nearest};
 pub use family::{Family, Structure};
 pub use game::Game;
 pub use minesweeper::Minesweeper;
 pub use position::{Perspective, Position, View};
-/// The generator that the traits of these crates take.
+/// The random number generator that the traits of these crates take.
 pub use rand_chacha::ChaCha8Rng;
 pub use small::{Bandit, Darkroom, Helpdesk, Keypad, Oracle, Witness};
 pub use sokoban::Sokoban;

@@ -12,11 +12,11 @@ use crate::{Observation, Opening, Outcome, Seat, Step};
 pub struct Position {
     /// Whose turn it is, or `None` once the episode is over.
     pub turn: Option<Seat>,
-    /// The first seat's, then the second's.
+    /// The first seat's view, and then the second's.
     pub views: [View; 2],
     /// Whether the last action was legal.
     pub valid: bool,
-    /// Whether a limit ended the episode, and not its own rules.
+    /// Whether a limit, such as one on turns, ended the episode before its rules did.
     pub truncated: bool,
     /// Named numbers to report, which no player sees.
     pub metrics: BTreeMap<String, f64>,
@@ -35,11 +35,11 @@ impl Position {
 pub struct View {
     /// The rules as this seat is told them. Only those that come with the reset are read.
     pub instructions: String,
-    /// What it sees. This is read only on its turn and at the end.
+    /// What this seat sees. This is read only on its turn and at the end.
     pub observation: Observation,
-    /// What the last move has won it, whoever made that move.
+    /// This seat's reward for the last move, whoever made that move.
     pub reward: f64,
-    /// How the episode ended for it, once it has.
+    /// How the episode ended for this seat, once it has.
     pub outcome: Option<Outcome>,
     /// Once it has ended, the episode's facts as this seat saw them.
     pub summary: Option<String>,
@@ -69,7 +69,7 @@ pub struct Perspective {
 }
 
 impl Perspective {
-    /// For an episode that is about to start.
+    /// The perspective of `seat`, for an episode that is about to start.
     pub fn new(seat: Seat) -> Self {
         Self {
             seat,

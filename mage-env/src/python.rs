@@ -48,7 +48,7 @@ pub(crate) const INTERPRETER: &str = "python3";
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TextArena {
-    /// The interpreter. By default `python3`.
+    /// The Python interpreter to run. By default `python3`.
     pub python: PathBuf,
     /// The game's id, such as `GuessTheNumber-v0`.
     pub game: String,
@@ -65,7 +65,7 @@ impl TextArena {
         Self { python: INTERPRETER.into(), game: game.into(), turns: 50, two_players: false }
     }
 
-    /// The program and its arguments.
+    /// The command line that runs this environment, for [`Bridge::start`](crate::Bridge::start).
     pub fn command(&self) -> Vec<OsString> {
         let mut command = launch(&self.python, "textarena_adapter");
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
@@ -78,7 +78,7 @@ impl TextArena {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OpenSpiel {
-    /// The interpreter. By default `python3`.
+    /// The Python interpreter to run. By default `python3`.
     pub python: PathBuf,
     /// The game's name with any parameters, such as `nim(pile_sizes=3;4)`; or `roshambo`.
     pub game: String,
@@ -92,7 +92,7 @@ impl OpenSpiel {
         Self { python: INTERPRETER.into(), game: game.into(), turns: 10 }
     }
 
-    /// The program and its arguments.
+    /// The command line that runs this environment, for [`Bridge::start`](crate::Bridge::start).
     pub fn command(&self) -> Vec<OsString> {
         let mut command = launch(&self.python, "openspiel_adapter");
         command.extend([flag("game", &self.game), flag("turns", self.turns.to_string())]);
@@ -100,7 +100,7 @@ impl OpenSpiel {
     }
 }
 
-/// A package that many environments follow.
+/// A standard Python interface that many environments implement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Standard {
@@ -116,13 +116,13 @@ pub enum Standard {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Adapted {
-    /// The interpreter. By default `python3`.
+    /// The Python interpreter to run. By default `python3`.
     pub python: PathBuf,
-    /// Whose it is.
+    /// The interface that the environment implements.
     pub standard: Standard,
-    /// Its id, or its server's address.
+    /// The environment's id, or its server's address.
     pub target: String,
-    /// The arguments that make it or, for a server, that reset it.
+    /// The keyword arguments that make the environment or, for a server, that reset it.
     pub options: Map<String, Value>,
     /// The turns in an episode. By default 0, which is its own limit or else 50.
     pub turns: u32,
@@ -144,7 +144,7 @@ impl Adapted {
         }
     }
 
-    /// The program and its arguments.
+    /// The command line that runs this environment, for [`Bridge::start`](crate::Bridge::start).
     pub fn command(&self) -> Vec<OsString> {
         let adapter = match self.standard {
             Standard::Gymnasium => "mage_standards.gymnasium",

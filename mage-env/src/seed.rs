@@ -9,7 +9,7 @@ pub fn derive(purpose: &str, path: &[u64]) -> u64 {
     words.fold(0, |state, word| mix(mix(state) ^ word))
 }
 
-/// The generator for [`derive()`]'s seed.
+/// The random number generator whose seed [`derive()`] gives for `purpose` and `path`.
 pub fn rng(purpose: &str, path: &[u64]) -> ChaCha8Rng {
     ChaCha8Rng::seed_from_u64(derive(purpose, path))
 }

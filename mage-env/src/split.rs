@@ -14,7 +14,7 @@ pub(crate) fn of(content: &[u64]) -> Split {
     }
 }
 
-/// The generator from which `request`'s task is drawn. It is the same in every episode.
+/// The generator from which `request`'s task is sampled. It is the same in every episode.
 pub(crate) fn task_rng(purpose: &str, request: &Reset) -> ChaCha8Rng {
     seed::rng(purpose, &[request.split as u64, request.task.into()])
 }

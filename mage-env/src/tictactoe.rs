@@ -86,7 +86,7 @@ impl Game for TicTacToe {
         })
     }
 
-    fn spell(&self, cell: u8) -> String {
+    fn format_move(&self, cell: u8) -> String {
         digit(cell).into()
     }
 

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use mage_env::{Bridge, Call, Env, Error, Minesweeper, Reset, Split, conformance, serve};
+use mage_env::{Bridge, Env, Error, Minesweeper, NextCall, Reset, Split, conformance, serve};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
@@ -94,10 +94,10 @@ fn a_served_environment_conforms_and_plays_as_it_does_directly() {
 fn more_announcements_than_a_pipe_holds_do_not_deadlock() {
     let bridge = minesweeper(1);
     let mut envs: Vec<_> = (0..2000).map(|_| bridge.env()).collect();
-    envs.iter_mut().for_each(|env| env.announce(Call::Reset(&request())).unwrap());
+    envs.iter_mut().for_each(|env| env.announce(NextCall::Reset(&request())).unwrap());
     let expected = Minesweeper::new().reset(&request()).unwrap();
     assert!(envs.iter_mut().rev().all(|env| env.reset(&request()).unwrap() == expected));
-    envs[0].announce(Call::Step("A1")).unwrap();
+    envs[0].announce(NextCall::Step("A1")).unwrap();
     assert!(envs[0].step("A2").unwrap_err().to_string().contains("was announced"));
 }
 
@@ -107,7 +107,7 @@ fn requests_are_pipelined_and_replies_may_come_in_any_order() {
     let script = r#"read -r _; read -r _; printf '%s\r\n\n%s\n' "$2" "$1""#;
     let bridge = sh(script, &[OPENING, second], PATIENT);
     let mut envs = [bridge.env(), bridge.env()];
-    envs.iter_mut().for_each(|env| env.announce(Call::Reset(&request())).unwrap());
+    envs.iter_mut().for_each(|env| env.announce(NextCall::Reset(&request())).unwrap());
     let rules = envs.map(|mut env| env.reset(&request()).unwrap().instructions);
     assert_eq!(rules, ["Rules.", "Second."]);
 }
@@ -118,7 +118,7 @@ fn time_in_the_queue_does_not_count_against_a_request() {
         echo '{"id":'$id',"instructions":"","observation":""}'; done"#;
     let bridge = sh(script, &[], Duration::from_secs(2));
     let mut envs: Vec<_> = (0..10).map(|_| bridge.env()).collect();
-    envs.iter_mut().for_each(|env| env.announce(Call::Reset(&request())).unwrap());
+    envs.iter_mut().for_each(|env| env.announce(NextCall::Reset(&request())).unwrap());
     assert!(envs[9].reset(&request()).is_ok());
 }
 

@@ -1,7 +1,7 @@
 //! The conformance check passes sound environments and catches each kind of broken one.
 
 use mage_env::{
-    Call, Env, Error, Observation, Opening, Outcome, Reset, SLOT, Split, Step, conformance,
+    Env, Error, NextCall, Observation, Opening, Outcome, Reset, SLOT, Split, Step, conformance,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,7 +84,7 @@ impl Env for Corridor {
         Ok(if self.turns_left == 0 { step.finish(Outcome::Draw) } else { step })
     }
 
-    fn announce(&mut self, _next: Call<'_>) -> Result<(), Error> {
+    fn announce(&mut self, _next: NextCall<'_>) -> Result<(), Error> {
         self.position += u32::from(self.quirk == Quirk::AnnouncingMoves);
         Ok(())
     }

@@ -131,7 +131,7 @@ fn tictactoe_has_the_known_numbers_of_games() {
 fn tictactoe_shows_the_board_and_then_the_result() {
     let game: TicTacToe = after(&[4]);
     assert_eq!(game.view(Second), "You are O.\n 1 2 3\n 4 X 6\n 7 8 9");
-    assert_eq!(game.moves().map(|cell| game.spell(cell)).collect::<String>(), "12346789");
+    assert_eq!(game.moves().map(|cell| game.format_move(cell)).collect::<String>(), "12346789");
 
     let game: TicTacToe = after(&[4, 1, 0, 2, 8]);
     assert_eq!(game.view(First), "You are X.\n X O O\n 4 X 6\n 7 8 X\nThey played 2 3. You win.");

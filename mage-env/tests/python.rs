@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use mage_env::python::{MODULE, TextArena};
-use mage_env::{Bridge, Call, Error, Outcome, Reset, Split, conformance};
+use mage_env::{Bridge, Error, NextCall, Outcome, Reset, Split, conformance};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
 
@@ -113,10 +113,10 @@ fn speed_of_the_bridge() {
         envs.iter_mut().for_each(|env| drop(env.reset(&request).unwrap()));
         let start = Instant::now();
         for _ in 0..STEPS / instances / 3 {
-            envs.iter_mut().for_each(|env| env.announce(Call::Reset(&request)).unwrap());
+            envs.iter_mut().for_each(|env| env.announce(NextCall::Reset(&request)).unwrap());
             envs.iter_mut().for_each(|env| drop(env.reset(&request).unwrap()));
             for turn in 1..=3 {
-                envs.iter_mut().for_each(|env| env.announce(Call::Step("0")).unwrap());
+                envs.iter_mut().for_each(|env| env.announce(NextCall::Step("0")).unwrap());
                 assert!(envs.iter_mut().all(|env| env.step("0").unwrap().done == (turn == 3)));
             }
         }

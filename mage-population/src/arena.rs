@@ -12,9 +12,9 @@ type Factory<G> = Box<dyn Fn(&Reset) -> BoxedOpponent<G> + Send>;
 /// An [`Env`] in which the agent plays `G` against the opponent that [`Reset::opponent`] names.
 ///
 /// The agent takes [`Reset::seat`], or else the first. The deal depends only on the split, the task
-/// and the episode, so that a group shares it. The opponent's draws depend only on [`Reset::meta_seed`]
-/// and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from the third episode on.
-/// With [`Env::reset_both`], the caller plays the opponent too.
+/// and the episode, so that a group shares it. The opponent's random choices depend only on
+/// [`Reset::meta_seed`] and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from
+/// the third episode on. With [`Env::reset_both`], the caller plays the opponent too.
 ///
 /// ```
 /// use mage_env::tictactoe::TicTacToe;
@@ -191,7 +191,7 @@ impl<G: Game> Env for Arena<G> {
     fn teacher(&mut self) -> Option<String> {
         let game = &self.played.as_ref()?.game;
         let (player, rng) = self.seated.as_mut()?.player.as_mut()?;
-        player.choose(game, rng).ok().map(|choice| game.spell(choice))
+        player.choose(game, rng).ok().map(|choice| game.format_move(choice))
     }
 }
 
@@ -200,7 +200,7 @@ struct Sitting<G: Game> {
     seat: Seat,
     opponent: BoxedOpponent<G>,
     rng: ChaCha8Rng,
-    /// The script that [`Reset::player`] names, and its draws.
+    /// The script that [`Reset::player`] names, and its random number generator.
     player: Option<(BoxedOpponent<G>, ChaCha8Rng)>,
 }
 

@@ -1,10 +1,8 @@
 //! The built-in games, chosen at run time.
 
-use mage_env::kuhn::Kuhn;
-use mage_env::tictactoe::TicTacToe;
-use mage_env::{Env, Error, Game, Opening, Step};
+use mage_env::{Env, Error, Game};
 
-use crate::{Arena, Pool, kuhn, kuhn_best_reply, kuhn_reference, tictactoe};
+use crate::{Arena, Decision, Pool, kuhn, kuhn_best_reply, kuhn_reference};
 
 /// A built-in game.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,18 +15,6 @@ pub enum GameKind {
     },
     /// Tic-tac-toe.
     TicTacToe,
-}
-
-/// A point of a first episode at which a player has two actions: see [`GameKind::decisions`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Decision {
-    /// How the episode began for it.
-    pub opening: Opening,
-    /// Its actions since, with their results.
-    pub steps: Vec<(String, Step)>,
-    /// The action whose probability is wanted.
-    pub action: String,
 }
 
 /// Work on the arena of a game that is chosen at run time: see [`GameKind::visit`].
@@ -58,8 +44,9 @@ impl GameKind {
         }
     }
 
-    /// What is known exactly of meta-episodes against `pool`, by name. They have `episodes`
-    /// episodes, or with `stop_on_win` end at a win.
+    /// The exact baselines against `pool`, named as in [`KuhnReference`](crate::KuhnReference),
+    /// where any are known. A task is played for `episodes` episodes or, with `stop_on_win`, until
+    /// a win.
     pub fn exact_values(
         self,
         pool: &Pool,
@@ -89,14 +76,15 @@ impl GameKind {
         }
     }
 
-    /// What a best reply wins in an episode, as a mean over its two seats, from a player who takes
-    /// the action of each of the [`decisions`](Self::decisions) with these `chances`. It is 0 at an
-    /// equilibrium.
+    /// What a best response wins in an episode, as a mean over its two seats, from a player who
+    /// takes the action of each of the [`decisions`](Self::decisions) with these `chances`. It is 0
+    /// at an equilibrium.
     pub fn exploitability(self, chances: &[f64]) -> Option<f64> {
         kuhn::exploitability(chances).filter(|_| matches!(self, Self::Kuhn { .. }))
     }
 
-    /// The most that the last of `episodes` can bring against `pool`, where that is known exactly.
+    /// The expected reward of a best response to `pool` in the last of `episodes`, where that is
+    /// known exactly.
     pub fn best_reply(self, pool: &Pool, episodes: u32) -> Result<Option<f64>, Error> {
         matches!(self, Self::Kuhn { .. }).then(|| kuhn_best_reply(pool, episodes)).transpose()
     }
@@ -115,22 +103,5 @@ pub fn check_opponent(kind: GameKind, name: &str) -> Result<(), Error> {
     match kind {
         GameKind::Kuhn { .. } => Arena::kuhn().check_opponent(name),
         GameKind::TicTacToe => Arena::tictactoe().check_opponent(name),
-    }
-}
-
-impl Arena<Kuhn> {
-    /// Kuhn poker against `conservative`, `aggressive`, `intermediate`, `maniac`, `station`,
-    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `wide`, `traits-A,C` or
-    /// `odds-J,Q,K,J,Q,K` (the probabilities of betting, then of calling, with each card).
-    pub fn kuhn() -> Self {
-        Self::with_roster(Kuhn::default(), kuhn::ROSTER)
-    }
-}
-
-impl Arena<TicTacToe> {
-    /// Tic-tac-toe against `random`, `minimax`, `mcts-N`, `family` or `preferred-ORDER` (the cells
-    /// 0 to 8, most preferred first).
-    pub fn tictactoe() -> Self {
-        Self::with_roster(TicTacToe::default(), tictactoe::ROSTER)
     }
 }

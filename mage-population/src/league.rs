@@ -15,9 +15,9 @@ const SPAN: u32 = 200;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct League<N> {
-    /// The learner's.
+    /// The learner's current rating.
     pub rating: Rating,
-    /// The oldest first.
+    /// The learner's past snapshots, the oldest first.
     pub snapshots: Vec<Snapshot<N>>,
 }
 
@@ -27,31 +27,31 @@ impl<N> Default for League<N> {
     }
 }
 
-/// The learner as it once was.
+/// A past version of the learner, which it can meet as an opponent.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Snapshot<N> {
-    /// What it is known by. In a run's files that is its `update`.
+    /// What the snapshot is known by. In a run's files that is its `update`.
     #[serde(rename = "update")]
     pub name: N,
-    /// It starts as the learner's was then.
+    /// The snapshot's rating, which starts as the learner's was when it was taken.
     pub rating: Rating,
-    /// How many groups have met it.
+    /// How many groups of rollouts have played against it.
     pub groups: u32,
-    /// The recent share of them that the learner lost, with a draw as a half.
+    /// The recent share of those groups that the learner lost, with a draw as a half.
     pub shortfall: f64,
 }
 
-/// Which snapshots are drawn most.
+/// How a [`League`] weights its snapshots when it samples an opponent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum LeagueSampling {
-    /// By the chance that their ratings give them against the learner.
+    /// Favours the snapshots that the ratings expect to beat the learner.
     Rating,
-    /// By the share of recent groups that the learner lost to them.
+    /// Favours the snapshots that the learner has lately lost to.
     Shortfall,
-    /// All alike.
+    /// Gives every snapshot the same probability.
     Uniform,
 }
 
@@ -59,11 +59,11 @@ pub enum LeagueSampling {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Rating {
-    /// 1,500 at the start.
+    /// The rating itself, which starts at 1,500.
     pub rating: f64,
-    /// Its standard deviation.
+    /// The rating's standard deviation.
     pub deviation: f64,
-    /// How fast it is taken to change.
+    /// How fast the rating is expected to change.
     pub volatility: f64,
 }
 
@@ -99,7 +99,7 @@ impl Rating {
 }
 
 impl<N: PartialEq> League<N> {
-    /// A snapshot to meet, unless there is none yet.
+    /// Samples a snapshot to play against, and returns its name. `None` while the league is empty.
     pub fn draw(&self, sampling: LeagueSampling, rng: &mut impl Rng) -> Option<&N> {
         let weight = |snapshot: &Snapshot<N>| match sampling {
             LeagueSampling::Rating => {
@@ -111,7 +111,8 @@ impl<N: PartialEq> League<N> {
         self.snapshots.choose_weighted(rng, weight).ok().map(|drawn| &drawn.name)
     }
 
-    /// Takes in one period's results: each a snapshot, and the learner's reward less that one's.
+    /// Updates the ratings with one period's `results`. Each is a snapshot's name, and the
+    /// learner's reward minus that snapshot's.
     pub fn record(&mut self, results: &[(N, f64)]) {
         let before = self.rating;
         let mut games = Vec::new();
@@ -132,8 +133,8 @@ impl<N: PartialEq> League<N> {
         }
     }
 
-    /// Adds the learner as it is now. In a league of `size` the lowest rated makes way, and its name
-    /// is returned.
+    /// Adds a snapshot of the learner as it is now. If the league already has `size`, the lowest
+    /// rated is removed, and its name is returned.
     pub fn admit(&mut self, name: N, size: usize) -> Option<N> {
         let rating = |index: &usize| self.snapshots[*index].rating.rating;
         let weakest = (0..self.snapshots.len()).min_by(|a, b| rating(a).total_cmp(&rating(b)));

@@ -1,7 +1,7 @@
 //! Whom an agent meets in two-player games: opponents, pools, leagues, tournaments and exact values.
 //!
-//! A [`Pool`] draws an opponent's name and a seat. An [`arena()`] is an [`Env`](mage_env::Env) that
-//! seats the named opponent at a built-in game, and [`Arena`] does the same for your own
+//! A [`Pool`] samples an opponent's name and a seat. An [`arena()`] is an [`Env`](mage_env::Env)
+//! that seats the named opponent at a built-in game, and [`Arena`] does the same for your own
 //! [`Game`](mage_env::Game) or [`Opponent`]. [`kuhn_reference`] computes what can be won from a
 //! pool at Kuhn poker, with and without memory.
 //!
@@ -30,6 +30,7 @@
 
 mod arena;
 mod builtin;
+mod decision;
 mod kuhn;
 mod league;
 mod mcts;
@@ -44,7 +45,8 @@ mod tictactoe;
 mod tournament;
 
 pub use arena::Arena;
-pub use builtin::{ArenaVisitor, Decision, GameKind, arena, check_opponent};
+pub use builtin::{ArenaVisitor, GameKind, arena, check_opponent};
+pub use decision::Decision;
 pub use kuhn::{KuhnReference, kuhn_best_reply, kuhn_reference};
 pub use league::{League, LeagueSampling, Rating, Snapshot};
 pub use mage_env::ChaCha8Rng;

@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 /// Chooses moves for one episode of `G`.
 pub trait Opponent<G: Game>: Send {
     /// A legal move for the seat whose turn it is. `game` is the whole position, so a fair player
-    /// reads only what its seat may see. Draw from `rng` alone, or replays will differ.
+    /// reads only what its seat may see. Sample from `rng` alone, or replays will differ.
     fn choose(&mut self, game: &G, rng: &mut ChaCha8Rng) -> Result<G::Move, Error>;
 
     /// Shows the opponent how its game ended.

@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Seats {
-    /// Always the first.
+    /// The agent always takes the first seat.
     #[default]
     First,
-    /// Always the second.
+    /// The agent always takes the second seat.
     Second,
-    /// Either, with equal probability.
+    /// The agent takes either seat, with equal probability.
     Both,
 }
 
 impl Seats {
-    /// The seats that can be drawn.
+    /// The seats that can be sampled.
     pub fn as_slice(self) -> &'static [Seat] {
         match self {
             Self::First => &[Seat::First],
@@ -46,7 +46,7 @@ impl From<Seat> for Seats {
 pub struct Member {
     /// The name that the environment knows it by.
     pub name: String,
-    /// How often it is drawn, relative to the others. 1 where a file leaves it out.
+    /// How often it is sampled, relative to the others. 1 where a file leaves it out.
     #[serde(default = "unit_weight")]
     pub weight: f64,
 }
@@ -55,7 +55,7 @@ fn unit_weight() -> f64 {
     1.0
 }
 
-/// Whom the agent meets, and where it sits, for one group.
+/// Whom the agent meets, and where it sits, for one group of rollouts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Matchup {
@@ -116,13 +116,13 @@ impl Pool {
         self.seat
     }
 
-    /// The same opponents, met from other seats.
+    /// Sets the seats that the agent takes, and keeps the opponents.
     pub fn with_seats(mut self, seats: Seats) -> Self {
         self.seat = seats;
         self
     }
 
-    /// Draws an opponent by weight, and a seat.
+    /// Samples an opponent by weight, and a seat.
     pub fn draw(&self, rng: &mut impl Rng) -> Matchup {
         let mut left = rng.random::<f64>() * self.total_weight();
         let mut chosen = "";

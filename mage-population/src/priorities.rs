@@ -7,29 +7,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::Pool;
 
-/// The share of draws that keep the pool's weights, so that no opponent is forgotten.
+/// The share of samples that keep the pool's weights, so that no opponent is forgotten.
 const UNIFORM: f64 = 0.25;
 /// A running mean spans about this many groups.
 const SPAN: u32 = 500;
 
-/// How a learner has lately done against each opponent.
+/// Prioritised opponent sampling: a record of the learner's recent rewards against each opponent,
+/// which moves a [`Pool`] towards the hardest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Priorities(BTreeMap<String, Form>);
+pub struct Priorities(BTreeMap<String, RecentRewards>);
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Form {
+struct RecentRewards {
     groups: u32,
     mean: f64,
     highest: f64,
 }
 
 impl Priorities {
-    /// Takes in the learner's `rewards` in one group of games against `opponent`.
+    /// Records the learner's `rewards` in one group of games against `opponent`.
     pub fn record(&mut self, opponent: &str, rewards: &[f64]) {
         if rewards.is_empty() {
             return;
         }
-        let unmet = Form { groups: 0, mean: 0.0, highest: f64::MIN };
+        let unmet = RecentRewards { groups: 0, mean: 0.0, highest: f64::MIN };
         let form = self.0.entry(opponent.into()).or_insert(unmet);
         form.groups = SPAN.min(form.groups + 1);
         let mean = rewards.iter().sum::<f64>() / rewards.len() as f64;
@@ -37,8 +38,9 @@ impl Priorities {
         form.highest = rewards.iter().copied().fold(form.highest, f64::max);
     }
 
-    /// `pool` with each weight scaled by the shortfall against that opponent. That is measured from
-    /// the mean reward of the `best` reply to it or, where that is not known, from the highest seen.
+    /// `pool` with each weight scaled by the learner's shortfall against that opponent. That is
+    /// measured from the mean reward of the `best` response to it or, where that is not known, from
+    /// the highest seen.
     pub fn reweigh(
         &self,
         pool: &Pool,
@@ -46,7 +48,7 @@ impl Priorities {
     ) -> Result<Pool, Error> {
         let mut shortfalls = Vec::new();
         for member in pool.opponents() {
-            let shortfall = |form: &Form| {
+            let shortfall = |form: &RecentRewards| {
                 let most = best(&member.name)?.unwrap_or(form.highest);
                 Ok::<_, Error>((most - form.mean).max(0.0))
             };

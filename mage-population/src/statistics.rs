@@ -22,12 +22,12 @@ pub fn share_margin(count: u32, share: f64) -> f64 {
     (radius + pull * (0.5 - share).abs()) / (1.0 + pull)
 }
 
-/// A running mean and spread, by Welford's method.
+/// A running mean and variance, by Welford's method.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spread {
     /// How many values there have been.
     pub count: u32,
-    /// Their mean.
+    /// The mean of the values so far.
     pub mean: f64,
     /// The sum of squared deviations.
     squares: f64,
@@ -36,7 +36,7 @@ pub struct Spread {
 }
 
 impl Spread {
-    /// Takes in one more.
+    /// Adds one more value.
     pub fn add(&mut self, value: f64) {
         let before = self.mean;
         self.count += 1;
@@ -46,13 +46,14 @@ impl Spread {
         self.extremes = Some([lowest.min(value), highest.max(value)]);
     }
 
-    /// Their standard deviation.
+    /// The population standard deviation of the values so far.
     pub fn deviation(self) -> f64 {
         (self.squares / f64::from(self.count.max(1))).sqrt()
     }
 
-    /// Equal values leave room for others that were not drawn: as large a share as would be missed
-    /// one time in forty, at a distance of `span`.
+    /// The mean with its 95% confidence interval. If all values are equal, the interval allows for
+    /// unseen ones at a distance of `span`: as large a share as a sample would miss one time in
+    /// forty.
     pub fn interval(self, span: f64) -> Interval {
         let count = f64::from(self.count);
         let ci95 = match self.extremes {
@@ -82,7 +83,7 @@ impl Spread {
     }
 }
 
-/// A mean over tasks, with its interval.
+/// A mean over tasks, with its 95% confidence interval.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     /// The mean.
@@ -92,7 +93,7 @@ pub struct Interval {
 }
 
 impl Interval {
-    /// Of `values`, unless there are none.
+    /// The mean of `values` with its interval, or `None` if there are no values.
     pub fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let mut spread = Spread::default();
         let mut span = 1.0_f64;
@@ -103,12 +104,13 @@ impl Interval {
         (spread.count > 0).then(|| spread.interval(span))
     }
 
-    /// Of `ours` less `theirs`, task by task. What is luck of the task cancels.
+    /// The interval of the paired differences `ours - theirs`, task by task, in which the tasks'
+    /// own difficulty cancels.
     pub fn paired(ours: &[f64], theirs: &[f64]) -> Option<Self> {
         Self::of(ours.iter().zip(theirs).map(|(ours, theirs)| ours - theirs))
     }
 
-    /// The same, stopped at `bounds`.
+    /// Clips the interval to `bounds`.
     pub fn within(self, bounds: Bounds) -> Bounded {
         Bounded(self, bounds)
     }
@@ -125,34 +127,34 @@ impl std::fmt::Display for Interval {
     }
 }
 
-/// What a figure can be, for all that is known.
+/// The lowest and the highest value that a statistic can take.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bounds(pub f64, pub f64);
 
 impl Bounds {
-    /// Those of a figure that may be anything.
+    /// The bounds of a statistic that may have any value.
     pub const NONE: Self = Self(f64::MIN, f64::MAX);
-    /// Those of a share.
+    /// The bounds of a proportion: 0 and 1.
     pub const SHARE: Self = Self(0.0, 1.0);
 
-    /// Those of a reward, from the `lowest` and the `highest` that were paid. A small sample may have
-    /// missed a plain loss or a plain win, so they always take in 0 and 1.
+    /// The bounds of a reward, from the `lowest` and the `highest` that were paid. A small sample
+    /// may have missed a plain loss or a plain win, so they always take in 0 and 1.
     pub fn of_rewards(lowest: f64, highest: f64) -> Self {
         Self(lowest.min(0.0), highest.max(1.0))
     }
 
-    /// Those that take in `other` too.
+    /// The narrowest bounds that hold both these and `other`.
     pub fn or(self, other: Self) -> Self {
         Self(self.0.min(other.0), self.1.max(other.1))
     }
 
-    /// Those of the difference between two such figures.
+    /// The bounds of the difference between two statistics that have these bounds.
     pub fn of_lead(self) -> Self {
         let span = (self.1 - self.0).min(f64::MAX);
         Self(-span, span)
     }
 
-    /// Those of the sum of `count` such figures.
+    /// The bounds of the sum of `count` statistics that have these bounds.
     pub fn of_sum(self, count: usize) -> Self {
         Self((self.0 * count as f64).max(f64::MIN), (self.1 * count as f64).min(f64::MAX))
     }
@@ -164,13 +166,13 @@ impl Default for Bounds {
     }
 }
 
-/// An interval that stops at what its figure can be. It displays as `+0.500 ± 0.031`, or where it has
-/// been stopped as `+1.000 (0.982 to 1.000)`.
+/// A confidence interval, clipped to its [`Bounds`]. It displays as `+0.500 ± 0.031` or, if
+/// clipped, as `+1.000 (0.982 to 1.000)`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounded(Interval, Bounds);
 
 impl Bounded {
-    /// Its lower and its upper end.
+    /// The interval's lower and upper end, after clipping.
     pub fn ends(self) -> [f64; 2] {
         let Self(Interval { mean, ci95 }, Bounds(least, most)) = self;
         // Three places would show a narrower one as no interval at all.
@@ -178,7 +180,7 @@ impl Bounded {
         [(mean - ci95).max(least), (mean + ci95).min(most)]
     }
 
-    /// As it displays, with no plus sign.
+    /// The interval as it displays, but with no plus sign.
     pub fn unsigned(self) -> String {
         self.to_string().trim_start_matches('+').into()
     }
@@ -205,7 +207,7 @@ pub struct Estimate {
 }
 
 impl Estimate {
-    /// `None` of no values.
+    /// The estimate from one value for each seed, or `None` if there are no values.
     pub fn of(values: &[f64]) -> Option<Self> {
         let count = values.len() as f64;
         let mean = values.iter().sum::<f64>() / count;
@@ -215,8 +217,8 @@ impl Estimate {
             .then(|| Self { mean, ci95: student(count).map(|t| t * (variance / count).sqrt()) })
     }
 
-    /// The same with the luck of the test's tasks, which all seeds share and so cannot show.
-    /// `margin` is half the interval that it gives by itself.
+    /// Widens the interval by the sampling error of the test's tasks, which all seeds share and so
+    /// cannot show. `margin` is the half-width of the interval from that error alone.
     pub fn with_tasks(self, margin: f64) -> Self {
         Self { ci95: self.ci95.map(|over_seeds| over_seeds.hypot(margin)), ..self }
     }

@@ -21,7 +21,8 @@ impl<G: Game> TextGame<G> {
         reply: impl FnOnce(&mut G) -> Result<(), Error>,
     ) -> Result<bool, Error> {
         self.turns[self.game.to_move().ok_or(Error::NoEpisode)? as usize] += 1;
-        let named = |&choice: &G::Move| self.game.spell(choice).eq_ignore_ascii_case(action.trim());
+        let named =
+            |&choice: &G::Move| self.game.format_move(choice).eq_ignore_ascii_case(action.trim());
         let choice = self.game.moves().find(named);
         if let Some(choice) = choice {
             self.game.play(choice)?;
@@ -39,7 +40,7 @@ impl<G: Game> TextGame<G> {
 
     pub fn observation(&self, seat: Seat) -> Observation {
         Observation::new(self.game.view(seat))
-            .with_actions(self.game.moves().map(|choice| self.game.spell(choice)))
+            .with_actions(self.game.moves().map(|choice| self.game.format_move(choice)))
             .with_anchor(self.game.anchor(seat))
     }
 

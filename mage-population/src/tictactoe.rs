@@ -7,10 +7,19 @@ use mage_env::{Error, Game, Reset, Split, seed};
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 
+use crate::Arena;
 use crate::Mcts;
 use crate::opponent::{BoxedOpponent, Opponent, Random, Roster, malformed, no_move};
 
-pub(crate) const ROSTER: Roster<TicTacToe> =
+impl Arena<TicTacToe> {
+    /// Tic-tac-toe against `random`, `minimax`, `mcts-N`, `family` or `preferred-ORDER` (the cells
+    /// 0 to 8, most preferred first).
+    pub fn tictactoe() -> Self {
+        Self::with_roster(TicTacToe::default(), ROSTER)
+    }
+}
+
+const ROSTER: Roster<TicTacToe> =
     Roster { names: &["random", "minimax", "family", "mcts-100", "preferred-402681357"], build };
 
 fn build(name: &str, request: &Reset) -> Result<Option<BoxedOpponent<TicTacToe>>, Error> {

@@ -11,9 +11,9 @@ use crate::statistics::{Bounds, Interval};
 /// How two players fared against each other.
 #[derive(Clone, Debug, Default)]
 pub struct MatchResult {
-    /// Each one's reward in each task. Every match of a tournament plays the same tasks.
+    /// Each player's reward in each task. Every match of a tournament plays the same tasks.
     pub rewards: [Vec<f64>; 2],
-    /// The share of its episodes that each ended with an invalid action.
+    /// For each player, the share of episodes that it ended with an invalid action.
     pub forfeits: [f64; 2],
 }
 
@@ -27,13 +27,14 @@ impl MatchResult {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entrant<N> {
-    /// As it was given.
+    /// The entrant's name, as it was given to [`round_robin`].
     pub name: N,
-    /// On Elo's scale, with a mean of 0 over the entrants. It is by how far each outscores the other.
+    /// The entrant's rating on Elo's scale, with a mean of 0 over the entrants. It is fitted to how
+    /// far each outscores the others.
     pub rating: Interval,
     /// Its reward against each entrant, and `None` against itself.
     pub against: Vec<Option<Interval>>,
-    /// What a reward can be, where those intervals stop.
+    /// The bounds of a reward, to which those intervals are clipped.
     #[serde(default)]
     pub bounds: Bounds,
     /// The share of its episodes that it ended with an invalid action.
@@ -42,7 +43,8 @@ pub struct Entrant<N> {
 }
 
 /// Has `play` play each pair once, and gives a row for each of `names`, in their order. Pairs meet
-/// in sorted order, so the order given changes no figure. `seed` draws the ratings' intervals.
+/// in sorted order, so the order given changes no figure. `seed` seeds the resampling behind the
+/// ratings' intervals.
 pub fn round_robin<N: Clone + Display + Ord, E: From<Error>>(
     names: &[N],
     seed: u64,

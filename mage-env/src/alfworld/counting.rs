@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::census::Census;
-use super::games::{self, Game};
+use super::games::{self, AlfGame};
 use super::generate::TASKS;
 use super::room::{Room, Task, Verb};
 
@@ -52,7 +52,7 @@ fn placed(room: &Room) -> BTreeSet<usize> {
     room.receptacles.iter().flat_map(|own| own.contents.clone()).collect()
 }
 
-fn count_rooms(census: &mut Census, games: &[Game]) {
+fn count_rooms(census: &mut Census, games: &[AlfGame]) {
     for (file, room) in games {
         let own = census.rooms.entry(room_kind(file).into()).or_default();
         own.games += 1;
@@ -67,7 +67,7 @@ fn count_rooms(census: &mut Census, games: &[Game]) {
     }
 }
 
-fn count_receptacles(census: &mut Census, games: &[Game]) {
+fn count_receptacles(census: &mut Census, games: &[AlfGame]) {
     let mut tallies: BTreeMap<&String, [Tally; 2]> = BTreeMap::new();
     for (_, room) in games {
         for (at, own) in room.receptacles.iter().enumerate() {
@@ -85,7 +85,7 @@ fn count_receptacles(census: &mut Census, games: &[Game]) {
     }
 }
 
-fn count_objects(census: &mut Census, games: &[Game]) {
+fn count_objects(census: &mut Census, games: &[AlfGame]) {
     let verbs = [Verb::Take, Verb::Clean, Verb::Heat, Verb::Cool, Verb::Slice, Verb::Use];
     let mut found: BTreeMap<(&String, &String), Tally> = BTreeMap::new();
     let mut common: BTreeMap<&String, Tally> = BTreeMap::new();

@@ -11,10 +11,10 @@ use crate::Error;
 const SOURCE: &str = "`alfworld-download`, from the Python package alfworld, fetches the games, \
     by default into ~/.cache/alfworld";
 
-pub(super) type Game = (PathBuf, Arc<Room>);
+pub(super) type AlfGame = (PathBuf, Arc<Room>);
 
 /// The solvable games of the split `name`, in a fixed order that mixes the kinds of task.
-pub(super) fn load(data: &Path, name: &str) -> Result<Vec<Game>, Error> {
+pub(super) fn load(data: &Path, name: &str) -> Result<Vec<AlfGame>, Error> {
     let splits = data.join("json_2.1.1");
     let folder = splits.join(name);
     // ALFWorld's own loader leaves these two kinds of task out as well.

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use rand::RngExt;
 
-use self::games::Game;
+use self::games::AlfGame;
 use self::generate::Variant;
 use self::room::Room;
 use self::state::{Command, State};
@@ -32,7 +32,7 @@ const WIN: f64 = 10.0;
 enum Source {
     Generated,
     Curriculum,
-    Files(Arc<[Game]>),
+    Files(Arc<[AlfGame]>),
 }
 
 /// ALFWorld (Shridhar et al., 2021): household tasks in text, such as `put a hot mug in cabinet`.
@@ -60,11 +60,11 @@ pub struct AlfWorld {
     sources: [Source; 3],
     turns: u32,
     /// The latest episode, which stays after its end for the sake of the next.
-    episode: Option<Episode>,
+    episode: Option<AlfEpisode>,
 }
 
 #[derive(Clone, Debug)]
-struct Episode {
+struct AlfEpisode {
     request: Reset,
     room: Arc<Room>,
     state: State,
@@ -145,12 +145,12 @@ impl AlfWorld {
     }
 }
 
-impl Episode {
+impl AlfEpisode {
     /// Shows `text`, with the commands that are now admissible.
     fn observe(&mut self, text: String) -> Observation {
         let Self { room, state, .. } = &*self;
-        let spell = |command| (text::command(room, command), command);
-        let mut commands = Vec::from_iter(state.commands(room).into_iter().map(spell));
+        let with_text = |command| (text::command(room, command), command);
+        let mut commands = Vec::from_iter(state.commands(room).into_iter().map(with_text));
         commands.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         commands.dedup_by(|a, b| a.0 == b.0);
 
@@ -182,7 +182,7 @@ impl Episode {
 
 impl Env for AlfWorld {
     fn reset(&mut self, request: &Reset) -> Result<Opening, Error> {
-        let is_same_task = |last: &Episode| {
+        let is_same_task = |last: &AlfEpisode| {
             (last.request.split, last.request.task) == (request.split, request.task)
         };
         let last = self.episode.take().filter(is_same_task);
@@ -203,7 +203,7 @@ impl Env for AlfWorld {
             _ => None,
         };
         let episode =
-            Episode { request, room, state, seen, commands: Vec::new(), turns_left: self.turns };
+            AlfEpisode { request, room, state, seen, commands: Vec::new(), turns_left: self.turns };
         Ok(Opening {
             tasks,
             goal,
@@ -215,7 +215,7 @@ impl Env for AlfWorld {
         let episode =
             self.episode.as_mut().filter(|own| own.turns_left > 0).ok_or(Error::NoEpisode)?;
         let command = episode.command(action);
-        let Episode { room, state, seen, turns_left, .. } = episode;
+        let AlfEpisode { room, state, seen, turns_left, .. } = episode;
         let text = command.map_or("Nothing happens.".into(), |command| {
             state.apply(room, command);
             seen.record(room, state, command);
@@ -234,7 +234,7 @@ impl Env for AlfWorld {
     }
 
     fn teacher(&mut self) -> Option<String> {
-        let Episode { room, state, seen, .. } =
+        let AlfEpisode { room, state, seen, .. } =
             self.episode.as_ref().filter(|own| own.turns_left > 0)?;
         Some(text::command(room, Teacher { room, state, seen }.advice()))
     }

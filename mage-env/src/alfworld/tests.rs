@@ -76,7 +76,7 @@ fn the_teacher_does_not_depend_on_what_the_agent_has_not_seen() {
             let mut seen = env.reset(&request).unwrap().observation;
             while let Some(advice) = env.teacher() {
                 let mut twin = env.clone();
-                let Episode { room, state, .. } = twin.episode.as_mut().unwrap();
+                let AlfEpisode { room, state, .. } = twin.episode.as_mut().unwrap();
                 let hidden = (0..room.receptacles.len()).filter(|&at| {
                     let own = &room.receptacles[at];
                     !looked_into.contains(&own.name) && own.location != state.location

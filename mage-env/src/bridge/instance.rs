@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::protocol::{self, BridgeRequest, Reply};
 use super::worker::{Ticket, Worker};
 use crate::{
-    Call, Env, Error, Observation, Opening, Perspective, Position, Reset, SLOT, Seat, Step,
+    Env, Error, NextCall, Observation, Opening, Perspective, Position, Reset, SLOT, Seat, Step,
     conformance, seed,
 };
 
@@ -69,21 +69,21 @@ impl Instance {
     }
 
     /// Sends `call`, unless it was announced and so is on its way.
-    fn send(&mut self, call: Call<'_>) -> Result<Ticket, Error> {
+    fn send(&mut self, call: NextCall<'_>) -> Result<Ticket, Error> {
         let id = self.id;
         let request = encode(&match call {
-            Call::Reset(reset) => {
+            NextCall::Reset(reset) => {
                 BridgeRequest::Reset { id, reset: reset.clone(), both_seats: false }
             }
-            Call::ResetBoth(reset) => {
+            NextCall::ResetBoth(reset) => {
                 BridgeRequest::Reset { id, reset: reset.clone(), both_seats: true }
             }
-            Call::Step(_) if !self.live => return Err(Error::NoEpisode),
-            Call::Step(action) => BridgeRequest::Step { id, action: action.into() },
+            NextCall::Step(_) if !self.live => return Err(Error::NoEpisode),
+            NextCall::Step(action) => BridgeRequest::Step { id, action: action.into() },
         })?;
         match (self.announced.take(), call) {
             (Some(ticket), _) if ticket.request == request => Ok(ticket),
-            (Some(ticket), Call::Step(_)) => {
+            (Some(ticket), NextCall::Step(_)) => {
                 self.live = false;
                 let problem = format!("{} was announced, but {request} came next", ticket.request);
                 Err(Error::Failed(problem))
@@ -97,7 +97,7 @@ impl Instance {
 
     fn call<T>(
         &mut self,
-        call: Call<'_>,
+        call: NextCall<'_>,
         read: impl FnOnce(Reply) -> Result<T, String>,
     ) -> Result<T, Error> {
         let ticket = self.send(call)?;
@@ -153,7 +153,7 @@ impl Env for Instance {
             true => reply.into_start().map(Err),
             false => reply.into_opening().map(Ok),
         };
-        let position = match self.call(Call::Reset(request), read)? {
+        let position = match self.call(NextCall::Reset(request), read)? {
             Ok((opening, Some(ending))) => return Err(Error::Ended((opening, ending).into())),
             Ok((opening, None)) => {
                 self.live = true;
@@ -176,7 +176,7 @@ impl Env for Instance {
 
     fn step(&mut self, action: &str) -> Result<Step, Error> {
         if self.seated.is_none() {
-            let step = self.call(Call::Step(action), Reply::into_step);
+            let step = self.call(NextCall::Step(action), Reply::into_step);
             return step.inspect(|step| self.live = !step.done);
         }
         let position = self.step_both(action)?;
@@ -187,17 +187,17 @@ impl Env for Instance {
         self.has_player = false;
         self.seated = None;
         let read = |reply: Reply| reply.is_position().then(|| reply.into_start()).transpose();
-        let position = self.call(Call::ResetBoth(request), read)?;
+        let position = self.call(NextCall::ResetBoth(request), read)?;
         self.live = position.as_ref().is_some_and(|position| position.turn.is_some());
         Ok(position)
     }
 
     fn step_both(&mut self, action: &str) -> Result<Position, Error> {
-        let position = self.call(Call::Step(action), Reply::into_position);
+        let position = self.call(NextCall::Step(action), Reply::into_position);
         position.inspect(|position| self.live = position.turn.is_some())
     }
 
-    fn announce(&mut self, next: Call<'_>) -> Result<(), Error> {
+    fn announce(&mut self, next: NextCall<'_>) -> Result<(), Error> {
         self.announced = Some(self.send(next)?);
         Ok(())
     }

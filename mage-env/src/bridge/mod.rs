@@ -96,12 +96,13 @@ impl Bridge {
         Self { restarts: true, ..self }
     }
 
-    /// The files of their own code that the children have named so far.
+    /// The source files that the child processes have reported as their code so far.
     pub fn sources(&self) -> Vec<PathBuf> {
         lock(&lock(&self.workers[0]).sources).iter().cloned().collect()
     }
 
-    /// A new instance, in each worker by turns. It costs nothing until its first reset.
+    /// A new instance of the environment. Instances go to the workers round-robin. It costs nothing
+    /// until its first reset.
     pub fn env(&self) -> Box<dyn Env> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let mut place = lock(&self.workers[id as usize % self.workers.len()]);

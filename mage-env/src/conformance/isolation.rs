@@ -10,7 +10,7 @@ const TURNS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Leak {
-    /// The same reset and actions give another episode.
+    /// Replaying a reset and its actions gives a different episode.
     #[error(
         "task {0} plays differently when it is replayed with the same seed and actions, as if it \
          drew from a global generator: draw from the request's `task_rng` and `episode_rng`"

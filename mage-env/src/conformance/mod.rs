@@ -25,7 +25,7 @@ use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
 
 pub use self::isolation::{Leak, leak};
-use crate::{Call, Env, Error, Observation, Opening, Position, Reset, SLOT, Step, seed};
+use crate::{Env, Error, NextCall, Observation, Opening, Position, Reset, SLOT, Step, seed};
 
 /// An episode that lasts longer than this is taken never to end.
 pub const MAX_TURNS: usize = 1000;
@@ -40,7 +40,7 @@ const WORDS: [&str; 4] = ["look", "red", "small", "water"];
 pub struct Violation {
     /// What went wrong.
     pub problem: String,
-    /// The episode in which it did.
+    /// The request that started the episode in which it went wrong.
     pub request: Box<Reset>,
     /// The actions played up to then.
     pub actions: Vec<String>,
@@ -76,7 +76,8 @@ pub fn check(
     Ok(())
 }
 
-/// [`check`] for [`Env::reset_both`] and [`Env::step_both`].
+/// Checks a two-player environment as [`check`] does, through [`Env::reset_both`] and
+/// [`Env::step_both`].
 pub fn check_both(
     mut make: impl FnMut() -> Box<dyn Env>,
     requests: impl IntoIterator<Item = Reset>,
@@ -120,9 +121,9 @@ impl Env for Solitaire {
         self.0.step_both(action).map(Self::read)
     }
 
-    fn announce(&mut self, next: Call<'_>) -> Result<(), Error> {
-        self.0.announce(if let Call::Reset(request) = next {
-            Call::ResetBoth(request)
+    fn announce(&mut self, next: NextCall<'_>) -> Result<(), Error> {
+        self.0.announce(if let NextCall::Reset(request) = next {
+            NextCall::ResetBoth(request)
         } else {
             next
         })
@@ -210,13 +211,13 @@ impl Trial<'_> {
     ) -> Result<(), Violation> {
         if announce {
             self.actions.clear();
-            self.succeed(env.announce(Call::Reset(self.request)))?;
+            self.succeed(env.announce(NextCall::Reset(self.request)))?;
         }
         let opening = self.reset(env)?;
         self.require(opening == record.opening, problem)?;
         for (action, expected) in &record.turns {
             if announce {
-                self.succeed(env.announce(Call::Step(action)))?;
+                self.succeed(env.announce(NextCall::Step(action)))?;
             }
             let step = self.step(env, action)?;
             self.require(step == *expected, problem)?;

@@ -42,11 +42,11 @@ const PRICE: f64 = 0.5;
 pub struct Family {
     structure: Structure,
     most_options: usize,
-    episode: Option<Episode>,
+    episode: Option<FamilyEpisode>,
 }
 
 #[derive(Clone)]
-struct Episode {
+struct FamilyEpisode {
     story: Story,
     stakes: [f64; 2],
     /// The right option. In a lookup there is one for each person, and in a combination for each step.
@@ -60,17 +60,19 @@ struct Episode {
 }
 
 impl Family {
-    /// Tasks of this structure.
+    /// A family whose tasks have this `structure`.
     pub fn new(structure: Structure) -> Self {
         Self { structure, most_options: usize::MAX, episode: None }
     }
 
-    /// The same with at most `most` options, or else the fewest that the structure allows.
+    /// Limits each task to `most` options, or to the fewest that the structure allows if that is
+    /// more.
     pub fn with_most_options(self, most: usize) -> Self {
         Self { most_options: most, ..self }
     }
 
-    /// The last episode's `no_memory` and, unless that is too long to compute, `best_adaptive`.
+    /// The best expected reward in the last of `episodes`, by name: `no_memory` for an agent
+    /// without memory and, unless it takes too long to compute, `best_adaptive` for one with it.
     pub fn exact_values(&self, episodes: u32) -> Vec<(&'static str, f64)> {
         let sizes = self.structure.sizes(self.most_options);
         let value = |episodes| {
@@ -124,14 +126,14 @@ impl Env for Family {
         let stakes = STAKES[request.task as usize % STAKES.len()];
         let is_fluke =
             structure == Structure::Noisy && !request.episode_rng().random_bool(RELIABILITY);
-        self.episode = Some(Episode { story, stakes, answers, wanted, is_honest, is_fluke });
+        self.episode = Some(FamilyEpisode { story, stakes, answers, wanted, is_honest, is_fluke });
         Ok(opening)
     }
 
     fn step(&mut self, action: &str) -> Result<Step, Error> {
         let structure = self.structure;
         let mut episode = self.episode.take().ok_or(Error::NoEpisode)?;
-        let Episode { story, stakes: [loss, win], answers, wanted, .. } = &mut episode;
+        let FamilyEpisode { story, stakes: [loss, win], answers, wanted, .. } = &mut episode;
         let answer = answers[*wanted];
         let is_named = |name: &&str| name.eq_ignore_ascii_case(action.trim());
         let Some(chosen) = story.options.iter().position(is_named) else {
@@ -159,7 +161,7 @@ impl Env for Family {
     }
 }
 
-impl Episode {
+impl FamilyEpisode {
     /// What the agent is told once it has `chosen`.
     fn ending(mut self, structure: Structure, chosen: usize, is_won: bool) -> String {
         let story = &mut self.story;

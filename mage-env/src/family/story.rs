@@ -106,7 +106,7 @@ impl Story {
         }
     }
 
-    /// The same in words that name nothing.
+    /// What came of a choice, in words that name no option.
     pub fn plain_result(&mut self, is_won: bool) -> String {
         self.say(if is_won { wording::HITS } else { wording::MISSES }, 0)
     }

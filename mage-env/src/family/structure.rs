@@ -40,7 +40,7 @@ pub enum Structure {
 }
 
 impl Structure {
-    /// Every one.
+    /// Every structure.
     pub const ALL: [Self; 10] = [
         Self::Elimination,
         Self::Told,

@@ -12,7 +12,7 @@ const ARMS: usize = 5;
 /// Past this many pulls, the exact values take more than a moment.
 const SOLVED_PULLS: u32 = 16;
 
-/// Five arms, each paying 1 with a chance drawn from U(0, 1). An episode is one pull.
+/// Five arms, each paying 1 with a probability sampled from U(0, 1). An episode is one pull.
 ///
 /// A pull's luck follows from the task and the episode's number, as a deal of cards does, so the
 /// members of a group differ only by their choices.
@@ -23,8 +23,9 @@ pub struct Bandit {
 }
 
 impl Bandit {
-    /// The last pull's `no_memory` and `best_adaptive`, and the same two for the total of all
-    /// `episodes`: `no_memory_total` and `best_total`. The best are given for up to 16 pulls.
+    /// The best expected rewards, by name: `no_memory` and `best_adaptive` for the last pull,
+    /// without memory and with it, and `no_memory_total` and `best_total` for the total of all
+    /// `episodes`. The best are given for up to 16 pulls.
     pub fn exact_values(episodes: u32) -> Vec<(&'static str, f64)> {
         let mut values = vec![("no_memory", 0.5), ("no_memory_total", 0.5 * f64::from(episodes))];
         if episodes <= SOLVED_PULLS {

@@ -33,8 +33,9 @@ struct Wander {
 }
 
 impl Darkroom {
-    /// The last episode's `no_memory` and `best_adaptive`. Any three cells in a row along the walls
-    /// can be searched in one episode.
+    /// The best expected reward in the last of `episodes`, by name: `no_memory` for an agent
+    /// without memory, and `best_adaptive` for one with it. Any three cells in a row along the
+    /// walls can be searched in one episode.
     pub fn exact_values(episodes: u32) -> Vec<(&'static str, f64)> {
         let each = MOVES as f64 / POINTS.len() as f64;
         vec![("no_memory", each), ("best_adaptive", (each * f64::from(episodes)).min(1.0))]

@@ -38,12 +38,13 @@ struct Complaint {
 }
 
 impl Helpdesk {
-    /// A wrong fix works, and the right one fails, with the chance `flukes`.
+    /// An environment in which a wrong fix works, and the right one fails, with probability
+    /// `flukes`.
     pub fn new(flukes: f64) -> Self {
         Self { flukes, call: None }
     }
 
-    /// What an episode wins by `guessing`, and by `knowing` the fix.
+    /// An episode's expected reward, by name: by `guessing`, and by `knowing` the fix.
     pub fn exact_values(&self) -> Vec<(&'static str, f64)> {
         let fixes = FIXES.len() as f64;
         let knowing = 1.0 - self.flukes;

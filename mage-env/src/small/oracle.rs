@@ -19,13 +19,14 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    /// With this price for asking, which is at least 0.
+    /// An environment in which asking costs `price`, which is at least 0.
     pub fn new(price: f64) -> Self {
         Self { price, prize: None, is_known: false }
     }
 
-    /// The last episode's `no_memory` and `best_adaptive`, and `never_asking`, the most that it
-    /// wins by trying boxes alone.
+    /// The best expected reward in the last of `episodes`, by name: `no_memory` for an agent
+    /// without memory, `best_adaptive` for one with it, and `never_asking` for one that only tries
+    /// boxes.
     pub fn exact_values(episodes: u32) -> Vec<(&'static str, f64)> {
         vec![
             ("no_memory", 1.0 / BOXES),

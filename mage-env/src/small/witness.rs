@@ -29,7 +29,8 @@ enum Scene {
 }
 
 impl Witness {
-    /// The last episode's `no_memory` and `best_adaptive`.
+    /// The best expected reward in the last of `episodes`, by name: `no_memory` for an agent
+    /// without memory, and `best_adaptive` for one with it.
     pub fn exact_values(episodes: u32) -> Vec<(&'static str, f64)> {
         let best = if episodes > 1 { 1.0 } else { 0.0 };
         vec![("no_memory", best / DOORS as f64), ("best_adaptive", best)]

@@ -20,9 +20,9 @@ const LONG_NUMBER: char = '\u{e002}';
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tool {
-    /// What a call names.
+    /// The name by which a call refers to the tool.
     pub name: String,
-    /// What it does, for the agent to read.
+    /// What the tool does, for the agent to read.
     #[serde(default)]
     pub description: String,
     /// The JSON schema of its arguments, which are an object.
@@ -30,7 +30,8 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// From its parts.
+    /// A tool with this `name` and `description`, whose arguments follow the JSON schema
+    /// `parameters`.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         Self { name: name.into(), description: description.into(), parameters }
     }
@@ -43,13 +44,14 @@ impl Tool {
     }
 }
 
-/// One call. It displays as `{"name": "refund", "arguments": {"order": 7}}`.
+/// A call to a [`Tool`]. It displays as `{"name": "refund", "arguments": {"order": 7}}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// The tool's.
+    /// The name of the tool.
     pub name: String,
-    /// By their names. An integer past 64 bits is rounded here, and exact in the call's text.
+    /// The arguments, by name. An integer past 64 bits is rounded here, and exact in the call's
+    /// text.
     #[serde(alias = "parameters")]
     pub arguments: Map<String, Value>,
     /// The arguments with a string for each long number, if they have one.

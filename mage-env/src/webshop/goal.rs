@@ -8,7 +8,7 @@ use super::catalog::{self, Product};
 use crate::{Error, Reset, Split, seed, split};
 
 #[derive(Clone, Debug)]
-pub(super) struct Goal {
+pub(super) struct ShoppingGoal {
     /// The product's place in the catalogue.
     pub product: usize,
     /// Each option's name and wanted value.
@@ -79,7 +79,12 @@ impl Goals {
     }
 
     /// A task's goal. Consecutive tasks visit every goal of the split before any comes again.
-    pub fn get(&self, products: &[Product], request: &Reset, by_goal: bool) -> Result<Goal, Error> {
+    pub fn get(
+        &self,
+        products: &[Product],
+        request: &Reset,
+        by_goal: bool,
+    ) -> Result<ShoppingGoal, Error> {
         let (own, places) = self.of(request.split, by_goal);
         if places.is_empty() {
             let split = format!("{:?}", request.split).to_lowercase();
@@ -98,11 +103,15 @@ impl Goals {
             combination /= values.len();
             (name.clone(), value)
         });
-        Ok(Goal { product: place, options: options.collect(), price_limit: price_limit(product) })
+        Ok(ShoppingGoal {
+            product: place,
+            options: options.collect(),
+            price_limit: price_limit(product),
+        })
     }
 }
 
-impl Goal {
+impl ShoppingGoal {
     pub fn text(&self, product: &Product) -> String {
         format!("{}, and price lower than {:.2} dollars", self.wish(product), self.price_limit)
     }

@@ -13,8 +13,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use catalog::Product;
-use goal::{Goal, Goals};
-use page::{Button, Item, Page, Results};
+use goal::{Goals, ShoppingGoal};
+use page::{Button, Item, Page, SearchResults};
 use search::Search;
 
 use crate::{Env, Error, Observation, Opening, Outcome, Reset, Split, Step};
@@ -61,7 +61,7 @@ struct Shop {
 #[derive(Clone, Debug)]
 struct Visit {
     request: Reset,
-    goal: Goal,
+    goal: ShoppingGoal,
     page: Page,
     turns_left: u32,
     /// The products that the meta-episode's earlier episodes opened in vain.
@@ -131,7 +131,7 @@ impl Env for WebShop {
         let button = argument(action, "click").and_then(|label| page.view(products).button(label));
         if let Some(query) = query {
             let hits = search.find(query).map_err(search_failed)?;
-            page.results = Some(Results { hits, page: 0 });
+            page.results = Some(SearchResults { hits, page: 0 });
         } else if let Some(button) = button {
             page.press(button, products);
         }

@@ -8,12 +8,12 @@ const HITS_PER_PAGE: usize = 10;
 /// Where the shopper is: each field that is set goes one page deeper.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Page {
-    pub results: Option<Results>,
+    pub results: Option<SearchResults>,
     pub item: Option<Item>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Results {
+pub(super) struct SearchResults {
     pub hits: Vec<usize>,
     /// Which ten of them are shown, from 0.
     pub page: usize,
@@ -46,14 +46,14 @@ pub(super) enum Button {
 
 /// A page as drawn: its text, and its buttons under labels that are all different.
 #[derive(Default)]
-pub(super) struct View {
+pub(super) struct PageView {
     text: String,
     buttons: Vec<(String, Button)>,
 }
 
 impl Page {
-    pub fn view(&self, products: &[Product]) -> View {
-        let mut view = View::default();
+    pub fn view(&self, products: &[Product]) -> PageView {
+        let mut view = PageView::default();
         match (&self.results, &self.item) {
             (None, _) => view.text += "Search page.",
             (Some(results), None) => view.results(results, products),
@@ -62,7 +62,7 @@ impl Page {
         view
     }
 
-    /// Follows a button of this page's [`View`]. Buying is for the caller to settle.
+    /// Follows a button of this page's [`PageView`]. Buying is for the caller to settle.
     pub fn press(&mut self, button: Button, products: &[Product]) {
         match (button, &mut self.results, &mut self.item) {
             (Button::Home, ..) => *self = Self::default(),
@@ -81,7 +81,7 @@ impl Page {
     }
 }
 
-impl Results {
+impl SearchResults {
     pub fn shown(&self) -> &[usize] {
         self.hits.chunks(HITS_PER_PAGE).nth(self.page).unwrap_or_default()
     }
@@ -95,7 +95,7 @@ impl Item {
     }
 }
 
-impl View {
+impl PageView {
     pub fn button(&self, label: &str) -> Option<Button> {
         let label = tidy(label);
         self.buttons.iter().find(|(own, _)| *own == label).map(|&(_, button)| button)
@@ -114,8 +114,8 @@ impl View {
         seen.with_actions(self.buttons.iter().map(|(label, _)| format!("click[{label}]")))
     }
 
-    fn results(&mut self, results: &Results, products: &[Product]) {
-        let Results { hits, page } = results;
+    fn results(&mut self, results: &SearchResults, products: &[Product]) {
+        let SearchResults { hits, page } = results;
         let pages = hits.len().div_ceil(HITS_PER_PAGE).max(1);
         self.text += &format!("{} results, page {} of {pages}.", hits.len(), page + 1);
         for &hit in results.shown() {

@@ -58,7 +58,7 @@ fn scores_agree_with_the_original() {
     for case in &cases {
         let wanted = &case["goal"];
         let bought = &case["bought"];
-        let goal = Goal {
+        let goal = ShoppingGoal {
             product: place(wanted),
             options: options(wanted).into_iter().collect(),
             price_limit: wanted["price_upper"].as_f64().unwrap(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::catalog::Product;
-use super::goal::Goal;
+use super::goal::ShoppingGoal;
 
 /// Two phrases are alike when their [`token_set_ratio`] is above this.
 const ALIKE: f64 = 85.0;
@@ -19,7 +19,7 @@ const NOT_NOUNS: &str = "a all an and any as at by for from in into is it its no
 
 /// `chosen` holds the values picked among the bought product's options.
 pub(super) fn score(
-    goal: &Goal,
+    goal: &ShoppingGoal,
     wanted: &Product,
     bought: &Product,
     chosen: &[&str],

@@ -1,12 +1,17 @@
 //! A shopper who knows only the request, and the pages that the agent has seen in this meta-episode.
 
 use super::catalog::Product;
-use super::goal::Goal;
-use super::page::{Button, Item, Page, Results};
+use super::goal::ShoppingGoal;
+use super::page::{Button, Item, Page, SearchResults};
 
 /// Searches for the request, and buys the first hit within the price that offers its options.
 /// `tried` has the products that were opened and then left, or bought in vain.
-pub(super) fn advice(goal: &Goal, page: &Page, tried: &[usize], products: &[Product]) -> String {
+pub(super) fn advice(
+    goal: &ShoppingGoal,
+    page: &Page,
+    tried: &[usize],
+    products: &[Product],
+) -> String {
     let Some(results) = &page.results else {
         return format!("search[{}]", goal.wish(&products[goal.product]));
     };
@@ -21,12 +26,17 @@ pub(super) fn advice(goal: &Goal, page: &Page, tried: &[usize], products: &[Prod
     format!("click[{}]", label.unwrap_or_default())
 }
 
-fn on_results(goal: &Goal, results: &Results, tried: &[usize], products: &[Product]) -> Button {
+fn on_results(
+    goal: &ShoppingGoal,
+    results: &SearchResults,
+    tried: &[usize],
+    products: &[Product],
+) -> Button {
     let suits = |hit: &&usize| products[**hit].price <= goal.price_limit && !tried.contains(hit);
     results.shown().iter().find(suits).map_or(Button::Next, |&hit| Button::Open(hit))
 }
 
-fn on_item(goal: &Goal, item: &Item, product: &Product) -> Button {
+fn on_item(goal: &ShoppingGoal, item: &Item, product: &Product) -> Button {
     let place = |(name, wanted): &(String, String)| {
         let mut options = product.options.iter().enumerate();
         let (option, (_, values)) = options.find(|(_, (own, _))| *own == name)?;

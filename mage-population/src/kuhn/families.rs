@@ -11,18 +11,18 @@ use super::strategy::Strategy;
 pub(super) const TRAITS: RangeInclusive<f64> = -0.5..=1.5;
 /// `family` stands in as the midpoints of this many cells of each trait.
 const CELLS: u32 = 16;
-/// Both parameters of the Beta distribution that `wide` draws from.
+/// Both parameters of the Beta distribution that `wide` samples from.
 const SHAPE: f64 = 0.3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Family {
+pub(super) enum OpponentFamily {
     /// Two traits, and bolder with a higher card.
     Traits,
     /// Six independent chances, mostly near 0 or 1.
     Wide,
 }
 
-impl Family {
+impl OpponentFamily {
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "family" => Some(Self::Traits),
@@ -96,7 +96,9 @@ mod tests {
 
     #[test]
     fn splits_draw_other_members_of_the_same_family() {
-        for (family, usual, margin) in [(Family::Traits, 0.25, 0.01), (Family::Wide, 0.5, 0.012)] {
+        for (family, usual, margin) in
+            [(OpponentFamily::Traits, 0.25, 0.01), (OpponentFamily::Wide, 0.5, 0.012)]
+        {
             let mut owners = HashSet::new();
             for split in [Split::Train, Split::Validation, Split::Test] {
                 let members: Vec<_> = (0..10_000).map(|task| family.member(split, task)).collect();
@@ -114,7 +116,7 @@ mod tests {
 
     #[test]
     fn the_wide_cases_have_the_betas_moments() {
-        let cases = Family::Wide.cases();
+        let cases = OpponentFamily::Wide.cases();
         let mut expected = 1.0;
         for power in 0..=5 {
             let found: f64 =

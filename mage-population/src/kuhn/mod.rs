@@ -8,5 +8,4 @@ mod reference;
 mod strategy;
 
 pub(crate) use exploitability::{decisions, exploitability};
-pub(crate) use names::ROSTER;
 pub use reference::{KuhnReference, kuhn_best_reply, kuhn_reference};

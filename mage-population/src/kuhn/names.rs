@@ -6,11 +6,21 @@ use mage_env::kuhn::Kuhn;
 use mage_env::{Error, Reset, Seat};
 
 use super::cfr;
-use super::families::{Family, TRAITS};
+use super::families::{OpponentFamily, TRAITS};
 use super::strategy::Strategy;
+use crate::Arena;
 use crate::opponent::{BoxedOpponent, Roster, malformed};
 
-pub(crate) const ROSTER: Roster<Kuhn> = Roster {
+impl Arena<Kuhn> {
+    /// Kuhn poker against `conservative`, `aggressive`, `intermediate`, `maniac`, `station`,
+    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `wide`, `traits-A,C` or
+    /// `odds-J,Q,K,J,Q,K` (the probabilities of betting, then of calling, with each card).
+    pub fn kuhn() -> Self {
+        Self::with_roster(Kuhn::default(), ROSTER)
+    }
+}
+
+pub(super) const ROSTER: Roster<Kuhn> = Roster {
     names: &[
         "conservative",
         "aggressive",
@@ -31,7 +41,7 @@ pub(crate) const ROSTER: Roster<Kuhn> = Roster {
 };
 
 fn build(name: &str, request: &Reset) -> Result<Option<BoxedOpponent<Kuhn>>, Error> {
-    let strategy = match Family::named(name) {
+    let strategy = match OpponentFamily::named(name) {
         Some(family) => Some(family.member(request.split, request.task)),
         None => fixed(name, request.seat.unwrap_or(Seat::First).other())?,
     };

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use mage_env::{Error, Seat, Split};
 
-use super::families::Family;
+use super::families::OpponentFamily;
 use super::names::{ROSTER, fixed};
 use super::strategy::Strategy;
 use crate::{Pool, switch};
@@ -21,8 +21,8 @@ const BELIEF_COST: usize = 32;
 /// Bounds the depth of the recursion.
 const MAX_HANDS: u32 = 64;
 
-/// The most that can be had from a pool at Kuhn poker. Values in chips are expectations for one
-/// hand and assume a fresh deal for each.
+/// The best possible results against a pool of opponents at Kuhn poker. Values in chips are
+/// expectations for one hand and assume a fresh deal for each.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct KuhnReference {
@@ -68,7 +68,8 @@ pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
     Ok(sum)
 }
 
-/// [`KuhnReference::known_opponent`] alone, which takes no search.
+/// The value of a best response to each opponent of `pool`: [`KuhnReference::known_opponent`]
+/// alone, which takes no search.
 pub fn kuhn_best_reply(pool: &Pool, hands: u32) -> Result<f64, Error> {
     if hands == 0 {
         return Err(Error::Input("reference values need at least one hand".into()));
@@ -78,7 +79,8 @@ pub fn kuhn_best_reply(pool: &Pool, hands: u32) -> Result<f64, Error> {
         let mut each = conduct(pool, seat, hands)?.into_iter().zip(prior(pool)?);
         for member in pool.opponents() {
             let name = member.name.to_ascii_lowercase();
-            let is_wide = Family::named(switch::playing(&name, hands)?) == Some(Family::Wide);
+            let is_wide =
+                OpponentFamily::named(switch::playing(&name, hands)?) == Some(OpponentFamily::Wide);
             for (opponent, weight) in each.by_ref().take(cases(&name)?.len()) {
                 sum += weight
                     * if is_wide { reply_to_wide(seat) } else { best_reply(&opponent, seat) };
@@ -123,9 +125,10 @@ fn phase_starts(pool: &Pool, hands: u32) -> Result<Vec<u32>, Error> {
 }
 
 /// The family that the opponent `name` plays from, in any of its phases.
-fn family(name: &str) -> Result<Option<Family>, Error> {
+fn family(name: &str) -> Result<Option<OpponentFamily>, Error> {
     let name = name.to_ascii_lowercase();
-    let mut all = switch::phases(&name)?.into_iter().filter_map(|(name, _)| Family::named(name));
+    let mut all =
+        switch::phases(&name)?.into_iter().filter_map(|(name, _)| OpponentFamily::named(name));
     let first = all.next();
     if all.any(|other| Some(other) != first) {
         return Err(Error::Input(format!("opponent `{name}` may play from only one family")));
@@ -135,7 +138,7 @@ fn family(name: &str) -> Result<Option<Family>, Error> {
 
 /// The cases that the opponent `name` stands for, with their probabilities: one, or its family's.
 fn cases(name: &str) -> Result<Vec<(Strategy, f64)>, Error> {
-    Ok(family(name)?.map_or(vec![(Strategy::default(), 1.0)], Family::cases))
+    Ok(family(name)?.map_or(vec![(Strategy::default(), 1.0)], OpponentFamily::cases))
 }
 
 /// The probability of meeting each case from any one seat.
@@ -156,7 +159,7 @@ fn conduct(pool: &Pool, seat: Seat, hand: u32) -> Result<Vec<Conduct>, Error> {
         let name = member.name.to_ascii_lowercase();
         let playing = switch::playing(&name, hand)?;
         let same = fixed(playing, seat.other())?;
-        if same.is_none() && Family::named(playing).is_none() {
+        if same.is_none() && OpponentFamily::named(playing).is_none() {
             return Err(Error::unknown("opponent", playing, ROSTER.names));
         }
         let each = cases(&name)?.into_iter();
@@ -173,7 +176,8 @@ pub(super) fn reply_to(opponent: Strategy, seat: Seat) -> f64 {
 /// The mean of [`reply_to`] over `wide`. A best reply is no polynomial, so its cases will not do.
 fn reply_to_wide(seat: Seat) -> f64 {
     static MEANS: LazyLock<[f64; 2]> = LazyLock::new(|| {
-        let members = || (0..WIDE_SAMPLE).map(|task| Family::Wide.member(Split::Train, task));
+        let members =
+            || (0..WIDE_SAMPLE).map(|task| OpponentFamily::Wide.member(Split::Train, task));
         [Seat::First, Seat::Second].map(|seat| {
             members().map(|member| reply_to(member, seat)).sum::<f64>() / f64::from(WIDE_SAMPLE)
         })
@@ -239,18 +243,18 @@ fn winnable<'a, C: Iterator<Item = (&'a Conduct, u32)>>(course: impl Fn() -> C) 
 
 /// What one hand reveals.
 #[derive(Clone, Copy)]
-enum Sight {
+enum Showing {
     Bet { theirs: usize },
     Check { theirs: usize },
     Call { theirs: usize },
     Fold { mine: usize },
 }
 
-/// A phase, and the index of a [`Sight`] seen in it. Clues are kept sorted, since their order does
+/// A phase, and the index of a [`Showing`] seen in it. Clues are kept sorted, since their order does
 /// not change the belief.
 type Clue = (u8, u8);
 
-impl Sight {
+impl Showing {
     fn index(self) -> usize {
         match self {
             Self::Bet { theirs } => theirs,
@@ -296,21 +300,21 @@ impl BeliefSearch<'_> {
         let mut total = 0.0;
         for mine in 0..3 {
             let mut after = |sight| self.after(sight, belief, clues);
-            let mut bet = after(Sight::Fold { mine })?;
+            let mut bet = after(Showing::Fold { mine })?;
             let mut both_check = 0.0;
             let mut call = 0.0;
             for theirs in other_cards(mine) {
-                bet += after(Sight::Call { theirs })?;
-                both_check += after(Sight::Check { theirs })?;
+                bet += after(Showing::Call { theirs })?;
+                both_check += after(Showing::Check { theirs })?;
                 // Only the last hand's chips count, and a call reveals more than a fold.
-                call += after(Sight::Bet { theirs })?;
+                call += after(Showing::Bet { theirs })?;
             }
             total += best_plan(self.seat, bet, both_check, call);
         }
         Some(total)
     }
 
-    fn after(&mut self, sight: Sight, belief: &[f64], clues: &[Clue]) -> Option<f64> {
+    fn after(&mut self, sight: Showing, belief: &[f64], clues: &[Clue]) -> Option<f64> {
         let phase = self.starts.iter().rposition(|&start| start as usize <= clues.len() + 1)?;
         let mut clues = [clues, &[(phase as u8, sight.index() as u8)]].concat();
         clues.sort_unstable();

@@ -1,7 +1,7 @@
 //! A meta-episode under way, and its calls to its environment.
 
 use mage_context::EpisodeRecord;
-use mage_env::{Call, Env, Observation, Perspective, Position, Reset, Seat, Split, Step, seed};
+use mage_env::{Env, NextCall, Observation, Perspective, Position, Reset, Seat, Split, Step, seed};
 use mage_policy::Response;
 use mage_population::Matchup;
 
@@ -229,9 +229,9 @@ impl Match {
     pub fn announce(&mut self) {
         let action = self.mover.map(|side| self.turn(side).content.clone());
         let call = match &action {
-            Some(action) => Call::Step(action),
-            None if self.other.is_some() => Call::ResetBoth(&self.reset),
-            None => Call::Reset(&self.reset),
+            Some(action) => NextCall::Step(action),
+            None if self.other.is_some() => NextCall::ResetBoth(&self.reset),
+            None => NextCall::Reset(&self.reset),
         };
         self.fault = self.env.announce(call).err().map(Fault::from);
     }

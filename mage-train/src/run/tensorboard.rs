@@ -19,7 +19,7 @@ const NAME: &str = "events.out.tfevents.mage";
 const START: i32 = 1;
 
 #[derive(Message)]
-struct Event {
+struct EventMessage {
     #[prost(double, tag = 1)]
     wall_time: f64,
     #[prost(int64, tag = 2)]
@@ -72,7 +72,7 @@ impl Events {
         let dir = run.join("tensorboard");
         fs::create_dir_all(&dir).map_err(|error| Error::write(&dir, error))?;
         let mut path = dir.join(NAME);
-        let mut head = record(now(), 0, Payload::FileVersion("brain.Event:2".into()));
+        let mut head = record(now(), 0, Payload::FileVersion("brain.EventMessage:2".into()));
         if path.exists() {
             let mut later = (2..).map(|number| dir.join(format!("{NAME}.{number:06}")));
             path = later.find(|path| !path.exists()).expect("some number is free");
@@ -125,9 +125,10 @@ fn scalars(time: f64, update: u32, values: Vec<(String, f64)>) -> Vec<u8> {
     record(time, update, Payload::Summary(SummaryMessage { values }))
 }
 
-/// One [`Event`] as a TFRecord: its length and its bytes, each followed by a masked checksum.
+/// One [`EventMessage`] as a TFRecord: its length and its bytes, each followed by a masked checksum.
 fn record(wall_time: f64, step: u32, payload: Payload) -> Vec<u8> {
-    let body = Event { wall_time, step: step.into(), payload: Some(payload) }.encode_to_vec();
+    let body =
+        EventMessage { wall_time, step: step.into(), payload: Some(payload) }.encode_to_vec();
     let masked = |bytes| crc32c::crc32c(bytes).rotate_right(15).wrapping_add(0xa282_ead8);
     let length = (body.len() as u64).to_le_bytes();
     [&length[..], &masked(&length).to_le_bytes(), &body, &masked(&body).to_le_bytes()].concat()
