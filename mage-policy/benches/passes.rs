@@ -18,7 +18,10 @@ fn passes(criterion: &mut Criterion, name: &str, portable: bool) -> Result<(), E
     let mut settings = Settings::default();
     settings.portable = portable;
     settings.cache_tokens = 16_384;
-    let blueprint = Blueprint::tiny(&Tiny::default(), texts.iter().map(String::as_str), 0)?;
+    let mut tiny = Tiny::default();
+    [tiny.layers, tiny.width, tiny.kv_heads, tiny.head_dim, tiny.ffn] = [2, 64, 2, 16, 128];
+    (tiny.induction, tiny.rope_theta) = (false, 1e4);
+    let blueprint = Blueprint::tiny(&tiny, texts.iter().map(String::as_str), 0)?;
     let mut model = Model::load(blueprint, &settings)?;
     let prompts = texts.iter().map(|text| model.encode(text)).collect::<Result<Vec<_>, _>>()?;
     let requests = |tokens| -> Vec<_> {

@@ -26,7 +26,7 @@ static HOST: OnceLock<Host> = OnceLock::new();
 /// The names of the parts that the host implements.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Offer {
+pub struct HostOffer {
     environment: Option<String>,
     advantage: Option<String>,
     objective: Option<String>,
@@ -35,7 +35,7 @@ pub struct Offer {
 }
 
 pub struct Host {
-    pub offer: Offer,
+    pub offer: HostOffer,
     bridge: Bridge,
     next_call: AtomicU64,
     /// Who awaits each call. `None` once the host has gone.
@@ -46,7 +46,7 @@ pub fn host() -> Option<&'static Host> {
     HOST.get()
 }
 
-/// Starts listening to the host. `offer` is an [`Offer`] as JSON, and `stop` is raised when the
+/// Starts listening to the host. `offer` is an [`HostOffer`] as JSON, and `stop` is raised when the
 /// host asks for that or goes away.
 pub fn connect(offer: &str, stop: &'static AtomicBool) -> Result<()> {
     let offer = serde_json::from_str(offer).map_err(|e| Error::Input(format!("--host: {e}")))?;

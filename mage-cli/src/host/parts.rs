@@ -38,18 +38,18 @@ fn equip_as(config: &Config, environment: Option<&String>) -> Result<Config> {
         config = config.with_environment(environment.unwrap_or(name), || Ok(host.bridge.env()))?;
     }
     if let Some(name) = &host.offer.advantage {
-        config = config.with_estimator(name, Hosted(host))?;
+        config = config.with_estimator(name, HostFunction(host))?;
     }
     if let Some(name) = &host.offer.objective {
-        config = config.with_objective(name, Hosted(host))?;
+        config = config.with_objective(name, HostFunction(host))?;
     }
     Ok(config)
 }
 
 /// Where the host's function fails, this gives no numbers, and that ends the run.
-struct Hosted(&'static Host);
+struct HostFunction(&'static Host);
 
-impl Estimator for Hosted {
+impl Estimator for HostFunction {
     fn advantages(&self, group: &Group, credits: &[Credit]) -> Vec<f64> {
         let members = group.members.iter().enumerate();
         let turns = members
@@ -68,7 +68,7 @@ impl Estimator for Hosted {
     }
 }
 
-impl Objective for Hosted {
+impl Objective for HostFunction {
     fn terms(&self, scored: &Scored<'_>) -> Vec<Term> {
         let Scored { turn, advantage, logprobs, old, reference, .. } = *scored;
         let answer = self.0.call(json!({

@@ -6,39 +6,39 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use mage_policy::{Call, CallReader, Listener, Response};
 use serde_json::{Value, json};
 
-use super::{Event, Pending};
+use super::{ModelEvent, Pending};
 
-pub(super) struct Choice<'a> {
+pub(super) struct ChatChoice<'a> {
     pub pending: AssertUnwindSafe<&'a Pending>,
     pub index: usize,
     /// If the request has tools to call.
     pub reader: Option<&'a CallReader>,
     /// Each token's bytes, if it wants log-probs.
     pub bytes: Option<&'a [Vec<u8>]>,
-    pub progress: Mutex<Progress>,
+    pub progress: Mutex<Streamed>,
 }
 
 /// How much of a response is sure to be text, and so has gone out in a stream.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(super) struct Streamed {
     bytes: usize,
     pub tokens: usize,
 }
 
 /// What a response comes to.
-pub(super) struct Message {
+pub(super) struct ChatMessage {
     pub content: String,
     pub calls: Vec<Call>,
     pub response: Response,
 }
 
-impl std::fmt::Debug for Choice<'_> {
+impl std::fmt::Debug for ChatChoice<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "choice {}", self.index)
     }
 }
 
-impl Listener for Choice<'_> {
+impl Listener for ChatChoice<'_> {
     fn hear(&self, answer: &str, response: &Response) -> bool {
         let request = &self.pending.request;
         let (text, has_stopped) = self.before_stop(answer);
@@ -46,19 +46,19 @@ impl Listener for Choice<'_> {
         let mut progress = self.progress();
         if let Some(more) = sure.get(progress.bytes..).filter(|more| !more.is_empty()) {
             self.send(json!({"content": more}), self.logprobs(response, progress.tokens), None);
-            *progress = Progress { bytes: sure.len(), tokens: response.tokens.len() };
+            *progress = Streamed { bytes: sure.len(), tokens: response.tokens.len() };
         }
         let has_its_call = !request.may_call_several && !self.read(text).1.is_empty();
         !(has_stopped || has_its_call || self.pending.reply.is_closed())
     }
 }
 
-impl Choice<'_> {
+impl ChatChoice<'_> {
     pub fn seed(&self) -> u64 {
         self.pending.request.seeds[self.index]
     }
 
-    pub fn progress(&self) -> MutexGuard<'_, Progress> {
+    pub fn progress(&self) -> MutexGuard<'_, Streamed> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -88,7 +88,7 @@ impl Choice<'_> {
     }
 
     /// What a `response` in free text says.
-    pub fn message(&self, response: Response) -> Message {
+    pub fn message(&self, response: Response) -> ChatMessage {
         let (mut content, mut calls) = self.read(self.before_stop(&response.answer).0);
         if !calls.is_empty() {
             content.truncate(content.trim_end().len());
@@ -96,11 +96,11 @@ impl Choice<'_> {
         if !self.pending.request.may_call_several {
             calls.truncate(1);
         }
-        Message { content, calls, response }
+        ChatMessage { content, calls, response }
     }
 
     /// Sends what a stream still lacks, and gives the whole choice.
-    pub fn finish(&self, Message { content, calls, response }: Message) -> Value {
+    pub fn finish(&self, ChatMessage { content, calls, response }: ChatMessage) -> Value {
         let call = |(index, call): (usize, &Call)| {
             let id = mage_env::seed::derive(&call.to_string(), &[self.seed(), index as u64]) >> 28;
             let function = json!({"name": call.name, "arguments": call.arguments});
@@ -140,7 +140,7 @@ impl Choice<'_> {
         delta["role"] = "assistant".into();
         let part = json!({"index": self.index, "delta": delta, "logprobs": logprobs, "finish_reason": reason});
         // A client that has gone is noticed at the next token.
-        let _ = self.pending.reply.send(Event::Delta(part));
+        let _ = self.pending.reply.send(ModelEvent::Delta(part));
     }
 
     /// Those of `response` from its token `first` on, if they are wanted.

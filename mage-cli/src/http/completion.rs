@@ -7,9 +7,9 @@ use axum::http::StatusCode;
 use mage_policy::{Call, CallReader, Decoding, Model, Policy, Request, Response};
 use serde_json::{Value, json};
 
-use super::choice::{Choice, Message};
+use super::choice::{ChatChoice, ChatMessage};
 use super::request::ChatRequest;
-use super::{Answer, Event, Pending, Refusal};
+use super::{Answer, ModelEvent, Pending, Refusal};
 
 /// Room for what closes the thinking that a template opens.
 const THINKING_MARKS: usize = 16;
@@ -42,7 +42,7 @@ impl Completer {
                 Ok((prompt, limit, reader)) => {
                     ready.push(Prepared { pending, prompt, limit, reader })
                 }
-                Err(refusal) => drop(pending.reply.send(Event::End(Err(refusal)))),
+                Err(refusal) => drop(pending.reply.send(ModelEvent::End(Err(refusal)))),
             }
         }
         while let Some(sampling) = ready.first().map(|first| first.pending.request.sampling) {
@@ -53,7 +53,7 @@ impl Completer {
             for (at, own) in alike.iter().enumerate() {
                 let answer =
                     completions.as_ref().map(|all| all[at].clone()).map_err(Refusal::clone);
-                let _ = own.pending.reply.send(Event::End(answer));
+                let _ = own.pending.reply.send(ModelEvent::End(answer));
             }
         }
     }
@@ -94,7 +94,7 @@ impl Completer {
             choices.extend((0..own.pending.request.seeds.len()).map(|index| {
                 let bytes = Some(&bytes[..]).filter(|_| own.pending.request.wants_logprobs);
                 let (pending, reader) = (AssertUnwindSafe(&own.pending), own.reader.as_ref());
-                (own, Choice { pending, index, reader, bytes, progress: Default::default() })
+                (own, ChatChoice { pending, index, reader, bytes, progress: Default::default() })
             }));
         }
         let sampling = &requests[0].pending.request.sampling;
@@ -149,7 +149,7 @@ impl Completer {
         let mut all = choices.iter().zip(messages);
         let completion = |own: &Prepared| {
             let mut written = 0;
-            let finish = |((_, choice), message): (&(_, Choice<'_>), Message)| {
+            let finish = |((_, choice), message): (&(_, ChatChoice<'_>), ChatMessage)| {
                 written += message.response.tokens.len();
                 choice.finish(message)
             };
@@ -163,7 +163,7 @@ impl Completer {
     }
 }
 
-impl Message {
+impl ChatMessage {
     /// Puts `call`, which was held to its schema, in place of any others.
     fn end_with(&mut self, call: Response) {
         self.calls = Vec::from_iter(Call::of_answer(&call.answer));

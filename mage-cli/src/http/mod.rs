@@ -24,7 +24,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use self::completion::Completer;
 use self::request::ChatRequest;
-use self::server::Server;
+use self::server::HttpServer;
 use crate::agent::Chosen;
 use crate::progress::Progress;
 use crate::{Result, input, output};
@@ -60,7 +60,7 @@ impl Refusal {
 type Answer<T> = std::result::Result<T, Refusal>;
 
 /// What the model's thread tells of a request.
-enum Event {
+enum ModelEvent {
     /// One choice's part of a stream's chunk.
     Delta(Value),
     /// The `choices` and the `usage`.
@@ -70,7 +70,7 @@ enum Event {
 /// A request, and where its answer goes.
 struct Pending {
     request: ChatRequest,
-    reply: UnboundedSender<Event>,
+    reply: UnboundedSender<ModelEvent>,
 }
 
 pub fn serve(chosen: &Chosen, address: &str, device: Device) -> Result<()> {
@@ -93,7 +93,7 @@ pub fn serve(chosen: &Chosen, address: &str, device: Device) -> Result<()> {
 
     let (queue, waiting) = mpsc::sync_channel(QUEUE);
     let name = Path::new(&chosen.source).file_name().unwrap_or("mage".as_ref());
-    let server = Server { model: name.to_string_lossy().into(), key, queue };
+    let server = HttpServer { model: name.to_string_lossy().into(), key, queue };
     let server = thread::spawn(move || server.run(listener));
     output::show(&format!("http://{address}/v1"))?;
     while !stop.load(Ordering::Relaxed) {

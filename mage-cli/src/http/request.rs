@@ -12,7 +12,7 @@ use super::{Answer, Refusal};
 const MOST_CHOICES: usize = 16;
 const MOST_TOOLS: usize = 128;
 const MOST_STOPS: usize = 16;
-/// The fields that are followed, beside those of [`Fields`], and those that only label a request.
+/// The fields that are followed, beside those of [`RequestFields`], and those that only label a request.
 const OTHER_FIELDS: [&str; 8] = [
     "tool_choice",
     "stop",
@@ -58,7 +58,7 @@ pub(super) struct ChatRequest {
 }
 
 #[derive(Deserialize)]
-struct Fields {
+struct RequestFields {
     messages: Vec<Map<String, Value>>,
     tools: Option<Vec<Map<String, Value>>>,
     temperature: Option<f32>,
@@ -89,7 +89,7 @@ impl ChatRequest {
     pub fn read(body: &[u8]) -> Answer<Self> {
         let unreadable = |error| Refusal::invalid(format!("not a chat request: {error}"));
         let all: Value = serde_json::from_slice(body).map_err(unreadable)?;
-        let fields = Fields::deserialize(&all).map_err(unreadable)?;
+        let fields = RequestFields::deserialize(&all).map_err(unreadable)?;
         let is_ignored = |(name, value): &(&String, &Value)| {
             !OTHER_FIELDS.contains(&name.as_str()) && !is_neutral(name, value)
         };

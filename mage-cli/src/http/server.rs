@@ -26,7 +26,7 @@ use tower_http::limit::RequestBodyLimitLayer;
 use tower_http::timeout::RequestBodyDeadlineLayer;
 
 use super::request::ChatRequest;
-use super::{Answer, Event, Pending, Refusal, stream};
+use super::{Answer, ModelEvent, Pending, Refusal, stream};
 
 const MOST_BYTES: usize = 1 << 20;
 /// Further connections wait until one closes.
@@ -35,13 +35,13 @@ const MOST_CONNECTIONS: usize = 512;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const JSON: &str = "application/json";
 
-pub(super) struct Server {
+pub(super) struct HttpServer {
     pub model: String,
     pub key: Option<String>,
     pub queue: mpsc::SyncSender<Pending>,
 }
 
-impl Server {
+impl HttpServer {
     pub fn run(self, listener: TcpListener) -> io::Result<()> {
         let server = Arc::new(self);
         let router = Router::new()
@@ -86,7 +86,7 @@ async fn serve(listener: TcpListener, router: Router) -> io::Result<()> {
 }
 
 /// Lets a request through if it has the key or, where there is no key, if it names the loopback.
-async fn admit(State(server): State<Arc<Server>>, request: Request) -> Answer<Request> {
+async fn admit(State(server): State<Arc<HttpServer>>, request: Request) -> Answer<Request> {
     if let Some(key) = &server.key {
         let given = header(request.headers(), AUTHORIZATION).split_once(' ').unwrap_or_default().1;
         let cause = "the key is wrong or missing";
@@ -123,13 +123,13 @@ async fn not_found() -> Refusal {
     Refusal::new(StatusCode::NOT_FOUND, "not_found", cause)
 }
 
-async fn models(State(server): State<Arc<Server>>) -> Response {
+async fn models(State(server): State<Arc<HttpServer>>) -> Response {
     let model = json!({"id": server.model, "object": "model", "created": 0, "owned_by": "mage"});
     json_response(&json!({"object": "list", "data": [model]}))
 }
 
 async fn complete(
-    State(server): State<Arc<Server>>,
+    State(server): State<Arc<HttpServer>>,
     headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Answer<Response> {
@@ -157,7 +157,7 @@ async fn complete(
     let id = format!("chatcmpl-{:x}", now.as_nanos());
     let mut about =
         json!({"id": id, "object": object, "created": now.as_secs(), "model": server.model});
-    let Event::End(completion) = first else {
+    let ModelEvent::End(completion) = first else {
         return Ok(stream::response(about, first, events, has_usage));
     };
     let mut completion = completion?;

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::Event;
+use super::ModelEvent;
 
 const DONE: &str = "[DONE]";
 
@@ -15,24 +15,24 @@ const DONE: &str = "[DONE]";
 /// `has_usage` a last one has the token counts.
 pub(super) fn response(
     about: Value,
-    first: Event,
-    mut later: UnboundedReceiver<Event>,
+    first: ModelEvent,
+    mut later: UnboundedReceiver<ModelEvent>,
     has_usage: bool,
 ) -> Response {
     let data = move |event| {
         let mut chunk = about.clone();
         match event {
-            Event::Delta(choice) => {
+            ModelEvent::Delta(choice) => {
                 chunk["choices"] = json!([choice]);
                 vec![chunk.to_string()]
             }
-            Event::End(Ok(completion)) if has_usage => {
+            ModelEvent::End(Ok(completion)) if has_usage => {
                 chunk["choices"] = json!([]);
                 chunk["usage"] = completion["usage"].clone();
                 vec![chunk.to_string(), DONE.into()]
             }
-            Event::End(Ok(_)) => vec![DONE.into()],
-            Event::End(Err(refusal)) => vec![refusal.json().to_string()],
+            ModelEvent::End(Ok(_)) => vec![DONE.into()],
+            ModelEvent::End(Err(refusal)) => vec![refusal.json().to_string()],
         }
     };
     let events = stream::iter([first]).chain(stream::poll_fn(move |task| later.poll_recv(task)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::files::adapter::Adapter;
+use crate::files::adapter::PeftAdapter;
 use crate::files::documents;
 use crate::files::hub::{Holding, OnDownload, Repository};
 use crate::files::tensors::{self, Archive};
@@ -32,7 +32,7 @@ pub(crate) enum Origin {
 pub(crate) struct Base {
     pub dir: PathBuf,
     /// One that is merged into it, and its folder.
-    pub adapter: Option<(Adapter, PathBuf)>,
+    pub adapter: Option<(PeftAdapter, PathBuf)>,
 }
 
 impl Base {
@@ -41,14 +41,14 @@ impl Base {
         Ok(Archive::model(&self.dir)?.renamed(model.rename))
     }
 
-    /// The same, with a head or an embedding that only the other stands for.
+    /// Its [tensors](Self::files), with a tied head and embedding found under either name.
     pub fn archive(&self, model: &Architecture) -> Result<Archive> {
         let archive = self.files(model)?;
         let is_tied = model.tied || self.has_adapted_head();
         Ok(if is_tied { archive.tied(&model.embedding().name) } else { archive })
     }
 
-    /// The same with any adapter's tensors under the names that `model` has.
+    /// Gives any adapter's tensors the names that `model` has for them.
     pub fn of(self, model: &Architecture) -> Self {
         Self { adapter: self.adapter.map(|(own, dir)| (own.renamed(model.rename), dir)), ..self }
     }
@@ -72,7 +72,7 @@ impl Base {
         on_download: &OnDownload,
     ) -> Result<(Self, Origin)> {
         let (dir, origin) = locate(model, revision, Holding::LanguageModel, on_download)?;
-        let Some(adapter) = Adapter::find(&dir)? else {
+        let Some(adapter) = PeftAdapter::find(&dir)? else {
             return Ok((Self { dir, adapter: None }, origin));
         };
         let has_weights =
@@ -90,7 +90,7 @@ impl Base {
                 .0
             }
         };
-        if base != dir && Adapter::find(&base)?.is_some() {
+        if base != dir && PeftAdapter::find(&base)?.is_some() {
             return Err(Error::file(
                 dir,
                 "this adapter's base is an adapter too: merge that first",

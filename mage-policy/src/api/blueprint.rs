@@ -45,7 +45,7 @@ pub(crate) struct PolicyRecord {
     pub has_moments: bool,
 }
 
-pub(crate) struct Saved {
+pub(crate) struct SavedModel {
     pub dir: PathBuf,
     pub record: PolicyRecord,
     pub weights_only: bool,
@@ -58,11 +58,11 @@ pub struct Blueprint {
     pub(crate) origin: Origin,
     /// A pretrained model's weights, where any of them are needed.
     pub(crate) base: Option<Base>,
-    pub(crate) saved: Option<Saved>,
+    pub(crate) saved: Option<SavedModel>,
 }
 
 impl Blueprint {
-    /// A model with random weights, whose words are those of `corpus`.
+    /// A model with random weights, and a word-level tokenizer built from `corpus`.
     pub fn tiny<'a>(
         tiny: &Tiny,
         corpus: impl IntoIterator<Item = &'a str>,
@@ -112,8 +112,8 @@ impl Blueprint {
         Ok(Self { base: Some(base), ..blueprint })
     }
 
-    /// What [`Policy::save`](crate::Policy::save) wrote to `dir`. Under LoRA the base is read from
-    /// `base` if that is given, and otherwise from where it first came.
+    /// The checkpoint that [`Policy::save`](crate::Policy::save) wrote to `dir`. Under LoRA the base
+    /// model is read from `base` if that is given, and otherwise from where it first came.
     pub fn saved(dir: &Path, base: Option<&str>, on_download: &OnDownload) -> Result<Self> {
         let record: PolicyRecord = documents::read_json(&dir.join(RECORD))?;
         let mut blueprint = Self::read(Documents::read(dir)?, record.origin.clone())?;
@@ -125,7 +125,7 @@ impl Blueprint {
             blueprint.origin = origin;
         }
         Ok(Self {
-            saved: Some(Saved { dir: dir.into(), record, weights_only: false }),
+            saved: Some(SavedModel { dir: dir.into(), record, weights_only: false }),
             ..blueprint
         })
     }
@@ -137,27 +137,27 @@ impl Blueprint {
         self
     }
 
-    /// Leaves out a saved model's reference and optimiser.
+    /// Loads only a checkpoint's weights, without its reference model and its optimiser state.
     pub fn weights_only(mut self) -> Self {
         self.saved.iter_mut().for_each(|saved| saved.weights_only = true);
         self
     }
 
-    /// The memory that the model will take under `settings`, and the sizes chosen to fit it.
+    /// The memory that the model will take under `settings`, and the batch and cache sizes that fit.
     pub fn memory(&self, settings: &Settings) -> Result<Footprint> {
         Ok(self.choose(settings)?.1)
     }
 
-    /// How many tokens there are.
+    /// The size of the vocabulary: the number of rows in the embedding.
     pub fn vocabulary(&self) -> usize {
         self.architecture.vocabulary
     }
 
-    /// The model as a Burn module on `device`, in f32. A saved one's adapters are layers of it.
+    /// Loads the model as a Burn module on `device`, in f32, with any LoRA adapters of a checkpoint.
     pub fn module<B: Backend>(&self, device: &B::Device) -> Result<Decoder<B>> {
         self.check_built_in()?;
         let mut settings = Settings::default();
-        if let Some(Saved { record, .. }) = &self.saved {
+        if let Some(SavedModel { record, .. }) = &self.saved {
             settings.lora_rank = record.lora_rank;
             settings.lora_alpha = record.lora_alpha;
             settings.lora_layers = record.lora_layers;
@@ -233,7 +233,7 @@ impl Blueprint {
 
     fn check_built_in(&self) -> Result<()> {
         match &self.saved {
-            Some(Saved { dir, record: PolicyRecord { module: Some(module), .. }, .. }) => {
+            Some(SavedModel { dir, record: PolicyRecord { module: Some(module), .. }, .. }) => {
                 Err(Error::file(
                     dir,
                     format!(
@@ -248,7 +248,7 @@ impl Blueprint {
     /// Whether `settings` suit it, in a model of this many `layers`.
     pub(super) fn check(&self, settings: &Settings, layers: usize) -> Result<()> {
         settings.check(self.architecture.positions)?;
-        if let Some(Saved { dir, record, .. }) = &self.saved {
+        if let Some(SavedModel { dir, record, .. }) = &self.saved {
             let rank = record.lora_rank;
             let alpha = record.lora_alpha;
             if rank != settings.lora_rank || (rank > 0 && alpha != settings.lora_alpha) {

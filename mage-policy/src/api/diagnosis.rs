@@ -163,6 +163,7 @@ impl ModelPair {
         let text = |i: usize| format!("{rules}The first die shows {}. Your call?", i % 6 + 1);
         let texts: Vec<String> = (0..case.streams).map(text).collect();
         let mut tiny = Tiny { qk_norm: true, vocabulary: case.vocabulary, ..Tiny::default() };
+        (tiny.induction, tiny.rope_theta) = (false, 1e4);
         [tiny.layers, tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn] = case.sizes;
         let blueprint = || Blueprint::tiny(&tiny, texts.iter().map(String::as_str), 1);
         let precision =

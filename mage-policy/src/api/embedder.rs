@@ -25,17 +25,17 @@ pub struct Embedder {
 }
 
 #[derive(Deserialize)]
-struct Limits {
+struct SentenceBertConfig {
     max_seq_length: usize,
 }
 
 impl Embedder {
-    /// From a folder or a Hugging Face id.
+    /// Loads an embedding model from a folder, or else by its Hugging Face id.
     pub fn load(model: &str, on_download: &OnDownload) -> Result<Self> {
         let (dir, _) = locate(model, None, Holding::Embedder, on_download)?;
         check_kind(&dir)?;
         let shape: EncoderShape = read_json(&dir.join(CONFIG))?;
-        let Limits { max_seq_length } = read_json(&dir.join(EMBEDDER[2]))?;
+        let SentenceBertConfig { max_seq_length } = read_json(&dir.join(EMBEDDER[2]))?;
         let mut tokenizer: Tokenizer = read_json(&dir.join(TOKENIZER))?;
         let max_length = max_seq_length.min(shape.max_position_embeddings);
         let has_heads = shape.hidden_size.checked_rem(shape.num_attention_heads) == Some(0);
@@ -49,7 +49,8 @@ impl Embedder {
         Ok(Self { encoder, tokenizer: Arc::new(tokenizer) })
     }
 
-    /// A vector of length 1. Whatever is past the model's limit of tokens is left out.
+    /// The embedding of `text`, normalised to length 1. A text past the model's token limit is
+    /// truncated.
     pub fn embed(&self, text: &str) -> Result<Vec<f32>> {
         let encoding = self.tokenizer.encode(text, true).ok().filter(|tokens| !tokens.is_empty());
         let encoding = encoding.ok_or_else(|| Error::Input("the text has no tokens".into()))?;

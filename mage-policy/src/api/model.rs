@@ -22,9 +22,10 @@ use crate::policy::{
     Sample, Sampling, Scores, Support, TrainedWeights,
 };
 use crate::settings::Settings;
-use crate::text::calls::{CallReader, CallWriter, Grammars};
+use crate::text::calls::CallReader;
 use crate::text::choices::{Choices, SLOT};
 use crate::text::cursor::{Constraint, Cursor};
+use crate::text::guided::{CallWriter, Grammars};
 use crate::text::tokenizer::Tokenizer;
 
 /// Lists of choices remembered before the memo starts afresh.
@@ -272,7 +273,7 @@ impl Policy for Model {
     }
 
     fn spell(&self, answer: &str, decoding: &Decoding<'_>) -> Result<Response> {
-        self.constraints.cursor(*decoding)?.spell(answer)
+        self.constraints.cursor(*decoding)?.tokenise(answer)
     }
 
     fn reference(&mut self, samples: &[Sample<'_>], temperature: f32) -> Result<Scores> {

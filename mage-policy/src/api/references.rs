@@ -8,7 +8,7 @@ use crate::policy::{Sample, Score, Scores, Support};
 /// The tokens of the samples remembered, past which all are forgotten: about 16 MB.
 const MOST_TOKENS: usize = 1 << 22;
 
-/// The temperature's bits, the two lengths, the tokens, and which of them were drawn.
+/// The temperature's bits, the two lengths, the tokens, and which of them were sampled.
 type SampleKey = Vec<u32>;
 
 #[derive(Default)]
@@ -22,8 +22,8 @@ fn key(Sample { prompt, response }: &Sample<'_>, temperature: f32) -> Option<Sam
     let free = response.supports.iter().all(|support| !matches!(support, Support::OneOf(_)));
     free.then(|| {
         let sizes = [prompt.len(), response.tokens.len()].map(|size| size as u32);
-        let drawn: Vec<u32> = response.drawn().map(|index| index as u32).collect();
-        [&[temperature.to_bits()][..], &sizes, prompt, &response.tokens, &drawn].concat()
+        let sampled: Vec<u32> = response.drawn().map(|index| index as u32).collect();
+        [&[temperature.to_bits()][..], &sizes, prompt, &response.tokens, &sampled].concat()
     })
 }
 

@@ -39,7 +39,7 @@ struct PeftConfig {
     others: serde_json::Map<String, Value>,
 }
 
-pub(crate) struct Adapter {
+pub(crate) struct PeftAdapter {
     /// A folder or a hub id.
     pub base: String,
     pub revision: Option<String>,
@@ -48,7 +48,7 @@ pub(crate) struct Adapter {
     archive: Archive,
 }
 
-impl Adapter {
+impl PeftAdapter {
     /// The adapter in `dir`, if there is one.
     pub fn find(dir: &Path) -> Result<Option<Self>> {
         let path = dir.join(CONFIG);
@@ -89,7 +89,7 @@ impl Adapter {
         }))
     }
 
-    /// The same with its tensors under the names that `rename` gives its base's.
+    /// Renames its tensors as `rename` does those of its base.
     pub fn renamed(self, rename: fn(&str) -> Option<String>) -> Self {
         let own = |name: &str| match name.strip_prefix(PREFIX) {
             Some(inner) => Some([PREFIX, &rename(inner)?].concat()),

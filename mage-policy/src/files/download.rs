@@ -20,7 +20,9 @@ const SECONDS: f64 = 30.0;
 /// The longest that the hub may ask us to wait.
 const MAX_WAIT: u64 = 600;
 
-enum Answer {
+type HttpResult<T = Response<Body>> = std::result::Result<T, ureq::Error>;
+
+enum Fetched {
     /// The hub itself says that the commit has no such file. Any other 404 may be a proxy's, and is
     /// not recorded in a cache that other programs trust.
     Absent,
@@ -116,29 +118,10 @@ impl<'a> Client<'a> {
         Self { repository, agent: agent.into(), token, timeout, listener }
     }
 
-    /// Waits as long as the hub says, if it has had too many requests.
-    fn ask(
-        &self,
-        how: (Method, u32),
-        name: &str,
-        from: u64,
-        limit: Duration,
-    ) -> std::result::Result<Response<Body>, ureq::Error> {
-        for _ in 1..TRIES {
-            let response = self.ask_once(how.clone(), name, from, limit)?;
-            let Some(wait) = named_wait(&response) else { return Ok(response) };
-            std::thread::sleep(wait);
-        }
-        self.ask_once(how, name, from, limit)
-    }
-
-    fn ask_once(
-        &self,
-        (method, redirects): (Method, u32),
-        name: &str,
-        from: u64,
-        limit: Duration,
-    ) -> std::result::Result<Response<Body>, ureq::Error> {
+    /// Requests the file `name` from byte `from` on. If the hub has had too many requests, this waits
+    /// as long as it says, and asks again.
+    fn ask(&self, how: (Method, u32), name: &str, from: u64, limit: Duration) -> HttpResult {
+        let (method, redirects) = how;
         let id = self.repository.id;
         let revision = self.repository.wanted().replace('/', "%2F");
         let url = format!("{}/{id}/resolve/{revision}/{name}", endpoint().trim_end_matches('/'));
@@ -149,8 +132,14 @@ impl<'a> Client<'a> {
         if from > 0 {
             request = request.header("Range", format!("bytes={from}-"));
         }
-        let request = self.agent.configure_request(request.body(())?);
-        self.agent.run(request.max_redirects(redirects).timeout_global(Some(limit)).build())
+        let request = self.agent.configure_request(request.body(())?).max_redirects(redirects);
+        let request = request.timeout_global(Some(limit)).build();
+        for _ in 1..TRIES {
+            let response = self.agent.run(request.clone())?;
+            let Some(wait) = named_wait(&response) else { return Ok(response) };
+            std::thread::sleep(wait);
+        }
+        self.agent.run(request)
     }
 
     /// The commit that the wanted revision is at. A renamed model is a redirect away.
@@ -194,15 +183,15 @@ impl<'a> Client<'a> {
         let mut limit = self.timeout;
         loop {
             let error = match self.attempt(name, &partial, size(), &mut limit) {
-                Ok(Answer::Absent) => {
+                Ok(Fetched::Absent) => {
                     return create(&mark).map(|_| false).map_err(|e| Error::write(&mark, e));
                 }
-                Ok(Answer::Status(200 | 206)) => break,
-                Ok(Answer::Status(404)) => return Ok(false),
-                Ok(Answer::Status(status @ (416 | 429 | 500..))) => {
+                Ok(Fetched::Status(200 | 206)) => break,
+                Ok(Fetched::Status(404)) => return Ok(false),
+                Ok(Fetched::Status(status @ (416 | 429 | 500..))) => {
                     self.repository.error(name, refusal(status))
                 }
-                Ok(Answer::Status(status)) => {
+                Ok(Fetched::Status(status)) => {
                     return Err(self.repository.error(name, refusal(status)));
                 }
                 Err(error) => self.failed(name, error),
@@ -223,7 +212,7 @@ impl<'a> Client<'a> {
         partial: &Path,
         mut done: u64,
         limit: &mut Duration,
-    ) -> std::result::Result<Answer, ureq::Error> {
+    ) -> HttpResult<Fetched> {
         let response = self.ask((Method::GET, 10), name, done, *limit)?;
         let status = response.status().as_u16();
         let mut file = match status {
@@ -232,13 +221,13 @@ impl<'a> Client<'a> {
                 *limit *= if std::mem::take(&mut done) > 0 { 2 } else { 1 };
                 File::create(partial)?
             }
-            416 => return Ok(fs::remove_file(partial).map(|()| Answer::Status(status))?),
+            416 => return Ok(fs::remove_file(partial).map(|()| Fetched::Status(status))?),
             404 if header(&response, "X-Error-Code") == Some("EntryNotFound")
                 && header(&response, "X-Repo-Commit").is_some() =>
             {
-                return Ok(Answer::Absent);
+                return Ok(Fetched::Absent);
             }
-            _ => return Ok(Answer::Status(status)),
+            _ => return Ok(Fetched::Status(status)),
         };
         let total = response.body().content_length().map(|length| done + length);
         let mut body = response.into_body().into_reader();
@@ -249,6 +238,6 @@ impl<'a> Client<'a> {
             (self.listener)(name, done, total.unwrap_or(done + 1));
         }
         file.sync_all()?;
-        Ok(Answer::Status(status))
+        Ok(Fetched::Status(status))
     }
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use crate::error::{Error, Result};
 use crate::files::{adapter, documents, tensors};
 
-/// Told a file's name, the bytes fetched so far and the bytes in all, as a download goes on.
+/// A progress callback for downloads. It is given a file's name, the bytes fetched so far, and the
+/// file's size.
 pub type OnDownload = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
 
 /// What an embedder has beside a model's files: its steps, its pooling and its limit of tokens.

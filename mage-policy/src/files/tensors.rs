@@ -75,14 +75,14 @@ impl Archive {
         Ok(Self { path: index, entries })
     }
 
-    /// The same under other names, less the tensors that are given none.
+    /// Renames the tensors, and drops those that `rename` gives no name.
     pub fn renamed(mut self, rename: impl Fn(&str) -> Option<String>) -> Self {
         let renamed = |(name, entry): (String, _)| Some((rename(&name)?, entry));
         self.entries = self.entries.into_iter().filter_map(renamed).collect();
         self
     }
 
-    /// The same for a model whose head is its `embedding`, which may be stored under either name.
+    /// Ties the head to `embedding`: whichever of the two is stored is then found under both names.
     pub fn tied(mut self, embedding: &str) -> Self {
         for (name, other) in [(HEAD, embedding), (embedding, HEAD)] {
             if let Some(entry) = self.entries.get(other).cloned() {

@@ -1,11 +1,11 @@
-//! The places where tokens are drawn, in chunks whose distributions are computed together.
+//! The places where tokens are sampled, in chunks whose distributions are computed together.
 
 use crate::policy::Support;
 
 /// Stands in for the logit of a token that is not allowed. Finite, so that 0 × it is 0.
 pub(crate) const MASKED: f32 = -1e30;
 
-/// A place where a token is drawn. Equal asks share a distribution.
+/// A place where a token is sampled. Equal asks share a distribution.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ask<'a> {
     pub support: &'a Support,

@@ -10,7 +10,7 @@ use super::tree::{ROOT, Tree};
 pub(crate) const PAGE: u32 = 16;
 
 #[derive(Clone, Copy, Default)]
-struct Page {
+struct CachePage {
     /// The parent of its first node.
     parent: u32,
     filled: u32,
@@ -26,7 +26,7 @@ pub(crate) struct PagedTree {
     pub is_renumbered: bool,
     /// The rows in a page.
     size: u32,
-    pages: Vec<Page>,
+    pages: Vec<CachePage>,
     /// The lowest last, so that a cache that is never full touches little memory.
     free: Vec<u32>,
 }
@@ -34,7 +34,7 @@ pub(crate) struct PagedTree {
 impl PagedTree {
     pub fn new(rows: usize, size: u32) -> Self {
         let count = rows as u32 / size;
-        let pages = vec![Page::default(); count as usize];
+        let pages = vec![CachePage::default(); count as usize];
         let free = (0..count).rev().collect();
         let tree = Tree::default();
         Self { tree, slots: Vec::new(), computed: 0, is_renumbered: true, size, pages, free }
@@ -72,7 +72,7 @@ impl PagedTree {
     /// The row after `node`'s, if that is in its page and free.
     fn next_slot(&self, node: u32) -> Option<u32> {
         let next = self.slots.get(node as usize)? + 1;
-        let is_free = |page: &Page| page.filled == next % self.size;
+        let is_free = |page: &CachePage| page.filled == next % self.size;
         (!next.is_multiple_of(self.size) && is_free(&self.pages[(next / self.size) as usize]))
             .then_some(next)
     }
@@ -94,7 +94,7 @@ impl PagedTree {
             let _ = old.path(**node).find(|&on| std::mem::replace(&mut live[on as usize], true));
         }
         self.computed = live[..self.computed as usize].iter().filter(|&&live| live).count() as u32;
-        self.pages.fill(Page::default());
+        self.pages.fill(CachePage::default());
         let mut numbers = vec![ROOT; slots.len()];
         let renumbered = |numbers: &[u32], node: u32| *numbers.get(node as usize).unwrap_or(&ROOT);
         for (node, &slot) in slots.iter().enumerate().filter(|&(node, _)| live[node]) {

@@ -24,7 +24,7 @@ pub(crate) struct Spec {
     pub name: String,
     /// The shape as a file states it.
     pub dims: Vec<usize>,
-    /// The same as a matrix: a vector is one row.
+    /// The shape as a matrix, in which a vector is one row.
     pub shape: [usize; 2],
     pub kind: Kind,
     /// Whether a [`Kind::Matrix`] is `[inputs, outputs]`.

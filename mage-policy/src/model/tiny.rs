@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub struct Tiny {
     /// Transformer layers.
     pub layers: usize,
-    /// The width of the residual stream.
+    /// The width of the residual stream (`hidden_size`).
     pub width: usize,
     /// Query heads.
     pub heads: usize,
@@ -18,7 +18,7 @@ pub struct Tiny {
     pub kv_heads: usize,
     /// The width of one head; 0 means `width / heads`.
     pub head_dim: usize,
-    /// The width of the feed-forward block.
+    /// The width of the feed-forward block (`intermediate_size`).
     pub ffn: usize,
     /// Rows of the embedding, where more are wanted than the tokenizer has tokens.
     pub vocabulary: usize,
@@ -26,25 +26,27 @@ pub struct Tiny {
     pub qk_norm: bool,
     /// The base of the rotary frequencies. A low one tells near positions apart more sharply.
     pub rope_theta: f64,
-    /// Start with heads that find where the latest tokens came before, and copy what followed. That
-    /// takes two layers and two key-value heads. With three and four there are more, which bring up
-    /// what followed a word within a few tokens, and work best with a `rope_theta` of a million.
+    /// Initialise some heads as induction heads, which copy what followed an earlier occurrence of
+    /// the latest tokens. That takes two layers and two key-value heads. With three layers and four
+    /// such heads, others look up what came soon after a word. Those work best with a `rope_theta`
+    /// of a million.
     pub induction: bool,
 }
 
+/// The default of `mage train`: the smallest model with room for every [circuit](Tiny::induction).
 impl Default for Tiny {
     fn default() -> Self {
         Self {
-            layers: 2,
-            width: 64,
+            layers: 3,
+            width: 96,
             heads: 4,
-            kv_heads: 2,
-            head_dim: 0,
-            ffn: 128,
+            kv_heads: 4,
+            head_dim: 24,
+            ffn: 96,
             vocabulary: 0,
             qk_norm: false,
-            rope_theta: 10_000.0,
-            induction: false,
+            rope_theta: 1e6,
+            induction: true,
         }
     }
 }

@@ -80,7 +80,7 @@ impl Tree {
         self.follow_on(&mut HashMap::default(), nodes, child)
     }
 
-    /// The same, going on from the pairs of nodes that are `known`, and adding to them.
+    /// As [`follow`](Self::follow), going on from the pairs of nodes that are `known`, and adding to them.
     pub fn follow_on(
         &self,
         known: &mut HashMap<u32, u32>,
@@ -106,7 +106,7 @@ impl Tree {
         self.cut_paged(nodes, budget, 1)
     }
 
-    /// The same where each branch may leave the rest of a `page` of rows empty.
+    /// As [`cut`](Self::cut), where each branch may leave the rest of a `page` of rows empty.
     pub fn cut_paged(&self, nodes: Range<u32>, budget: usize, page: u32) -> Vec<Range<u32>> {
         let mut branches = 0;
         let mut cuts = Vec::new();

@@ -1,6 +1,7 @@
 //! A chat as its template takes it: with tools written into its messages where the template shows
-//! none, and with no text that spells a special token.
+//! none, and with no text that would be read as a special token.
 
+use aho_corasick::{AhoCorasick, BuildError, MatchKind};
 use serde_json::Value;
 
 use super::calls::CallForm;
@@ -9,10 +10,12 @@ use crate::policy::Chat;
 
 const HOW: &str =
     r#"To call one of these tools, reply with only {"name": NAME, "arguments": {…}}."#;
+/// A stand-in for a reserved token's text is its number between two of these.
+const ESCAPE: &str = "\u{e001}";
 
 impl Chat {
-    /// The same with each user's message that comes straight after a tool's result joined to that
-    /// result. Some templates and servers take no other order.
+    /// Merges each user message that directly follows a tool result into that result. Some chat
+    /// templates and servers refuse a user message in that place.
     pub fn without_user_after_result(mut self) -> Self {
         self.join_messages(|last, next| last == "tool" && next == "user");
         self
@@ -49,7 +52,7 @@ impl Chat {
         self.arguments().filter_map(read).count() > 0
     }
 
-    /// The same with whatever a template of this `form` would not show written into its messages.
+    /// Writes into the messages whatever a template of this `form` would not show.
     pub(super) fn adapted(mut self, form: &CallForm) -> Self {
         let shows = form.shows;
         for message in self.messages.iter_mut().filter(|_| !shows.calls) {
@@ -58,7 +61,7 @@ impl Chat {
             for call in calls.as_array().into_iter().flatten().map(|call| &call["function"]) {
                 let said = message["content"].as_str().unwrap_or_default();
                 let call =
-                    form.spell(call["name"].as_str().unwrap_or_default(), &call["arguments"]);
+                    form.format(call["name"].as_str().unwrap_or_default(), &call["arguments"]);
                 message["content"] = format!("{said}\n{call}").trim_start().into();
             }
             if message["role"] == "tool" && !shows.tools {
@@ -85,67 +88,51 @@ impl Chat {
     }
 }
 
-/// The spellings of the reserved tokens, the longest first, and which bytes they start with.
-pub(super) struct Marks(Vec<String>, [bool; 256]);
+/// Finds the texts of the reserved tokens.
+pub(super) struct Marks {
+    /// [`ESCAPE`] comes last.
+    texts: Vec<String>,
+    finder: AhoCorasick,
+}
 
 impl Marks {
-    pub fn new(mut all: Vec<String>) -> Self {
-        all.retain(|mark| !mark.is_empty());
-        all.sort_by_key(|mark| std::cmp::Reverse(mark.len()));
-        let starts = std::array::from_fn(|byte| {
-            all.iter().any(|own| usize::from(own.as_bytes()[0]) == byte)
-        });
-        Self(all, starts)
+    pub fn new(mut texts: Vec<String>) -> Result<Self, BuildError> {
+        texts.retain(|text| !text.is_empty());
+        texts.push(ESCAPE.into());
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&texts)?;
+        Ok(Self { texts, finder })
     }
 
-    /// Each that `text` spells, with its place. None overlaps an earlier one.
-    pub fn find_in(&self, text: &str) -> impl Iterator<Item = (usize, &str)> {
-        let mut end = 0;
-        let starts = text.bytes().enumerate().filter(|&(_, byte)| self.1[usize::from(byte)]);
-        starts.filter_map(move |(at, _)| {
-            let mark =
-                self.0.iter().find(|own| at >= end && text[at..].starts_with(own.as_str()))?;
-            end = at + mark.len();
-            Some((at, mark.as_str()))
-        })
+    /// Each reserved token's text within `text`, with its offset. None overlaps an earlier one.
+    pub fn find_in<'t>(&self, text: &'t str) -> impl Iterator<Item = (usize, &'t str)> {
+        let found = self.finder.find_iter(text).map(|found| (found.start(), &text[found.range()]));
+        found.filter(|(_, mark)| *mark != ESCAPE)
     }
-}
 
-/// Starts a stand-in for a special token's spelling, which then has its number and another of these.
-const ESCAPE: char = '\u{e001}';
-
-/// `value` with no text that spells one of `marks`.
-pub(super) fn escaped(value: &Value, marks: &Marks) -> Value {
-    let escape = |text: &str| {
-        if !text.contains(ESCAPE) && marks.find_in(text).next().is_none() {
-            return text.to_owned();
-        }
-        let text = text.replace(ESCAPE, &format!("{ESCAPE}{ESCAPE}"));
-        let hide = |text: String, (number, mark): (usize, &String)| match text.contains(mark) {
-            true => text.replace(mark, &format!("{ESCAPE}{number}{ESCAPE}")),
-            false => text,
+    /// `value` with a stand-in for the text of each reserved token.
+    pub fn escape(&self, value: &Value) -> Value {
+        let escape = |text: &str| {
+            let mut escaped = String::with_capacity(text.len());
+            self.finder.replace_all_with(text, &mut escaped, |found, _, out| {
+                out.extend([ESCAPE, &found.pattern().as_usize().to_string(), ESCAPE]);
+                true
+            });
+            escaped
         };
-        marks.0.iter().enumerate().fold(text, hide)
-    };
-    match value {
-        Value::String(text) => escape(text).into(),
-        Value::Array(items) => items.iter().map(|item| escaped(item, marks)).collect(),
-        Value::Object(fields) => {
-            fields.iter().map(|(name, value)| (escape(name), escaped(value, marks))).collect()
+        match value {
+            Value::String(text) => escape(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.escape(item)).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| (escape(name), self.escape(value))).collect()
+            }
+            plain => plain.clone(),
         }
-        plain => plain.clone(),
     }
-}
 
-/// Undoes [`escaped`], in a part of the rendered text.
-pub(super) fn restored(text: &str, marks: &Marks) -> String {
-    let piece = |(place, piece): (usize, &str)| match place % 2 {
-        0 => piece.to_owned(),
-        _ => piece
-            .parse()
-            .ok()
-            .and_then(|at: usize| marks.0.get(at).cloned())
-            .unwrap_or(ESCAPE.into()),
-    };
-    text.split(ESCAPE).enumerate().map(piece).collect()
+    /// Undoes [`escape`](Self::escape), in a part of the rendered text.
+    pub fn restore(&self, text: &str) -> String {
+        let mark = |number: &str| Some(self.texts.get(number.parse::<usize>().ok()?)?.as_str());
+        let piece = |(at, piece)| if at % 2 == 0 { piece } else { mark(piece).unwrap_or(ESCAPE) };
+        text.split(ESCAPE).enumerate().map(piece).collect()
+    }
 }

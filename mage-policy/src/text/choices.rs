@@ -8,11 +8,11 @@ use crate::error::{Error, Result};
 
 pub(crate) const SLOT: char = '…';
 
-/// The token sequences that spell a list of choices, as a trie whose root is node 0.
+/// The token sequences of a list of choices, as a trie whose root is node 0.
 pub(crate) struct Choices {
     pub(super) texts: Vec<String>,
     /// Each choice's tokens, up to its slot or through its stop token.
-    spellings: Vec<Vec<u32>>,
+    sequences: Vec<Vec<u32>>,
     pub(super) nodes: Vec<TrieNode>,
     /// By the text before a slot: the endings to choose from, where there are several.
     pub(super) endings: BTreeMap<String, Arc<Choices>>,
@@ -31,7 +31,7 @@ impl Choices {
             return Err(Error::Input("constrained decoding needs at least one choice".into()));
         }
         let mut nodes = vec![(BTreeMap::new(), None)];
-        let mut spellings = Vec::new();
+        let mut sequences = Vec::new();
         for (choice, text) in texts.iter().enumerate() {
             let tokens = match text.split_once(SLOT) {
                 Some((before, _)) => tokenizer.encode_text(before)?,
@@ -45,7 +45,7 @@ impl Choices {
                 nodes.resize(nodes.len().max(at + 1), (BTreeMap::new(), None));
             }
             nodes[at].1.get_or_insert(choice);
-            spellings.push(tokens);
+            sequences.push(tokens);
         }
         let node = |(next, choice): (BTreeMap<u32, usize>, _)| TrieNode {
             tokens: next.keys().copied().collect(),
@@ -61,12 +61,12 @@ impl Choices {
             endings.insert(before.into(), Arc::new(Self::new(&afters, tokenizer)?));
         }
         let nodes = nodes.into_iter().map(node).collect();
-        Ok(Self { texts: texts.to_vec(), spellings, nodes, endings })
+        Ok(Self { texts: texts.to_vec(), sequences, nodes, endings })
     }
 
     /// The tokens of a choice that has no slot, without its stop token.
     pub(super) fn tokens(&self, choice: usize) -> &[u32] {
-        self.spellings[choice].split_last().map_or(&[], |(_, tokens)| tokens)
+        self.sequences[choice].split_last().map_or(&[], |(_, tokens)| tokens)
     }
 
     fn slots(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
@@ -78,24 +78,24 @@ impl Choices {
     }
 
     /// The tokens of `answer`, which must be a choice or fill one's slot, and the slot's ending.
-    pub(super) fn spell(&self, answer: &str, tokenizer: &Tokenizer) -> Result<(Vec<u32>, &str)> {
+    pub(super) fn tokenise(&self, answer: &str, tokenizer: &Tokenizer) -> Result<(Vec<u32>, &str)> {
         if let Some(choice) =
             self.texts.iter().position(|text| text == answer && !text.contains(SLOT))
         {
-            return Ok((self.spellings[choice].clone(), ""));
+            return Ok((self.sequences[choice].clone(), ""));
         }
-        let fits = self.texts.iter().zip(&self.spellings).filter_map(|(text, spelling)| {
+        let fits = self.texts.iter().zip(&self.sequences).filter_map(|(text, sequence)| {
             let (before, after) = text.split_once(SLOT)?;
             Some((
-                spelling,
+                sequence,
                 answer.strip_prefix(before).filter(|rest| rest.ends_with(after))?,
                 after,
             ))
         });
-        let (spelling, filling, after) = fits
+        let (sequence, filling, after) = fits
             .min_by_key(|(_, filling, after)| filling.len() - after.len())
             .ok_or_else(|| Error::Input(format!("`{answer}` is not one of the choices")))?;
-        Ok(([spelling.clone(), tokenizer.encode_text(filling)?].concat(), after))
+        Ok(([sequence.clone(), tokenizer.encode_text(filling)?].concat(), after))
     }
 
     /// The choice that `text` has completed, which was written freely from `opened` on.
@@ -130,7 +130,7 @@ impl Choices {
 
     /// The most tokens of a choice, apart from its slot.
     pub(super) fn longest(&self) -> usize {
-        self.spellings.iter().map(Vec::len).max().unwrap_or(0)
+        self.sequences.iter().map(Vec::len).max().unwrap_or(0)
     }
 
     /// The most tokens of an answer whose slot may have `free` of them.

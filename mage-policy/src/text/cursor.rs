@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result};
 use crate::policy::{Decoding, Listener, Response, Support};
-use crate::text::calls::{CallWriter, Next};
 use crate::text::choices::{Choices, SLOT};
+use crate::text::guided::{CallWriter, Next};
 use crate::text::quotes::Quoter;
 use crate::text::tokenizer::Tokenizer;
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum CursorState {
     /// Free text since the token `from`, until the thinking is closed.
     Thinking {
         from: usize,
@@ -39,12 +39,12 @@ pub(crate) enum Constraint {
 pub(crate) struct Cursor<'a> {
     tokenizer: &'a Tokenizer,
     choices: Option<Arc<Choices>>,
-    /// With what its next token is drawn from.
-    call: Option<(Box<CallWriter>, Support)>,
-    /// Likewise, for several choices.
-    quoter: Option<(Box<Quoter>, Support)>,
+    call: Option<Box<CallWriter>>,
+    quoter: Option<Quoter>,
+    /// The tokens that `call` or `quoter` allows next.
+    allowed: Support,
     decoding: Decoding<'a>,
-    state: Phase,
+    state: CursorState,
     /// How many tokens the thinking took.
     thought: usize,
     /// The answer up to the end of its slot, while its ending is being chosen.
@@ -61,18 +61,18 @@ impl<'a> Cursor<'a> {
             Constraint::None => {}
             Constraint::Choices(all) => choices = Some(all),
             Constraint::Several(all) => {
-                let own = Quoter::new(all, tokenizer.stop(), decoding.max_tokens);
-                quoter = Some((Box::new(own), Support::Any));
+                quoter = Some(Quoter::new(all, tokenizer.stop(), decoding.max_tokens));
             }
-            Constraint::Call(writer) => call = Some((writer, Support::Any)),
+            Constraint::Call(writer) => call = Some(writer),
         }
         let mut cursor = Self {
             tokenizer,
             choices,
             call,
             quoter,
+            allowed: Support::Any,
             decoding,
-            state: Phase::Done,
+            state: CursorState::Done,
             thought: 0,
             filled: None,
             listener: None,
@@ -87,7 +87,7 @@ impl<'a> Cursor<'a> {
             }
         } else {
             cursor.force(&tokenizer.thinking.open);
-            cursor.state = Phase::Thinking { from: cursor.response.tokens.len() };
+            cursor.state = CursorState::Thinking { from: cursor.response.tokens.len() };
         }
         cursor
     }
@@ -101,7 +101,7 @@ impl<'a> Cursor<'a> {
             if budget == 0 && !thinking.is_open { 0 } else { budget.saturating_add(marks) };
         let answer = match (&self.choices, &self.quoter) {
             (Some(choices), _) => choices.longest_answer(max_tokens),
-            (_, Some((quoter, _))) => quoter.longest(),
+            (_, Some(quoter)) => quoter.longest(),
             _ => max_tokens,
         };
         thought
@@ -109,15 +109,14 @@ impl<'a> Cursor<'a> {
             .saturating_add(self.call.as_ref().map_or(0, |_| Decoding::CALL_TOKENS))
     }
 
-    /// What the next token is drawn from, or `None` once the response is whole.
+    /// What the next token is sampled from, or `None` once the response is whole.
     pub fn support(&self) -> Option<Support> {
         match (self.state, &self.choices) {
-            (Phase::Done, _) => None,
-            (Phase::Choosing { node }, Some(choices)) => {
+            (CursorState::Done, _) => None,
+            (CursorState::Choosing { node }, Some(choices)) => {
                 Some(Support::OneOf(choices.nodes[node].tokens.clone()))
             }
-            (Phase::Calling, _) => self.call.as_ref().map(|(_, support)| support.clone()),
-            (Phase::Quoting, _) => self.quoter.as_ref().map(|(_, support)| support.clone()),
+            (CursorState::Calling | CursorState::Quoting, _) => Some(self.allowed.clone()),
             _ => Some(Support::Any),
         }
     }
@@ -129,45 +128,45 @@ impl<'a> Cursor<'a> {
         let stopped = self.tokenizer.is_stop(token);
         let length = self.response.tokens.len();
         match self.state {
-            Phase::Thinking { from } => {
-                // No spelling of the closing mark takes more tokens than it has bytes.
+            CursorState::Thinking { from } => {
+                // No tokenisation of the closing mark takes more tokens than it has bytes.
                 let tail = &self.response.tokens[from.max(length.saturating_sub(8))..];
                 let closed = self.tokenizer.decode(tail).contains("</think>");
                 if closed || stopped || length - from >= self.decoding.thinking {
                     self.end_thinking(closed);
                 }
             }
-            Phase::Choosing { node } => {
+            CursorState::Choosing { node } => {
                 let node = &self.choices.as_ref().expect("choosing has choices").nodes[node];
                 self.choose_from(node.children[node.tokens.partition_point(|&t| t < token)]);
             }
-            Phase::Writing { from, choice } => self.write(from, choice, stopped),
-            Phase::Calling => {
-                self.call.iter_mut().for_each(|(writer, _)| writer.accept(token));
+            CursorState::Writing { from, choice } => self.write(from, choice, stopped),
+            CursorState::Calling => {
+                self.call.iter_mut().for_each(|writer| writer.accept(token));
                 self.go_on_calling();
             }
-            Phase::Quoting => self.go_on_quoting(Some(token)),
-            Phase::Done => {}
+            CursorState::Quoting => self.go_on_quoting(Some(token)),
+            CursorState::Done => {}
         }
     }
 
-    /// Writes `answer` with no thinking, cutting free text at its limit.
-    pub fn spell(mut self, answer: &str) -> Result<Response> {
+    /// The response whose answer is `answer`, with no thinking. Free text is cut at its limit.
+    pub fn tokenise(mut self, answer: &str) -> Result<Response> {
         self.decoding.offered = &[];
-        if matches!(self.state, Phase::Thinking { .. }) || self.is_unclosed() {
+        if matches!(self.state, CursorState::Thinking { .. }) || self.is_unclosed() {
             self.end_thinking(false);
         }
         if self.call.is_some() {
             let unfit = || Error::Input(format!("`{answer}` is no call that fits a tool's schema"));
-            return self.spell_call(answer).ok_or_else(unfit);
+            return self.tokenise_call(answer).ok_or_else(unfit);
         }
         if self.quoter.is_some() {
             let unfit = || Error::Input(format!("`{answer}` is not made of the choices"));
-            return self.spell_several(answer).ok_or_else(unfit);
+            return self.tokenise_several(answer).ok_or_else(unfit);
         }
         let all = self.choices.clone();
         let (mut tokens, ending) = match &all {
-            Some(choices) => choices.spell(answer, self.tokenizer)?,
+            Some(choices) => choices.tokenise(answer, self.tokenizer)?,
             None => (self.tokenizer.encode_text(answer)?, ""),
         };
         tokens.push(self.tokenizer.stop());
@@ -183,7 +182,7 @@ impl<'a> Cursor<'a> {
             {
                 let ending =
                     endings.texts.iter().find(|text| *text == ending).unwrap_or(&endings.texts[0]);
-                tokens.splice(written + 1.., endings.spell(ending, self.tokenizer)?.0);
+                tokens.splice(written + 1.., endings.tokenise(ending, self.tokenizer)?.0);
             }
         }
         // Only a slot can end with more than stop tokens left to write.
@@ -198,8 +197,8 @@ impl<'a> Cursor<'a> {
         Ok(self.response)
     }
 
-    fn spell_several(mut self, answer: &str) -> Option<Response> {
-        let tokens = self.quoter.as_ref()?.0.spell(answer)?;
+    fn tokenise_several(mut self, answer: &str) -> Option<Response> {
+        let tokens = self.quoter.as_ref()?.tokenise(answer)?;
         while let Some(support) = self.support() {
             let next = tokens.get(self.response.tokens.len() - self.thought);
             self.accept(*next.filter(|token| support.listed().contains(token))?, 0.0);
@@ -207,34 +206,33 @@ impl<'a> Cursor<'a> {
         Some(self.response)
     }
 
-    fn spell_call(mut self, answer: &str) -> Option<Response> {
-        let text = self.call.as_ref()?.0.text_of(answer)?;
+    fn tokenise_call(mut self, answer: &str) -> Option<Response> {
+        let text = self.call.as_ref()?.text_of(answer)?;
         let tokens = self.tokenizer.encode_text(&text).ok()?;
         while let Some(support) = self.support() {
-            self.accept(self.call.as_ref()?.0.next_of(&text, &tokens, support.listed())?, 0.0);
-            self.call.as_ref().filter(|(writer, _)| !writer.has_strayed())?;
+            self.accept(self.call.as_ref()?.next_of(&text, &tokens, support.listed())?, 0.0);
+            self.call.as_ref().filter(|writer| !writer.has_strayed())?;
         }
         Some(self.response).filter(|response| !response.answer.is_empty())
     }
 
-    /// Forces what the call's schema does, up to its next draw or its end. One that cannot be closed
-    /// in time is no answer.
+    /// Forces what the call's schema does, up to its next sampled token or its end. One that cannot
+    /// be closed in time is no answer.
     fn go_on_calling(&mut self) {
-        let Some((mut writer, _)) = self.call.take() else { return };
+        let Some(mut writer) = self.call.take() else { return };
         let limit = self.decoding.max_tokens;
         let room = (self.thought + Decoding::CALL_TOKENS).saturating_add(limit);
         let room = room.saturating_sub(writer.grammar.closing.len());
-        let mut support = Support::Any;
         loop {
             let length = self.response.tokens.len();
-            let hurry = writer.drawn >= limit || length + Decoding::CALL_TOKENS / 2 >= room;
+            let hurry = writer.sampled >= limit || length + Decoding::CALL_TOKENS / 2 >= room;
             match writer.next(self.tokenizer, hurry) {
                 Next::Forced(tokens) if length + tokens.len() <= room => {
                     self.response.truncated |= hurry;
                     self.force(&tokens);
                     continue;
                 }
-                Next::Drawn(next) => support = next,
+                Next::Sampled(allowed) => self.allowed = allowed,
                 Next::Done => {
                     self.force(&writer.grammar.closing);
                     self.finish(writer.answer().unwrap_or_default());
@@ -246,23 +244,23 @@ impl<'a> Cursor<'a> {
             }
             break;
         }
-        self.call = Some((writer, support));
+        self.call = Some(writer);
     }
 
-    /// Gives the quoter the token just `drawn`, and forces what follows up to the next draw.
-    fn go_on_quoting(&mut self, mut drawn: Option<u32>) {
-        let Some((mut quoter, _)) = self.quoter.take() else { return };
-        let support = loop {
-            if let Some(answer) = drawn.and_then(|token| quoter.accept(token)) {
-                self.finish(answer);
-                break Support::Any;
+    /// Gives the quoter the token just `sampled`, and forces what follows until there is a choice.
+    fn go_on_quoting(&mut self, mut sampled: Option<u32>) {
+        while let Some(quoter) = &mut self.quoter {
+            if let Some(answer) = sampled.and_then(|token| quoter.accept(token)) {
+                return self.finish(answer);
             }
             let allowed = quoter.allowed();
-            let [only] = allowed[..] else { break Support::OneOf(allowed.into()) };
+            let [only] = allowed[..] else {
+                self.allowed = Support::OneOf(allowed.into());
+                return;
+            };
             self.force(&allowed);
-            drawn = Some(only);
-        };
-        self.quoter = Some((quoter, support));
+            sampled = Some(only);
+        }
     }
 
     /// Whether a free answer begins inside the thinking that the template opened.
@@ -291,18 +289,18 @@ impl<'a> Cursor<'a> {
     }
 
     fn start_answer(&mut self) {
-        if let Some(grammar) = self.call.as_ref().map(|(writer, _)| writer.grammar.clone()) {
+        if let Some(grammar) = self.call.as_ref().map(|writer| writer.grammar.clone()) {
             self.force(&grammar.opening);
-            self.state = Phase::Calling;
+            self.state = CursorState::Calling;
             return self.go_on_calling();
         }
         match self.choices {
             Some(_) => self.choose_from(0),
             None if self.quoter.is_some() => {
-                self.state = Phase::Quoting;
+                self.state = CursorState::Quoting;
                 self.go_on_quoting(None);
             }
-            None => self.state = Phase::Writing { from: self.thought, choice: None },
+            None => self.state = CursorState::Writing { from: self.thought, choice: None },
         }
     }
 
@@ -312,8 +310,10 @@ impl<'a> Cursor<'a> {
             let node = &choices.nodes[at];
             match (node.choice, &node.children[..]) {
                 (Some(choice), _) if choices.texts[choice].contains(SLOT) => {
-                    self.state =
-                        Phase::Writing { from: self.response.tokens.len(), choice: Some(choice) };
+                    self.state = CursorState::Writing {
+                        from: self.response.tokens.len(),
+                        choice: Some(choice),
+                    };
                 }
                 (Some(choice), _) => self.finish(choices.texts[choice].clone()),
                 (None, &[only]) => {
@@ -321,7 +321,7 @@ impl<'a> Cursor<'a> {
                     at = only;
                     continue;
                 }
-                (None, _) => self.state = Phase::Choosing { node: at },
+                (None, _) => self.state = CursorState::Choosing { node: at },
             }
             return;
         }
@@ -388,6 +388,6 @@ impl<'a> Cursor<'a> {
         let answer = self.filled.clone().unwrap_or_default() + &answer;
         self.response.text = self.tokenizer.decode(&self.response.tokens[..self.thought]) + &answer;
         self.response.answer = self.past_thinking(&answer).into();
-        self.state = Phase::Done;
+        self.state = CursorState::Done;
     }
 }

@@ -8,7 +8,7 @@ pub(super) const LONG_NUMBER: char = '\u{e002}';
 const EXACT_DIGITS: usize = 15;
 
 /// The options of `json.dumps`.
-struct Manner {
+struct DumpOptions {
     indent: Option<String>,
     /// After an item, and after a key.
     separators: [String; 2],
@@ -16,7 +16,7 @@ struct Manner {
     sorts_keys: bool,
 }
 
-impl Default for Manner {
+impl Default for DumpOptions {
     fn default() -> Self {
         let separators = [", ", ": "].map(String::from);
         Self { indent: None, separators, is_ascii: false, sorts_keys: false }
@@ -24,28 +24,28 @@ impl Default for Manner {
 }
 
 pub(super) fn to_json(value: &Value, options: Kwargs) -> Result<String, Error> {
-    let mut manner = Manner {
+    let mut dumps = DumpOptions {
         indent: options.get::<Option<usize>>("indent")?.map(|width| " ".repeat(width.min(64))),
         is_ascii: options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false),
         sorts_keys: options.get::<Option<bool>>("sort_keys")?.unwrap_or(false),
-        ..Manner::default()
+        ..DumpOptions::default()
     };
     if let Some(given) = options.get::<Option<Vec<String>>>("separators")? {
         let wrong = |_| Error::new(ErrorKind::InvalidOperation, "`separators` must be two texts");
-        manner.separators = given.try_into().map_err(wrong)?;
-    } else if manner.indent.is_some() {
-        manner.separators[0].pop();
+        dumps.separators = given.try_into().map_err(wrong)?;
+    } else if dumps.indent.is_some() {
+        dumps.separators[0].pop();
     }
     options.assert_all_used()?;
-    manner.dump(value, "\n")
+    dumps.dump(value, "\n")
 }
 
 /// `value` as `json.dumps` writes it.
 pub(super) fn spaced(value: &serde_json::Value) -> String {
-    Manner::default().dump(&Serde(value).into(), "").unwrap_or_default()
+    DumpOptions::default().dump(&Serde(value).into(), "").unwrap_or_default()
 }
 
-impl Manner {
+impl DumpOptions {
     fn dump(&self, value: &Value, line: &str) -> Result<String, Error> {
         let inner = [line, self.indent.as_deref().unwrap_or_default()].concat();
         let ([open, close], is_keyed) = match value.kind() {

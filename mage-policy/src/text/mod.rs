@@ -4,6 +4,7 @@ pub(crate) mod calls;
 mod chat;
 pub(crate) mod choices;
 pub(crate) mod cursor;
+pub(crate) mod guided;
 mod json;
 mod quotes;
 mod template;

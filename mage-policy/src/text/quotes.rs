@@ -44,7 +44,7 @@ impl Quoter {
 
     /// The tokens of `answer` and a stop token, less any choices at its end that do not fit. It is
     /// `None` unless `answer` is made of choices.
-    pub fn spell(&self, mut answer: &str) -> Option<Vec<u32>> {
+    pub fn tokenise(&self, mut answer: &str) -> Option<Vec<u32>> {
         let texts = &self.choices.texts;
         let mut tokens = Vec::new();
         while !answer.is_empty() {

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use chrono::NaiveDate;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind, Value};
+use serde_json::json;
 
 use crate::policy::Chat;
 use crate::settings::Settings;
@@ -19,7 +20,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    /// `specials` are the named tokens, such as `bos_token`, and their spellings.
+    /// `specials` are the named tokens, such as `bos_token`, and their texts.
     pub fn new(
         source: &str,
         specials: &[(String, String)],
@@ -48,14 +49,11 @@ impl Template {
         environment
             .add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
         environment.add_filter("tojson", super::json::to_json);
-        for (name, spelling) in specials {
-            environment.add_global(name.clone(), spelling.clone());
+        for (name, text) in specials {
+            environment.add_global(name.clone(), text.clone());
         }
-        environment.add_global("add_generation_prompt", true);
         environment.add_global("enable_thinking", settings.thinking);
-        for unused in ["tools", "documents"] {
-            environment.add_global(unused, Value::from(()));
-        }
+        environment.add_global("documents", Value::from(()));
         let source = without_generation_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
         environment.add_template_owned(NAME, source).map_err(fails)?;
         Ok(Self { environment, system: settings.system.clone() })
@@ -63,38 +61,31 @@ impl Template {
 
     /// The user's message, through the opening of the assistant's turn.
     pub fn render(&self, message: &str) -> Result<String, String> {
-        self.render_after(&self.system, message)
+        self.render_messages([("user", message)])
     }
 
-    fn render_after(&self, system: &str, message: &str) -> Result<String, String> {
-        let entry = |role, content| minijinja::context! { role, content };
-        let system = (!system.is_empty()).then(|| entry("system", system));
-        let messages: Vec<_> = system.into_iter().chain([entry("user", message)]).collect();
-        self.render_with(minijinja::context! { messages })
+    fn render_messages<const N: usize>(&self, all: [(&str, &str); N]) -> Result<String, String> {
+        let messages = all.map(|(role, content)| json!({"role": role, "content": content}));
+        self.render_chat(&Chat { messages: messages.into(), tools: Vec::new() }, true)
     }
 
     /// A whole chat, after the system message unless it has its own. If it `is_open`, the assistant's
     /// next turn is begun.
     pub fn render_chat(&self, chat: &Chat, is_open: bool) -> Result<String, String> {
         let has_own = chat.messages.first().is_some_and(|first| first["role"] == "system");
-        let system = serde_json::json!({"role": "system", "content": self.system});
+        let system = json!({"role": "system", "content": self.system});
         let system = Some(&system).filter(|_| !has_own && !self.system.is_empty());
         let messages = Serde(Vec::from_iter(system.into_iter().chain(&chat.messages)));
         let tools = Serde(Some(&chat.tools).filter(|tools| !tools.is_empty()));
-        self.render_with(minijinja::context! { messages, tools, add_generation_prompt => is_open })
-    }
-
-    fn render_with(&self, context: Value) -> Result<String, String> {
-        self.environment
-            .get_template(NAME)
-            .and_then(|template| template.render(context))
-            .map_err(fails)
+        let context = minijinja::context! { messages, tools, add_generation_prompt => is_open };
+        self.environment.get_template(NAME).and_then(|source| source.render(context)).map_err(fails)
     }
 
     /// The text before and after a message.
     pub fn frame(&self) -> Result<(String, String), String> {
         let text = self.render(MARK)?;
-        if !self.system.is_empty() && !self.render_after(MARK, "-")?.contains(MARK) {
+        let with_system = || self.render_messages([("system", MARK), ("user", "-")]);
+        if !self.system.is_empty() && !with_system()?.contains(MARK) {
             return Err("the chat template does not show the system message".into());
         }
         match text.split(MARK).collect::<Vec<_>>()[..] {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokenizers::{OffsetReferential, OffsetType};
 
 use super::calls::{CallForm, CallReader};
-use super::chat::{self, Marks};
+use super::chat::Marks;
 use super::json::LONG_NUMBER;
 use super::template::{self, Template};
 use super::{vocabulary, words};
@@ -16,35 +16,41 @@ use crate::files::documents::{self, Documents};
 use crate::policy::Chat;
 use crate::settings::Settings;
 
-/// Lines, or parts of chats, remembered before the memo starts afresh.
-const MEMO_LINES: usize = 1 << 16;
-/// The same for whole prompts.
-const MEMO_PROMPTS: usize = 1 << 12;
+/// The most lines, or parts of chats, whose tokens are cached.
+const CACHED_LINES: usize = 1 << 16;
+/// The most whole prompts whose tokens are cached.
+const CACHED_PROMPTS: usize = 1 << 12;
 
-/// The tokens of texts already seen.
+/// The tokens of texts already seen. It is emptied once it has `MOST` texts.
 #[derive(Default)]
-struct Memo(RwLock<HashMap<String, Vec<u32>>>);
+struct TokenCache<const MOST: usize>(RwLock<HashMap<String, Vec<u32>>>);
 
-impl Memo {
-    /// Adds the tokens of `text` to `ids`. It starts afresh once it has `most` texts.
-    fn append(
+impl<const MOST: usize> TokenCache<MOST> {
+    /// Adds the tokens of each of `texts` to `ids`, and calls `encode` only for a new one.
+    fn append<'t>(
         &self,
-        text: &str,
-        most: usize,
+        texts: impl IntoIterator<Item = &'t str>,
         ids: &mut Vec<u32>,
-        encode: impl FnOnce() -> Result<Vec<u32>>,
+        encode: impl Fn(&str) -> Result<Vec<u32>>,
     ) -> Result<()> {
-        if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).get(text) {
-            ids.extend_from_slice(known);
-            return Ok(());
+        let read = || self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let mut known = read();
+        for text in texts {
+            if let Some(tokens) = known.get(text) {
+                ids.extend_from_slice(tokens);
+                continue;
+            }
+            drop(known);
+            let tokens = encode(text)?;
+            ids.extend_from_slice(&tokens);
+            let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            if all.len() >= MOST {
+                all.clear();
+            }
+            all.insert(text.into(), tokens);
+            drop(all);
+            known = read();
         }
-        let own = encode()?;
-        ids.extend_from_slice(&own);
-        let mut all = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        if all.len() >= most {
-            all.clear();
-        }
-        all.insert(text.into(), own);
         Ok(())
     }
 }
@@ -63,7 +69,7 @@ pub(crate) struct Thinking {
 
 pub(crate) struct Tokenizer {
     whole: tokenizers::Tokenizer,
-    /// The same, except that the spellings of `reserved` tokens stay text.
+    /// As `whole`, except that the texts of `reserved` tokens stay text.
     plain: tokenizers::Tokenizer,
     /// Special tokens, and the added ones that the template gives a meaning to.
     reserved: HashSet<u32>,
@@ -72,7 +78,7 @@ pub(crate) struct Tokenizer {
     calls: OnceLock<std::result::Result<(CallForm, CallReader), String>>,
     /// Whether a text's tokens are those of its parts, where each part opens with a reserved token.
     parts_are_apart: bool,
-    /// The template's text after the message, and its tokens. An answer is spelled as it is there.
+    /// The template's text after the message, and its tokens. An answer is tokenised after it.
     lead: (String, Vec<u32>),
     /// The template up to its last special token before the message, and from its first one after.
     outer: [Vec<u32>; 2],
@@ -82,11 +88,11 @@ pub(crate) struct Tokenizer {
     stops: Vec<u32>,
     pub thinking: Thinking,
     /// Lines already seen, where no token spans a line break. Most of a prompt's lines repeat.
-    memo: Option<RwLock<HashMap<String, Vec<u32>>>>,
+    lines: Option<TokenCache<CACHED_LINES>>,
     /// Elsewhere, whole prompts already seen. A group's members share many.
-    prompts: Memo,
-    /// Those parts of chats. Each of a chat's prompts repeats all its earlier turns.
-    parts: Memo,
+    prompts: TokenCache<CACHED_PROMPTS>,
+    /// The parts of chats, cut at reserved tokens. Each of a chat's prompts repeats all its earlier turns.
+    parts: TokenCache<CACHED_LINES>,
 }
 
 /// Gives a model that has no chat template a plain one, which its checkpoints and exports carry on.
@@ -142,12 +148,12 @@ impl Tokenizer {
         let mut marks = Vec::new();
         let mut parts_are_apart = true;
         for token in file["added_tokens"].as_array_mut().into_iter().flatten() {
-            let spelling = token["content"].as_str().unwrap_or_default().to_owned();
+            let content = token["content"].as_str().unwrap_or_default().to_owned();
             let has_meaning =
-                source.contains(&spelling) || ["<think>", "</think>"].contains(&&*spelling);
-            if token["special"] == true || (has_meaning && !spelling.trim().is_empty()) {
+                source.contains(&content) || ["<think>", "</think>"].contains(&&*content);
+            if token["special"] == true || (has_meaning && !content.trim().is_empty()) {
                 token["special"] = true.into();
-                marks.push(spelling);
+                marks.push(content);
                 let needs_context =
                     !["lstrip", "single_word"].iter().all(|flag| token[flag] == false);
                 parts_are_apart &= !needs_context
@@ -164,7 +170,7 @@ impl Tokenizer {
         let mut tokenizer = Self {
             plain,
             reserved: marks.iter().filter_map(|mark| whole.token_to_id(mark)).collect(),
-            marks: Marks::new(marks),
+            marks: Marks::new(marks).map_err(|e| fail(&e))?,
             template,
             calls: OnceLock::new(),
             parts_are_apart,
@@ -173,11 +179,11 @@ impl Tokenizer {
             inner: [before[start..].into(), after[..end].into()],
             stops: vocabulary::stops(documents, &config, &whole, rows)?,
             thinking: Thinking { is_open, is_wanted: settings.thinking, ..Thinking::default() },
-            memo: (file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] == words::PIECES
+            lines: (file["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] == words::PIECES
                 && source == words::TEMPLATE)
-                .then(RwLock::default),
-            prompts: Memo::default(),
-            parts: Memo::default(),
+                .then(TokenCache::default),
+            prompts: TokenCache::default(),
+            parts: TokenCache::default(),
             whole,
         };
         let open = if is_open { "" } else { "<think>\n" };
@@ -192,28 +198,25 @@ impl Tokenizer {
         Ok(tokenizer)
     }
 
-    /// What `transformers` gives, unless the message spells a reserved token.
+    /// What `transformers` gives, unless the message holds the text of a reserved token.
     pub fn encode_prompt(&self, message: &str) -> Result<Vec<u32>> {
         let message = message.trim();
-        if self.memo.is_some() {
+        if self.lines.is_some() {
             return self.encode_framed(message);
         }
         let mut ids = Vec::new();
-        self.prompts.append(message, MEMO_PROMPTS, &mut ids, || {
-            match self.spells_reserved(message) {
-                true => self.encode_framed(message),
-                false => encode(&self.whole, &self.template.render(message).map_err(Error::Input)?),
-            }
+        self.prompts.append([message], &mut ids, |message| match self.has_reserved(message) {
+            true => self.encode_framed(message),
+            false => encode(&self.whole, &self.template.render(message).map_err(Error::Input)?),
         })?;
         Ok(ids)
     }
 
-    /// What `transformers` gives, unless some text in `chat` spells a reserved token.
+    /// What `transformers` gives, unless `chat` holds the text of a reserved token.
     pub fn encode_chat(&self, chat: &Chat) -> Result<Vec<u32>> {
         let mut given = chat.clone();
         let had_text = given.read_arguments();
-        let escape =
-            |all: &[Value]| all.iter().map(|one| chat::escaped(one, &self.marks)).collect();
+        let escape = |all: &[Value]| all.iter().map(|one| self.marks.escape(one)).collect();
         let safe = Chat { messages: escape(&given.messages), tools: escape(&given.tools) };
         let is_plain = safe == given;
         let shown = if chat.has_tools() { safe.adapted(self.call_form()?) } else { safe };
@@ -224,7 +227,7 @@ impl Tokenizer {
         let mut ids = Vec::new();
         if !is_plain {
             for (text, mark) in self.pieces(&text) {
-                self.append(&chat::restored(text, &self.marks), &mut ids)?;
+                self.append(&self.marks.restore(text), &mut ids)?;
                 ids.extend(mark);
             }
             return Ok(ids);
@@ -233,10 +236,9 @@ impl Tokenizer {
             return encode(&self.whole, &text);
         }
         let mut start = 0;
-        for end in self.marks.find_in(&text).map(|(at, _)| at).chain([text.len()]) {
-            let part = &text[std::mem::replace(&mut start, end)..end];
-            self.parts.append(part, MEMO_LINES, &mut ids, || encode(&self.whole, part))?;
-        }
+        let ends = self.marks.find_in(&text).map(|(at, _)| at).chain([text.len()]);
+        let parts = ends.map(|end| &text[std::mem::replace(&mut start, end)..end]);
+        self.parts.append(parts, &mut ids, |part| encode(&self.whole, part))?;
         Ok(ids)
     }
 
@@ -282,7 +284,7 @@ impl Tokenizer {
             serde_json::to_value(&self.plain).map_err(|error| Error::Failed(error.to_string()))?;
         let mut all = llguidance::token_bytes_from_tokenizer_json(&file)
             .map_err(|error| Error::Input(error.to_string()))?;
-        // An added token is spelled as the vocabulary has it, which for Gemma's runs of spaces is in marks.
+        // An added token is written as the vocabulary has it, which for Gemma's runs of spaces is in marks.
         let has_space_marks = file["decoder"].to_string().contains('▁');
         for (id, token) in self.plain.get_added_tokens_decoder() {
             if let Some(bytes) =
@@ -306,8 +308,8 @@ impl Tokenizer {
 
     /// An answer, or a part of one.
     pub fn encode_text(&self, text: &str) -> Result<Vec<u32>> {
-        if self.memo.is_none()
-            && !self.spells_reserved(text)
+        if self.lines.is_none()
+            && !self.has_reserved(text)
             && let Some(ids) = self.continuation(text)?
         {
             return Ok(ids);
@@ -324,7 +326,7 @@ impl Tokenizer {
         Ok(ids.strip_prefix(&self.lead.1[..]).map(Vec::from))
     }
 
-    fn spells_reserved(&self, text: &str) -> bool {
+    fn has_reserved(&self, text: &str) -> bool {
         let pieces = self
             .whole
             .get_added_vocabulary()
@@ -335,29 +337,11 @@ impl Tokenizer {
     }
 
     fn append(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-        let Some(memo) = &self.memo else {
-            ids.extend(encode(&self.plain, text)?);
-            return Ok(());
-        };
-        let read = || memo.read().unwrap_or_else(PoisonError::into_inner);
-        let mut known = read();
-        for line in text.split_inclusive('\n') {
-            if let Some(line_ids) = known.get(line) {
-                ids.extend_from_slice(line_ids);
-                continue;
-            }
-            drop(known);
-            let line_ids = encode(&self.plain, line)?;
-            ids.extend_from_slice(&line_ids);
-            let mut memo = memo.write().unwrap_or_else(PoisonError::into_inner);
-            if memo.len() >= MEMO_LINES {
-                memo.clear();
-            }
-            memo.insert(line.into(), line_ids);
-            drop(memo);
-            known = read();
+        let plain = |text: &str| encode(&self.plain, text);
+        match &self.lines {
+            Some(lines) => lines.append(text.split_inclusive('\n'), ids, plain),
+            None => plain(text).map(|tokens| ids.extend(tokens)),
         }
-        Ok(())
     }
 
     /// Leaves out stop tokens, and ids that the model has but the tokenizer does not.

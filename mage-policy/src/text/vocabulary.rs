@@ -11,10 +11,9 @@ use crate::files::documents::{self, Documents};
 pub(super) fn config(documents: &Documents) -> Result<Value> {
     let mut config = documents.json(documents::TOKENIZER_CONFIG)?;
     if is_llama(&config) {
-        for (key, spelling) in [("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")]
-        {
+        for (key, text) in [("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")] {
             if config.get(key).is_none() {
-                config[key] = spelling.into();
+                config[key] = text.into();
             }
         }
     }
@@ -25,8 +24,7 @@ pub(super) fn config(documents: &Documents) -> Result<Value> {
         config[key] = value.clone();
     }
     let added = documents.json(documents::ADDED_TOKENS)?;
-    let token =
-        |(spelling, id): (&String, &Value)| (id.to_string(), json!({ "content": spelling }));
+    let token = |(text, id): (&String, &Value)| (id.to_string(), json!({ "content": text }));
     config["added_tokens_decoder"] = Value::Object(entries(&added).map(token).collect());
     config["is_older"] = true.into();
     Ok(config)
@@ -37,7 +35,7 @@ fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
 }
 
 /// A token is given as text, or as an object.
-fn spelling(token: &Value) -> Option<&str> {
+fn content(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
 
@@ -45,13 +43,13 @@ fn is_llama(config: &Value) -> bool {
     config["tokenizer_class"].as_str().is_some_and(|class| class.starts_with("LlamaTokenizer"))
 }
 
-/// The special tokens that have names, such as `bos_token`, and their spellings.
+/// The special tokens that have names, such as `bos_token`, and their texts.
 pub(super) fn named(config: &Value) -> Vec<(String, String)> {
     // By name, so that one that the vocabulary lacks gets the same id however the file is ordered.
     let plain = BTreeMap::from_iter(entries(config).filter(|(key, _)| key.ends_with("_token")));
     let extra = BTreeMap::from_iter(entries(&config["extra_special_tokens"]));
     let all = plain.into_iter().chain(extra);
-    all.filter_map(|(key, token)| Some((key.clone(), spelling(token)?.into()))).collect()
+    all.filter_map(|(key, token)| Some((key.clone(), content(token)?.into()))).collect()
 }
 
 /// `tokenizer.json`, with every added token that `config` names.
@@ -70,12 +68,9 @@ pub(super) fn file(documents: &Documents, config: &Value) -> Result<Value> {
 
     let listed = ["additional_special_tokens", "extra_special_tokens"]
         .into_iter()
-        .flat_map(|key| config[key].as_array().into_iter().flatten().filter_map(spelling));
-    let specials: Vec<String> = named(config)
-        .into_iter()
-        .map(|(_, spelling)| spelling)
-        .chain(listed.map(Into::into))
-        .collect();
+        .flat_map(|key| config[key].as_array().into_iter().flatten().filter_map(content));
+    let specials: Vec<String> =
+        named(config).into_iter().map(|(_, text)| text).chain(listed.map(Into::into)).collect();
     let own = file["added_tokens"].as_array().into_iter().flatten();
     let mut tokens: BTreeMap<u64, Value> =
         own.filter_map(|token| Some((token["id"].as_u64()?, token.clone()))).collect();
@@ -115,7 +110,7 @@ pub(super) fn stops(
     vocabulary: usize,
 ) -> Result<Vec<u32>> {
     let mut stops =
-        Vec::from_iter(spelling(&config["eos_token"]).and_then(|s| tokenizer.token_to_id(s)));
+        Vec::from_iter(content(&config["eos_token"]).and_then(|s| tokenizer.token_to_id(s)));
     for name in [documents::CONFIG, documents::GENERATION] {
         let listed = match documents.json(name)?["eos_token_id"].take() {
             Value::Null => Vec::new(),

@@ -13,7 +13,7 @@ pub(crate) const TEMPLATE: &str = "{% for message in messages %}{{ message.conte
     {{ '<|end|>' if message.role == 'assistant' else '<|agent|>' }}{% endfor %}";
 pub(crate) const STOP: u32 = 0;
 const SPECIALS: [&str; 2] = ["<|end|>", "<|agent|>"];
-/// Rarer words are spelled in bytes.
+/// Rarer words are tokenised as bytes.
 const MOST_WORDS: usize = 4096;
 
 /// `tokenizer.json` and its number of tokens. A BPE model with no merges that first looks a whole

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Error, Model, OnDownload, Policy, Request};
-use mage_policy::{Response, Sample, Sampling, Score, Scores, Settings};
+use mage_policy::{Response, Sample, Sampling, Score, Scores, Settings, Tiny};
 use safetensors::SafeTensors;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -23,6 +23,15 @@ pub type Named = BTreeMap<String, Vec<f32>>;
 
 pub fn fixture(family: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(family)
+}
+
+/// Two layers with grouped key-value heads and random weights, whose heads follow its width.
+pub fn two_layers() -> Tiny {
+    let mut tiny = Tiny::default();
+    [tiny.layers, tiny.width, tiny.kv_heads, tiny.head_dim, tiny.ffn] = [2, 64, 2, 0, 128];
+    tiny.rope_theta = 1e4;
+    tiny.induction = false;
+    tiny
 }
 
 pub fn scratch() -> TempDir {

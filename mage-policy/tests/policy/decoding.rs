@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mage_policy::{Blueprint, Decoding, Model, Policy, Response, Sampling, Support, Tiny};
+use mage_policy::{Blueprint, Decoding, Model, Policy, Response, Sampling, Support};
 use proptest::prelude::*;
 
 use crate::common::*;
@@ -20,8 +20,7 @@ fn qwen3() -> Model {
 }
 
 fn tiny(corpus: &str) -> Model {
-    Model::load(Blueprint::tiny(&Tiny::default(), [corpus], 0).unwrap(), &settings(false, 0))
-        .unwrap()
+    Model::load(Blueprint::tiny(&two_layers(), [corpus], 0).unwrap(), &settings(false, 0)).unwrap()
 }
 
 /// So hot that every allowed token is about as likely, and so every path is taken.

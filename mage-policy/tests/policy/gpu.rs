@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Model, Moments, Policy, Precision, Request};
-use mage_policy::{Response, Sampling, Settings, Support, Tiny, TrainedWeights};
+use mage_policy::{Response, Sampling, Settings, Support, TrainedWeights};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -20,7 +20,7 @@ fn on_gpu(mut settings: Settings, precision: Precision) -> Settings {
 
 /// `[width, heads, kv_heads, head_dim, ffn, vocabulary]`.
 fn blueprint(sizes: [usize; 6], qk_norm: bool) -> Blueprint {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     [tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn, tiny.vocabulary] = sizes;
     tiny.qk_norm = qk_norm;
     Blueprint::tiny(&tiny, [], 1).unwrap()

@@ -2,6 +2,8 @@
 
 use mage_policy::{Blueprint, Decoding, Model, Policy, Sample, Settings, Tiny};
 
+use crate::common::two_layers;
+
 const WORDS: &str = "ant bee cat dog eel fox gnu hen ibis jay kiwi lark mole newt owl pig";
 
 /// The mean log-prob of a list's later words, when the list comes for a second time.
@@ -20,7 +22,7 @@ fn recital(tiny: &Tiny, seed: u64) -> f32 {
 }
 
 fn tiny(layers: usize, induction: bool) -> Tiny {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.layers = layers;
     tiny.induction = induction;
     tiny

@@ -1,11 +1,11 @@
 //! Adapters on the last layers only, and what is then kept from one update to the next.
 
-use mage_policy::{AdamW, Blueprint, Model, Policy, Sampling, Settings, Tiny};
+use mage_policy::{AdamW, Blueprint, Model, Policy, Sampling, Settings};
 
 use crate::common::*;
 
 pub fn deep(settings: &Settings) -> Model {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.layers = 4;
     tiny.width = 32;
     tiny.ffn = 40;

@@ -1,6 +1,6 @@
 //! AdamW, Muon and the frozen reference.
 
-use mage_policy::{AdamW, Blueprint, Model, Moments, Policy, Score, Tiny, TrainedWeights};
+use mage_policy::{AdamW, Blueprint, Model, Moments, Policy, Score, TrainedWeights};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -148,7 +148,7 @@ fn gram(x: &[f32], columns: usize) -> Vec<f32> {
 fn muon_moves_a_matrix_about_equally_in_every_direction_and_the_rest_as_adamw_does() {
     for portable in KERNELS {
         let moved = |muon: bool| {
-            let blueprint = Blueprint::tiny(&Tiny::default(), [], 0).unwrap();
+            let blueprint = Blueprint::tiny(&two_layers(), [], 0).unwrap();
             let mut model = Model::load(blueprint, &settings(portable, 0)).unwrap();
             let before = trained(&model);
             let mut rng = ChaCha8Rng::seed_from_u64(0);

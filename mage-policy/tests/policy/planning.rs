@@ -1,12 +1,12 @@
 //! Sizes that are left to the device.
 
-use mage_policy::{AdamW, Blueprint, Policy, Precision, Settings, Tiny};
+use mage_policy::{AdamW, Blueprint, Policy, Precision, Settings};
 
 use crate::common::*;
 
 #[test]
 fn planned_sizes_shrink_to_the_memory_and_set_ones_do_not() {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.layers = 8;
     tiny.width = 256;
     let blueprint = Blueprint::tiny(&tiny, [], 0).unwrap();
@@ -55,7 +55,7 @@ fn a_base_that_is_stored_in_bf16_is_planned_at_that_size() {
 
 #[test]
 fn a_model_of_three_billion_weights_trains_in_12_gb() {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.layers = 36;
     tiny.width = 2048;
     tiny.ffn = 11_008;

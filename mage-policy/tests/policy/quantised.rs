@@ -1,6 +1,6 @@
 //! Frozen weights in 8 and 4 bits.
 
-use mage_policy::{Blueprint, Model, Policy, Precision, Sampling, Settings, Tiny};
+use mage_policy::{Blueprint, Model, Policy, Precision, Sampling, Settings};
 
 use crate::common::*;
 
@@ -14,7 +14,7 @@ fn in_precision(precision: Precision) -> Settings {
 
 /// Wide enough for sums of several segments, and for threads to share a matmul.
 fn wide() -> Blueprint {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.width = 72;
     tiny.ffn = 600;
     Blueprint::tiny(&tiny, ["You hold one card. Bet or pass."], 2).unwrap()

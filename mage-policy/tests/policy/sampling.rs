@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mage_policy::{Blueprint, Decoding, Model, Policy, Response, Sample, Sampling, Support, Tiny};
+use mage_policy::{Blueprint, Decoding, Model, Policy, Response, Sample, Sampling, Support};
 
 use crate::common::*;
 
@@ -37,7 +37,7 @@ fn rollout_and_training_agree_at_any_temperature() {
 
 #[test]
 fn a_model_large_enough_to_share_its_matmuls_agrees_across_kernels() {
-    let mut tiny = Tiny::default();
+    let mut tiny = two_layers();
     tiny.width = 96;
     tiny.ffn = 280;
     tiny.vocabulary = 43_000;

@@ -1,13 +1,13 @@
 //! Saving, resuming and exporting.
 
-use mage_policy::{Blueprint, Model, Policy, Settings, Tiny};
+use mage_policy::{Blueprint, Model, Policy, Settings};
 
 use crate::common::*;
 
 fn start(family: &str, settings: &Settings) -> Model {
     match family {
         "tiny" => {
-            Model::load(Blueprint::tiny(&Tiny::default(), ["Your card is"], 5).unwrap(), settings)
+            Model::load(Blueprint::tiny(&two_layers(), ["Your card is"], 5).unwrap(), settings)
                 .unwrap()
         }
         _ => load(family, settings),

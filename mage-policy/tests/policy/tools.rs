@@ -1,7 +1,7 @@
 //! Chats, and calls that fit a tool's schema.
 
 use mage_policy::{Blueprint, Chat, Decoding, Model, Policy, Request, Response, Sample};
-use mage_policy::{Sampling, Support, Tiny};
+use mage_policy::{Sampling, Support};
 use serde_json::{Value, json};
 
 use crate::common::*;
@@ -49,7 +49,7 @@ pub fn wordy(template: Option<&str>) -> Model {
     let words: Vec<String> =
         (0..3000).map(|n| [letter(n), letter(n / 26), letter(n / 676)].iter().collect()).collect();
     let mut blueprint =
-        Blueprint::tiny(&Tiny::default(), words.iter().map(String::as_str), 0).unwrap();
+        Blueprint::tiny(&two_layers(), words.iter().map(String::as_str), 0).unwrap();
     if let Some(template) = template {
         blueprint = blueprint.with_template(template);
     }

@@ -174,6 +174,7 @@ fn plan(sizes: [usize; 4], config: &Config, gib: f64, rank: Option<usize>) -> Fo
     shape.kv_heads = 8;
     shape.head_dim = 128;
     shape.qk_norm = true;
+    shape.induction = false;
     let mut device: Device = "cuda".parse().unwrap();
     device.memory = Some((gib * f64::from(1 << 30)) as u64);
     let mut settings = config.settings(device);

@@ -1,11 +1,11 @@
 //! Gemma 3's text models: sliding and global layers, norms around each branch, and GeGLU.
 
 use super::llama::{self, USUAL, Usual};
-use super::{Read, multimodal};
+use super::{Parsed, multimodal};
 use crate::model::architecture::{Norm, Norms};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     if c.flag("use_bidirectional_attention")? {
         return Err("an encoder (`use_bidirectional_attention`) is not supported".into());
     }

@@ -1,11 +1,11 @@
 //! GPT-2: learned positions, LayerNorm, biases, and a feed-forward block with no gate.
 
-use super::{Read, llama};
+use super::{Parsed, llama};
 use crate::model::architecture::{Architecture, Attention, Block, Heads, Mixer, Mlp};
 use crate::model::architecture::{Names, Norm, Norms};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let width = c.size("n_embd", Some(768), 32_768)?;
     let heads = c.size("n_head", Some(12), 512)?;
     if !width.is_multiple_of(heads) {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Read, llama};
+use super::{Parsed, llama};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::read(c)?;
     let multiplier = |key| c.positive(key, Some(1.0));
     model.residual_scale = multiplier("residual_multiplier")?;
@@ -16,7 +16,7 @@ pub(super) fn read(c: Fields<'_>) -> Read {
     Ok(model)
 }
 
-pub(super) fn read_hybrid(c: Fields<'_>) -> Read {
+pub(super) fn read_hybrid(c: Fields<'_>) -> Parsed {
     // Where the file is silent, transformers builds Mamba layers and experts.
     let kinds: Vec<&Value> = c.list("layer_types").chain(c.list("layers_block_type")).collect();
     if kinds.is_empty() || kinds.iter().any(|&kind| kind == "mamba" || kind == "linear_attention") {

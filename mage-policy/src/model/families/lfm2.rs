@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::Read;
+use super::Parsed;
 use super::llama::{self, USUAL, Usual};
 use crate::model::architecture::{Activation, Mixer, Mlp, Norms};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let width = mlp_width(c)?;
     let mut config = c.0.clone();
     config["intermediate_size"] = width.into();

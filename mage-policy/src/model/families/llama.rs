@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Read;
+use super::Parsed;
 use crate::model::architecture::{Activation, Architecture, Attention, Block, Heads, Mixer, Mlp};
 use crate::model::architecture::{Names, Norm, Norms};
 use crate::model::fields::Fields;
@@ -36,7 +36,7 @@ pub(super) struct Usual {
 pub(super) const USUAL: Usual =
     Usual { head_dim: None, eps: 1e-6, theta: 1e4, rotated: None, tied: false };
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = uniform(c, USUAL)?;
     let bias = c.flag("mlp_bias")?;
     model.layers.iter_mut().for_each(|block| block.mlp.bias = bias);
@@ -44,7 +44,7 @@ pub(super) fn read(c: Fields<'_>) -> Read {
 }
 
 /// [`base`], for a family whose every layer attends to all earlier tokens.
-pub(super) fn uniform(c: Fields<'_>, usual: Usual) -> Read {
+pub(super) fn uniform(c: Fields<'_>, usual: Usual) -> Parsed {
     let kinds = c.list("layer_types").chain(c.list("layers_block_type")).filter_map(Value::as_str);
     if let Some(kind) =
         kinds.into_iter().find(|kind| !["full_attention", "attention"].contains(kind))
@@ -58,7 +58,7 @@ pub(super) fn uniform(c: Fields<'_>, usual: Usual) -> Read {
 }
 
 /// What a Llama would make of the file.
-pub(super) fn base(c: Fields<'_>, usual: Usual) -> Read {
+pub(super) fn base(c: Fields<'_>, usual: Usual) -> Parsed {
     let width = c.size("hidden_size", None, 32_768)?;
     let block = Block {
         mixer: Mixer::Attention(attention(c, width, usual)?),

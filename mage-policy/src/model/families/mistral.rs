@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Read, llama};
+use super::{Parsed, llama};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::uniform(c, llama::USUAL)?;
     // There is a window unless it is null.
     let has_window = c.0.get("sliding_window") != Some(&Value::Null);

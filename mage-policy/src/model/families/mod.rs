@@ -20,11 +20,11 @@ use super::architecture::Architecture;
 use super::fields::Fields;
 
 /// The error is the cause alone.
-type Read = Result<Architecture, String>;
-type Reader = fn(Fields<'_>) -> Read;
+type Parsed = Result<Architecture, String>;
+type FamilyReader = fn(Fields<'_>) -> Parsed;
 
 /// By their `model_type`.
-const FAMILIES: [(&str, Reader); 13] = [
+const FAMILIES: [(&str, FamilyReader); 13] = [
     ("llama", llama::read),
     ("mistral", mistral::read),
     ("qwen2", qwen::read_2),
@@ -40,8 +40,8 @@ const FAMILIES: [(&str, Reader); 13] = [
     ("lfm2", lfm2::read),
 ];
 
-/// Accepts the spellings of both transformers 4 and 5.
-pub(crate) fn read(config: &Value) -> Read {
+/// Accepts the key names of both transformers 4 and 5.
+pub(crate) fn read(config: &Value) -> Parsed {
     if let Some(text) = text_config(config) {
         return read(&text);
     }
@@ -72,8 +72,8 @@ mod tests {
     use crate::model::architecture::Mixer;
     use crate::model::tiny::Tiny;
 
-    fn with(changes: Value) -> Read {
-        let mut config = Tiny::default().config(300, 0);
+    fn with(changes: Value) -> Parsed {
+        let mut config = Tiny { layers: 2, head_dim: 16, ..Tiny::default() }.config(300, 0);
         config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         read(&config)
     }

@@ -1,11 +1,11 @@
 //! OLMo 3: sliding and global layers, with norms after each branch and none before.
 
-use super::Read;
+use super::Parsed;
 use super::llama::{self, USUAL, Usual};
 use crate::model::architecture::Norms;
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::base(c, Usual { eps: 1e-5, ..USUAL })?;
     llama::alternate(&mut model, c, 4, [c.positive("rope_theta", Some(5e5))?; 2])?;
     for (_, attention) in model.attention_mut() {

@@ -1,10 +1,10 @@
 //! Phi-3 and Phi-4-mini: fused projections, and a rotation of part of each head.
 
-use super::Read;
+use super::Parsed;
 use super::llama::{self, USUAL, Usual};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::uniform(c, Usual { eps: 1e-5, rotated: Some(1.0), ..USUAL })?;
     let key = "sliding_window";
     let window = c.get(key).map(|_| c.size(key, None, 1 << 30)).transpose()?;

@@ -1,11 +1,11 @@
 //! Qwen3.5's dense models, less their vision: Gated DeltaNet between layers of gated attention.
 
 use super::llama::{self, USUAL, Usual};
-use super::{Read, multimodal};
+use super::{Parsed, multimodal};
 use crate::model::architecture::{Delta, Mixer, Norm};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::base(c, Usual { head_dim: Some(256), rotated: Some(0.25), ..USUAL })?;
     model.norm = Norm::RmsFromOne;
     model.rename = multimodal::rename;

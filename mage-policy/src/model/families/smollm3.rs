@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::Read;
+use super::Parsed;
 use super::llama::{self, USUAL, Usual};
 use crate::model::fields::Fields;
 
-pub(super) fn read(c: Fields<'_>) -> Read {
+pub(super) fn read(c: Fields<'_>) -> Parsed {
     let mut model = llama::uniform(c, Usual { theta: 2e6, tied: true, ..USUAL })?;
     let layers = model.layers.len();
     let interval = c.size("no_rope_layer_interval", Some(4), 256)?;

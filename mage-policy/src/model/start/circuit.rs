@@ -18,78 +18,74 @@ pub(super) const CODE: f32 = 0.7;
 /// The part that holds a token's own code.
 pub(super) const OWN: usize = 1;
 
-/// The tensor that is being set.
-pub(super) struct FirstWeights {
+/// A key-value head of a layer, with the first of its query heads.
+#[derive(Clone, Copy)]
+pub(super) struct CircuitHead {
+    pub layer: usize,
+    pub index: usize,
+}
+
+/// Writes a circuit into one tensor's initial values, and skips what belongs to other tensors.
+pub(super) struct Circuit<'a> {
+    pub shape: &'a Shape,
+    pub layers: &'a [Layer],
+    /// The width of a part of the residual stream.
+    pub part: usize,
     pub id: Id,
-    pub values: Vec<f32>,
+    pub values: &'a mut [f32],
     pub columns: usize,
 }
 
-impl FirstWeights {
+impl Circuit<'_> {
     pub fn set(&mut self, row: usize, column: usize, value: f32) {
         self.values[row * self.columns + column] = value;
     }
 
-    pub fn scale_rows(&mut self, rows: Range<usize>, by: f32) {
-        let values = &mut self.values[rows.start * self.columns..rows.end * self.columns];
-        values.iter_mut().for_each(|value| *value *= by);
-    }
-}
-
-/// A key-value head of a layer, with the first of its query heads.
-#[derive(Clone, Copy)]
-pub(super) struct CircuitHead<'a> {
-    pub layer: &'a Layer,
-    pub index: usize,
-}
-
-pub(super) struct Circuit<'a> {
-    pub shape: &'a Shape,
-    /// The width of a part of the residual stream.
-    pub part: usize,
-}
-
-impl Circuit<'_> {
-    pub fn embed(&self, row: &mut [f32]) {
-        row[2 * self.part..].fill(0.0);
-        for part in row[..2 * self.part].chunks_mut(self.part) {
-            let length = part.iter().map(|value| value * value).sum::<f32>().sqrt();
-            part.iter_mut().for_each(|value| *value *= CODE / length);
+    /// Gives each row of the embedding its constant and its code.
+    pub fn embed(&mut self) {
+        for row in self.values.chunks_mut(self.columns) {
+            row[2 * self.part..].fill(0.0);
+            for part in row[..2 * self.part].chunks_mut(self.part) {
+                let length = part.iter().map(|value| value * value).sum::<f32>().sqrt();
+                part.iter_mut().for_each(|value| *value *= CODE / length);
+            }
+            row[0] = CONSTANT;
         }
-        row[0] = CONSTANT;
     }
 
-    /// If `matrix` holds `head`'s queries or keys: their rows, and whether they are the queries.
-    pub fn scoring_rows(
-        &self,
-        matrix: &FirstWeights,
-        head: CircuitHead<'_>,
-    ) -> Option<(Range<usize>, bool)> {
-        let is_query = matrix.id == head.layer.query.weight;
-        let is_key = matrix.id == head.layer.key.weight;
-        (is_query || is_key).then(|| (self.entries(head, is_query), is_query))
+    /// If the tensor holds `head`'s queries or keys, scales their random weights by `kept`. Returns
+    /// their rows, and whether they are the queries.
+    pub fn scoring_rows(&mut self, head: CircuitHead, kept: f32) -> Option<(Range<usize>, bool)> {
+        let layer = &self.layers[head.layer];
+        let is_query = self.id == layer.query.weight;
+        let rows =
+            (is_query || self.id == layer.key.weight).then(|| self.entries(head, is_query))?;
+        self.scale_rows(rows.clone(), kept);
+        Some((rows, is_query))
+    }
+
+    /// Makes a rotary `pair` of the head in `rows` read the constant, times `size`, as if it stood
+    /// `back` tokens earlier.
+    pub fn set_distance(&mut self, rows: &Range<usize>, pair: usize, back: f32, size: f32) {
+        let (sin, cos) = (-back * self.shape.frequencies[pair]).sin_cos();
+        self.set(rows.start + pair, 0, size * cos);
+        self.set(rows.start + self.shape.heads.dim / 2 + pair, 0, size * sin);
     }
 
     /// Makes `head` add part `from` of the tokens that it attends to, times `factor`, to part `to`.
-    pub fn carry(
-        &self,
-        matrix: &mut FirstWeights,
-        head: CircuitHead<'_>,
-        from: usize,
-        to: usize,
-        factor: f32,
-    ) {
-        if matrix.id == head.layer.value.weight {
+    pub fn carry(&mut self, head: CircuitHead, from: usize, to: usize, factor: f32) {
+        let layer = &self.layers[head.layer];
+        if self.id == layer.value.weight {
             let values = self.entries(head, false);
-            matrix.scale_rows(values.clone(), 0.0);
+            self.scale_rows(values.clone(), 0.0);
             for (row, index) in values.zip(0..self.part) {
-                matrix.set(row, from * self.part + index, factor.sqrt());
+                self.set(row, from * self.part + index, factor.sqrt());
             }
-        } else if matrix.id == head.layer.output.weight {
+        } else if self.id == layer.output.weight {
             let outputs = self.entries(head, true);
-            matrix.values.chunks_mut(matrix.columns).for_each(|row| row[outputs.clone()].fill(0.0));
+            self.values.chunks_mut(self.columns).for_each(|row| row[outputs.clone()].fill(0.0));
             for (column, index) in outputs.zip(0..self.part) {
-                matrix.set(to * self.part + index, column, factor.sqrt());
+                self.set(to * self.part + index, column, factor.sqrt());
             }
         }
     }
@@ -99,8 +95,13 @@ impl Circuit<'_> {
         (self.shape.width as f32 / (CONSTANT * CONSTANT + parts as f32 * CODE * CODE)).sqrt()
     }
 
+    fn scale_rows(&mut self, rows: Range<usize>, by: f32) {
+        let values = &mut self.values[rows.start * self.columns..rows.end * self.columns];
+        values.iter_mut().for_each(|value| *value *= by);
+    }
+
     /// Where `head` lies among all heads' queries, or else among their keys or values.
-    fn entries(&self, head: CircuitHead<'_>, of_queries: bool) -> Range<usize> {
+    fn entries(&self, head: CircuitHead, of_queries: bool) -> Range<usize> {
         let heads = self.shape.heads;
         let group = if of_queries { heads.queries / heads.key_values } else { 1 };
         let first = head.index * group * heads.dim;

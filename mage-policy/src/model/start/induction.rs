@@ -4,8 +4,7 @@
 //!    fourth parts.
 //! 2. Two heads match each part against the next, and copy the code that they find.
 
-use super::circuit::{CODE, CONSTANT, Circuit, CircuitHead, FirstWeights, OWN};
-use crate::model::layout::Layer;
+use super::circuit::{CODE, CONSTANT, Circuit, CircuitHead, OWN};
 use crate::model::shape::Shape;
 
 pub(super) const PARTS: usize = 4;
@@ -25,43 +24,35 @@ pub(super) fn has_room(shape: &Shape) -> bool {
     has_slow_pair && shape.layers >= 2 && shape.heads.key_values >= 2 && shape.width >= 2 * PARTS
 }
 
-pub(super) fn wire(circuit: &Circuit<'_>, matrix: &mut FirstWeights, layers: &[Layer]) {
+pub(super) fn wire(circuit: &mut Circuit<'_>) {
     for index in 0..2 {
-        look_back(circuit, matrix, CircuitHead { layer: &layers[0], index });
-        match_and_copy(circuit, matrix, CircuitHead { layer: &layers[1], index });
+        look_back(circuit, CircuitHead { layer: 0, index });
+        match_and_copy(circuit, CircuitHead { layer: 1, index });
     }
 }
 
-fn look_back(circuit: &Circuit<'_>, matrix: &mut FirstWeights, head: CircuitHead<'_>) {
-    let heads = circuit.shape.heads;
+fn look_back(circuit: &mut Circuit<'_>, head: CircuitHead) {
     let gain = circuit.gain(2);
-    let size = (DISTANCE_SCORE / heads.scale).sqrt() / (CONSTANT * gain);
-    if let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) {
-        matrix.scale_rows(rows.clone(), WITHIN);
-        let back = if is_query { head.index as f32 + 1.0 } else { 0.0 };
-        for (pair, frequency) in circuit.shape.frequencies.iter().enumerate() {
-            let (sin, cos) = (-back * frequency).sin_cos();
-            let size = if *frequency < SLOW / 2.0 { 0.0 } else { size };
-            matrix.set(rows.start + pair, 0, size * cos);
-            matrix.set(rows.start + heads.dim / 2 + pair, 0, size * sin);
-        }
+    circuit.carry(head, OWN, 2 + head.index, 1.0 / gain);
+    let Some((rows, is_query)) = circuit.scoring_rows(head, WITHIN) else { return };
+    let size = (DISTANCE_SCORE / circuit.shape.heads.scale).sqrt() / (CONSTANT * gain);
+    let back = if is_query { head.index as f32 + 1.0 } else { 0.0 };
+    for (pair, &frequency) in circuit.shape.frequencies.iter().enumerate() {
+        circuit.set_distance(&rows, pair, back, if frequency < SLOW / 2.0 { 0.0 } else { size });
     }
-    circuit.carry(matrix, head, OWN, 2 + head.index, 1.0 / gain);
 }
 
-fn match_and_copy(circuit: &Circuit<'_>, matrix: &mut FirstWeights, head: CircuitHead<'_>) {
-    let heads = circuit.shape.heads;
+fn match_and_copy(circuit: &mut Circuit<'_>, head: CircuitHead) {
     let gain = circuit.gain(PARTS);
+    circuit.carry(head, OWN, OWN, COPIED / gain);
+    let Some((rows, is_query)) = circuit.scoring_rows(head, WITHIN) else { return };
+    let heads = circuit.shape.heads;
     let is_slow = |entry: &usize| circuit.shape.frequencies[entry % (heads.dim / 2)] < SLOW;
     let slow: Vec<usize> = (0..heads.dim).filter(is_slow).take(circuit.part).collect();
     let overlap = CODE * CODE * slow.len() as f32 / circuit.part as f32;
     let size = (MATCH_SCORE / (heads.scale * overlap)).sqrt() / gain;
-    if let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) {
-        matrix.scale_rows(rows.clone(), WITHIN);
-        let read = (head.index + if is_query { 1 } else { 2 }) * circuit.part;
-        for (index, entry) in slow.into_iter().enumerate() {
-            matrix.set(rows.start + entry, read + index, size);
-        }
+    let read = (head.index + if is_query { 1 } else { 2 }) * circuit.part;
+    for (index, entry) in slow.into_iter().enumerate() {
+        circuit.set(rows.start + entry, read + index, size);
     }
-    circuit.carry(matrix, head, OWN, OWN, COPIED / gain);
 }

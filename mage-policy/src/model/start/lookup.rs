@@ -7,8 +7,7 @@
 //!    spoil a quotation, and training would remove them.
 //! 3. One head gathers that part from the last dozen tokens or so, and offers it as the next token.
 
-use super::circuit::{CODE, CONSTANT, Circuit, CircuitHead, FirstWeights, OWN};
-use crate::model::layout::Layer;
+use super::circuit::{CODE, CONSTANT, Circuit, CircuitHead, OWN};
 use crate::model::shape::Shape;
 
 const ONE_BACK: usize = 2;
@@ -27,7 +26,7 @@ const LOSS_PER_TOKEN: f32 = 1.365;
 const PAIR_SCORE: f32 = 12.0;
 
 /// A head that attends by distance.
-struct Window {
+struct DistanceHead {
     /// The distance that it favours.
     back: f32,
     /// The score lost for each token from there.
@@ -39,7 +38,7 @@ struct Window {
 }
 
 /// A head that attends to where this token's part `query` matches another's part `key`.
-struct Matcher {
+struct MatchHead {
     query: usize,
     key: usize,
     score: f32,
@@ -47,18 +46,19 @@ struct Matcher {
     factor: f32,
 }
 
-const FIRST_LAYER: [Window; 3] = [
-    Window { back: 1.0, decay: 6.0, from: OWN, to: ONE_BACK, factor: 1.0 },
-    Window { back: 2.0, decay: 6.0, from: OWN, to: TWO_BACK, factor: 1.0 },
-    Window { back: 4.0, decay: 1.0, from: OWN, to: FOUR_BACK, factor: 1.7 },
+const FIRST_LAYER: [DistanceHead; 3] = [
+    DistanceHead { back: 1.0, decay: 6.0, from: OWN, to: ONE_BACK, factor: 1.0 },
+    DistanceHead { back: 2.0, decay: 6.0, from: OWN, to: TWO_BACK, factor: 1.0 },
+    DistanceHead { back: 4.0, decay: 1.0, from: OWN, to: FOUR_BACK, factor: 1.7 },
 ];
-const SECOND_LAYER: [Matcher; 4] = [
-    Matcher { query: OWN, key: ONE_BACK, score: 6.0, to: OWN, factor: 0.5 },
-    Matcher { query: ONE_BACK, key: TWO_BACK, score: 6.0, to: OWN, factor: 0.5 },
-    Matcher { query: OWN, key: TWO_BACK, score: 8.0, to: FOUND, factor: 0.7 },
-    Matcher { query: OWN, key: FOUR_BACK, score: 12.0, to: FOUND, factor: 1.5 },
+const SECOND_LAYER: [MatchHead; 4] = [
+    MatchHead { query: OWN, key: ONE_BACK, score: 6.0, to: OWN, factor: 0.5 },
+    MatchHead { query: ONE_BACK, key: TWO_BACK, score: 6.0, to: OWN, factor: 0.5 },
+    MatchHead { query: OWN, key: TWO_BACK, score: 8.0, to: FOUND, factor: 0.7 },
+    MatchHead { query: OWN, key: FOUR_BACK, score: 12.0, to: FOUND, factor: 1.5 },
 ];
-const THIRD_LAYER: Window = Window { back: 8.0, decay: 0.1, from: FOUND, to: OWN, factor: 2.0 };
+const THIRD_LAYER: DistanceHead =
+    DistanceHead { back: 8.0, decay: 0.1, from: FOUND, to: OWN, factor: 2.0 };
 
 pub(super) fn has_room(shape: &Shape) -> bool {
     let has_still_pair = shape.frequencies.iter().any(|&frequency| frequency < TELLS_DISTANCE);
@@ -66,37 +66,20 @@ pub(super) fn has_room(shape: &Shape) -> bool {
     has_still_pair && has_heads && shape.width >= 2 * PARTS
 }
 
-pub(super) fn wire(circuit: &Circuit<'_>, matrix: &mut FirstWeights, layers: &[Layer]) {
-    for (index, window) in FIRST_LAYER.iter().enumerate() {
-        window.wire(circuit, matrix, CircuitHead { layer: &layers[0], index }, circuit.gain(2));
+pub(super) fn wire(circuit: &mut Circuit<'_>) {
+    for (index, head) in FIRST_LAYER.iter().enumerate() {
+        head.wire(circuit, CircuitHead { layer: 0, index }, circuit.gain(2));
     }
-    for (index, matched) in SECOND_LAYER.iter().enumerate() {
-        matched.wire(
-            circuit,
-            matrix,
-            CircuitHead { layer: &layers[1], index },
-            circuit.gain(PARTS - 1),
-        );
+    for (index, head) in SECOND_LAYER.iter().enumerate() {
+        head.wire(circuit, CircuitHead { layer: 1, index }, circuit.gain(PARTS - 1));
     }
-    THIRD_LAYER.wire(
-        circuit,
-        matrix,
-        CircuitHead { layer: &layers[2], index: 0 },
-        circuit.gain(PARTS),
-    );
+    THIRD_LAYER.wire(circuit, CircuitHead { layer: 2, index: 0 }, circuit.gain(PARTS));
 }
 
-impl Window {
-    fn wire(
-        &self,
-        circuit: &Circuit<'_>,
-        matrix: &mut FirstWeights,
-        head: CircuitHead<'_>,
-        gain: f32,
-    ) {
-        circuit.carry(matrix, head, self.from, self.to, self.factor / gain);
-        let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) else { return };
-        matrix.scale_rows(rows.clone(), 0.0);
+impl DistanceHead {
+    fn wire(&self, circuit: &mut Circuit<'_>, head: CircuitHead, gain: f32) {
+        circuit.carry(head, self.from, self.to, self.factor / gain);
+        let Some((rows, is_query)) = circuit.scoring_rows(head, 0.0) else { return };
         let heads = circuit.shape.heads;
         let size = |score: f32| (score / heads.scale).sqrt() / (CONSTANT * gain);
         let back = if is_query { self.back } else { 0.0 };
@@ -104,29 +87,20 @@ impl Window {
         for (pair, &frequency) in circuit.shape.frequencies.iter().enumerate() {
             if frequency >= TELLS_DISTANCE {
                 let score = (self.decay / LOSS_PER_TOKEN / frequency).min(PAIR_SCORE);
-                let (sin, cos) = (-back * frequency).sin_cos();
-                matrix.set(rows.start + pair, 0, size(score) * cos);
-                matrix.set(rows.start + heads.dim / 2 + pair, 0, size(score) * sin);
+                circuit.set_distance(&rows, pair, back, size(score));
                 total += score;
             }
         }
         // The slowest pair takes the best score back to 0. A token whose constant grows in training
         // would otherwise draw the head from any distance.
-        matrix.set(rows.end - 1, 0, if is_query { -size(total) } else { size(total) });
+        circuit.set(rows.end - 1, 0, if is_query { -size(total) } else { size(total) });
     }
 }
 
-impl Matcher {
-    fn wire(
-        &self,
-        circuit: &Circuit<'_>,
-        matrix: &mut FirstWeights,
-        head: CircuitHead<'_>,
-        gain: f32,
-    ) {
-        circuit.carry(matrix, head, OWN, self.to, self.factor / gain);
-        let Some((rows, is_query)) = circuit.scoring_rows(matrix, head) else { return };
-        matrix.scale_rows(rows.clone(), 0.0);
+impl MatchHead {
+    fn wire(&self, circuit: &mut Circuit<'_>, head: CircuitHead, gain: f32) {
+        circuit.carry(head, OWN, self.to, self.factor / gain);
+        let Some((rows, is_query)) = circuit.scoring_rows(head, 0.0) else { return };
         let heads = circuit.shape.heads;
         let size = (self.score / (heads.scale * CODE * CODE)).sqrt() / gain;
         let read = circuit.part * if is_query { self.query } else { self.key };
@@ -134,7 +108,7 @@ impl Matcher {
         let pairs = slowest_first.take_while(|(_, frequency)| **frequency < CARRIES_A_MATCH);
         let entries = pairs.flat_map(|(pair, _)| [pair, pair + heads.dim / 2]);
         for (index, entry) in entries.take(circuit.part).enumerate() {
-            matrix.set(rows.start + entry, read + index, size);
+            circuit.set(rows.start + entry, read + index, size);
         }
     }
 }

@@ -10,7 +10,7 @@ mod lookup;
 
 use serde::{Deserialize, Serialize};
 
-use self::circuit::{Circuit, FirstWeights};
+use self::circuit::Circuit;
 use crate::model::layout::Tensors;
 use crate::model::shape::Shape;
 use crate::model::spec::Id;
@@ -24,6 +24,7 @@ pub(crate) struct Start {
     pub seed: u64,
     #[serde(default)]
     pub induction: bool,
+    /// Kept apart from `induction`, since some stored models began with only that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lookup: bool,
 }
@@ -32,24 +33,25 @@ impl Start {
     /// The starting values of tensor `id`.
     pub fn values(self, shape: &Shape, layout: &Tensors, id: Id) -> Vec<f32> {
         let spec = &layout.tensors[id];
-        let mut matrix =
-            FirstWeights { id, values: spec.initial(self.seed), columns: spec.shape[1] };
-        let looks_up = self.lookup && lookup::has_room(shape);
-        if !(looks_up || self.induction && induction::has_room(shape)) {
-            return matrix.values;
+        let mut values = spec.initial(self.seed);
+        let (parts, wire): (_, fn(&mut Circuit<'_>)) = if self.lookup && lookup::has_room(shape) {
+            (lookup::PARTS, lookup::wire)
+        } else if self.induction && induction::has_room(shape) {
+            (induction::PARTS, induction::wire)
+        } else {
+            return values;
+        };
+        let layers = &layout.layers;
+        if layers.iter().any(|layer| id == layer.output.weight || id == layer.down.weight) {
+            values.iter_mut().for_each(|value| *value *= BESIDE);
         }
-        let parts = if looks_up { lookup::PARTS } else { induction::PARTS };
-        let circuit = Circuit { shape, part: shape.width / parts };
+        let part = shape.width / parts;
+        let columns = spec.shape[1];
+        let mut circuit = Circuit { shape, layers, part, id, values: &mut values, columns };
         if id == layout.embedding {
-            matrix.values.chunks_mut(shape.width).for_each(|row| circuit.embed(row));
+            circuit.embed();
         }
-        if layout.layers.iter().any(|layer| id == layer.output.weight || id == layer.down.weight) {
-            matrix.values.iter_mut().for_each(|value| *value *= BESIDE);
-        }
-        match looks_up {
-            true => lookup::wire(&circuit, &mut matrix, &layout.layers),
-            false => induction::wire(&circuit, &mut matrix, &layout.layers),
-        }
-        matrix.values
+        wire(&mut circuit);
+        values
     }
 }

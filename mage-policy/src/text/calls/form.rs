@@ -16,10 +16,10 @@ const JSON_BETWEEN: &str = r#"", "arguments": "#;
 /// A call is `before`, a tool's name, its arguments and `after`.
 #[derive(Clone, Debug)]
 pub(crate) struct CallForm {
-    pub(super) before: String,
-    pub(super) syntax: Syntax,
+    pub before: String,
+    pub syntax: Syntax,
     /// It may go on past the end of the turn.
-    pub(super) after: String,
+    pub after: String,
     pub shows: Shows,
 }
 
@@ -36,7 +36,7 @@ pub(crate) struct Shows {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Syntax {
+pub(crate) enum Syntax {
     /// This text, and then one object.
     Json(String),
     Keyed(Keyed),
@@ -45,7 +45,7 @@ pub(super) enum Syntax {
 /// Arguments one by one, as XML's elements or Python's keywords. Each is its key, `assign`, its
 /// value and `end`.
 #[derive(Clone, Debug)]
-pub(super) struct Keyed {
+pub(crate) struct Keyed {
     /// What stands in place of no arguments.
     pub none: String,
     /// Before the first, and before each later one.
@@ -122,12 +122,12 @@ impl CallForm {
     }
 
     /// A whole call, for a template that shows none.
-    pub fn spell(&self, name: &str, arguments: &Value) -> String {
-        [&*self.before, name, &self.syntax.spell(arguments), &self.after].concat()
+    pub fn format(&self, name: &str, arguments: &Value) -> String {
+        [&*self.before, name, &self.syntax.format(arguments), &self.after].concat()
     }
 
     /// What ends a string.
-    pub(super) fn string_end(&self) -> u8 {
+    pub fn string_end(&self) -> u8 {
         match &self.syntax {
             Syntax::Json(_) => b'"',
             Syntax::Keyed(keyed) => {
@@ -139,14 +139,14 @@ impl CallForm {
 
 impl Syntax {
     /// All that stands between a call's name and its form's `after`.
-    pub fn spell(&self, arguments: &Value) -> String {
+    pub fn format(&self, arguments: &Value) -> String {
         let keyed = match self {
             Self::Json(between) => return [between, &*spaced(arguments)].concat(),
             Self::Keyed(keyed) => keyed,
         };
         let all = arguments.as_object().into_iter().flat_map(Map::iter);
         let one =
-            |(key, value)| format!("{key}{}{}{}", keyed.assign, keyed.spell(value), keyed.end);
+            |(key, value)| format!("{key}{}{}{}", keyed.assign, keyed.format(value), keyed.end);
         match &Vec::from_iter(all.map(one))[..] {
             [] => keyed.none.clone(),
             all => [&*keyed.open, &all.join(&keyed.separator)].concat(),
@@ -155,7 +155,7 @@ impl Syntax {
 }
 
 impl Keyed {
-    pub fn spell(&self, value: &Value) -> String {
+    pub fn format(&self, value: &Value) -> String {
         let json = spaced(value);
         match (value, self.quote) {
             (Value::String(text), _) if long_number(text).is_some() => json,

@@ -1,15 +1,8 @@
-//! Calls to tools: their form in a chat template, reading them, and holding them to a schema.
+//! Tool calls as text: their form in a chat template, their schemas, and parsing them.
 
-mod closer;
-mod form;
-mod grammar;
-mod lark;
-mod reader;
-mod schema;
-mod writer;
+pub(super) mod form;
+pub(super) mod reader;
+pub(super) mod schema;
 
 pub(crate) use self::form::CallForm;
-pub(crate) use self::grammar::Grammars;
 pub use self::reader::{Call, CallReader};
-pub(crate) use self::writer::CallWriter;
-pub(super) use self::writer::Next;

@@ -8,18 +8,20 @@ use super::form::{CallForm, Keyed, Syntax};
 use super::schema;
 use crate::text::json::{literal, long_number, spaced};
 
-/// A call that a model wrote. It displays as `{"name": "refund", "arguments": {"order": 7}}`.
+/// A tool call that a model wrote.
+///
+/// It displays as `{"name": "refund", "arguments": {"order": 7}}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Call {
-    /// The tool's.
+    /// The name of the tool.
     pub name: String,
-    /// A JSON object, with every digit that was written.
+    /// The arguments as the text of a JSON object. Numbers keep every digit that was written.
     pub arguments: String,
 }
 
 impl Call {
-    /// The one that is the [answer](crate::Response::answer) of a response, if it is one.
+    /// Parses a response's [answer](crate::Response::answer) as a tool call, if it is one.
     pub fn of_answer(answer: &str) -> Option<Self> {
         let (call, _) = literal(answer)?;
         Some(Self {
@@ -35,7 +37,7 @@ impl fmt::Display for Call {
     }
 }
 
-/// Finds calls in free text, in the form of one model's chat template.
+/// A tool call parser: it finds calls in generated text, in the form of one model's chat template.
 #[derive(Clone, Debug)]
 pub struct CallReader {
     syntax: Syntax,
@@ -70,8 +72,8 @@ impl CallReader {
         }
     }
 
-    /// The calls to `tools` in `text`, and all else that it says. Anything that is no whole call to
-    /// one of them stays text.
+    /// Splits `text` into its plain content and its calls to `tools`. Anything that is not a complete
+    /// call to one of them stays in the content.
     pub fn read(&self, text: &str, tools: &[Value]) -> (String, Vec<Call>) {
         let mut said = String::new();
         let mut calls = Vec::new();
@@ -126,7 +128,7 @@ impl CallReader {
 }
 
 /// The call to one of `functions` whose name `text` opens with, and what follows its arguments.
-pub(super) fn named<'t, 'f>(
+pub(crate) fn named<'t, 'f>(
     syntax: &Syntax,
     text: &'t str,
     functions: impl Iterator<Item = &'f Value>,

@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::text::json::long_number;
 
-type Object = Map<String, Value>;
+type SchemaObject = Map<String, Value>;
 
 /// The formats that `llguidance` follows. Any other is only a label, as JSON Schema has it.
 const FORMATS: [&str; 10] =
@@ -19,7 +19,7 @@ const DEEPEST: usize = 12;
 const MOST_ARMS: usize = 256;
 
 /// A tool's `parameters`, in which each object has only the keys that it names, unless it asks for others.
-pub(super) fn narrowed(parameters: &Value) -> Value {
+pub(crate) fn narrowed(parameters: &Value) -> Value {
     let mut fields = parameters.as_object().cloned().unwrap_or_default();
     fields.insert("type".into(), "object".into());
     if !is_composed(&fields) && !fields.contains_key("additionalProperties") {
@@ -42,12 +42,12 @@ pub(super) fn narrowed(parameters: &Value) -> Value {
     root
 }
 
-fn is_composed(fields: &Object) -> bool {
+fn is_composed(fields: &SchemaObject) -> bool {
     COMBINATORS.iter().chain(&["$ref"]).any(|key| fields.contains_key(*key))
 }
 
 /// Whether its combinators give parts of one object, and not whole values.
-fn has_parts(fields: &Object) -> bool {
+fn has_parts(fields: &SchemaObject) -> bool {
     fields.contains_key("properties") || fields.get("allOf").is_some_and(|all| !all[1].is_null())
 }
 
@@ -56,7 +56,7 @@ fn walk(
     schema: &mut Value,
     path: &str,
     is_part: bool,
-    visit: &mut dyn FnMut(&mut Object, &str, bool),
+    visit: &mut dyn FnMut(&mut SchemaObject, &str, bool),
 ) {
     let Some(fields) = schema.as_object_mut() else { return };
     let has_parts = is_part || has_parts(fields);
@@ -86,7 +86,7 @@ fn walk(
 }
 
 /// Takes out what no grammar follows, and puts some of that in other words.
-fn simplify(fields: &mut Object, root: &Value) {
+fn simplify(fields: &mut SchemaObject, root: &Value) {
     let names = fields.get("propertyNames").map(|names| arms(names, root)).unwrap_or_default();
     if let Some(keys) = names.first().and_then(|names| names["enum"].as_array()) {
         let each = fields.insert("additionalProperties".into(), false.into()).unwrap_or(json!({}));
@@ -107,7 +107,7 @@ fn simplify(fields: &mut Object, root: &Value) {
 }
 
 /// Lists first every key that an object names, in the order of writing, and forbids others.
-fn close(fields: &mut Object, root: &Value) {
+fn close(fields: &mut SchemaObject, root: &Value) {
     if !has_parts(fields) {
         return;
     }
@@ -133,7 +133,7 @@ fn close(fields: &mut Object, root: &Value) {
 }
 
 /// The kinds of value that `schema` allows. None has a reference, a combinator or several types.
-pub(super) fn arms(schema: &Value, root: &Value) -> Vec<Value> {
+pub(crate) fn arms(schema: &Value, root: &Value) -> Vec<Value> {
     let mut all = Vec::new();
     if *schema != false {
         split(schema.as_object().cloned().unwrap_or_default(), root, DEEPEST, &mut all);
@@ -141,7 +141,7 @@ pub(super) fn arms(schema: &Value, root: &Value) -> Vec<Value> {
     all
 }
 
-fn split(mut fields: Object, root: &Value, depth: usize, all: &mut Vec<Value>) {
+fn split(mut fields: SchemaObject, root: &Value, depth: usize, all: &mut Vec<Value>) {
     if depth == 0 || all.len() >= MOST_ARMS {
         return;
     }
@@ -152,7 +152,7 @@ fn split(mut fields: Object, root: &Value, depth: usize, all: &mut Vec<Value>) {
     } else if let Some(Value::Array(parts)) = take("allOf") {
         let whole =
             |all, part: &Value| joined(all, &resolved(&part["$ref"]).unwrap_or(part.clone()));
-        vec![parts.iter().fold(Object::new(), whole).into()]
+        vec![parts.iter().fold(SchemaObject::new(), whole).into()]
     } else if let Some(Value::Array(arms)) = take("anyOf").or_else(|| take("oneOf")) {
         arms
     } else if let Some(Value::Array(types)) = fields.get("type") {
@@ -166,7 +166,7 @@ fn split(mut fields: Object, root: &Value, depth: usize, all: &mut Vec<Value>) {
 }
 
 /// `fields` with all that `other` asks for.
-fn joined(mut fields: Object, other: &Value) -> Object {
+fn joined(mut fields: SchemaObject, other: &Value) -> SchemaObject {
     for (key, new) in other.as_object().cloned().unwrap_or_default() {
         match (&*key, fields.get_mut(&key), new) {
             ("properties", Some(Value::Object(old)), Value::Object(new)) => old.extend(new),
@@ -178,12 +178,12 @@ fn joined(mut fields: Object, other: &Value) -> Object {
 }
 
 /// The values that an arm lists, if it allows no others.
-pub(super) fn listed(arm: &Value) -> Option<&[Value]> {
+pub(crate) fn listed(arm: &Value) -> Option<&[Value]> {
     arm.get("const").map(std::slice::from_ref).or(arm["enum"].as_array().map(Vec::as_slice))
 }
 
 /// Whether `value` is of the type of `arm`, and is among any values that it lists.
-pub(super) fn has_type_of(arm: &Value, value: &Value) -> bool {
+pub(crate) fn has_type_of(arm: &Value, value: &Value) -> bool {
     let types: &[&str] = match value {
         Value::Null => &["null"],
         Value::Bool(_) => &["boolean"],
@@ -197,7 +197,7 @@ pub(super) fn has_type_of(arm: &Value, value: &Value) -> bool {
 }
 
 /// `value` with the keys of each object in the order of its schema.
-pub(super) fn ordered(value: &Value, schema: &Value, root: &Value) -> Value {
+pub(crate) fn ordered(value: &Value, schema: &Value, root: &Value) -> Value {
     let suits = |arm: &Value| {
         let allows = |(key, value): (&String, &Value)| match arm["properties"].get(key) {
             Some(own) => arms(own, root).iter().any(|own| has_type_of(own, value)),
@@ -225,7 +225,7 @@ pub(super) fn ordered(value: &Value, schema: &Value, root: &Value) -> Value {
 }
 
 /// `arm` as a schema of its own, with `root` inside it for its references to point to.
-pub(super) fn apart(arm: &Value, root: &Value) -> Value {
+pub(crate) fn apart(arm: &Value, root: &Value) -> Value {
     let mut whole = arm.clone();
     whole["$defs"] = json!({"root": root});
     walk(&mut whole, "#", false, &mut |fields, _, _| {

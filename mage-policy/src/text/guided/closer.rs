@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use llguidance::Matcher;
 
-use super::form::Syntax;
 use super::grammar::Grammar;
+use crate::text::calls::form::Syntax;
 
 /// What ends a value, a list or an object, the best first.
 const ENDS: &[u8] = b"\"'}])";

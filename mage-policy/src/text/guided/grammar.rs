@@ -8,9 +8,10 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use serde_json::{Value, json};
 
-use super::form::Syntax;
-use super::{lark, schema};
+use super::lark;
 use crate::error::{Error, Result};
+use crate::text::calls::form::Syntax;
+use crate::text::calls::schema;
 use crate::text::tokenizer::Tokenizer;
 
 /// Lists of tools remembered before the memo starts afresh.
@@ -28,19 +29,19 @@ pub(crate) struct Grammar {
     pub opening: Vec<u32>,
     pub closing: Vec<u32>,
     /// That text is the first of these, a tool's name, its arguments and the second.
-    pub(super) frame: [String; 2],
-    pub(super) syntax: Syntax,
-    pub(super) string_end: u8,
+    pub frame: [String; 2],
+    pub syntax: Syntax,
+    pub string_end: u8,
     /// Each tool's function, with its narrowed schema.
-    pub(super) functions: Vec<Value>,
-    pub(super) vocabulary: TokEnv,
+    pub functions: Vec<Value>,
+    pub vocabulary: TokEnv,
     /// The tokens that are one byte.
-    pub(super) bytes: Vec<u32>,
+    pub bytes: Vec<u32>,
     matcher: Mutex<Matcher>,
 }
 
 impl Grammar {
-    pub(super) fn matcher(&self) -> Matcher {
+    pub fn matcher(&self) -> Matcher {
         self.matcher.lock().unwrap_or_else(PoisonError::into_inner).deep_clone()
     }
 }

@@ -3,8 +3,8 @@
 use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
-use super::form::{Keyed, Syntax};
-use super::schema;
+use crate::text::calls::form::{Keyed, Syntax};
+use crate::text::calls::schema;
 use crate::text::tokenizer::Tokenizer;
 
 const ANY_TEXT: &str = "/(?s:.*)/";
@@ -100,11 +100,11 @@ impl Lark<'_> {
     /// The ways to write a value of `arm`, each with the form's `end`.
     fn values(&mut self, keyed: &Keyed, arm: &Value, root: &Value) -> Vec<String> {
         let kind = arm["type"].as_str();
-        let spelled = |value: &Value| json!(keyed.spell(value) + &keyed.end).to_string();
+        let literal = |value: &Value| json!(keyed.format(value) + &keyed.end).to_string();
         match (schema::listed(arm), kind) {
-            (Some(listed), _) => return listed.iter().map(spelled).collect(),
-            (_, Some("boolean")) => return vec![spelled(&json!(true)), spelled(&json!(false))],
-            (_, Some("null")) => return vec![spelled(&Value::Null)],
+            (Some(listed), _) => return listed.iter().map(literal).collect(),
+            (_, Some("boolean")) => return vec![literal(&json!(true)), literal(&json!(false))],
+            (_, Some("null")) => return vec![literal(&Value::Null)],
             _ => {}
         }
         let may_be_string =
@@ -113,7 +113,7 @@ impl Lark<'_> {
         if may_be_string && keyed.quote != Some('"') {
             ways.push(self.string(keyed, arm));
         }
-        // With no quotes, the string of an arm that has no type already spells any value.
+        // With no quotes, the string of an arm that has no type already matches any value.
         if ways.is_empty() || (kind.is_none() && keyed.quote.is_some()) {
             ways.push(format!("{} {}", self.json(schema::apart(arm, root)), self.text(&keyed.end)));
         }
