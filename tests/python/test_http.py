@@ -157,6 +157,14 @@ def test_it_refuses_what_is_past_its_limits_and_goes_on():
         headers = {"Content-Length": str(1 << 30), "Content-Type": "application/json"}
         raw.request("POST", "/v1/chat/completions", headers=headers)
         assert raw.getresponse().status == 413
+        chunked = iter([b" " * (1 << 20), b" "])
+        for body, path, code in [
+            (chunked, "chat/completions", "too_large"),
+            (b"", "", "not_found"),
+        ]:
+            raw = http.client.HTTPConnection("127.0.0.1", client.base_url.port)
+            raw.request("POST", f"/v1/{path}", body, {"Content-Type": "application/json"})
+            assert json.load(raw.getresponse())["error"]["code"] == code
         assert ask(client, max_tokens=1).usage.completion_tokens == 1
 
 

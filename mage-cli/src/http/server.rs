@@ -49,8 +49,9 @@ impl HttpServer {
             .route("/v1/models", get(models))
             .fallback(not_found)
             .method_not_allowed_fallback(not_found)
-            .layer(RequestBodyDeadlineLayer::new(TIMEOUT))
+            // axum knows the size limit's error only if no other layer has wrapped it.
             .layer(RequestBodyLimitLayer::new(MOST_BYTES))
+            .layer(RequestBodyDeadlineLayer::new(TIMEOUT))
             .layer(map_response(explain_size_limit))
             .layer(map_request_with_state(server.clone(), admit))
             .with_state(server);

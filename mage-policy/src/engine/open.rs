@@ -155,8 +155,8 @@ mod tests {
     fn a_bf16_base_is_rounded_and_stays_close_to_f32() -> Result<()> {
         let settings =
             Settings { lora_rank: 2, context: 64, cache_tokens: 64, ..Settings::default() };
-        let load =
-            || Model::load(Blueprint::tiny(&Tiny::default(), ["Bet or pass?"], 0)?, &settings);
+        let tiny = Tiny { induction: false, ..Tiny::default() };
+        let load = || Model::load(Blueprint::tiny(&tiny, ["Bet or pass?"], 0)?, &settings);
         let mut exact = load()?;
         let mut halved = load()?;
         let prompt = exact.encode("Bet or pass?")?;
