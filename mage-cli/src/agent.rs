@@ -47,7 +47,8 @@ impl Chosen {
         Ok(Self { config, source: source.into(), run, checkpoint })
     }
 
-    /// Loads the agent. An untrained tiny model takes its vocabulary from `world`, or from a new one.
+    /// Loads the agent. An untrained tiny model takes its vocabulary from `world`, or from a new
+    /// one.
     pub fn load(
         &self,
         device: Device,

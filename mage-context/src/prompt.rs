@@ -38,8 +38,9 @@ impl Layout {
         self.fit(&draft, |text, _| count(text))
     }
 
-    /// Builds a [`prompt`](Self::prompt) with this episode's steps as chat messages. Until the budget
-    /// trims it, each prompt extends the one before. `count` is given the text and the messages.
+    /// Builds a [`prompt`](Self::prompt) with this episode's steps as chat messages. Until the
+    /// budget trims it, each prompt extends the one before. `count` is given the text and the
+    /// messages.
     pub fn chat(
         &self,
         memory: &[Piece],

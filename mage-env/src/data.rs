@@ -88,8 +88,8 @@ pub struct Reset {
     /// In a game, the agent's seat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seat: Option<Seat>,
-    /// In a game, a scripted opponent whose moves [`Env::teacher`](crate::Env::teacher) is to give for the agent's own
-    /// seat, so that two scripts can meet.
+    /// In a game, a scripted opponent whose moves [`Env::teacher`](crate::Env::teacher) is to give
+    /// for the agent's own seat, so that two scripts can meet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub player: Option<String>,
 }

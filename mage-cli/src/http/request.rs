@@ -12,7 +12,8 @@ use super::{Answer, Refusal};
 const MOST_CHOICES: usize = 16;
 const MOST_TOOLS: usize = 128;
 const MOST_STOPS: usize = 16;
-/// The fields that are followed, beside those of [`RequestFields`], and those that only label a request.
+/// The fields that are followed, beside those of [`RequestFields`], and those that only label a
+/// request.
 const OTHER_FIELDS: [&str; 8] = [
     "tool_choice",
     "stop",

@@ -118,8 +118,8 @@ impl<'a> Client<'a> {
         Self { repository, agent: agent.into(), token, timeout, listener }
     }
 
-    /// Requests the file `name` from byte `from` on. If the hub has had too many requests, this waits
-    /// as long as it says, and asks again.
+    /// Requests the file `name` from byte `from` on. If the hub has had too many requests, this
+    /// waits as long as it says, and asks again.
     fn ask(&self, how: (Method, u32), name: &str, from: u64, limit: Duration) -> HttpResult {
         let (method, redirects) = how;
         let id = self.repository.id;

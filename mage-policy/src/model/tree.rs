@@ -80,7 +80,8 @@ impl Tree {
         self.follow_on(&mut HashMap::default(), nodes, child)
     }
 
-    /// As [`follow`](Self::follow), going on from the pairs of nodes that are `known`, and adding to them.
+    /// As [`follow`](Self::follow), going on from the pairs of nodes that are `known`, and adding
+    /// to them.
     pub fn follow_on(
         &self,
         known: &mut HashMap<u32, u32>,

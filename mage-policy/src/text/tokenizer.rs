@@ -91,7 +91,8 @@ pub(crate) struct Tokenizer {
     lines: Option<TokenCache<CACHED_LINES>>,
     /// Elsewhere, whole prompts already seen. A group's members share many.
     prompts: TokenCache<CACHED_PROMPTS>,
-    /// The parts of chats, cut at reserved tokens. Each of a chat's prompts repeats all its earlier turns.
+    /// The parts of chats, cut at reserved tokens. Each of a chat's prompts repeats all its earlier
+    /// turns.
     parts: TokenCache<CACHED_LINES>,
 }
 
@@ -284,7 +285,8 @@ impl Tokenizer {
             serde_json::to_value(&self.plain).map_err(|error| Error::Failed(error.to_string()))?;
         let mut all = llguidance::token_bytes_from_tokenizer_json(&file)
             .map_err(|error| Error::Input(error.to_string()))?;
-        // An added token is written as the vocabulary has it, which for Gemma's runs of spaces is in marks.
+        // An added token is written as the vocabulary has it, which for Gemma's runs of spaces is
+        // in marks.
         let has_space_marks = file["decoder"].to_string().contains('▁');
         for (id, token) in self.plain.get_added_tokens_decoder() {
             if let Some(bytes) =

@@ -25,7 +25,7 @@ pub fn fixture(family: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(family)
 }
 
-/// Two layers with grouped key-value heads and random weights, whose heads follow its width.
+/// Two layers with random weights and grouped key-value heads. `head_dim` follows the width.
 pub fn two_layers() -> Tiny {
     let mut tiny = Tiny::default();
     [tiny.layers, tiny.width, tiny.kv_heads, tiny.head_dim, tiny.ffn] = [2, 64, 2, 0, 128];

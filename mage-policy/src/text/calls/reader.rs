@@ -72,8 +72,8 @@ impl CallReader {
         }
     }
 
-    /// Splits `text` into its plain content and its calls to `tools`. Anything that is not a complete
-    /// call to one of them stays in the content.
+    /// Splits `text` into its plain content and its calls to `tools`. Anything that is not a
+    /// complete call to one of them stays in the content.
     pub fn read(&self, text: &str, tools: &[Value]) -> (String, Vec<Call>) {
         let mut said = String::new();
         let mut calls = Vec::new();
