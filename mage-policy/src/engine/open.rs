@@ -155,7 +155,8 @@ mod tests {
     fn a_bf16_base_is_rounded_and_stays_close_to_f32() -> Result<()> {
         let settings =
             Settings { lora_rank: 2, context: 64, cache_tokens: 64, ..Settings::default() };
-        let tiny = Tiny { induction: false, ..Tiny::default() };
+        let mut tiny = Tiny { induction: false, rope_theta: 1e4, ..Tiny::default() };
+        [tiny.layers, tiny.width, tiny.kv_heads, tiny.head_dim, tiny.ffn] = [2, 64, 2, 16, 128];
         let load = || Model::load(Blueprint::tiny(&tiny, ["Bet or pass?"], 0)?, &settings);
         let mut exact = load()?;
         let mut halved = load()?;

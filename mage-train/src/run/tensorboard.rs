@@ -72,7 +72,7 @@ impl Events {
         let dir = run.join("tensorboard");
         fs::create_dir_all(&dir).map_err(|error| Error::write(&dir, error))?;
         let mut path = dir.join(NAME);
-        let mut head = record(now(), 0, Payload::FileVersion("brain.EventMessage:2".into()));
+        let mut head = record(now(), 0, Payload::FileVersion("brain.Event:2".into()));
         if path.exists() {
             let mut later = (2..).map(|number| dir.join(format!("{NAME}.{number:06}")));
             path = later.find(|path| !path.exists()).expect("some number is free");
