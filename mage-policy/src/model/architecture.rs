@@ -3,6 +3,9 @@
 use super::rotary::Rotary;
 use super::spec::{Kind, Spec};
 
+/// What a family makes of a `config.json`. The error is the cause alone, with no file name.
+pub(crate) type Parsed = Result<Architecture, String>;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Architecture {
     pub width: usize,

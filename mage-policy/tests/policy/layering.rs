@@ -8,10 +8,6 @@ use std::path::Path;
 const ORDER: &str =
     "error policy peers device settings model files text kernels module optimiser engine api";
 
-/// Modules that may be on a cycle, by the start of their paths. Each family takes its result type
-/// from the registry that lists it.
-const EXEMPT: [&str; 2] = ["model::families", "text::"];
-
 /// A module's path from the crate's root.
 type Module = Vec<String>;
 type Graph = BTreeMap<Module, BTreeSet<Module>>;
@@ -118,9 +114,7 @@ fn no_top_level_module_imports_from_a_later_one() {
 
 #[test]
 fn no_modules_import_one_another_in_a_cycle() {
-    let mut found = on_cycles(&crate_imports());
-    found.retain(|module| !EXEMPT.iter().any(|start| module.starts_with(start)));
-    assert_eq!(found, [""; 0]);
+    assert_eq!(on_cycles(&crate_imports()), [""; 0]);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Gemma 3's text models: sliding and global layers, norms around each branch, and GeGLU.
 
 use super::llama::{self, USUAL, Usual};
-use super::{Parsed, multimodal};
-use crate::model::architecture::{Norm, Norms};
+use super::multimodal;
+use crate::model::architecture::{Norm, Norms, Parsed};
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

@@ -1,8 +1,8 @@
 //! GPT-2: learned positions, LayerNorm, biases, and a feed-forward block with no gate.
 
-use super::{Parsed, llama};
+use super::llama;
 use crate::model::architecture::{Architecture, Attention, Block, Heads, Mixer, Mlp};
-use crate::model::architecture::{Names, Norm, Norms};
+use crate::model::architecture::{Names, Norm, Norms, Parsed};
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

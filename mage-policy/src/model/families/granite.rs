@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Parsed, llama};
+use super::llama;
+use crate::model::architecture::Parsed;
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

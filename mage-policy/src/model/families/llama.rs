@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use super::Parsed;
 use crate::model::architecture::{Activation, Architecture, Attention, Block, Heads, Mixer, Mlp};
-use crate::model::architecture::{Names, Norm, Norms};
+use crate::model::architecture::{Names, Norm, Norms, Parsed};
 use crate::model::fields::Fields;
 use crate::model::rotary::{self, Rotary};
 

@@ -1,4 +1,5 @@
-//! The model families, each of which reads a Hugging Face `config.json` into an [`Architecture`].
+//! The model families, each of which reads a Hugging Face `config.json` into an
+//! [`Architecture`](super::architecture::Architecture).
 
 mod gemma3;
 mod gpt2;
@@ -16,11 +17,9 @@ mod smollm3;
 use serde_json::Value;
 
 pub(crate) use self::multimodal::{ADAPTED_LAYERS, text_config};
-use super::architecture::Architecture;
+use super::architecture::Parsed;
 use super::fields::Fields;
 
-/// The error is the cause alone.
-type Parsed = Result<Architecture, String>;
 type FamilyReader = fn(Fields<'_>) -> Parsed;
 
 /// By their `model_type`.

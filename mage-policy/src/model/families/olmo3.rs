@@ -1,8 +1,7 @@
 //! OLMo 3: sliding and global layers, with norms after each branch and none before.
 
-use super::Parsed;
 use super::llama::{self, USUAL, Usual};
-use crate::model::architecture::Norms;
+use crate::model::architecture::{Norms, Parsed};
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

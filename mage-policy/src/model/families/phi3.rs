@@ -1,7 +1,7 @@
 //! Phi-3 and Phi-4-mini: fused projections, and a rotation of part of each head.
 
-use super::Parsed;
 use super::llama::{self, USUAL, Usual};
+use crate::model::architecture::Parsed;
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

@@ -1,7 +1,7 @@
 //! Qwen2, whose queries, keys and values have biases, and Qwen3, which normalises each head.
 
-use super::Parsed;
 use super::llama::{self, USUAL, Usual};
+use crate::model::architecture::Parsed;
 use crate::model::fields::Fields;
 
 pub(super) fn read_2(c: Fields<'_>) -> Parsed {

@@ -1,8 +1,8 @@
 //! Qwen3.5's dense models, less their vision: Gated DeltaNet between layers of gated attention.
 
 use super::llama::{self, USUAL, Usual};
-use super::{Parsed, multimodal};
-use crate::model::architecture::{Delta, Mixer, Norm};
+use super::multimodal;
+use crate::model::architecture::{Delta, Mixer, Norm, Parsed};
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::Parsed;
 use super::llama::{self, USUAL, Usual};
+use crate::model::architecture::Parsed;
 use crate::model::fields::Fields;
 
 pub(super) fn read(c: Fields<'_>) -> Parsed {
