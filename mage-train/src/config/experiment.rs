@@ -6,7 +6,6 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Config;
-use super::presets;
 use crate::error::{Error, Result};
 use crate::layers::{Layer, MAX_ITEMS, Source, read_seeds, take};
 
@@ -50,9 +49,6 @@ impl Experiment {
             )));
         }
         let build = |(name, variant): (String, Layer)| {
-            let unknown =
-                common.presets.iter().chain(&variant.presets).map(|name| presets::find(name));
-            unknown.collect::<Result<Vec<_>>>().map_err(|error| error.within(path.display()))?;
             Ok((name, Config::of([common.clone(), variant, top.clone()])?))
         };
         let variants = variants.into_iter().map(build).collect::<Result<_>>()?;
@@ -153,8 +149,9 @@ fn cross(mut variants: Axis, axes: &[Axis]) -> Option<Axis> {
         let at = |(name, layer): &(String, Layer), (point, more): &(String, Layer)| {
             let mut layer = layer.clone();
             layer.extend(more.clone());
-            layer.presets =
-                if more.presets.is_empty() { layer.presets } else { more.presets.clone() };
+            if !more.presets.is_empty() {
+                layer = Layer { entries: layer.entries, ..more.clone() };
+            }
             (if name.is_empty() { point.clone() } else { format!("{name}, {point}") }, layer)
         };
         variants =

@@ -33,7 +33,7 @@ fn write_out(entry: &mut Table) -> Result<()> {
     let own = entry.iter().filter_map(|(name, value)| {
         Some((key(name).ok()?.name.as_str(), Entry::new(value.clone(), Origin::File("".into()))))
     });
-    let values = Stack::of(vec![used, own.collect()]).values(None)?;
+    let values = Stack::of(vec![used, own.collect()])?.values(None)?;
     if has_mix(&values) {
         return Err(Error::Input("an entry cannot use another mix".into()));
     }

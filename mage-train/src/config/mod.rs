@@ -77,10 +77,7 @@ impl Config {
     /// A TOML file, with overrides. It builds on the preset that its key `preset` names, or else on
     /// its environment's. A file that `mage` wrote in full means what it did then.
     pub fn file(path: &Path, overrides: &[impl AsRef<str>]) -> Result<Self> {
-        let layer = read_file(path)?;
-        let unknown = layer.presets.iter().try_for_each(|name| presets::find(name).map(drop));
-        unknown.map_err(|error| error.within(path.display()))?;
-        Self::of([layer, Layer::overrides(overrides)?])
+        Self::of([read_file(path)?, Layer::overrides(overrides)?])
     }
 
     /// The overrides, on the preset of the environment that they name. That is `process` if they
@@ -92,7 +89,7 @@ impl Config {
     /// The user's `layers`, the later over the earlier.
     fn of(layers: impl IntoIterator<Item = Layer>) -> Result<Self> {
         let layers = layers.into_iter().map(mix::written_out).collect::<Result<_>>()?;
-        Self::resolved(Sources::new(Stack::of(layers), Default::default()))
+        Self::resolved(Sources::new(Stack::of(layers)?, Default::default()))
     }
 
     fn resolved(sources: Sources) -> Result<Self> {

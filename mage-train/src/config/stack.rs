@@ -39,7 +39,13 @@ impl Stack {
     }
 
     /// `layers` on the presets that the last of them to do so names, or else on their environment's.
-    pub fn of(layers: Vec<Layer>) -> Self {
+    pub fn of(layers: Vec<Layer>) -> Result<Self> {
+        for layer in &layers {
+            if let Some(origin) = &layer.presets_origin {
+                let known = layer.presets.iter().try_for_each(|name| presets::find(name).map(drop));
+                known.map_err(|error| error.within(origin))?;
+            }
+        }
         let last = |key| layers.iter().rev().find_map(|layer| layer.entries.get(key));
         let unnamed = if last("env.command").or(last(MIX)).is_some() { "process" } else { "kuhn" };
         let of_environment = vec![last("env.name").map_or(unnamed, Entry::text).into()];
@@ -47,7 +53,7 @@ impl Stack {
             layers.iter().rev().map(|layer| layer.presets.clone()).find(|names| !names.is_empty());
         let mut stack = Self::new(Base::Presets(named.unwrap_or(of_environment)));
         layers.into_iter().for_each(|layer| stack.push(layer));
-        stack
+        Ok(stack)
     }
 
     /// Adds a layer that may make it another task.

@@ -40,6 +40,8 @@ impl Entry {
 pub(crate) struct Layer {
     /// The presets that it builds on, the later over the earlier.
     pub presets: Vec<String>,
+    /// Where it names them, if it is from a file.
+    pub presets_origin: Option<Origin>,
     pub entries: BTreeMap<&'static str, Entry>,
 }
 
@@ -53,7 +55,7 @@ impl Index<&str> for Layer {
 
 impl FromIterator<(&'static str, Entry)> for Layer {
     fn from_iter<I: IntoIterator<Item = (&'static str, Entry)>>(entries: I) -> Self {
-        Self { presets: Vec::new(), entries: entries.into_iter().collect() }
+        Self { entries: entries.into_iter().collect(), ..Self::default() }
     }
 }
 

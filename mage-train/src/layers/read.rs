@@ -65,12 +65,14 @@ impl Layer {
             One(String),
             Several(Vec<String>),
         }
+        let named = table.keys().find(|key| key.get_ref().trim().eq_ignore_ascii_case("preset"));
+        let presets_origin = named.map(|key| source.origin(key.span().start));
         let presets = match field(source, &mut table, "preset", "a name, or a list of names")? {
             Some(Names::One(name)) => vec![name],
             Some(Names::Several(names)) => names,
             None => Vec::new(),
         };
-        let mut layer = Self { presets, ..Self::default() };
+        let mut layer = Self { presets, presets_origin, ..Self::default() };
         if let Some(list) = take(&mut table, MIX) {
             layer.entries.insert(MIX, read_mix(source, &list)?);
         }

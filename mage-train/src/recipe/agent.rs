@@ -150,20 +150,16 @@ section! {
     }
 }
 
-/// The defaults are the least that has room for the lookup circuit. Their high `rope_theta` leaves
-/// it pairs that ignore distance.
 impl Section for Tiny {
     fn keys(prefix: &str) -> Vec<Key> {
         let key = |name, about| Key::field::<Self>(prefix, name, about).of_model().only(is_tiny);
         vec![
-            key("layers", "Transformer layers.").default(3).within(1.0, 256.0),
-            key("width", "The width of the residual stream.").default(96).within(2.0, 32_768.0),
+            key("layers", "Transformer layers.").within(1.0, 256.0),
+            key("width", "The width of the residual stream.").within(2.0, 32_768.0),
             key("heads", "Query heads.").within(1.0, 512.0),
-            key("kv_heads", "Key-value heads, a divisor of heads.").default(4).within(1.0, 512.0),
-            key("head_dim", "The width of a head. 0 is width / heads.")
-                .default(24)
-                .within(0.0, 1024.0),
-            key("ffn", "The width of the feed-forward block.").default(96).within(0.0, MAX_TOKENS),
+            key("kv_heads", "Key-value heads, a divisor of heads.").within(1.0, 512.0),
+            key("head_dim", "The width of a head. 0 is width / heads.").within(0.0, 1024.0),
+            key("ffn", "The width of the feed-forward block.").within(0.0, MAX_TOKENS),
             key("vocabulary", "Rows of the embedding, if more than the tokenizer has tokens.")
                 .within(0.0, 1_048_576.0),
             key("qk_norm", "Normalise queries and keys, as Qwen3 does."),
@@ -171,14 +167,12 @@ impl Section for Tiny {
                 "rope_theta",
                 "The base of the rotary frequencies. A low one tells near positions apart.",
             )
-            .default(1e6)
             .within(2.0, 1e8),
             key(
                 "induction",
                 "Start with heads that copy what followed an earlier phrase, given 2 layers and 2 \
                  kv_heads, and that look up what followed a word, given 3 and 4.",
-            )
-            .default(true),
+            ),
         ]
     }
 }

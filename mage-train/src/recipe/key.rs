@@ -140,10 +140,6 @@ impl Key {
         Self { applies, ..self }
     }
 
-    pub fn default(self, default: impl Into<Value>) -> Self {
-        Self { default: default.into(), ..self }
-    }
-
     pub fn shared(self) -> Self {
         Self { is_shared: true, ..self }
     }

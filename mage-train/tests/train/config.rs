@@ -96,7 +96,7 @@ fn a_mistake_in_a_file_names_its_line_and_its_key() {
              mean `aggressive`?",
         ),
         ("population.opponents = []", "a game needs at least one opponent"),
-        ("preset = \"khun\"", "my.toml: unknown preset `khun`; did you mean `kuhn`?"),
+        ("preset = \"khun\"", "my.toml:1: unknown preset `khun`; did you mean `kuhn`?"),
         ("[train]\ntasks = 65536\ngroup = 65536", "at most 1048576 meta-episodes"),
     ] {
         let error = from_bytes(text).unwrap_err();

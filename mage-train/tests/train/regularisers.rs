@@ -39,7 +39,7 @@ fn an_action_with_no_advantage_is_pushed_by_its_groups_shortfall() {
 fn three_actions_share_one_entropy_bonus() {
     let [whole, shared] = ["false", "true"].map(|divides| {
         let key = format!("loss.action.divide_by_actions={divides}");
-        idle_loss("keypad", &["loss.action.entropy=1", &key]).0
+        idle_loss("keypad", &["loss.action.entropy=1", "loss.action.unlikelihood=0", &key]).0
     });
     assert!(whole < -0.1 && (whole - 3.0 * shared).abs() < 1e-9);
 }

@@ -139,7 +139,7 @@ fn a_run_on_the_burn_module_says_so_and_resumes_to_the_same_bits() {
     let train = |run: &str, updates: u32| {
         format!(
             "train {QUICK} --set policy.portable=true --set eval.tasks=0 --set train.learning_rate=0.001 \
-             --set loss.action.entropy=0.1 --set train.updates={updates} --out {run}"
+             --set train.schedule_updates=3 --set train.updates={updates} --out {run}"
         )
     };
     let said = desk.command(&train("whole", 3)).output().unwrap().stderr;
