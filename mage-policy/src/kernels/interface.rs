@@ -136,6 +136,13 @@ pub(crate) trait Kernels: Copy + Send + Sync {
         }
         out
     }
+    /// `x` as it is kept for a backward pass. [`Kernels::stack`] and [`Kernels::restore`] read it.
+    fn keep(self, x: Self::Mat) -> Self::Mat {
+        x
+    }
+    fn restore(self, kept: Self::Mat) -> Self::Mat {
+        kept
+    }
     fn scatter_add(self, out: &mut Self::Mat, rows: &[u32], x: &Self::Mat);
     /// The first half of the columns, and the second.
     fn halves(self, x: Self::Mat) -> [Self::Mat; 2];

@@ -63,6 +63,7 @@ pub(crate) struct Tensors {
     pub norm: Id,
     /// The embedding itself, where the two are tied.
     pub head: Id,
+    parameters: usize,
 }
 
 struct Builder {
@@ -142,7 +143,8 @@ impl Tensors {
         } else {
             builder.add("lm_head.weight".into(), &table, Kind::Embedding)
         };
-        Self { tensors: builder.tensors.into(), embedding, layers, frozen_layers, norm, head }
+        let parameters = spec::count(&builder.tensors).0;
+        Self { tensors: builder.tensors.into(), embedding, layers, frozen_layers, norm, head, parameters }
     }
 
     /// The tensors that a GPU keeps side by side: the weights of projections that read one input, or
@@ -181,7 +183,7 @@ impl Tensors {
     }
 
     pub fn parameters(&self) -> usize {
-        spec::count(&self.tensors).0
+        self.parameters
     }
 
     pub fn trained_parameters(&self) -> usize {

@@ -75,14 +75,30 @@ impl Design {
         self.layout.parameters() <= 4_000_000
     }
 
+    /// The size of the layers' frozen weights, if they are quantised. Left to choose, the CPU takes 8
+    /// bits for a base whose matmuls take most of the time.
+    fn layer_bits(&self) -> Option<Bits> {
+        let Settings { precision, lora_rank, .. } = self.settings;
+        match precision {
+            Precision::Int4 => Some(Bits::Four),
+            Precision::Int8 => Some(Bits::Eight),
+            Precision::Auto if self.settings.is_tuned_cpu() && lora_rank > 0 && !self.is_small() => {
+                Some(Bits::Eight)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the CPU multiplies its base in integers. It then keeps activations for a backward pass
+    /// in bf16, which is finer than the gradients that they meet.
+    pub fn is_integer_cpu(&self) -> bool {
+        self.settings.is_tuned_cpu() && self.layer_bits().is_some()
+    }
+
     /// What a large, frozen tensor is quantised to. The embedding and the head keep 8 bits, since
     /// their error goes straight into the logits.
     pub fn bits(&self, spec: &Spec) -> Option<Bits> {
-        match self.settings.precision {
-            Precision::Int4 if spec.kind == Kind::Matrix => Some(Bits::Four),
-            Precision::Int4 | Precision::Int8 => Some(Bits::Eight),
-            _ => None,
-        }
+        self.layer_bits().map(|bits| if spec.kind == Kind::Matrix { bits } else { Bits::Eight })
     }
 
     /// The most slices that a backward pass runs side by side, each with a gradient of its own.
@@ -101,8 +117,20 @@ impl Design {
 
     /// The bytes that the CPU holds of one token until its backward pass.
     pub fn taped_row(&self) -> usize {
-        let layer = if self.settings.recompute { self.shape.width } else { self.layer_row() };
-        4 * (self.shape.layers - self.layout.frozen_layers) * layer
+        let layer = match (self.settings.recompute, self.is_integer_cpu()) {
+            (true, _) => 4 * self.shape.width,
+            (false, true) => self.matmul_outputs_row(),
+            (false, false) => 4 * self.layer_row(),
+        };
+        (self.shape.layers - self.layout.frozen_layers) * layer
+    }
+
+    /// The bytes of those of one token's activations in one layer that take a matmul to compute.
+    pub fn matmul_outputs_row(&self) -> usize {
+        let Shape { width, heads, ffn, qk_norm, .. } = self.shape;
+        let projected = (heads.queries + heads.key_values) * heads.dim;
+        let elements = 2 * (width + projected + ffn) + usize::from(qk_norm) * projected;
+        elements * if self.is_integer_cpu() { 2 } else { 4 }
     }
 
     /// The cache's rows: whole pages, and enough for the longest sequence.

@@ -4,6 +4,8 @@
 //!
 //! The directions are worked out on the host, which suits a small model, or adapters, on any back end.
 
+use rayon::prelude::*;
+
 use crate::error::Result;
 use crate::kernels::Operand::{self, Plain};
 use crate::kernels::cpu::{Cpu, Matrix, sum_of_squares};
@@ -30,18 +32,23 @@ pub(super) fn step<W: Weights>(
     gradient: &W::Gradient,
     step: AdamStep,
 ) -> Result<()> {
-    let plan = |(id, spec): (Id, &Spec)| {
+    let read = |(id, spec): (Id, &Spec)| {
         if !spec.is_stepped() {
-            return Ok(MuonUpdate::default());
+            return Ok(None);
         }
         let moment = |kept| match weights.has(kept) {
             true => weights.read(Some(kept), id),
             false => Ok(vec![0.0; spec.len()]),
         };
         let moments = [moment(Kept::Moment(0))?, moment(Kept::Moment(1))?];
-        Ok(MuonUpdate::of(spec, moments, weights.read_gradient(gradient, id)?, step))
+        Ok(Some((moments, weights.read_gradient(gradient, id)?)))
     };
-    let updates: Vec<MuonUpdate> = specs.iter().enumerate().map(plan).collect::<Result<_>>()?;
+    let inputs: Vec<_> = specs.iter().enumerate().map(read).collect::<Result<_>>()?;
+    let update = |(input, spec): (Option<_>, &Spec)| {
+        input.map(|(moments, gradient)| MuonUpdate::of(spec, moments, gradient, step))
+    };
+    let updates = inputs.into_par_iter().zip(specs).map(update);
+    let updates: Vec<MuonUpdate> = updates.map(Option::unwrap_or_default).collect();
 
     // With betas of 1 and a second moment of 1, AdamW's kernel updates along its first moment.
     weights.restore(Kept::Moment(0), &|id| Ok(updates[id].direction.clone()))?;

@@ -59,6 +59,22 @@ pub(super) struct MatmulOutputs<M> {
     pub up: M,
 }
 
+impl<M> MatmulOutputs<M> {
+    fn of(first: AttentionHalf<M>, gate: M, up: M) -> Self {
+        let AttentionHalf { input, qkv, attended, middle, .. } = first;
+        Self { input, qkv, mixed: attended.mixed, middle, gate, up }
+    }
+
+    fn map(self, change: impl Fn(M) -> M) -> Self {
+        let Self { input, qkv: Qkv { queries, current, raw }, mixed, middle, gate, up } = self;
+        let [input, queries, keys, values, mixed, middle, gate, up] =
+            [input, queries, current.keys, current.values, mixed, middle, gate, up].map(&change);
+        let raw = raw.map(|x| x.map(&change));
+        let qkv = Qkv { queries, current: KeyValue { keys, values }, raw };
+        Self { input, qkv, mixed, middle, gate, up }
+    }
+}
+
 /// What a pass leaves of each layer that learns. The last has outputs for only some rows, so it
 /// leaves only its input.
 pub(super) struct PassActivations<M> {
@@ -71,7 +87,7 @@ pub(super) enum SavedLayer<'t, M> {
     Everything(Box<Activations<M>>),
     /// The layer is computed again from its input.
     Input(M),
-    /// An earlier pass has its results, which are fetched only when the backward pass reaches it.
+    /// Its matmuls' results are kept, here or by an earlier pass, and are fetched only when the backward pass reaches it.
     Traced(Box<dyn FnOnce() -> MatmulOutputs<M> + 't>),
 }
 
@@ -136,25 +152,25 @@ impl<K: Kernels> TunedDecoder<K> {
         cache: &[KeyValue<K::Mat>],
         mut activations: Option<&mut PassActivations<K::Mat>>,
     ) -> (Residual<K::Mat>, Vec<KeyValue<K::Mat>>) {
-        let (sum, first) = match &self.frozen {
+        let (sum, start) = match &self.frozen {
             Some(sum) => (sum.clone(), self.frozen_layers()),
             None => (self.kernels.embed(&self.tokens), 0),
         };
         let mut x = Residual { sum, last: None };
         let mut fresh = Vec::new();
-        for index in first..end {
-            let cache = cache.get(index - first);
-            let AttentionHalf { input, qkv, attended, middle, mlp_normed, .. } =
-                self.attention_half(index, x, cache);
+        for index in start..end {
+            let cache = cache.get(index - start);
+            let first = self.attention_half(index, x, cache);
             let layer = &self.layers()[index];
-            fresh.extend(cache.map(|_| qkv.current.clone()));
+            fresh.extend(cache.map(|_| first.qkv.current.clone()));
             if let Some(activations) = activations.as_mut().filter(|_| index + 1 < end) {
-                let [gate, up, hidden] = self.gate(layer, &mlp_normed);
-                x = self.finish(layer, middle.clone(), &hidden);
-                let mixed = attended.mixed;
-                activations.layers.push(MatmulOutputs { input, qkv, mixed, middle, gate, up });
+                let [gate, up, hidden] = self.gate(layer, &first.mlp_normed);
+                x = self.finish(layer, first.middle.clone(), &hidden);
+                let outputs = MatmulOutputs::of(first, gate, up);
+                activations.layers.push(outputs.map(|x| self.kernels.keep(x)));
                 continue;
             }
+            let AttentionHalf { input, middle, mlp_normed, .. } = first;
             let hidden = self.kernels.project_gated(&mlp_normed, layer.gate_up);
             let hidden = hidden.unwrap_or_else(|| {
                 let [.., hidden] = self.gate(layer, &mlp_normed);
@@ -173,7 +189,10 @@ impl<K: Kernels> TunedDecoder<K> {
     pub fn forward<'t>(
         &self,
         traced: Option<SavedForward<'t, K::Mat>>,
-    ) -> (K::Mat, SavedForward<'t, K::Mat>) {
+    ) -> (K::Mat, SavedForward<'t, K::Mat>)
+    where
+        K: 't,
+    {
         let (mut x, mut layers) = match traced {
             Some(SavedForward { layers, output }) => (Residual { sum: output, last: None }, layers),
             None => (self.run(self.frozen_layers(), &[], None).0, Vec::new()),
@@ -181,9 +200,15 @@ impl<K: Kernels> TunedDecoder<K> {
         for index in self.frozen_layers() + layers.len()..self.layers().len() {
             let layer = &self.layers()[index];
             let kept = self.activations(index, x);
-            if self.kernels.design().settings.recompute {
+            let (k, design) = (self.kernels, self.kernels.design());
+            if design.settings.recompute {
                 x = self.finish(layer, kept.first.middle, &kept.hidden);
                 layers.push(SavedLayer::Input(kept.first.input));
+            } else if design.is_integer_cpu() && index + 1 < self.layers().len() {
+                // Rounded as a trace would have them, so that a gradient never depends on having one.
+                x = self.finish(layer, kept.first.middle.clone(), &kept.hidden);
+                let outputs = MatmulOutputs::of(kept.first, kept.gate, kept.up).map(|x| k.keep(x));
+                layers.push(SavedLayer::Traced(Box::new(move || outputs.map(|x| k.restore(x)))));
             } else {
                 x = self.finish(layer, kept.first.middle.clone(), &kept.hidden);
                 layers.push(SavedLayer::Everything(Box::new(kept)));

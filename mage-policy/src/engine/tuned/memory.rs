@@ -34,6 +34,7 @@ impl Footprint {
             tuned_lacks: None,
             precision: match design.half {
                 _ if design.settings.precision != Precision::Auto => design.settings.precision,
+                None if design.is_integer_cpu() => Precision::Int8,
                 None => Precision::F32,
                 Some(Half::Bf16) => Precision::Bf16,
                 Some(Half::F16) => Precision::F16,
@@ -90,10 +91,8 @@ impl ModelSizes {
 
     /// The bytes that are kept of one token's forward pass.
     pub fn traced_row(&self, design: &Design) -> u64 {
-        let Self { layers, width, queries, keys, ffn, .. } = *self;
-        let raw = u64::from(design.shape.qk_norm) * (queries + keys);
-        let layer = 2 * (width + queries + keys + ffn) + raw;
-        4 * ((layers - design.layout.frozen_layers as u64 - 1) * layer + width)
+        let layers = self.layers - design.layout.frozen_layers as u64 - 1;
+        layers * design.matmul_outputs_row() as u64 + 4 * self.width
     }
 
     fn on_tuned_gpu(&self, design: &Design) -> KernelBytes {

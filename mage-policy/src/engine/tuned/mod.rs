@@ -2,6 +2,7 @@
 
 mod cache;
 mod decoder;
+mod draft;
 mod executor;
 mod memory;
 mod plan;

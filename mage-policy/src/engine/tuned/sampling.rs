@@ -19,6 +19,8 @@ use crate::policy::{Sampling, Support};
 
 /// Rows below which a second thread costs more than it saves.
 const LANE_ROWS: usize = 16;
+/// Rows below which a step on the CPU waits for its weights, so that a wrong guess costs little.
+const GUESSED_ROWS: usize = 16;
 
 /// One slice's results, still on the device.
 struct Computed<'w, M> {
@@ -46,7 +48,8 @@ pub(super) struct Generation<'a, K: Kernels> {
 
 impl<K: Kernels> Generation<'_, K> {
     pub fn run(&mut self, cache: &mut KvCache<K::Mat>, streams: &mut [Stream<'_>]) -> Result<()> {
-        let mut scheduler = DecodeScheduler::new(streams);
+        let guessed_rows = if self.kernels.design().is_integer_cpu() { GUESSED_ROWS } else { 0 };
+        let mut scheduler = DecodeScheduler::new(streams, guessed_rows);
         loop {
             let waits = scheduler.next(&mut cache.paged, streams);
             if waits.is_empty() {
@@ -96,19 +99,25 @@ impl<K: Kernels> Generation<'_, K> {
 
         let values = kernels.download(&Vec::from_iter(sampled.iter().map(|s| &s.results)))?;
         let mut values = values.as_chunks::<2>().0.iter();
+        let mut answers = Vec::with_capacity(waits.len());
         for SampledChunk { waits, chunk, .. } in &sampled {
             for (&(index, _), &[column, logprob]) in chunk.members.iter().zip(&mut values) {
-                let wait = &waits[index];
-                let is_valid = |token: &u32| {
-                    let allows =
-                        wait.support == Support::Any || wait.support.listed().contains(token);
-                    allows && logprob.is_finite()
-                };
-                let token = chunk.token(column as u32).filter(is_valid);
-                streams[wait.stream]
-                    .cursor
-                    .accept(token.ok_or_else(|| self.not_finite())?, logprob);
+                answers.push((&waits[index], chunk.token(column as u32), logprob));
             }
+        }
+        answers.sort_by_key(|(wait, ..)| wait.guess);
+        let mut has_strayed = vec![false; streams.len()];
+        for (wait, token, logprob) in answers {
+            let stream = &mut streams[wait.stream];
+            has_strayed[wait.stream] |= !wait.is_due(stream);
+            if has_strayed[wait.stream] {
+                continue;
+            }
+            let is_valid = |token: &u32| {
+                let allows = wait.support == Support::Any || wait.support.listed().contains(token);
+                allows && logprob.is_finite()
+            };
+            wait.answer(stream, token.filter(is_valid).ok_or_else(|| self.not_finite())?, logprob);
         }
         Ok(())
     }

@@ -6,9 +6,10 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use rand::RngExt;
 
+use super::draft::draft;
 use crate::engine::interface::Stream;
 use crate::model::paged::PagedTree;
 use crate::model::tree::ROOT;
@@ -24,6 +25,28 @@ pub(super) struct Wait {
     pub node: u32,
     pub support: Support,
     pub uniform: f32,
+    /// If `node` is a guess: the length that the response would then have, and its last token.
+    pub guess: Option<(usize, u32)>,
+}
+
+impl Wait {
+    /// Gives the stream its `token`. A guess has borrowed the random number that the stream would
+    /// have used there, so guesses never change a response.
+    pub fn answer(&self, stream: &mut Stream<'_>, token: u32, logprob: f32) {
+        if self.guess.is_some() {
+            stream.rng.random::<f32>();
+        }
+        stream.cursor.accept(token, logprob);
+    }
+
+    /// Whether the stream has come to this wait's node, given that it came to the one before.
+    pub fn is_due(&self, stream: &Stream<'_>) -> bool {
+        self.guess.is_none_or(|(length, last)| {
+            let written = stream.written();
+            (written.len(), written.last()) == (length, Some(&last))
+                && stream.cursor.support() == Some(Support::Any)
+        })
+    }
 }
 
 /// A running stream's place in the tree.
@@ -41,14 +64,16 @@ pub(super) struct DecodeScheduler {
     running: Vec<RunningStream>,
     /// Whether the tree may hold nodes that no running stream needs.
     stale: bool,
+    /// The rows that a step may be filled up to with guesses.
+    guessed_rows: usize,
 }
 
 impl DecodeScheduler {
-    pub fn new(streams: &[Stream<'_>]) -> Self {
+    pub fn new(streams: &[Stream<'_>], guessed_rows: usize) -> Self {
         let mut order: Vec<usize> =
             (0..streams.len()).filter(|&i| streams[i].cursor.support().is_some()).collect();
         order.sort_by_key(|&i| streams[i].prompt);
-        Self { waiting: order.into(), running: Vec::new(), stale: true }
+        Self { waiting: order.into(), running: Vec::new(), stale: true, guessed_rows }
     }
 
     /// Adds the next step's tokens to `tree`. The result is sorted by node, and empty once all
@@ -71,11 +96,37 @@ impl DecodeScheduler {
             };
             let Stream { cursor, rng, .. } = &mut streams[stream];
             let support = cursor.support().expect("finished streams have no place");
-            Wait { stream, node, support, uniform: rng.random() }
+            Wait { stream, node, support, uniform: rng.random(), guess: None }
         };
         let mut waits: Vec<Wait> = self.running.iter().map(wait).collect();
+        if self.waiting.is_empty() {
+            self.guess(tree, streams, &mut waits);
+        }
         waits.sort_by_key(|wait| wait.node);
         waits
+    }
+
+    /// Adds a wait after each token that a stream of free text seems about to copy.
+    fn guess(&mut self, tree: &mut PagedTree, streams: &[Stream<'_>], waits: &mut Vec<Wait>) {
+        if self.guessed_rows == 0 {
+            return;
+        }
+        let rows = HashSet::from_iter(self.running.iter().map(|place| place.node)).len();
+        let each = (self.guessed_rows / rows.max(1)).saturating_sub(1);
+        for &RunningStream { stream, mut node, fed } in &self.running {
+            let Stream { prompt, cursor, rng, .. } = &streams[stream];
+            let is_free = cursor.support() == Some(Support::Any);
+            let most = if is_free { each.min(cursor.longest().saturating_sub(fed + 1)) } else { 0 };
+            let mut rng = rng.clone();
+            for (length, &token) in (fed + 1..).zip(draft(prompt, streams[stream].written(), most)) {
+                let next = tree.descend(node, &[token], tree.pages() / 2);
+                let Some(next) = next.filter(|&next| next >= tree.computed) else { break };
+                node = next;
+                self.stale = true;
+                let guess = Some((length, token));
+                waits.push(Wait { stream, node, support: Support::Any, uniform: rng.random(), guess });
+            }
+        }
     }
 
     /// Adds what each running stream has written. False if any had to be sent back.
@@ -161,7 +212,7 @@ mod tests {
             stop: None,
         };
         let mut streams: Vec<_> = prompts.iter().map(Vec::as_slice).map(stream).collect();
-        let mut scheduler = DecodeScheduler::new(&streams);
+        let mut scheduler = DecodeScheduler::new(&streams, 0);
         let mut paged = PagedTree::new(cache_tokens, PAGE);
         let mut batches = Vec::new();
         let mut rows = vec![0; cache_tokens];

@@ -1,13 +1,15 @@
 //! A matrix in host memory, and its matmuls.
 
+use std::sync::OnceLock;
+
 use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::frozen::{FrozenWeight, either};
 use super::integer::{self, Quantised};
-use super::rows::add_repeated;
+use super::rows::{self, add_repeated};
 use super::simd;
-use super::tile::{Panels, Strided, TALL, Target, WIDE, matmul};
+use super::tile::{Element, Panels, Strided, TALL, Target, WIDE, matmul};
 use crate::kernels::Operand;
 use crate::model::Bits;
 
@@ -31,7 +33,10 @@ pub(crate) struct Matrix {
 
 #[derive(Clone)]
 enum MatrixForm {
-    Rows,
+    /// With any [snapshot](Matrix::snapshot).
+    Rows(OnceLock<Box<Matrix>>),
+    /// Row-major, in bf16.
+    Narrow(Vec<u16>),
     Frozen(FrozenWeight),
     Quantised(Box<Quantised>),
 }
@@ -39,7 +44,7 @@ enum MatrixForm {
 impl Matrix {
     pub fn new(data: Vec<f32>, [rows, columns]: [usize; 2]) -> Self {
         assert_eq!(data.len(), rows * columns);
-        Self { data, rows, columns, form: MatrixForm::Rows }
+        Self { data, rows, columns, form: MatrixForm::Rows(OnceLock::new()) }
     }
 
     pub(super) fn zeros(shape: [usize; 2]) -> Self {
@@ -51,9 +56,39 @@ impl Matrix {
         Self { data: Vec::new(), form, ..self }
     }
 
-    pub(super) fn quantise(self, bits: Bits) -> Self {
-        let form = MatrixForm::Quantised(Box::new(Quantised::new(&self.data, self.columns, bits)));
-        Self { data: Vec::new(), form, ..self }
+    /// Rounds each value where it stands to `bits`, or else to 8 bits after a rotation.
+    pub(super) fn quantise(self, bits: Option<Bits>) -> Self {
+        let weight = match bits {
+            Some(bits) => Quantised::new(&self.data, self.columns, bits),
+            None => Quantised::rotated(&self.data, self.columns),
+        };
+        Self { data: Vec::new(), form: MatrixForm::Quantised(Box::new(weight)), ..self }
+    }
+
+    /// Rounds to the nearest bf16. Only its rows can then be read.
+    pub(super) fn narrow(self) -> Self {
+        Self { form: MatrixForm::Narrow(rows::narrow(&self.data)), data: Vec::new(), ..self }
+    }
+
+    /// Its values by rows, from any form.
+    pub(super) fn widen(&self) -> Self {
+        self.gather(&Vec::from_iter(0..self.rows as u32))
+    }
+
+    /// A frozen copy of a weight that trains, which is kept until [`Matrix::values_mut`].
+    pub(super) fn snapshot(&self) -> &Self {
+        match &self.form {
+            MatrixForm::Rows(snapshot) => snapshot.get_or_init(|| {
+                Box::new(Self::new(self.data.clone(), self.shape()).freeze(false))
+            }),
+            _ => self,
+        }
+    }
+
+    /// The values of a weight that is about to change.
+    pub(super) fn values_mut(&mut self) -> &mut [f32] {
+        self.form = MatrixForm::Rows(OnceLock::new());
+        &mut self.data
     }
 
     pub(super) fn row(&self, i: usize) -> &[f32] {
@@ -62,6 +97,10 @@ impl Matrix {
 
     pub(super) fn row_mut(&mut self, i: usize) -> &mut [f32] {
         &mut self.data[i * self.columns..][..self.columns]
+    }
+
+    pub(super) fn is_zero(&self) -> bool {
+        self.data.chunks(64).all(|run| run.iter().fold(0, |bits, x| bits | x.to_bits()) == 0)
     }
 
     pub(super) fn shape(&self) -> [usize; 2] {
@@ -93,7 +132,10 @@ impl Matrix {
     /// Appends row `i` to `out`, in any form.
     pub(super) fn append_row(&self, i: usize, out: &mut Vec<f32>) {
         match &self.form {
-            MatrixForm::Rows => out.extend_from_slice(self.row(i)),
+            MatrixForm::Rows(_) => out.extend_from_slice(self.row(i)),
+            MatrixForm::Narrow(bits) => {
+                out.extend(bits[i * self.columns..][..self.columns].iter().map(|x| x.widen()));
+            }
             MatrixForm::Frozen(frozen) => either!(frozen, x => x.append_row(i, out)),
             MatrixForm::Quantised(quantised) => quantised.append_row(i, out),
         }
@@ -135,7 +177,7 @@ impl<'a> Operand<'a, Matrix> {
     fn strided(&self) -> Strided<'a> {
         let x = self.mat();
         assert!(
-            matches!(x.form, MatrixForm::Rows),
+            matches!(x.form, MatrixForm::Rows(_)),
             "a frozen weight is only ever the right side of a matmul"
         );
         let rows = Strided::rows(&x.data, x.columns);
@@ -153,6 +195,11 @@ pub(super) fn multiply_add(
     let [m, k] = a.shape();
     let [inner, n] = b.shape();
     assert_eq!([out.rows, out.columns, inner], [m, n, k]);
+    if let MatrixForm::Quantised(w) = &b.mat().form {
+        assert!(!a.is_transposed(), "the left side of a quantised matmul is read by rows");
+        let threads = if m.max(FEW) * n * k < WORTH_SHARING { 1 } else { threads };
+        return integer::multiply_add(&mut out.data, &a.mat().data, w, b.is_transposed(), threads);
+    }
     let a = a.strided();
     if threads == 1 || m * n * k < WORTH_SHARING {
         return blocks(&mut out.data, a, &b, 0, [m, n, k]);
@@ -189,9 +236,6 @@ fn blocks(
     let [m, n, k] = size;
     let transposed = b.is_transposed();
     let in_place = match &b.mat().form {
-        MatrixForm::Quantised(w) => {
-            return integer::multiply_add(out, a, (w, transposed), first, size);
-        }
         MatrixForm::Frozen(frozen) if transposed => Some(frozen),
         _ => None,
     };

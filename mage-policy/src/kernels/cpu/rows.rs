@@ -92,6 +92,16 @@ fn rotate(low: &mut [f32], high: &mut [f32], cosines: &[f32], sines: &[f32], dir
     }
 }
 
+/// The bits of each value's nearest bf16.
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx2+fma", "x86_64+avx2+fma"))]
+pub(super) fn narrow(x: &[f32]) -> Vec<u16> {
+    let mut out = vec![0; x.len()];
+    for (out, x) in out.iter_mut().zip(x) {
+        *out = (x.to_bits().saturating_add(0x8000) >> 16) as u16;
+    }
+    out
+}
+
 /// Turns `up` into the output.
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
 pub(super) fn swiglu(gate: &[f32], up: &mut [f32]) {

@@ -68,12 +68,6 @@ pub(super) fn max(x: &[f32]) -> f32 {
     reduce(x, x, f32::MIN, |x, _| x, |x, y| if x > y { x } else { y })
 }
 
-/// The largest `|aᵢ bᵢ|`, or NaN if any is. Without their signs, floats order as their bits do.
-#[inline(always)]
-pub(super) fn largest_matmul(a: &[f32], b: &[f32]) -> f32 {
-    f32::from_bits(a.iter().zip(b).fold(0, |most, (a, b)| most.max((a * b).abs().to_bits())))
-}
-
 #[inline(always)]
 pub(super) fn add(out: &mut [f32], x: &[f32]) {
     for (out, x) in out.iter_mut().zip(x) {

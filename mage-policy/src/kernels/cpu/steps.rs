@@ -17,6 +17,9 @@ use crate::model::spec::{Id, Spec};
 use crate::policy::Sampling;
 use crate::settings::{Moments, Precision};
 
+/// The most values of a weight that trains for which a frozen copy is kept between steps.
+const LARGEST_SNAPSHOT: usize = 1 << 18;
+
 /// Host memory, with what the kernels read beside the weights.
 pub(crate) struct HostStorage {
     design: Arc<Design>,
@@ -40,13 +43,14 @@ impl Storage for HostStorage {
         let matrix = Matrix::new(values, spec.shape);
         match self.design.bits(spec) {
             _ if (spec.trains && settings.training) || !spec.is_large() => matrix,
-            Some(bits) => matrix.quantise(bits),
+            // An adapter trained in int4 belongs with its base as every back end rounds it.
+            Some(bits) => matrix.quantise((settings.precision == Precision::Int4).then_some(bits)),
             None => matrix.freeze(settings.precision != Precision::F32),
         }
     }
 
     fn download(&self, x: &Matrix) -> Result<Vec<f32>> {
-        Ok(x.gather(&Vec::from_iter(0..x.rows as u32)).data)
+        Ok(x.widen().data)
     }
 
     fn zeros(&self, shape: [usize; 2]) -> Matrix {
@@ -68,7 +72,7 @@ impl Storage for HostStorage {
         gradient: &Matrix,
         step: AdamStep,
     ) {
-        rows::adamw(&mut weight.data, &mut mean.data, &mut square.data, &gradient.data, step);
+        rows::adamw(weight.values_mut(), &mut mean.data, &mut square.data, &gradient.data, step);
         if self.design.settings.moments == Moments::Bf16 {
             rows::round_moments(&mut mean.data, &mut square.data, step.seed);
         }
@@ -102,11 +106,17 @@ impl CpuPlan {
     }
 }
 
-impl CpuKernels<'_> {
+impl<'a> CpuKernels<'a> {
     /// `s · x · Aᵀ`. Forming `W + s · B · A` instead would cost a second copy of W.
     fn low_rank(self, a: Id, x: &Matrix) -> Matrix {
-        let low = self.cpu.matmul(Plain(x), Transposed(self.weights.get(a)));
+        let low = self.cpu.matmul(Plain(x), Transposed(self.for_forward(a)));
         low.scaled(self.design.settings.adapter_scale())
+    }
+
+    /// A weight as `x · Wᵀ` reads it fastest. A large one that trains is not worth a second copy.
+    fn for_forward(self, id: Id) -> &'a Matrix {
+        let weight = self.weights.get(id);
+        if weight.data.len() <= LARGEST_SNAPSHOT { weight.snapshot() } else { weight }
     }
 
     fn norm(self, x: &Matrix, gain: Id) -> Matrix {
@@ -159,6 +169,14 @@ impl Kernels for CpuKernels<'_> {
         let mut out = Vec::with_capacity(rows.len() * columns);
         rows.iter().for_each(|&(x, row)| x.append_row(row as usize, &mut out));
         Matrix::new(out, [rows.len(), columns])
+    }
+
+    fn keep(self, x: Matrix) -> Matrix {
+        if self.design.is_integer_cpu() { x.narrow() } else { x }
+    }
+
+    fn restore(self, kept: Matrix) -> Matrix {
+        kept.widen()
     }
 
     fn scatter_add(self, out: &mut Matrix, rows: &[u32], x: &Matrix) {
@@ -222,12 +240,14 @@ impl Kernels for CpuKernels<'_> {
     fn project<const N: usize>(self, x: &Matrix, linears: [Linear; N]) -> [Matrix; N] {
         let Self { cpu, weights, .. } = self;
         linears.map(|linear| {
-            let mut y = cpu.matmul(Plain(x), Transposed(weights.get(linear.weight)));
+            let mut y = cpu.matmul(Plain(x), Transposed(self.for_forward(linear.weight)));
             if let Some(bias) = linear.bias {
                 y.add(weights.get(bias));
             }
-            if let Some([a, b]) = linear.adapter {
-                cpu.matmul_add(&mut y, Plain(&self.low_rank(a, x)), Transposed(weights.get(b)));
+            // B starts at zero, and stays there in the reference of a run with no warm start.
+            let has_moved = |[_, b]: &[Id; 2]| !weights.get(*b).is_zero();
+            if let Some([a, b]) = linear.adapter.filter(has_moved) {
+                cpu.matmul_add(&mut y, Plain(&self.low_rank(a, x)), Transposed(self.for_forward(b)));
             }
             y
         })

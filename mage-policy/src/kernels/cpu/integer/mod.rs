@@ -1,126 +1,175 @@
-//! Matmuls with a quantised weight, as integer dot products.
+//! Matmuls with a quantised weight, as dot products of bytes.
 //!
-//! The left side is rounded to 16 bits, with a scale for each 512 values of a row. So a row's result
-//! depends on no other row, and nearly all of the error is the weight's own. AVX2 multiplies 16-bit
-//! pairs into 32-bit sums at the rate that it does bytes, which need two instructions.
+//! The left side is rounded to 8 bits, with a scale for each 256 values of a row. So a row's result
+//! depends on no other row, and on no number of threads. A weight that is not rotated meets the
+//! activations' outliers, and so multiplies what the rounding left over as well.
 
+mod rotation;
+mod segment;
 mod sums;
 mod tile;
+mod vector;
 mod weight;
 
 use std::cell::RefCell;
 
 use multiversion::multiversion;
+use rayon::prelude::*;
 
-use self::sums::{Pairs, WIDE};
-use self::tile::{Columns, DEEP, IntegerPanels, MOST_PANELS, Segment};
+use self::segment::{DEEP, GROUP, Segment, Unrounded};
+use self::sums::Run;
+use self::tile::{MOST_PANELS, Tiles};
+use self::vector::vectorised;
 pub(crate) use self::weight::Quantised;
+use self::weight::WeightBlock;
 use super::simd;
-use super::tile::Strided;
+use super::tile::WIDE;
 
+/// The depth that is summed in one pass over the result.
+const STAGE: usize = 8 * DEEP;
 /// The segments that are held at once: they fit the second-level cache.
-const SEGMENTS: usize = 256;
-/// With no more rows than this, widening a panel costs more than reading it in place.
-const FEW: usize = 24;
-
-/// Panels of the right side, widened.
-#[repr(align(64))]
-struct Widened([[[Pairs<i16>; WIDE / 2]; DEEP / WIDE]; MOST_PANELS]);
+const SEGMENTS: usize = 768;
+/// The columns that are multiplied together.
+const STRIP: usize = MOST_PANELS * WIDE;
+/// With fewer rows than this for each, threads share the columns, so that the weight is read once.
+const ROWS_A_THREAD: usize = 48;
 
 thread_local! {
-    /// Kept, since clearing it would be much of a small matmul.
-    static WIDENED: RefCell<Box<Widened>> =
-        RefCell::new(Box::new(Widened([[[[[0; 2]; WIDE]; WIDE / 2]; DEEP / WIDE]; MOST_PANELS])));
+    /// Panels that are unpacked or transposed. It is kept, since clearing it would be much of a small
+    /// matmul.
+    static PANELS: RefCell<Vec<WeightBlock>> =
+        RefCell::new(vec![[Run([[0; 4]; WIDE]); WIDE / 4]; MOST_PANELS * STAGE / WIDE]);
 }
 
-/// Adds to `out` the `n` columns of `a · w`, or of `a · wᵀ`, that start at `first`.
+/// Adds `x · w`, or `x · wᵀ`, to `out`. Both are row-major.
 pub(super) fn multiply_add(
     out: &mut [f32],
-    a: Strided<'_>,
-    (w, transposed): (&Quantised, bool),
-    first: usize,
-    [m, n, k]: [usize; 3],
+    x: &[f32],
+    w: &Quantised,
+    transposed: bool,
+    threads: usize,
 ) {
-    assert_eq!(a.column, 1, "the left side of a quantised matmul is read by rows");
-    let [inner_scales, outer_scales] = match transposed {
-        true => [&w.column_scales, &w.row_scales],
-        false => [&w.row_scales, &w.column_scales],
+    let [k, n] = match transposed {
+        true => [w.column_scales.len(), w.row_scales.len()],
+        false => [w.row_scales.len(), w.column_scales.len()],
     };
-    let wide = tile::panels_at_once() * WIDE;
-    let high = m.div_ceil(m.div_ceil(SEGMENTS));
-    // With few rows, a stage spans the whole depth, and the weight is read straight through.
-    let stage = SEGMENTS / high * DEEP;
-    let mut segments = Vec::with_capacity(high * stage.min(k).div_ceil(DEEP));
-    for (i, start) in (0..m).step_by(high).flat_map(|i| (0..k).step_by(stage).map(move |p| (i, p)))
-    {
-        let height = high.min(m - i);
-        let depths = || (start..k.min(start + stage)).step_by(DEEP);
-        segments.clear();
-        for p in depths() {
-            let scales = &inner_scales[p..k.min(p + DEEP)];
-            segments.extend((i..i + height).map(|i| round(&a.data[i * a.row + p..], scales)));
+    let m = x.len() / k;
+    let by_rows = if m >= threads * ROWS_A_THREAD { threads } else { 1 };
+    let product = Product { w, transposed, k, threads: threads / by_rows };
+    let most_rows = SEGMENTS / (k.min(STAGE).div_ceil(DEEP) * product.parts());
+    let high = m.div_ceil(m.div_ceil(most_rows).next_multiple_of(by_rows).max(1)).max(1);
+    let ones = vec![1.0; if transposed { 0 } else { w.padded_columns() }];
+    let band = |(out, x): (&mut [f32], &[f32])| {
+        if transposed {
+            return product.add_to(out, x, &w.row_scales);
         }
-        for j in (0..n).step_by(wide) {
-            let scales = &outer_scales[first + j..first + n.min(j + wide)];
-            for (p, rows) in depths().zip(segments.chunks(height)) {
-                let columns = Columns { data: &mut out[i * n + j..], stride: n, scales };
-                multiply_panels(columns, rows, (w, transposed), [p, first + j], DEEP.min(k - p));
+        let mut sums = vec![0.0; x.len() / k * ones.len()];
+        product.add_to(&mut sums, x, &ones);
+        for (out, sums) in out.chunks_mut(n).zip(sums.chunks_mut(ones.len())) {
+            weight::restore_row(w, sums);
+            simd::add(out, sums);
+        }
+    };
+    match by_rows {
+        1 => out.chunks_mut(high * n).zip(x.chunks(high * k)).for_each(band),
+        _ => out.par_chunks_mut(high * n).zip(x.par_chunks(high * k)).for_each(band),
+    }
+}
+
+/// A matmul with a weight's integers, or with their transpose.
+#[derive(Clone, Copy)]
+struct Product<'a> {
+    w: &'a Quantised,
+    transposed: bool,
+    /// The inner dimension.
+    k: usize,
+    /// How many share the columns.
+    threads: usize,
+}
+
+impl Product<'_> {
+    /// The segments that stand for the same values of the left side.
+    fn parts(self) -> usize {
+        if self.w.is_rotated { 1 } else { 2 }
+    }
+
+    /// Adds the product of a few rows `x` to `out`, with a factor for each column.
+    fn add_to(self, out: &mut [f32], x: &[f32], scales: &[f32]) {
+        let n = scales.len();
+        let share = n.div_ceil(self.threads).next_multiple_of(STRIP);
+        let mut shares: Vec<Vec<&mut [f32]>> = (0..n.div_ceil(share)).map(|_| Vec::new()).collect();
+        for row in out.chunks_mut(n) {
+            shares.iter_mut().zip(row.chunks_mut(share)).for_each(|(rows, run)| rows.push(run));
+        }
+        let mut segments = Vec::new();
+        for start in (0..self.k).step_by(STAGE) {
+            self.round(x, start, &mut segments);
+            let add = |(part, out): (usize, &mut Vec<&mut [f32]>)| {
+                let first = part * share;
+                self.add_stage(out, &segments, [start, first], &scales[first..n.min(first + share)]);
+            };
+            match &mut shares[..] {
+                [all] => add((0, all)),
+                shares => shares.par_iter_mut().enumerate().for_each(add),
+            }
+        }
+    }
+
+    /// Rounds the stage of `x` from column `start` on, into `[depths, parts, rows]`.
+    fn round(self, x: &[f32], start: usize, segments: &mut Vec<Segment>) {
+        let how = self.w.rounding(self.transposed);
+        let rows = x.len() / self.k;
+        let per_depth = self.parts() * rows;
+        segments.resize(STAGE.min(self.k - start).div_ceil(DEEP) * per_depth, Segment::ZERO);
+        let round = |(depth, segments): (usize, &mut [Segment])| {
+            let mut values = Unrounded([0.0; DEEP]);
+            vectorised!(simd => for (i, row) in x.chunks(self.k).enumerate() {
+                how.prepare(simd, row, start + depth * DEEP, &mut values);
+                for part in 0..self.parts() {
+                    if part > 0 {
+                        values.subtract(&segments[i]);
+                    }
+                    how.round(simd, &values, &mut segments[part * rows + i]);
+                }
+            });
+        };
+        match self.threads > 1 && rows >= WIDE {
+            true => segments.par_chunks_mut(per_depth).enumerate().for_each(round),
+            false => segments.chunks_mut(per_depth).enumerate().for_each(round),
+        }
+    }
+
+    /// Adds to `out` the product of `segments` and the right side from (`p`, `j`) on.
+    fn add_stage(self, out: &mut [&mut [f32]], segments: &[Segment], [p, j]: [usize; 2], scales: &[f32]) {
+        let groups = STAGE.min(self.k - p).div_ceil(GROUP);
+        for (first, scales) in (0..).step_by(STRIP).zip(scales.chunks(STRIP)) {
+            let mut multiply = |blocks: &[WeightBlock], columns: usize| {
+                let (row_stride, parts) = (out.len(), self.parts());
+                let (runs, panel_stride) = (blocks.as_flattened(), columns / 4);
+                Tiles { out, first, scales, rows: segments, row_stride, parts, runs, panel_stride, groups }
+                    .multiply();
+            };
+            match self.transposed.then(|| self.w.in_place(j + first, p)).flatten() {
+                Some(blocks) => multiply(blocks, self.w.padded_columns()),
+                None => PANELS.with_borrow_mut(|panels| {
+                    let panels = &mut panels[..scales.len().div_ceil(WIDE) * groups * GROUP / WIDE];
+                    lay_out(self, [p, j + first], groups * GROUP / WIDE, panels);
+                    multiply(panels, groups * GROUP);
+                }),
             }
         }
     }
 }
 
-/// Adds to `out` the matmul of `rows` and `terms` rows of the right side, from (`p`, `j`) on.
-fn multiply_panels(
-    out: Columns<'_>,
-    rows: &[Segment],
-    (w, transposed): (&Quantised, bool),
-    [p, j]: [usize; 2],
-    terms: usize,
-) {
-    let blocks = terms.div_ceil(WIDE);
-    let depth = blocks * WIDE / 2;
-    if let Some(held) = (transposed && rows.len() <= FEW).then(|| w.in_place(j, p)).flatten() {
-        let stride = w.column_scales.len().next_multiple_of(WIDE) / 2;
-        return tile::multiply(
-            out,
-            rows,
-            &IntegerPanels { runs: held.as_flattened(), stride, depth },
-        );
-    }
-    WIDENED.with_borrow_mut(|widened| {
-        for (panel, j) in widened.0.iter_mut().zip((j..j + out.scales.len()).step_by(WIDE)) {
-            widen(w, transposed, [p, j], &mut panel[..blocks]);
-        }
-        let runs = widened.0.as_flattened().as_flattened();
-        tile::multiply(out, rows, &IntegerPanels { runs, stride: DEEP / 2, depth });
-    });
-}
-
-/// Rounds each of `values` times its scale. One that is not finite leaves no result finite.
+/// Copies panels of `depth` blocks into `out`, from (`p`, `j`) of the right side on.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx2+fma", "x86_64+avx2+fma"))]
-fn round(values: &[f32], scales: &[f32]) -> Segment {
-    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
-    const ROUND: f32 = 12_582_912.0;
-    let values = &values[..scales.len()];
-    let scale =
-        (simd::largest_matmul(values, scales) / f32::from(i16::MAX)).clamp(1e-36, f32::INFINITY);
-    let mut pairs = [[0; 2]; DEEP / 2];
-    for ((out, value), factor) in pairs.as_flattened_mut().iter_mut().zip(values).zip(scales) {
-        *out = (value * factor * scale.recip() + ROUND).to_bits() as i16;
-    }
-    Segment { pairs, scale }
-}
-
-/// Copies the panel at (`p`, `j`) of `w`, or of its transpose, into `out`.
-#[multiversion(targets("x86_64+avx512f+avx512bw+avx2+fma", "x86_64+avx2+fma"))]
-fn widen(w: &Quantised, transposed: bool, at: [usize; 2], out: &mut [[Pairs<i16>; WIDE / 2]]) {
-    let j = at[1];
-    for (out, p) in out.iter_mut().zip((at[0]..).step_by(WIDE)) {
-        let block = if transposed { w.block(j, p) } else { weight::transpose(&w.block(p, j)) };
-        let narrow = block.as_flattened().as_flattened();
-        for (wide, &narrow) in out.as_flattened_mut().as_flattened_mut().iter_mut().zip(narrow) {
-            *wide = narrow.into();
+fn lay_out(product: Product<'_>, at: [usize; 2], depth: usize, out: &mut [WeightBlock]) {
+    let Product { w, transposed, .. } = product;
+    for block in 0..depth {
+        for panel in 0..out.len() / depth {
+            let [p, j] = [at[0] + block * WIDE, at[1] + panel * WIDE];
+            out[panel * depth + block] =
+                if transposed { w.block(j, p) } else { weight::transpose(&w.block(p, j)) };
         }
     }
 }

@@ -1,12 +1,17 @@
-//! Sixteen 32-bit sums in a processor's own registers, and the instruction that adds two products of
-//! 16-bit integers to each.
+//! Sixteen 32-bit sums in a processor's registers, and the instructions that add four products of
+//! bytes to each.
 #![expect(unsafe_code, reason = "vector instructions are unsafe to call")]
 
-/// Columns in a panel.
-pub(super) const WIDE: usize = 16;
+use crate::kernels::cpu::tile::{Lanes, WIDE};
 
-/// Two consecutive steps of the inner dimension, for each column of a panel.
-pub(super) type Pairs<E> = [[E; 2]; WIDE];
+/// What is added to a weight's integer to give its byte. x86 multiplies unsigned bytes by signed
+/// ones.
+pub(super) const BIAS: u8 = if cfg!(target_arch = "x86_64") { 128 } else { 0 };
+
+/// Four consecutive steps of the inner dimension, for each column of a panel.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub(super) struct Run(pub [[u8; 4]; WIDE]);
 
 /// Each implementation is laid out as `[i32; WIDE]`.
 ///
@@ -14,156 +19,184 @@ pub(super) type Pairs<E> = [[E; 2]; WIDE];
 ///
 /// Every method needs the processor to have the type's instructions.
 pub(super) trait IntegerSums: Copy {
-    /// A [`Pairs`], as `add` takes it.
-    type Weights: Copy;
+    /// The sums of one group of runs. They are the sums themselves where one instruction both
+    /// multiplies and adds.
+    type Group: Copy;
+    type Floats: Lanes;
+    /// Whether a group's sums start from its offsets. If not, the totals start from their sum.
+    const OFFSETS_GROUPS: bool = false;
 
-    unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights;
-    unsafe fn load_i8(run: &Pairs<i8>) -> Self::Weights;
-    /// Adds `pair · weights[j]` to each sum `j`.
-    unsafe fn add(self, pair: [i16; 2], weights: Self::Weights) -> Self;
-
-    #[inline(always)]
-    unsafe fn zero() -> Self {
-        unsafe { std::mem::zeroed() }
-    }
-
-    #[inline(always)]
-    unsafe fn values(self) -> [i32; WIDE] {
-        unsafe { std::mem::transmute_copy(&self) }
-    }
-}
-
-impl IntegerSums for [i32; WIDE] {
-    type Weights = Pairs<i16>;
+    unsafe fn open(self, offsets: [i16; 2]) -> Self::Group;
+    /// Adds `quad · run[j]` to each sum `j`.
+    unsafe fn add(group: Self::Group, quad: [i8; 4], run: &Run) -> Self::Group;
+    unsafe fn close(&mut self, group: Self::Group);
+    unsafe fn to_floats(self) -> Self::Floats;
 
     #[inline(always)]
-    unsafe fn load_i16(run: &Pairs<i16>) -> Pairs<i16> {
-        *run
-    }
-
-    #[inline(always)]
-    unsafe fn load_i8(run: &Pairs<i8>) -> Pairs<i16> {
-        run.map(|pair| pair.map(i16::from))
-    }
-
-    #[inline(always)]
-    unsafe fn add(self, pair: [i16; 2], weights: Pairs<i16>) -> Self {
-        let term = |j: usize, p: usize| i32::from(pair[p]) * i32::from(weights[j][p]);
-        std::array::from_fn(|j| self[j] + term(j, 0) + term(j, 1))
+    unsafe fn splat(value: i32) -> Self {
+        unsafe { std::mem::transmute_copy(&[value; WIDE]) }
     }
 }
+
+/// Implements [`IntegerSums`] for a type whose `$add` goes straight into 32 bits.
+macro_rules! dot_product {
+    ($sums:ty => $floats:ty, |$total:ident| $convert:expr, |$quad:ident, $run:ident| $add:expr) => {
+        impl IntegerSums for $sums {
+            type Group = Self;
+            type Floats = $floats;
+
+            #[inline(always)]
+            unsafe fn open(self, _: [i16; 2]) -> Self {
+                self
+            }
+
+            #[inline(always)]
+            unsafe fn add($total: Self, $quad: [i8; 4], $run: &Run) -> Self {
+                $add
+            }
+
+            #[inline(always)]
+            unsafe fn close(&mut self, group: Self) {
+                *self = group;
+            }
+
+            #[inline(always)]
+            unsafe fn to_floats(self) -> $floats {
+                let $total = self;
+                $convert
+            }
+        }
+    };
+}
+
+dot_product!([i32; WIDE] => [f32; WIDE], |sums| sums.map(|sum| sum as f32), |quad, run| {
+    let widen = |byte: u8| if BIAS == 0 { i32::from(byte as i8) } else { i32::from(byte) };
+    let term = |j: usize, p: usize| i32::from(quad[p]) * widen(run.0[j][p]);
+    std::array::from_fn(|j| sums[j] + term(j, 0) + term(j, 1) + term(j, 2) + term(j, 3))
+});
 
 #[cfg(target_arch = "x86_64")]
 pub(super) mod x86 {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    use super::{IntegerSums, Pairs};
+    use super::{IntegerSums, Run};
 
-    /// Two AVX2 registers. With `VNNI`, one instruction both multiplies and adds.
+    dot_product!(__m512i => [__m512; 1], |sums| unsafe { [_mm512_cvtepi32_ps(sums)] }, |quad, run| unsafe {
+        let quad = _mm512_set1_epi32(transmute::<[i8; 4], i32>(quad));
+        _mm512_dpbusd_epi32(sums, transmute::<Run, __m512i>(*run), quad)
+    });
+
+    dot_product!([__m256i; 2] => [__m256; 2], |sums| unsafe { Avx2(sums).to_floats() }, |quad, run| unsafe {
+        let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(quad));
+        let [low, high]: [__m256i; 2] = transmute(*run);
+        [_mm256_dpbusd_avx_epi32(sums[0], low, quad), _mm256_dpbusd_avx_epi32(sums[1], high, quad)]
+    });
+
+    /// AVX2 without VNNI. Widening each product to 32 bits would halve the rate, so a group is summed
+    /// in 16 bits. Those wrap, and end on the true sum because that is known to fit.
     #[derive(Clone, Copy)]
-    pub struct Avx2<const VNNI: bool>([__m256i; 2]);
+    #[repr(transparent)]
+    pub struct Avx2([__m256i; 2]);
 
-    impl<const VNNI: bool> IntegerSums for Avx2<VNNI> {
-        type Weights = [__m256i; 2];
+    impl IntegerSums for Avx2 {
+        type Group = [__m256i; 2];
+        type Floats = [__m256; 2];
+        const OFFSETS_GROUPS: bool = true;
 
         #[inline(always)]
-        unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights {
-            unsafe { transmute(*run) }
+        unsafe fn to_floats(self) -> Self::Floats {
+            unsafe { [_mm256_cvtepi32_ps(self.0[0]), _mm256_cvtepi32_ps(self.0[1])] }
         }
 
         #[inline(always)]
-        unsafe fn load_i8(run: &Pairs<i8>) -> Self::Weights {
+        unsafe fn open(self, offsets: [i16; 2]) -> Self::Group {
+            unsafe { [_mm256_set1_epi32(transmute::<[i16; 2], i32>(offsets)); 2] }
+        }
+
+        #[inline(always)]
+        unsafe fn add(group: Self::Group, quad: [i8; 4], run: &Run) -> Self::Group {
             unsafe {
-                let [low, high]: [__m128i; 2] = transmute(*run);
-                [_mm256_cvtepi8_epi16(low), _mm256_cvtepi8_epi16(high)]
+                let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(quad));
+                let [low, high]: [__m256i; 2] = transmute(*run);
+                [add_pairs(group[0], low, quad), add_pairs(group[1], high, quad)]
             }
         }
 
         #[inline(always)]
-        unsafe fn add(mut self, pair: [i16; 2], weights: Self::Weights) -> Self {
+        unsafe fn close(&mut self, [low, high]: Self::Group) {
             unsafe {
-                let pair = _mm256_set1_epi32(transmute::<[i16; 2], i32>(pair));
-                for (sum, weights) in self.0.iter_mut().zip(weights) {
-                    *sum = match VNNI {
-                        true => _mm256_dpwssd_avx_epi32(*sum, pair, weights),
-                        false => _mm256_add_epi32(*sum, _mm256_madd_epi16(pair, weights)),
-                    };
-                }
+                add_widened(&mut self.0[0], low);
+                add_widened(&mut self.0[1], high);
             }
-            self
         }
     }
 
-    /// AVX-512 with VNNI.
-    impl IntegerSums for __m512i {
-        type Weights = Self;
-
-        #[inline(always)]
-        unsafe fn load_i16(run: &Pairs<i16>) -> Self {
-            unsafe { transmute(*run) }
+    /// In assembly, so that the totals stay in memory and leave every register to the group's sums.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add_widened(total: &mut __m256i, sums: __m256i) {
+        // SAFETY: the instructions are AVX2's, and touch only these registers and `total`.
+        unsafe {
+            std::arch::asm!(
+                "vpmaddwd {sums}, {sums}, {ones}",
+                "vpaddd {sums}, {sums}, [{total}]",
+                "vmovdqa [{total}], {sums}",
+                sums = inout(ymm_reg) sums => _,
+                ones = in(ymm_reg) _mm256_set1_epi16(1),
+                total = in(reg) total,
+                options(nostack, preserves_flags),
+            );
         }
+    }
 
-        #[inline(always)]
-        unsafe fn load_i8(run: &Pairs<i8>) -> Self {
-            unsafe { _mm512_cvtepi8_epi16(transmute::<Pairs<i8>, __m256i>(*run)) }
+    /// In assembly, or the compiler would reorder a group's additions and spill its sums.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn add_pairs(mut sums: __m256i, weights: __m256i, quad: __m256i) -> __m256i {
+        // SAFETY: both instructions are AVX2's, and touch only these registers.
+        unsafe {
+            std::arch::asm!(
+                "vpmaddubsw {pairs}, {weights}, {quad}",
+                "vpaddw {sums}, {sums}, {pairs}",
+                sums = inout(ymm_reg) sums,
+                weights = in(ymm_reg) weights,
+                quad = in(ymm_reg) quad,
+                pairs = out(ymm_reg) _,
+                options(nostack, preserves_flags),
+            );
         }
-
-        #[inline(always)]
-        unsafe fn add(self, pair: [i16; 2], weights: Self) -> Self {
-            unsafe {
-                let pair = _mm512_set1_epi32(transmute::<[i16; 2], i32>(pair));
-                _mm512_dpwssd_epi32(self, pair, weights)
-            }
-        }
+        sums
     }
 }
 
 #[cfg(target_arch = "aarch64")]
 mod neon {
     use std::arch::aarch64::*;
+    use std::mem::transmute;
 
-    use super::{IntegerSums, Pairs, WIDE};
+    use super::{IntegerSums, Run};
 
-    impl IntegerSums for [int32x4_t; 4] {
-        /// For each eight columns, the first step's weights and the second's.
-        type Weights = [int16x8x2_t; 2];
+    dot_product!([int32x4_t; 4] => [float32x4_t; 4], |sums| unsafe { sums.map(|sum| vcvtq_f32_s32(sum)) }, |quad, run| unsafe {
+        let quad = vreinterpretq_s8_s32(vdupq_n_s32(transmute::<[i8; 4], i32>(quad)));
+        let [a, b, c, d]: [int8x16_t; 4] = transmute(*run);
+        [sdot(sums[0], a, quad), sdot(sums[1], b, quad), sdot(sums[2], c, quad), sdot(sums[3], d, quad)]
+    });
 
-        #[inline(always)]
-        unsafe fn load_i16(run: &Pairs<i16>) -> Self::Weights {
-            let values = run.as_flattened().as_ptr();
-            unsafe { [vld2q_s16(values), vld2q_s16(values.add(WIDE))] }
+    /// In assembly, since its intrinsic is not stable.
+    #[inline]
+    #[target_feature(enable = "dotprod")]
+    fn sdot(mut sums: int32x4_t, weights: int8x16_t, quad: int8x16_t) -> int32x4_t {
+        // SAFETY: the instruction is this feature's, and touches only these registers.
+        unsafe {
+            std::arch::asm!(
+                "sdot {sums:v}.4s, {weights:v}.16b, {quad:v}.16b",
+                sums = inout(vreg) sums,
+                weights = in(vreg) weights,
+                quad = in(vreg) quad,
+                options(pure, nomem, nostack, preserves_flags),
+            );
         }
-
-        #[inline(always)]
-        unsafe fn load_i8(run: &Pairs<i8>) -> Self::Weights {
-            unsafe {
-                let int8x16x2_t(first, second) = vld2q_s8(run.as_flattened().as_ptr());
-                [
-                    int16x8x2_t(vmovl_s8(vget_low_s8(first)), vmovl_s8(vget_low_s8(second))),
-                    int16x8x2_t(vmovl_high_s8(first), vmovl_high_s8(second)),
-                ]
-            }
-        }
-
-        #[inline(always)]
-        unsafe fn add(mut self, [x, y]: [i16; 2], weights: Self::Weights) -> Self {
-            for ([low, high], int16x8x2_t(first, second)) in
-                self.as_chunks_mut().0.iter_mut().zip(weights)
-            {
-                unsafe {
-                    *low = vmlal_n_s16(*low, vget_low_s16(first), x);
-                    *low = vmlal_n_s16(*low, vget_low_s16(second), y);
-                    *high = vmlal_high_n_s16(vmlal_high_n_s16(*high, first, x), second, y);
-                }
-            }
-            self
-        }
+        sums
     }
 }
-
-/// What needs no check at run time.
-#[cfg(target_arch = "aarch64")]
-pub(super) type BaselineSums = [std::arch::aarch64::int32x4_t; 4];
-#[cfg(not(target_arch = "aarch64"))]
-pub(super) type BaselineSums = [i32; WIDE];

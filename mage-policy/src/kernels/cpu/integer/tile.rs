@@ -1,187 +1,164 @@
 //! The register tile under every integer matmul. Its sums are exact, so every instruction set gives
 //! the same bits.
+//!
+//! | Instructions | Product | Tile |
+//! |---|---|---|
+//! | AVX-512 VNNI | `vpdpbusd` | 6 × 64, or 8 × 32 for few rows |
+//! | AVX-VNNI | `vpdpbusd` | 6 × 16 |
+//! | AVX2 | `vpmaddubsw` | 6 × 16 |
+//! | NEON with dot products | `sdot` | 6 × 16 |
 #![expect(unsafe_code, reason = "bounds checks inside a tile would spill its sums")]
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::__m512i;
+use std::arch::x86_64::{__m256i, __m512i};
 
+use super::segment::{DEEP, GROUP, Segment};
 #[cfg(target_arch = "x86_64")]
 use super::sums::x86::Avx2;
-use super::sums::{BaselineSums, IntegerSums, Pairs, WIDE};
-use crate::kernels::cpu::tile::prefetch;
-
-/// The most steps of the inner dimension in one sum: 512 × 127 × 32,767 is just under 2³¹.
-pub(super) const DEEP: usize = 512;
-
-/// Up to [`DEEP`] values of one row of the left side, as multiples of `scale`.
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-pub(super) struct Segment {
-    pub pairs: [[i16; 2]; DEEP / 2],
-    pub scale: f32,
-}
+use super::sums::{IntegerSums, Run};
+use crate::kernels::cpu::tile::{Lanes, WIDE, prefetch};
 
 /// The most panels that one tile spans.
 pub(super) const MOST_PANELS: usize = 4;
 
-/// What the right side may be stored as. No value is below −127.
-pub(super) trait Weight: Sized {
-    /// `ahead` runs on lies the one that the next call of [`multiply`] reads in this one's place.
-    ///
-    /// # Safety
-    ///
-    /// The processor must have `S`'s instructions.
-    unsafe fn load<S: IntegerSums>(run: &Pairs<Self>, ahead: usize) -> S::Weights;
-}
-
-impl Weight for i16 {
-    #[inline(always)]
-    unsafe fn load<S: IntegerSums>(run: &Pairs<Self>, _: usize) -> S::Weights {
-        unsafe { S::load_i16(run) }
-    }
-}
-
-/// Read where the model holds it, so the next panels are fetched while these are used.
-impl Weight for i8 {
-    #[inline(always)]
-    unsafe fn load<S: IntegerSums>(run: &Pairs<Self>, ahead: usize) -> S::Weights {
-        prefetch(std::ptr::from_ref(run).wrapping_add(ahead));
-        unsafe { S::load_i8(run) }
-    }
-}
-
-/// The right side: panels of `depth` runs, which start `stride` runs apart.
-pub(super) struct IntegerPanels<'a, W> {
-    pub runs: &'a [Pairs<W>],
-    pub stride: usize,
-    pub depth: usize,
-}
-
-/// The columns of the result that some panels give.
-pub(super) struct Columns<'a> {
-    pub data: &'a mut [f32],
-    pub stride: usize,
-    /// A factor for each column.
+/// One step of a matmul: `out += rows · panels`.
+pub(super) struct Tiles<'a, 'o> {
+    /// The rows of the result.
+    pub out: &'a mut [&'o mut [f32]],
+    /// The column of `out` that the first panel gives.
+    pub first: usize,
+    /// A factor for each column that is written.
     pub scales: &'a [f32],
+    /// Each row's segments, `row_stride` apart. A row may have several `parts` at each depth.
+    pub rows: &'a [Segment],
+    pub row_stride: usize,
+    pub parts: usize,
+    /// The right side: panels of `groups` groups, which start `panel_stride` runs apart.
+    pub runs: &'a [Run],
+    pub panel_stride: usize,
+    pub groups: usize,
 }
 
-impl Columns<'_> {
+/// The runs in a group.
+const RUNS: usize = GROUP / 4;
+/// How many runs ahead of their use the weights are fetched.
+const AHEAD: usize = 32;
+
+impl Tiles<'_, '_> {
     fn panels(&self) -> usize {
         self.scales.len().div_ceil(WIDE)
     }
+
+    pub fn multiply(self) {
+        // SAFETY: each function is called only where the processor has what it asks for.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if is_x86_feature_detected!("avx512vnni") {
+                return avx512_vnni(self);
+            } else if is_x86_feature_detected!("avxvnni") {
+                return avx_vnni(self);
+            } else if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+                return avx2(self);
+            }
+            #[cfg(target_arch = "aarch64")]
+            if std::arch::is_aarch64_feature_detected!("dotprod") {
+                return neon(self);
+            }
+            narrow::<[i32; WIDE]>(self);
+        }
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
-fn has_avx512_vnni() -> bool {
-    is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw")
-}
-
-/// How many panels [`multiply`] is best given at once.
-pub(super) fn panels_at_once() -> usize {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx512_vnni() {
-        return MOST_PANELS;
-    }
-    1
-}
-
-/// `out += rows · panels`.
-pub(super) fn multiply(
-    out: Columns<'_>,
-    rows: &[Segment],
-    panels: &IntegerPanels<'_, impl Weight>,
-) {
-    #[cfg(target_arch = "x86_64")]
-    if has_avx512_vnni() {
-        // SAFETY: the processor has what the function asks for.
-        return unsafe { avx512_vnni(out, rows, panels) };
-    } else if is_x86_feature_detected!("avxvnni") {
-        // SAFETY: the same.
-        return unsafe { avx_vnni(out, rows, panels) };
-    } else if is_x86_feature_detected!("avx2") {
-        // SAFETY: the same.
-        return unsafe { avx2(out, rows, panels) };
-    }
-    // SAFETY: every processor has these.
-    unsafe { narrow::<BaselineSums>(out, rows, panels) };
-}
-
-/// A tile of one panel loads as often as it multiplies, and runs at half the rate of a wider one.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx512vnni,avx512bw")]
-fn avx512_vnni(mut out: Columns<'_>, rows: &[Segment], panels: &IntegerPanels<'_, impl Weight>) {
-    let count = out.panels();
+#[target_feature(enable = "avx512vnni")]
+fn avx512_vnni(step: Tiles<'_, '_>) {
     // SAFETY: this function has the instructions.
+    unsafe { wide::<__m512i>(step) };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avxvnni,fma")]
+fn avx_vnni(step: Tiles<'_, '_>) {
+    // SAFETY: this function has the instructions.
+    unsafe { narrow::<[__m256i; 2]>(step) };
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+fn avx2(step: Tiles<'_, '_>) {
+    // SAFETY: this function has the instructions.
+    unsafe { narrow::<Avx2>(step) };
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "dotprod")]
+fn neon(step: Tiles<'_, '_>) {
+    // SAFETY: this function has the instructions.
+    unsafe { narrow::<[std::arch::aarch64::int32x4_t; 4]>(step) };
+}
+
+/// For 32 registers that each hold a panel's sums. With those, a tile of one panel would load as
+/// often as it multiplies.
+///
+/// # Safety
+///
+/// The processor must have `S`'s instructions.
+#[cfg(any(test, target_arch = "x86_64"))]
+#[inline(always)]
+unsafe fn wide<S: IntegerSums>(mut step: Tiles<'_, '_>) {
+    let count = step.panels();
+    // SAFETY: the caller vouches for the instructions.
     unsafe {
-        if count == MOST_PANELS && rows.len() > 16 {
-            return tiles::<__m512i, 6, MOST_PANELS>(&mut out, rows, panels, 0);
+        if count == MOST_PANELS && step.out.len() > 16 {
+            return column::<S, 6, MOST_PANELS>(&mut step, 0);
         }
         for pair in 0..count / 2 {
-            tiles::<__m512i, 8, 2>(&mut out, rows, panels, 2 * pair);
+            column::<S, 8, 2>(&mut step, 2 * pair);
         }
         if count % 2 == 1 {
-            tiles::<__m512i, 8, 1>(&mut out, rows, panels, count - 1);
+            column::<S, 8, 1>(&mut step, count - 1);
         }
     }
 }
 
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avxvnni")]
-fn avx_vnni(out: Columns<'_>, rows: &[Segment], panels: &IntegerPanels<'_, impl Weight>) {
-    // SAFETY: this function has the instructions.
-    unsafe { narrow::<Avx2<true>>(out, rows, panels) };
-}
-
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2")]
-fn avx2(out: Columns<'_>, rows: &[Segment], panels: &IntegerPanels<'_, impl Weight>) {
-    // SAFETY: this function has the instructions.
-    unsafe { narrow::<Avx2<false>>(out, rows, panels) };
-}
-
 /// # Safety
 ///
 /// The processor must have `S`'s instructions.
 #[inline(always)]
-unsafe fn narrow<S: IntegerSums>(
-    mut out: Columns<'_>,
-    rows: &[Segment],
-    panels: &IntegerPanels<'_, impl Weight>,
-) {
-    for panel in 0..out.panels() {
-        unsafe { tiles::<S, 6, 1>(&mut out, rows, panels, panel) };
+unsafe fn narrow<S: IntegerSums>(mut step: Tiles<'_, '_>) {
+    for panel in 0..step.panels() {
+        // SAFETY: the caller vouches for the instructions.
+        unsafe { column::<S, 6, 1>(&mut step, panel) };
     }
 }
 
-/// Tiles of up to `R` rows by `P` panels, from `panel` on.
+/// The tiles of up to `R` rows by `P` panels, from `panel` on.
 ///
 /// # Safety
 ///
 /// The processor must have `S`'s instructions.
 #[inline(always)]
-unsafe fn tiles<S: IntegerSums, const R: usize, const P: usize>(
-    out: &mut Columns<'_>,
-    rows: &[Segment],
-    panels: &IntegerPanels<'_, impl Weight>,
+unsafe fn column<S: IntegerSums, const R: usize, const P: usize>(
+    step: &mut Tiles<'_, '_>,
     panel: usize,
 ) {
     let mut first = 0;
-    while first < rows.len() {
+    while first < step.out.len() {
         // The last two tiles share their rows evenly: one of a row or two waits on its own sums.
-        let left = rows.len() - first;
+        let left = step.out.len() - first;
         let height = if left <= R { left } else { R.min(left.div_ceil(2)) };
         let at = [first, panel];
         // SAFETY: the caller vouches for the instructions.
         unsafe {
             match R.min(height) {
-                1 => tile::<S, 1, P>(out, rows, panels, at),
-                2 => tile::<S, 2, P>(out, rows, panels, at),
-                3 => tile::<S, 3, P>(out, rows, panels, at),
-                4 => tile::<S, 4, P>(out, rows, panels, at),
-                5 => tile::<S, 5, P>(out, rows, panels, at),
-                6 => tile::<S, 6, P>(out, rows, panels, at),
-                7 => tile::<S, 7, P>(out, rows, panels, at),
-                _ => tile::<S, R, P>(out, rows, panels, at),
+                1 => tile::<S, 1, P>(step, at),
+                2 => tile::<S, 2, P>(step, at),
+                3 => tile::<S, 3, P>(step, at),
+                4 => tile::<S, 4, P>(step, at),
+                5 => tile::<S, 5, P>(step, at),
+                6 => tile::<S, 6, P>(step, at),
+                7 => tile::<S, 7, P>(step, at),
+                _ => tile::<S, R, P>(step, at),
             }
         }
         first += height;
@@ -193,125 +170,134 @@ unsafe fn tiles<S: IntegerSums, const R: usize, const P: usize>(
 /// The processor must have `S`'s instructions.
 #[inline(always)]
 unsafe fn tile<S: IntegerSums, const R: usize, const P: usize>(
-    out: &mut Columns<'_>,
-    rows: &[Segment],
-    panels: &IntegerPanels<'_, impl Weight>,
+    step: &mut Tiles<'_, '_>,
     [first, panel]: [usize; 2],
 ) {
-    let rows: &[Segment; R] = rows[first..].first_chunk().expect("a tile lies within the rows");
-    for r in 0..R {
+    // SAFETY: the caller vouches for the instructions, `runs` ends with the last one that is read, and
+    // each pointer is to an array of `WIDE` floats.
+    unsafe {
+        for out in &step.out[first..first + R] {
+            for q in 0..P {
+                prefetch(out.as_ptr().wrapping_add(step.first + (panel + q + 1) * WIDE - 1));
+            }
+        }
+        let zero = S::Floats::splat(0.0);
+        let mut totals = [[zero; P]; R];
+        let mut rows = &step.rows[first..];
+        for start in (0..step.groups).step_by(DEEP / GROUP) {
+            let groups = (step.groups - start).min(DEEP / GROUP);
+            let runs = &step.runs[panel * step.panel_stride + start * RUNS..];
+            let runs = &runs[..(P - 1) * step.panel_stride + groups * RUNS];
+            for _ in 0..step.parts {
+                let tile = rows.first_chunk::<R>().expect("a tile lies within the rows");
+                rows = rows.get(step.row_stride..).unwrap_or_default();
+                let sums = sums::<S, R, P>(tile, runs, step.panel_stride, groups);
+                for r in 0..R {
+                    let scale = S::Floats::splat(tile[r].scale);
+                    for q in 0..P {
+                        totals[r][q] = sums[r][q].to_floats().mul_add(scale, totals[r][q]);
+                    }
+                }
+            }
+        }
         for q in 0..P {
-            prefetch(out.data.as_ptr().wrapping_add((first + r) * out.stride + (panel + q) * WIDE));
+            let start = (panel + q) * WIDE;
+            let width = WIDE.min(step.scales.len() - start);
+            for r in 0..R {
+                let out = &mut step.out[first + r][step.first + start..][..width];
+                match (out.first_chunk_mut::<WIDE>(), step.scales[start..].first_chunk::<WIDE>()) {
+                    (Some(out), Some(scales)) => {
+                        let [scales, old] = [scales.as_ptr(), out.as_ptr()];
+                        let sum = totals[r][q].mul_add(Lanes::load(scales), Lanes::load(old));
+                        sum.store(out.as_mut_ptr());
+                    }
+                    _ => {
+                        let mut edge = [0.0; WIDE];
+                        totals[r][q].store(edge.as_mut_ptr());
+                        add_edge(out, edge, &step.scales[start..]);
+                    }
+                }
+            }
         }
     }
-    let depth = panels.depth.min(DEEP / 2);
-    let ahead = out.panels() * panels.stride;
-    let runs = &panels.runs[panel * panels.stride..][..(P - 1) * panels.stride + depth];
-    // SAFETY: the caller vouches for the instructions, and `runs` ends with the last one read.
-    let sums = unsafe {
-        let mut sums = [[S::zero(); P]; R];
-        for p in 0..depth {
-            let mut weights = [Weight::load::<S>(runs.get_unchecked(p), ahead); P];
-            for (q, weights) in weights.iter_mut().enumerate().skip(1) {
-                *weights = Weight::load::<S>(runs.get_unchecked(q * panels.stride + p), ahead);
+}
+
+/// The exact sums of one segment of each row with `P` panels.
+///
+/// # Safety
+///
+/// The processor must have `S`'s instructions, and each panel `groups` groups in `runs`.
+#[inline(always)]
+unsafe fn sums<S: IntegerSums, const R: usize, const P: usize>(
+    rows: &[Segment; R],
+    runs: &[Run],
+    stride: usize,
+    groups: usize,
+) -> [[S; P]; R] {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let mut sums = [[S::splat(0); P]; R];
+        for r in (0..R).filter(|_| !S::OFFSETS_GROUPS) {
+            sums[r] = [S::splat(rows[r].offset); P];
+        }
+        for g in 0..groups.min(DEEP / GROUP) {
+            let mut open = [[sums[0][0].open(rows[0].offsets[g]); P]; R];
+            for r in 0..R {
+                for q in 0..P {
+                    open[r][q] = sums[r][q].open(rows[r].offsets[g]);
+                }
+            }
+            let runs = runs.as_ptr().add(g * RUNS);
+            macro_rules! add {
+                ($($p:expr),*) => {{ $(add_run::<S, R, P>(&mut open, rows, g * RUNS + $p, runs.add($p), stride);)* }};
+            }
+            match S::OFFSETS_GROUPS {
+                // With two instructions for each product, there is no slot left for a loop's.
+                true => add!(0, 1, 2, 3, 4, 5, 6, 7),
+                false => for p in 0..RUNS { add!(p) },
             }
             for r in 0..R {
                 for q in 0..P {
-                    sums[r][q] = sums[r][q].add(rows[r].pairs[p], weights[q]);
+                    sums[r][q].close(open[r][q]);
                 }
             }
         }
         sums
-    };
-    for q in 0..P {
-        let start = (panel + q) * WIDE;
-        let width = WIDE.min(out.scales.len() - start);
-        let mut scales = [0.0; WIDE];
-        match out.scales[start..].first_chunk() {
-            Some(whole) => scales = *whole,
-            None => scales[..width].copy_from_slice(&out.scales[start..]),
+    }
+}
+
+/// Adds the products of each row's quad `p` with each panel's run.
+///
+/// # Safety
+///
+/// The processor must have `S`'s instructions, and `run` must begin `P` runs that lie `stride` apart.
+#[inline(always)]
+unsafe fn add_run<S: IntegerSums, const R: usize, const P: usize>(
+    open: &mut [[S::Group; P]; R],
+    rows: &[Segment; R],
+    p: usize,
+    run: *const Run,
+    stride: usize,
+) {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let mut weights = [*run; P];
+        for (q, weights) in weights.iter_mut().enumerate() {
+            prefetch(run.wrapping_add(q * stride + AHEAD));
+            *weights = *run.add(q * stride);
         }
-        for (r, (sums, row)) in sums.iter().zip(rows).enumerate() {
-            // SAFETY: the same.
-            let sums = unsafe { sums[q].values() };
-            let mut terms = [0.0; WIDE];
-            for j in 0..WIDE {
-                terms[j] = sums[j] as f32 * row.scale * scales[j];
-            }
-            let entries = &mut out.data[(first + r) * out.stride + start..][..width];
-            match entries.first_chunk_mut::<WIDE>() {
-                Some(whole) => (0..WIDE).for_each(|j| whole[j] += terms[j]),
-                None => add_edge(entries, terms),
+        for r in 0..R {
+            for q in 0..P {
+                open[r][q] = S::add(open[r][q], rows[r].bytes.as_chunks().0[p], &weights[q]);
             }
         }
     }
 }
 
-/// Kept apart, or the compiler would merge it with the whole run's loop and vectorise neither.
 #[cold]
 #[inline(never)]
-fn add_edge(entries: &mut [f32], terms: [f32; WIDE]) {
-    entries.iter_mut().zip(terms).for_each(|(entry, term)| *entry += term);
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    type Path<E> = fn(Columns<'_>, &[Segment], &IntegerPanels<'_, E>);
-
-    /// Against sums in 64 bits. The first row and column hold the largest values throughout.
-    fn check<E: Weight + From<i8>>(path: Path<E>) {
-        let left = |i: usize, p: usize| match i {
-            0 => i16::MAX,
-            _ => ((i * 7919 + p * 104_729) % 65_535).wrapping_sub(32_767) as i16,
-        };
-        let right = |p: usize, j: usize| match j {
-            0 => -127,
-            _ => ((p * 31 + j * 17) % 255).wrapping_sub(127) as i8,
-        };
-        let sizes = |m| [(m, MOST_PANELS * WIDE, DEEP), (m, m * 13 % 63 + 1, 6)];
-        for (height, width, depth) in (1..=24).flat_map(sizes) {
-            let segment = |i: usize| Segment {
-                pairs: std::array::from_fn(|p| [left(i, 2 * p), left(i, 2 * p + 1)]),
-                scale: 0.3 + i as f32,
-            };
-            let rows: Vec<Segment> = (0..height).map(segment).collect();
-            let stride = depth / 2 + 1;
-            let run = |at: usize| {
-                let p = 2 * (at % stride);
-                let first = at / stride * WIDE;
-                std::array::from_fn(|j| [p, p + 1].map(|p| E::from(right(p, first + j))))
-            };
-            let runs: Vec<Pairs<E>> = (0..MOST_PANELS * stride).map(run).collect();
-            let panel = IntegerPanels { runs: &runs, stride, depth: depth / 2 };
-            let scales: Vec<f32> = (0..width).map(|j| 0.7 - j as f32).collect();
-            let entry = |i: usize, j: usize| {
-                let terms = (0..depth).map(|p| i64::from(left(i, p)) * i64::from(right(p, j)));
-                1.0 + terms.sum::<i64>() as f32 * rows[i].scale * scales[j]
-            };
-            let expected: Vec<f32> =
-                (0..height * width).map(|e| entry(e / width, e % width)).collect();
-            let mut out = vec![1.0; height * width];
-            path(Columns { data: &mut out, stride: width, scales: &scales }, &rows, &panel);
-            assert_eq!(out, expected, "{height}×{width}×{depth}");
-        }
-    }
-
-    fn check_each_instruction_set<E: Weight + From<i8>>() {
-        check::<E>(multiply);
-        // SAFETY: every processor has these.
-        check::<E>(|out, rows, panel| unsafe { narrow::<[i32; WIDE]>(out, rows, panel) });
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has what the function asks for.
-            check::<E>(|out, rows, panel| unsafe { avx2(out, rows, panel) });
-        }
-    }
-
-    #[test]
-    fn every_instruction_set_gives_the_exact_sums() {
-        check_each_instruction_set::<i8>();
-        check_each_instruction_set::<i16>();
+fn add_edge(out: &mut [f32], totals: [f32; WIDE], scales: &[f32]) {
+    for ((out, total), scale) in out.iter_mut().zip(totals).zip(scales) {
+        *out = total.mul_add(*scale, *out);
     }
 }
