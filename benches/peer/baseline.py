@@ -3,14 +3,15 @@
 It decodes in batches with a KV cache and SDPA, sorts batches by length, and runs the head only
 where a token is drawn. With --merge, identical prompts are computed once, in the rollout and in
 training. It draws each token, then feeds the one that mage drew, so that both sides do the same
-work. It steps no environment and tokenises nothing; mage's time includes both.
+work. It steps no environment and tokenises nothing; mage's time includes both. With --bf16 the
+weights are bf16 and the logits f32. With --compile, compiling is done before the clock starts.
 """
 
 import argparse
 import itertools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,18 +38,18 @@ def tensor(values: Any, dtype: Any = None) -> Tensor:
 class Policy:
     """The weights that train, and the frozen reference."""
 
-    def __init__(self, last: Path, start: Path) -> None:
+    def __init__(self, last: Path, start: Path, dtype: torch.dtype) -> None:
         read = transformers.AutoModelForCausalLM.from_pretrained
-        options: dict[str, Any] = {"dtype": torch.float32, "attn_implementation": "sdpa"}
+        options: dict[str, Any] = {"dtype": dtype, "attn_implementation": "sdpa"}
         self.lora: Any = None
         if (last / "adapter_config.json").exists():
             import peft
 
             base = peft.PeftConfig.from_pretrained(str(last)).base_model_name_or_path
             self.lora = peft.PeftModel.from_pretrained(
-                read(str(base), **options), str(last), is_trainable=True
+                read(str(base), **options), str(last), is_trainable=True, autocast_adapter_dtype=False
             )
-            self.lora.load_adapter(str(start), "reference")
+            self.lora.load_adapter(str(start), "reference", autocast_adapter_dtype=False)
             self.model = self.frozen = self.lora.get_base_model()
         else:
             self.model, self.frozen = read(last, **options), read(start, **options)
@@ -61,6 +62,29 @@ class Policy:
         if self.lora is not None:
             self.lora.set_adapter("reference" if reference else "default")
         return self.frozen if reference else self.model
+
+
+def compile_layers(model: Any) -> None:
+    """Compiles each layer for passes with no cache, and its norms and feed-forward block for all.
+
+    A cache would have every layer compiled again, for its own index.
+    """
+    torch._dynamo.config.recompile_limit = 64
+
+    def choose(eager: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = torch.compile(eager, dynamic=True)
+
+        def forward(*args: Any, **named: Any) -> Any:
+            has_cache = any(isinstance(x, transformers.Cache) for x in (*args, *named.values()))
+            return (eager if has_cache else compiled)(*args, **named)
+
+        return forward
+
+    for layer in model.model.layers:
+        for name, part in layer.named_children():
+            if name.endswith(("norm", "mlp")):
+                part.compile(dynamic=True)
+        layer.forward = choose(layer.forward)
 
 
 def padded(rows: Rows, left: bool) -> tuple[Tensor, Tensor]:
@@ -89,7 +113,7 @@ def extend(model: Any, ids: Tensor, mask: Tensor, cache: Any) -> Tensor:
 
 def log_softmax(model: Any, hidden: Tensor, targets: Sequence[Target]) -> Tensor:
     """Each target's distribution, over the tokens that were allowed."""
-    logits = model.lm_head(hidden / getattr(model.config, "logits_scaling", 1))
+    logits = model.lm_head(hidden / getattr(model.config, "logits_scaling", 1)).float()
     limited = [(row, target.allowed) for row, target in enumerate(targets) if target.allowed]
     if limited:
         mask = torch.zeros_like(logits)
@@ -207,12 +231,11 @@ def learn(
 
 
 def update(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
-    """Times whole updates, and compares the gradient with mage's."""
+    """Times whole updates, and compares the gradient with mage's. A probe has only a few turns."""
     turns, config = load(args.work / "batch.json")
     optimiser = torch.optim.AdamW(policy.trained, lr=0.0, fused=True)
-    seconds = []
-    for _ in range(args.repeats):
-        start = time.perf_counter()
+
+    def once(turns: list[Turn]) -> tuple[float, float]:
         optimiser.zero_grad()
         model = policy.use(reference=False)
         with torch.inference_mode():
@@ -220,14 +243,38 @@ def update(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
         loss = learn(policy, turns, config["loss"], args.merge, args.budget)
         norm = torch.nn.utils.clip_grad_norm_(policy.trained, 1.0).item()
         optimiser.step()
-        seconds.append(time.perf_counter() - start)
-    ours = torch.cat([p.grad.flatten() for p in policy.trained]) * max(norm + 1e-6, 1.0)
+        return loss, norm
+
+    few = sample(turns, args.budget)
+    if args.compile or args.mode == "probe":
+        once(few)
+    seconds = []
+    for _ in range(args.repeats):
+        start, compiling = time.perf_counter(), compile_seconds()
+        loss, norm = once(few if args.mode == "probe" else turns)
+        seconds.append(time.perf_counter() - start - (compile_seconds() - compiling))
+    ours = torch.cat([p.grad.flatten() for p in policy.trained]).float() * max(norm + 1e-6, 1.0)
     theirs = torch.frombuffer(
         bytearray((args.work / "gradient.f32").read_bytes()), dtype=ours.dtype
     )
     error = torch.dist(ours, theirs).item() / norm
     drawn = sum(len(turn.targets) for turn in turns) / len(turns)
     return {"seconds": seconds, "loss": loss, "gradient_error": error, "drawn_per_turn": drawn}
+
+
+def sample(turns: list[Turn], budget: int) -> list[Turn]:
+    """Some actions and some notes, of about `budget` tokens in all."""
+    few = []
+    for is_note in (False, True):
+        alike = [turn for turn in turns if turn.is_note == is_note]
+        few += alike[: max(2, budget // 2 // len(turns[-1].prompt))]
+    return few
+
+
+def compile_seconds() -> float:
+    """The time spent on compiling so far, which a new shape may yet add to."""
+    spent = torch._dynamo.utils.calculate_time_spent()
+    return float(spent.get("total_wall_time", 0))
 
 
 def unshared(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
@@ -242,14 +289,15 @@ def unshared(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
             torch.autograd.backward(loss)
             total += loss.item()
         seconds.append(time.perf_counter() - start)
-    return {"seconds": seconds, "loss": total, "product_rate": 2 * SIDE**3 / min(matmul_seconds())}
+    return {"seconds": seconds, "loss": total, "product_rate": 2 * SIDE**3 / min(matmul_seconds(torch.float32))}
 
 
-def matmul_seconds() -> list[float]:
-    """The times of five large matmuls."""
-    square = torch.rand(SIDE, SIDE)
-    seconds = []
-    for _ in range(5):
+def matmul_seconds(dtype: torch.dtype) -> list[float]:
+    """The times of up to five large matmuls."""
+    square = torch.rand(SIDE, SIDE, dtype=dtype)
+    seconds: list[float] = []
+    # Without its instructions, one in bf16 takes seconds.
+    while len(seconds) < 5 and sum(seconds) < 2:
         start = time.perf_counter()
         torch.mm(square, square)
         seconds.append(time.perf_counter() - start)
@@ -259,19 +307,24 @@ def matmul_seconds() -> list[float]:
 def main() -> None:
     """Prints one JSON object."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["update", "unshared", "matmul"])
+    parser.add_argument("mode", choices=["update", "probe", "unshared", "matmul"])
     parser.add_argument(
         "work", type=Path, help="holds the exports `last` and `start`, and the batch"
     )
     parser.add_argument("--merge", action="store_true")
-    parser.add_argument("--repeats", type=int, required=True)
-    parser.add_argument("--budget", type=int, required=True, help="tokens in a micro-batch")
+    parser.add_argument("--bf16", action="store_true")
+    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--budget", type=int, default=1024, help="tokens in a micro-batch")
     args = parser.parse_args()
+    dtype = torch.bfloat16 if args.bf16 else torch.float32
     if args.mode == "matmul":
-        print(json.dumps({"seconds": matmul_seconds()}))
+        print(json.dumps({"seconds": matmul_seconds(dtype)}))
         return
-    policy = Policy(args.work / "last", args.work / "start")
-    print(json.dumps((update if args.mode == "update" else unshared)(policy, args)))
+    policy = Policy(args.work / "last", args.work / "start", dtype)
+    for model in {policy.model, policy.frozen} if args.compile else ():
+        compile_layers(model)
+    print(json.dumps((unshared if args.mode == "unshared" else update)(policy, args)))
 
 
 if __name__ == "__main__":

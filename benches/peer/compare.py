@@ -5,86 +5,16 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import decoding
-from timing import THREADS, measure, ratio, typical
+import job
+from cases import CASES, COMMON, Case
+from timing import BASELINE, THREADS, bf16_is_faster, measure, ratio, typical
 
 #: The most that the two sides' losses, or their gradients as a share of the norm, may differ.
 TOLERANCE = 2e-3
-#: A few updates after the warm start, so that the policy and its reference differ. One step each.
-COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"]
-#: Small batches and AdamW, which is all that the baseline has.
-KUHN = (
-    "policy.tiny.rope_theta=10000",
-    "warm_start.steps=300",
-    "warm_start.tasks=32",
-    "warm_start.learning_rate=[0.005,0.0005]",
-    "train.muon=false",
-    "train.tasks=32",
-    "train.group=8",
-    "train.learning_rate=[0.001,0.00005]",
-)
-#: Three episodes, as the tiny cases have, and an adapter on every layer, whatever the preset says.
-PRETRAINED = (
-    "meta.episodes=3",
-    "policy.lora_layers=0",
-    "warm_start.learning_rate=[0.001,0.0002]",
-    "train.group=8",
-    "train.learning_rate=[0.0002,0.00003]",
-    "advantage.episode=1",
-    "advantage.anchor_by_episode=false",
-    "credit.gamma_traj=0.6",
-    "loss.action.entropy=[0.3,0]",
-)
-
-
-@dataclass(frozen=True)
-class Case:
-    """One row of the table."""
-
-    name: str
-    preset: str
-    overrides: tuple[str, ...]
-    #: How often the sides take turns, and the updates that each times in a turn.
-    rounds: int
-    repeats: int
-    #: The baseline's micro-batch in tokens.
-    budget: int
-    free_tokens: int = 0
-    #: Sequences of 128 tokens for the pass that shares nothing; 0 leaves that out.
-    unshared_rows: int = 0
-
-    @property
-    def is_tiny(self) -> bool:
-        """Whether every weight trains, and not an adapter."""
-        return self.name.startswith("tiny")
-
-
-CASES = [
-    Case("tiny-kuhn", "kuhn-quick", KUHN, 7, 3, 4096, unshared_rows=128),
-    Case("tiny-tictactoe", "tictactoe", (), 7, 3, 4096),
-    Case(
-        "smollm2-constrained",
-        "kuhn-llm",
-        (*PRETRAINED, "train.tasks=2", "warm_start.steps=24", "warm_start.tasks=2"),
-        3,
-        1,
-        1024,
-        unshared_rows=8,
-    ),
-    Case(
-        "granite-free",
-        "kuhn-llm",
-        (*PRETRAINED, f"policy.model={decoding.MODEL}", "train.tasks=1", "warm_start.steps=0"),
-        3,
-        1,
-        1024,
-        32,
-    ),
-]
 
 
 def prepare(mage: Path, case: Case, work: Path) -> None:
@@ -110,74 +40,70 @@ def run(
     """One case's column of the table, and its ratios."""
     prepare(build / "mage", case, work)
 
-    def ours(mode: str, out: str, size: int, *more: str, threads: int = THREADS) -> dict[str, Any]:
-        peer = [build / "examples/peer", mode, work / "run", work / out]
-        return measure([*peer, case.repeats if mode == "update" else passes, size, *more], threads)
+    def ours(mode: str, size: int, *more: str, threads: int = THREADS) -> dict[str, Any]:
+        repeats = passes if mode == "unshared" else case.repeats
+        peer = [build / "examples/peer", mode, work / "run", work, repeats]
+        return measure([*peer, size, *more], threads)
 
     def theirs(mode: str, *more: str, threads: int = THREADS) -> dict[str, Any]:
-        script = [sys.executable, Path(__file__).with_name("baseline.py"), mode, work]
-        repeats = case.repeats if mode == "update" else passes
-        return measure([*script, "--repeats", repeats, "--budget", case.budget, *more], threads)
+        repeats = passes if mode == "unshared" else case.repeats
+        script = [sys.executable, BASELINE, mode, work, "--repeats", repeats]
+        return measure([*script, "--budget", case.budget, *more], threads)
 
     passes = 9 if case.is_tiny else 3
-    mages, plains, singles, quantised, matmuls, single_matmuls = [], [], [], [], [], []
-    modules = []
+    exact = ours("check", case.free_tokens)
+    mages, plains, bests, singles, modules = [], [], [], [], []
+    # PyTorch's best is whichever does a few turns fastest.
+    types = [(), ("--bf16",)] if bf16_is_faster() else [()]
+    variants = [(*given, *compiled) for given in types for compiled in ((), ("--compile",))]
+    fastest = min(variants, key=lambda flags: theirs("probe", *flags)["time"])
     for _ in range(rounds):
-        mages.append(ours("update", ".", case.free_tokens))
-        singles.append(ours("update", "other", case.free_tokens, threads=1))
-        modules.append(ours("update", "other", case.free_tokens, "policy.portable=true"))
-        if case.free_tokens:
-            matmuls.append(theirs("matmul"))
-            single_matmuls.append(theirs("matmul", threads=1))
-            quantised.append(ours("update", "other", case.free_tokens, "policy.precision=int8"))
+        mages.append(ours("update", case.free_tokens))
         plains.append(theirs("update"))
-    mage, plain, merged = typical(mages), typical(plains), theirs("update", "--merge")
-    metrics = mage["metrics"]
-    losses = [abs(other["loss"] - metrics["loss"]) for other in (plain, merged)]
-    gradients = [other["gradient_error"] for other in (plain, merged)]
-    for loss, gradient in zip(losses, gradients, strict=True):
-        agree(f"{case.name}: the loss", loss)
-        agree(f"{case.name}: the gradient", gradient)
-    ratios = {case.name: ratio(plains, mages)[0]}
+        bests.append(theirs("update", *fastest) if fastest else plains[-1])
+        singles.append(ours("update", case.free_tokens, threads=1))
+        modules.append(ours("update", case.free_tokens, "policy.portable=true"))
+    mage, plain, best, module = map(typical, (mages, plains, bests, modules))
+    # A probe can mislead.
+    if plain["time"] < best["time"]:
+        fastest, bests, best = (), plains, plain
+    merged = theirs("update", "--merge", *(flag for flag in fastest if flag != "--compile"))
+    checked = [plain] if "--bf16" in fastest else [plain, best, merged]
+    loss = max(abs(other["loss"] - exact["loss"]) for other in checked)
+    gradient = max(other["gradient_error"] for other in checked)
+    agree(f"{case.name}: the loss", loss)
+    agree(f"{case.name}: the gradient", gradient)
+
+    speed_up, module_speed_up = ratio(bests, mages), ratio(plains, modules)
+    ratios = {case.headline or case.name: speed_up[0], "burn-module": module_speed_up[0]}
     column = {
-        "Tokens": f"{metrics['tokens']:,}",
-        "Distinct tokens": f"{metrics['distinct_tokens']:,}",
+        "Tokens": f"{mage['metrics']['tokens']:,}",
+        "Distinct tokens": f"{mage['metrics']['distinct_tokens']:,}",
         "Tokens drawn a turn": f"{plain['drawn_per_turn']:.1f}",
+        "PyTorch's best": ", ".join(flag.lstrip("-") for flag in fastest) or "f32",
         "mage, s": f"{mage['time']:.3g}",
-        "Plain baseline, s": f"{plain['time']:.3g}",
-        "Merging baseline, s": f"{merged['time']:.3g}",
-        "Speed-up over plain": ratio(plains, mages)[1],
+        "PyTorch's best, s": f"{best['time']:.3g}",
+        "PyTorch in f32, s": f"{plain['time']:.3g}",
+        "Speed-up over the best": speed_up[1],
         "Speed-up over merging": f"{merged['time'] / mage['time']:.1f}",
         "Two threads against one": ratio(singles, mages)[1],
-        "Peak memory, mage / plain, MB": f"{mage['memory']:.0f} / {plain['memory']:.0f}",
-        "Difference in loss / gradient": f"{max(losses):.0e} / {max(gradients):.0e}",
+        "Peak memory, mage / PyTorch, MB": f"{mage['memory']:.0f} / {best['memory']:.0f}",
+        "Difference in f32: loss / gradient": f"{loss:.0e} / {gradient:.0e}",
+        "Burn module: speed-up over f32": module_speed_up[1],
+        "Burn module: tokens": f"{module['metrics']['tokens']:,}",
+        "Burn module: peak memory, MB": f"{module['memory']:.0f}",
     }
-    if case.free_tokens:
-        int8 = typical(quantised)
-        matmul_gain = ratio(single_matmuls, matmuls)
-        ratios = {
-            "free-f32": ratio(plains, mages)[0],
-            "free-int8": ratio(plains, quantised)[0],
-            "free-memory": plain["memory"] / mage["memory"],
-            "second-thread": ratio(singles, mages)[0] / matmul_gain[0],
-        }
-        column["Two threads against one: a large `torch.mm`"] = matmul_gain[1]
-        column["int8: distinct tokens"] = f"{int8['metrics']['distinct_tokens']:,}"
-        column["int8: speed-up over plain"] = ratio(plains, quantised)[1]
-        column["int8: peak memory, MB"] = f"{int8['memory']:.0f}"
+    if case.headline:
+        ratios["memory"] = best["memory"] / mage["memory"]
     else:
         groups = len(json.loads((work / "batch.json").read_text())["groups"])
-        large = ours("update", "other", 0, f"train.tasks={10 * groups}")
+        large = ours("update", 0, f"train.tasks={10 * groups}")
         column["Ten times the groups: time ratio"] = f"{large['time'] / mage['time']:.1f}"
         column["Ten times the groups: peak memory, MB"] = f"{large['memory']:.0f}"
-    module = typical(modules)
-    ratios["burn-module"], column["Burn module: speed-up over plain"] = ratio(plains, modules)
-    column["Burn module: tokens"] = f"{module['metrics']['tokens']:,}"
-    column["Burn module: peak memory, MB"] = f"{module['memory']:.0f}"
     if case.unshared_rows:
         mages, plains = [], []
         for _ in range(rounds):
-            mages.append(ours("unshared", ".", case.unshared_rows))
+            mages.append(ours("unshared", case.unshared_rows, "policy.precision=f32"))
             plains.append(theirs("unshared"))
         mage, plain = typical(mages), typical(plains)
         agree(f"{case.name}: the unshared loss", mage["loss"] / plain["loss"] - 1)
@@ -187,7 +113,7 @@ def run(
         rate = tokens * (4 * weights + 2 * trained) / mage["time"]
         speeds = [f"{tokens / side['time']:,.0f}" for side in (mage, plain)]
         column["Nothing shared: tokens/s, mage / PyTorch"] = " / ".join(speeds)
-        column["Nothing shared: ratio"] = ratio(plains, mages)[1]
+        column["Nothing shared, in f32: ratio"] = ratio(plains, mages)[1]
         column["Nothing shared: GFLOP/s, mage / a large `torch.mm`"] = (
             f"{rate / 1e9:.0f} / {plain['product_rate'] / 1e9:.0f}"
         )
@@ -199,7 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help="Cargo's release folder")
     parser.add_argument("--llama", type=Path, help="llama.cpp's programs, for the case `llama`")
-    names = [case.name for case in CASES] + ["llama"]
+    names = [case.name for case in CASES] + ["trl", "llama"]
     parser.add_argument("--case", action="append", choices=names)
     parser.add_argument("--rounds", type=int, help="in place of each case's own")
     args = parser.parse_args()
@@ -220,6 +146,9 @@ def main() -> None:
     print("|---" * (len(columns) + 1) + "|")
     for row in dict.fromkeys(row for column in columns.values() for row in column):
         print(f"| {row} |", " | ".join(column.get(row, "") for column in columns.values()), "|")
+    if "trl" in chosen:
+        print()
+        headline |= job.compare(args.build, args.rounds or 3)
     if "llama" in chosen and args.llama:
         print()
         headline["llama-q8"] = round(decoding.compare(args.build, args.llama, args.rounds or 3), 2)

@@ -1,4 +1,4 @@
-"""Times prefill and free decoding of Granite in mage's int8 and in llama.cpp's Q8_0, in turn."""
+"""Times prefill and free decoding of Granite in mage and in llama.cpp's Q8_0, in turn."""
 
 import json
 import os
@@ -32,7 +32,7 @@ def at_streams(build: Path, programs: Path, model: Path, streams: int, rounds: i
 
     In each phase llama.cpp keeps the better of flash attention on and off.
     """
-    mage = [build / "examples/peer", "decode", MODEL, "int8", streams, PROMPT, TOKENS]
+    mage = [build / "examples/peer", "decode", MODEL, "auto", streams, PROMPT, TOKENS]
     llama = [programs / "llama-batched-bench", "-m", model, "-t", THREADS, "-tb", THREADS]
     llama += ["-npp", PROMPT, "-ntg", TOKENS, "-npl", streams, "-c", 256 * streams]
     llama += ["--output-format", "jsonl"]

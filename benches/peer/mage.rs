@@ -1,7 +1,8 @@
 //! The `mage` side of the peer benchmark. `compare.py` runs it.
 //!
 //! `peer update RUN OUT REPEATS FREE_TOKENS [KEY=VALUE]...` times one update of the run's last
-//! weights, and writes its batch and gradient to `OUT` for the baseline to replay and match.
+//! weights. `peer check`, with the same arguments, writes that update's batch to `OUT` for the
+//! baseline to replay, with its gradient in f32 for the baseline to match.
 //! `peer unshared RUN OUT REPEATS ROWS` times a forward and backward pass on random tokens.
 //! `peer decode MODEL PRECISION STREAMS PROMPT TOKENS` times prefill and free decoding.
 
@@ -11,7 +12,7 @@ use std::time::Instant;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Device, Loss, Model, Policy, Request, Response};
 use mage_policy::{Sample, Sampling, Score, Scores, Support};
-use mage_train::{Config, Observer, Run, Trainer, World, credit};
+use mage_train::{Config, Observer, Run, Trainer, World};
 use serde_json::{Value, json};
 
 #[global_allocator]
@@ -89,7 +90,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         return Ok(());
     }
     let [mode, run, out, repeats, size, overrides @ ..] = &args[..] else {
-        return Err("usage: peer update|unshared RUN OUT REPEATS SIZE [KEY=VALUE]...".into());
+        return Err("usage: peer update|check|unshared RUN OUT REPEATS SIZE [KEY=VALUE]...".into());
     };
     let run = Path::new(run);
     let out = Path::new(out);
@@ -98,56 +99,53 @@ fn main() -> Result<(), Box<dyn Error>> {
     let config = Run::open(run)?.config().with(overrides)?.with(&["train.learning_rate=0"])?;
     let last =
         format!("checkpoints/update-{:0>6}", config.get("train.updates").unwrap_or_default());
-    let load = || {
-        Model::load(
-            Blueprint::saved(&run.join(&last), None, &().on_download())?,
-            &config.settings(Device::cpu()),
-        )
+    let load = |config: &Config| {
+        let blueprint = Blueprint::saved(&run.join(&last), None, &().on_download())?;
+        Model::load(blueprint, &config.settings(Device::cpu()))
     };
+    let free_tokens = size.parse()?;
+    let probe = |config: &Config| Ok(Probe { model: load(config)?, free_tokens, gradient: None });
     std::fs::create_dir_all(out)?;
     let result = match mode.as_str() {
-        "update" => {
-            let free_tokens = size.parse()?;
-            update(
-                &config,
-                &|| Ok(Probe { model: load()?, free_tokens, gradient: None }),
-                out,
-                repeats,
-            )?
-        }
-        _ => unshared(load()?, size.parse()?, out, repeats)?,
+        "update" => update(&config, &probe, repeats)?,
+        "check" => check(&config, &probe, out)?,
+        _ => unshared(load(&config)?, size.parse()?, out, repeats)?,
     };
     println!("{result}");
     Ok(())
 }
 
+type Load<'a> = &'a dyn Fn(&Config) -> Answer<Probe>;
+
 /// Each repeat has a model of its own, which has kept nothing from the one before.
-fn update(
-    config: &Config,
-    load: &dyn Fn() -> Answer<Probe>,
-    out: &Path,
-    repeats: usize,
-) -> Result<Value, Box<dyn Error>> {
+fn update(config: &Config, load: Load<'_>, repeats: usize) -> Result<Value, Box<dyn Error>> {
     let world = World::of(config)?;
     let mut trainer = Trainer::new(config, &world);
-    let mut probe = load()?;
-    let (metrics, groups) = trainer.update(&mut probe, 1)?;
-    let gradient = probe.gradient.take();
-    let mut seconds = vec![metrics.seconds];
-    drop(probe);
-    for _ in 1..repeats {
-        seconds.push(trainer.update(&mut load()?, 1)?.0.seconds);
+    let mut all = Vec::new();
+    for _ in 0..repeats {
+        all.push(trainer.update(&mut load(config)?, 1)?.0);
     }
+    let seconds = Vec::from_iter(all.iter().map(|metrics| metrics.seconds));
+    Ok(json!({"seconds": seconds, "metrics": all.first()}))
+}
 
-    let mut advantages = Vec::new();
-    for group in &groups {
-        advantages.extend(credit(config, group)?.into_iter().map(|credit| credit.advantage));
-    }
-    let batch = json!({"groups": groups, "advantages": advantages, "config": config.to_toml()});
-    std::fs::write(out.join("batch.json"), batch.to_string())?;
-    let gradient: Vec<u8> = gradient.into_iter().flatten().flat_map(f32::to_le_bytes).collect();
+/// Plays the update as it is configured, and learns from that in f32.
+fn check(config: &Config, load: Load<'_>, out: &Path) -> Result<Value, Box<dyn Error>> {
+    let world = World::of(config)?;
+    let mut trainer = Trainer::new(config, &world);
+    let batch = trainer.collect(&mut load(config)?, 1)?;
+    let credits = trainer.credits(&batch)?;
+    let mut exact = load(&config.with(&["policy.precision=f32"])?)?;
+    let metrics = trainer.learn(&mut exact, 1, &batch, &credits)?;
+
+    let advantages = Vec::from_iter(credits.iter().flatten().map(|credit| credit.advantage));
+    let played =
+        json!({"groups": batch.groups, "advantages": advantages, "config": config.to_toml()});
+    std::fs::write(out.join("batch.json"), played.to_string())?;
+    let gradient: Vec<u8> =
+        exact.gradient.into_iter().flatten().flat_map(f32::to_le_bytes).collect();
     std::fs::write(out.join("gradient.f32"), gradient)?;
-    Ok(json!({"seconds": seconds, "metrics": metrics}))
+    Ok(json!({"seconds": [metrics.seconds], "loss": metrics.loss}))
 }
 
 fn unshared(
@@ -200,8 +198,7 @@ fn decode(
     [streams, prompt, tokens]: [u32; 3],
 ) -> Result<Value, Box<dyn Error>> {
     let config = Config::preset("kuhn-llm", &[format!("policy.precision={precision}")])?;
-    let mut settings = config.playing_settings(Device::cpu());
-    settings.lora_rank = 0;
+    let settings = config.playing_settings(Device::cpu());
     let mut model = Model::load(Blueprint::pretrained(model, &().on_download())?, &settings)?;
     let mut run = |round: u32, count: u32, tokens: u32| {
         let first = |stream| 1000 + (round * streams + stream) * prompt;

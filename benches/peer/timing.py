@@ -1,17 +1,29 @@
 """Running one side of a comparison, and summing up its rounds."""
 
+import functools
 import json
 import os
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 THREADS = 2
+BASELINE = Path(__file__).with_name("baseline.py")
 
 
-def measure(command: list[Any], threads: int = THREADS) -> dict[str, Any]:
-    """Runs one side. Its report gains the median time and the process's peak memory."""
+def last_line(output: bytes) -> dict[str, Any]:
+    """The JSON that ends a program's output."""
+    return dict(json.loads(output.splitlines()[-1]))
+
+
+def measure(
+    command: list[Any], threads: int = THREADS, read: Callable[[bytes], dict[str, Any]] = last_line
+) -> dict[str, Any]:
+    """Runs one side. The report that `read` makes of its output gains the median time, and the
+    process's peak memory."""
     env = os.environ | {name: str(threads) for name in ("RAYON_NUM_THREADS", "OMP_NUM_THREADS")}
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=env) as child:
         assert child.stdout is not None
@@ -19,9 +31,16 @@ def measure(command: list[Any], threads: int = THREADS) -> dict[str, Any]:
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"failed: {command}")
-    report: dict[str, Any] = json.loads(output.splitlines()[-1])
+    report = read(output)
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
     return report | {"time": statistics.median(report["seconds"]), "memory": megabytes}
+
+
+@functools.cache
+def bf16_is_faster() -> bool:
+    """Whether PyTorch multiplies large matrices faster in bf16 than in f32 on this processor."""
+    matmul = [sys.executable, BASELINE, "matmul", "."]
+    return bool(measure([*matmul, "--bf16"])["time"] < measure(matmul)["time"])
 
 
 def typical(turns: list[dict[str, Any]]) -> dict[str, Any]:

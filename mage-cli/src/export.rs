@@ -4,7 +4,6 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-use mage_policy::{Device, Precision};
 use mage_train::{Error, Run};
 
 use crate::progress::Progress;
@@ -21,24 +20,19 @@ pub fn run(args: &args::Export) -> Result<()> {
     {
         return Err(Error::Input(format!("{} is not empty: choose another folder", out.display())));
     }
-    let mut settings = run.config().settings(Device::cpu());
-    let is_rounded = run.config().has_rounded_base();
-    settings.precision = if is_rounded { Precision::Int4 } else { Precision::F32 };
-    let model = run.load(args.checkpoint, &settings, &mut Progress::default())?;
-
     let existed = out.exists();
     let scratch = out.join(SCRATCH);
     let _ = fs::remove_dir_all(&scratch);
     fs::create_dir_all(&scratch)
         .map_err(|error| Error::Input(format!("cannot create {}: {error}", out.display())))?;
-    let written =
-        if args.adapter { model.export_adapter(&scratch) } else { model.export(&scratch) };
-    let written = written.map_err(Error::from).and_then(|()| {
+    let written = run.export(args.checkpoint, &scratch, args.adapter, &mut Progress::default());
+    let written = written.and_then(|()| {
         publish(&scratch, out)
             .map_err(|error| Error::Failed(format!("cannot write {}: {error}", out.display())))
     });
     let _ = fs::remove_dir_all(if written.is_err() && !existed { out } else { &scratch });
     written?;
+    let is_rounded = run.config().has_rounded_base();
     let base = if is_rounded { ", with its base rounded as int4 had it" } else { "" };
     output::show(&format!("Wrote {}{base}.", out.display()))
 }

@@ -57,6 +57,9 @@ impl Draft<'_> {
     /// Replaces `out` with the prompt, less its first `cuts` parts in the order of trimming.
     pub fn write(&self, out: &mut String, cuts: usize) {
         out.clear();
+        for said in &self.episode.opening.messages {
+            out.extend([&said.role, ": ", &said.content, "\n"]);
+        }
         self.write_start(out, cuts, true);
         write_episode(out, self.layout, self.episode, self.steps_left(cuts));
         self.write_ending(out);
@@ -110,11 +113,15 @@ impl Draft<'_> {
             Style::Tagged => &wording.answer_tagged,
         };
         let space = if wording.reading.is_empty() || answer.is_empty() { "" } else { " " };
-        out.extend([self.episode.opening.instructions.trim_end(), "\n"]);
+        let (start, instructions) = (out.len(), &self.episode.opening.instructions);
+        out.extend([instructions.trim_end(), "\n"]);
         for tool in self.episode.opening.tools.iter().filter(|_| lists_tools) {
             out.extend([&tool.to_string(), "\n"]);
         }
         out.extend([&wording.reading, space, answer, "\n\n"]);
+        if wording.ask_action.is_empty() && out[start..].trim().is_empty() {
+            out.truncate(start);
+        }
 
         let blocks = self.blocks();
         let mut cut_blocks = cuts;
@@ -165,6 +172,7 @@ impl Draft<'_> {
                     push_words(out, action);
                 }
             }
+            Ask::Action if wording.ask_action.is_empty() => out.truncate(out.trim_end().len()),
             Ask::Action => out.push_str(&wording.ask_action),
         }
     }

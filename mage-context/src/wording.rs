@@ -26,7 +26,8 @@ pub struct Wording {
     pub reward: String,
     /// Starts the list of legal actions.
     pub options: String,
-    /// Asks for an action where none are listed.
+    /// Asks for an action where none are listed. If it is empty, and there are no rules or other
+    /// sentences to open with, a first prompt is the observation alone.
     pub ask_action: String,
     /// Asks for a note.
     pub ask_note: String,

@@ -201,13 +201,32 @@ pub struct Opening {
     /// [reached](Step::reached).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<String>,
+    /// A chat that comes before every prompt of the episode, such as a system message and examples.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<ChatMessage>,
+}
+
+/// One message of a chat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ChatMessage {
+    /// `system`, `user` or `assistant`.
+    pub role: String,
+    /// Its text.
+    pub content: String,
 }
 
 impl Opening {
     /// Pairs the instructions with the first observation.
     pub fn new(instructions: impl Into<String>, observation: Observation) -> Self {
         let instructions = instructions.into();
-        Self { instructions, observation, tasks: None, tools: Vec::new(), goal: None }
+        Self {
+            instructions,
+            observation,
+            tasks: None,
+            tools: Vec::new(),
+            goal: None,
+            messages: Vec::new(),
+        }
     }
 
     /// Names the [goal](Self::goal), for hindsight relabelling.

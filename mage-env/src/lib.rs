@@ -50,7 +50,7 @@ mod webshop;
 
 pub use alfworld::AlfWorld;
 pub use bridge::{Bridge, serve};
-pub use data::{Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
+pub use data::{ChatMessage, Observation, Opening, Outcome, Reset, SLOT, Seat, Split, Step};
 pub use env::{Env, NextCall};
 pub use error::{Error, nearest};
 pub use family::{Family, Structure};

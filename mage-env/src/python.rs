@@ -28,10 +28,12 @@ macro_rules! sources {
 /// The adapters' files, by their paths.
 pub(crate) const ADAPTERS: &[(&str, &str)] = sources![
     "mage_standards/__init__.py",
+    "mage_standards/dataset.py",
     "mage_standards/gem.py",
     "mage_standards/gymnasium.py",
     "mage_standards/minigrid.py",
     "mage_standards/openenv.py",
+    "mage_standards/prompts.py",
     "mage_standards/questions.py",
     "mage_standards/toy_text.py",
     "mage_standards/words.py",
@@ -158,6 +160,32 @@ impl Adapted {
             flag("turns", self.turns.to_string()),
         ]);
         command.extend(self.teacher.then(|| "--teacher".into()));
+        command
+    }
+}
+
+/// Prompts in a JSONL file, whose answers a Python function scores.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dataset {
+    /// The Python interpreter to run. By default `python3`.
+    pub python: PathBuf,
+    /// The file, in which each line has a `prompt`.
+    pub data: PathBuf,
+    /// A Python file with a function `reward`, or `FILE:NAME` for another function.
+    pub reward: PathBuf,
+}
+
+impl Dataset {
+    /// The default settings for these files.
+    pub fn new(data: impl Into<PathBuf>, reward: impl Into<PathBuf>) -> Self {
+        Self { python: INTERPRETER.into(), data: data.into(), reward: reward.into() }
+    }
+
+    /// The command line that runs this environment, for [`Bridge::start`](crate::Bridge::start).
+    pub fn command(&self) -> Vec<OsString> {
+        let mut command = launch(&self.python, "mage_standards.dataset");
+        command.extend([flag("data", &self.data), flag("reward", &self.reward)]);
         command
     }
 }

@@ -104,6 +104,7 @@ class Opening:
 
     `tasks` says how many different tasks the split has, if their numbers wrap around.
     `goal` is the words of `instructions` that name one goal of many, each of which pays 1.
+    `messages` are a chat that comes before the prompt. Each has a `role` and a `content`.
     """
 
     instructions: str
@@ -114,6 +115,7 @@ class Opening:
     tasks: int | None = None
     tools: Sequence[Tool] | None = None
     goal: str | None = None
+    messages: Sequence[Mapping[str, str]] | None = None
 
 
 @dataclass

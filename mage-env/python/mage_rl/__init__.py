@@ -6,6 +6,7 @@ run.results
 
 from mage_bridge import Agent, Opening, Reset, Step, Tool, read_call
 from mage_rl._commands import check, compare, evaluate, train
+from mage_rl._dataset import Dataset
 from mage_rl._engine import BadInput, Error
 from mage_rl._parts import Group, Turn
 from mage_rl._run import Run
@@ -14,6 +15,7 @@ from mage_rl._trackers import to_mlflow, to_wandb
 __all__ = [
     "Agent",
     "BadInput",
+    "Dataset",
     "Error",
     "Group",
     "Opening",

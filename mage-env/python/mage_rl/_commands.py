@@ -12,10 +12,13 @@ from typing import Literal
 import pandas as pd
 
 from mage_rl import _frames
+from mage_rl._dataset import Dataset
 from mage_rl._engine import BadInput, Command, OnUpdate
 from mage_rl._parts import Advantage, MakeEnv, Objective, Parts
 from mage_rl._run import Run, trained
 from mage_rl._settings import Place, Settings, flags, overrides, toml
+from mage_standards.dataset import Reward
+from mage_standards.prompts import Rows
 
 
 def check(
@@ -31,8 +34,10 @@ def check(
 
 
 def train(
-    env: MakeEnv | Place = "kuhn",
+    env: MakeEnv | Place | None = None,
     *,
+    dataset: Rows | None = None,
+    reward: Reward | None = None,
     model: Place | None = None,
     out: Place | None = None,
     settings: Settings | None = None,
@@ -50,8 +55,13 @@ def train(
     `env` is a class with `reset` and `step`, or whatever else makes an instance, and then plays in
     this process with the settings of `preset`. It may also be a preset's name or a TOML file.
     Unless `check` is off, a class is refused if its episodes do not repeat, or disturb each other.
+    In its place, `dataset` and `reward` make a `Dataset`. With none of them, it plays Kuhn poker.
     """
-    make, source = split(env, preset)
+    if dataset is not None or reward is not None:
+        if dataset is None or reward is None or env is not None:
+            raise BadInput("give both `dataset` and `reward`, and no `env` beside them")
+        env = Dataset(dataset, reward)
+    make, source = split("kuhn" if env is None else env, preset)
     command = Command(Parts(make, advantage, objective), on_update, progress, check)
     given = flags(out=out, seed=seed, backend=backend)
     return trained(command, *given, *overrides(settings, model), "--", source)
@@ -136,7 +146,7 @@ def compare(
 def split(env: MakeEnv | Place, preset: Place | None) -> tuple[MakeEnv | None, str]:
     """What makes an instance here, if anything does, and the preset or file of its settings."""
     if not isinstance(env, (str, os.PathLike)):
-        return env, os.fspath(preset or "process")
+        return env, os.fspath(preset or ("dataset" if isinstance(env, Dataset) else "process"))
     if preset is not None:
         raise BadInput("`preset` is for an env that is a class")
     return None, os.fspath(env)

@@ -55,7 +55,7 @@ pub(super) struct Reply {
     anchor: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     summary: Option<String>,
-    // These ten take any JSON, since a child may have used the names before they had a meaning.
+    // These eleven take any JSON, since a child may have used the names before they had a meaning.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     truncated: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -68,6 +68,8 @@ pub(super) struct Reply {
     goal: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     reached: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    messages: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     turn: Value,
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -123,7 +125,9 @@ impl Reply {
         let tasks = self.tasks.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
         let tools = self.take_tools()?;
         let goal = self.goal.as_str().map(String::from);
-        let opening = |seen| Opening { tasks, tools, goal, ..Opening::new(instructions, seen) };
+        let messages = serde_json::from_value(self.messages.take()).unwrap_or_default();
+        let opening =
+            |seen| Opening { tasks, tools, goal, messages, ..Opening::new(instructions, seen) };
         match (self.done, self.outcome) {
             (Some(true), None) => Err("replied `done` to a reset, with no `outcome`".into()),
             (Some(true), Some(_)) => {
@@ -267,6 +271,7 @@ impl From<Opening> for Reply {
             instructions: Some(opening.instructions),
             tasks: json!(opening.tasks),
             goal: json!(opening.goal),
+            messages: json!(Some(opening.messages).filter(|messages| !messages.is_empty())),
             tools: json!(Some(opening.tools).filter(|tools| !tools.is_empty())),
             ..opening.observation.into()
         }

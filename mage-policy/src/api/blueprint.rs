@@ -176,6 +176,25 @@ impl Blueprint {
         Ok(Skeleton::outlined(module, &outline).into_module(&tensors))
     }
 
+    /// Whether a PEFT adapter is merged into the base as that is read.
+    pub(super) fn began_as_adapter(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| base.adapter.is_some())
+    }
+
+    /// Fails if it was saved with frozen weights of another `checksum`.
+    pub(super) fn check_base(&self, checksum: u32) -> Result<()> {
+        let Some(saved) =
+            self.saved.as_ref().filter(|saved| saved.record.base_checksum != checksum)
+        else {
+            return Ok(());
+        };
+        let cause = format!(
+            "these are not the weights that the adapter in {} was trained on",
+            saved.dir.display()
+        );
+        Err(Error::file(self.base.as_ref().map_or(&saved.dir, |base| &base.dir), cause))
+    }
+
     /// The tensors that train, if it was saved.
     pub(super) fn trained(&self) -> Result<Option<Archive>> {
         self.saved.as_ref().map(|saved| Archive::file(&saved.dir.join(WEIGHTS))).transpose()

@@ -8,12 +8,12 @@ use crate::api::model::{Constraints, Model};
 use crate::api::references::References;
 use crate::device::Backend;
 use crate::engine::{Engine, Set};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::files::documents;
 use crate::files::tensors::{self, Archive};
 use crate::kernels::{Kept, ReadTensor, Values};
 use crate::model::spec::{self, Spec};
-use crate::settings::Settings;
+use crate::settings::{Precision, Settings};
 use crate::text::tokenizer::Tokenizer;
 
 /// The sets that a saved model holds beside its weights.
@@ -22,6 +22,11 @@ fn extras(record: &PolicyRecord) -> impl Iterator<Item = (Kept, &'static str)> {
     let moments =
         [(Kept::Moment(0), "adam_mean.safetensors"), (Kept::Moment(1), "adam_square.safetensors")];
     reference.into_iter().chain(record.has_moments.then_some(moments).into_iter().flatten())
+}
+
+/// Adds `values` to a checksum of weights.
+pub(super) fn checksum(sum: &mut crc32fast::Hasher, values: &[f32]) {
+    sum.update(bytemuck::cast_slice(values));
 }
 
 impl Model {
@@ -34,7 +39,10 @@ impl Model {
         }
         let specs = choice.specs();
         let first = blueprint.first_values(specs.clone(), settings)?;
-        Self::assemble(&blueprint, choice.settings(), specs, &first, |values| choice.open(values))
+        let open = |values: ReadTensor<'_>| choice.open(values);
+        let model = Self::assemble(&blueprint, choice.settings(), specs, &first, open)?;
+        drop(first);
+        Ok(Self { unrounded: (memory.precision == Precision::Int8).then_some(blueprint), ..model })
     }
 
     /// Has `open` load each tensor: as it was saved if it was, and otherwise as it is at `first`.
@@ -45,7 +53,7 @@ impl Model {
         first: Values<'_>,
         open: impl FnOnce(ReadTensor<'_>) -> Result<Box<dyn Engine>>,
     ) -> Result<Self> {
-        let Blueprint { documents, origin, base, saved, .. } = blueprint;
+        let Blueprint { documents, origin, saved, .. } = blueprint;
         let tokenizer = Tokenizer::new(documents, blueprint.vocabulary(), settings)?;
         let trained = blueprint.trained()?;
 
@@ -56,10 +64,7 @@ impl Model {
                 Some(trained) if spec.trains => trained.read(spec)?,
                 _ => first(id)?,
             };
-            for run in values.chunks(4096) {
-                checksums[usize::from(spec.trains)]
-                    .update(&run.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>());
-            }
+            checksum(&mut checksums[usize::from(spec.trains)], &values);
             Ok(values)
         };
         let engine = open(&mut values)?;
@@ -75,7 +80,8 @@ impl Model {
             constraints,
             documents: documents.clone(),
             origin: origin.clone(),
-            began_as_adapter: base.as_ref().is_some_and(|base| base.adapter.is_some()),
+            began_as_adapter: blueprint.began_as_adapter(),
+            unrounded: None,
             base_checksum,
             trained_checksum,
             steps: 0,
@@ -83,14 +89,8 @@ impl Model {
             has_left_peers: false,
         };
 
+        blueprint.check_base(base_checksum)?;
         let Some(saved) = saved else { return Ok(model) };
-        if saved.record.base_checksum != base_checksum {
-            let cause = format!(
-                "these are not the weights that the adapter in {} was trained on",
-                saved.dir.display()
-            );
-            return Err(Error::file(base.as_ref().map_or(&saved.dir, |base| &base.dir), cause));
-        }
         if !saved.weights_only {
             model.steps = saved.record.steps;
             let wanted = |&(kept, _): &(Kept, _)| {

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
+use super::blueprint::Blueprint;
 use super::references::References;
 use crate::api::base::Origin;
 use crate::device::Backend;
@@ -45,6 +46,8 @@ pub struct Model {
     pub(crate) origin: Origin,
     /// Whether a PEFT adapter was merged into the base as that was read.
     pub(crate) began_as_adapter: bool,
+    /// Where to read the base again, if it is held in 8 bits.
+    pub(super) unrounded: Option<Blueprint>,
     pub(crate) base_checksum: u32,
     /// Of the weights that train, as they were loaded.
     pub(crate) trained_checksum: u32,

@@ -16,6 +16,7 @@ pub fn distinct_tokens(samples: &[Sample<'_>]) -> usize {
 }
 
 /// Token number `index` of a sample's response, and the node whose distribution it was sampled from.
+#[derive(Clone, Copy)]
 pub(super) struct ScoredToken {
     pub node: u32,
     pub sample: usize,

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use half::{bf16, f16};
+use half::f16;
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, View};
 use serde::Deserialize;
@@ -150,16 +150,19 @@ impl Archive {
             Dtype::F16 => {
                 bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect()
             }
-            Dtype::BF16 => {
-                bytes.as_chunks().0.iter().map(|&b| bf16::from_le_bytes(b).to_f32()).collect()
-            }
+            Dtype::BF16 => bytes
+                .as_chunks::<2>()
+                .0
+                .iter()
+                .map(|&b| f32::from_le_bytes([0, 0, b[0], b[1]]))
+                .collect(),
             other => {
                 return Err(fail(format!(
                     "has type {other:?}, which is not supported (BF16, F16 and F32 are)"
                 )));
             }
         };
-        if values.iter().all(|value| value.is_finite()) {
+        if values.iter().fold(true, |all, value| all & value.is_finite()) {
             Ok(values)
         } else {
             Err(fail("holds values that are not finite".into()))
@@ -215,7 +218,7 @@ pub(crate) fn write<'a>(
         }
         fn data(&self) -> Cow<'_, [u8]> {
             let values = (self.values)(self.id).map_err(|error| self.failure.replace(Some(error)));
-            values.unwrap_or_default().into_iter().flat_map(f32::to_le_bytes).collect()
+            bytemuck::cast_slice(&values.unwrap_or_default()).to_vec().into()
         }
         fn data_len(&self) -> usize {
             4 * self.spec.len()

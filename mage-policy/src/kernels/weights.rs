@@ -54,6 +54,19 @@ pub(crate) trait Weights: Send + Sync + 'static {
 
     fn zero_gradient(&self) -> Self::Gradient;
     fn add_gradient(&self, total: &mut Self::Gradient, part: &Self::Gradient);
+    /// Adds up the gradients of parallel lanes. It keeps their order, so that a run repeats bit for bit.
+    fn gather_gradients(
+        &self,
+        total: &mut Option<Self::Gradient>,
+        parts: impl Iterator<Item = Self::Gradient>,
+    ) {
+        for part in parts {
+            match total {
+                Some(total) => self.add_gradient(total, &part),
+                None => *total = Some(part),
+            }
+        }
+    }
     fn read_gradient(&self, gradient: &Self::Gradient, id: Id) -> Result<Vec<f32>>;
     fn write_gradient(&self, gradient: &mut Self::Gradient, values: Values<'_>) -> Result<()>;
     fn squared_norm(&self, gradient: &Self::Gradient) -> Result<f64>;

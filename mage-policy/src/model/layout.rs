@@ -144,7 +144,15 @@ impl Tensors {
             builder.add("lm_head.weight".into(), &table, Kind::Embedding)
         };
         let parameters = spec::count(&builder.tensors).0;
-        Self { tensors: builder.tensors.into(), embedding, layers, frozen_layers, norm, head, parameters }
+        Self {
+            tensors: builder.tensors.into(),
+            embedding,
+            layers,
+            frozen_layers,
+            norm,
+            head,
+            parameters,
+        }
     }
 
     /// The tensors that a GPU keeps side by side: the weights of projections that read one input, or

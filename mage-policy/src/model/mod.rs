@@ -22,6 +22,8 @@ use self::spec::{Kind, Spec};
 use crate::device::Half;
 use crate::settings::{Precision, Settings};
 
+/// The most weights of a model whose matmuls are too small for threads to share one.
+pub(crate) const SMALL_MODEL: usize = 4_000_000;
 /// Bytes of gradients that running slices side by side may add.
 const LANE_GRADIENTS: usize = 1 << 30;
 /// Bytes of activations that such slices may hold between them.
@@ -72,7 +74,7 @@ pub(crate) struct Design {
 impl Design {
     /// Whether its matmuls are too small for threads to share one.
     pub fn is_small(&self) -> bool {
-        self.layout.parameters() <= 4_000_000
+        self.layout.parameters() <= SMALL_MODEL
     }
 
     /// The size of the layers' frozen weights, if they are quantised. Left to choose, the CPU takes 8
@@ -82,7 +84,9 @@ impl Design {
         match precision {
             Precision::Int4 => Some(Bits::Four),
             Precision::Int8 => Some(Bits::Eight),
-            Precision::Auto if self.settings.is_tuned_cpu() && lora_rank > 0 && !self.is_small() => {
+            Precision::Auto
+                if self.settings.is_tuned_cpu() && lora_rank > 0 && !self.is_small() =>
+            {
                 Some(Bits::Eight)
             }
             _ => None,

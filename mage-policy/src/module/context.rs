@@ -4,10 +4,10 @@ use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-use burn::tensor::activation::softmax;
 use burn::tensor::backend::Backend;
 use burn::tensor::{Int, Tensor, TensorData};
 
+use super::host::softmax;
 use super::matmul::matmul;
 use super::stage::TokenStage;
 
@@ -79,7 +79,7 @@ impl<B: Backend> Context<B> {
             let mask = matrix(self.stage.mask(window), [rows, length * columns], &self.device);
             mask.repeat_dim(1, heads).reshape(flat)
         });
-        let weights = softmax(scores + mask.clone(), 1).reshape([rows, kv_heads, stacked, columns]);
+        let weights = softmax(scores + mask.clone()).reshape([rows, kv_heads, stacked, columns]);
         let mixed = matmul(weights, values).reshape([rows, heads, length, value_dim]);
         mixed.swap_dims(1, 2).reshape([rows, length, heads * value_dim])
     }

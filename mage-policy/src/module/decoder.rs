@@ -1,7 +1,7 @@
 //! The module that every built-in family runs as.
 
 use burn::module::{Module, Param};
-use burn::tensor::activation::{gelu, sigmoid, silu};
+use burn::tensor::activation::{gelu, sigmoid};
 use burn::tensor::backend::Backend;
 use burn::tensor::{DType, Int, Tensor};
 
@@ -10,13 +10,14 @@ use super::causal_lm::CausalLm;
 use super::context::Context;
 use super::convolution::GatedConvolution;
 use super::delta::DeltaNet;
+use super::host::silu;
 use super::layers::{Normaliser, Projection, multiply, split};
 use super::outliner::{Outline, Outliner};
 use crate::model::architecture::{Activation, Architecture, Block, Mixer, Mlp};
 use crate::model::spec::Kind;
 use crate::settings::Settings;
 
-/// A model of any built-in family, in Burn's stock operations.
+/// A model of any built-in family, on any of Burn's back ends.
 /// [`Blueprint::module`](crate::Blueprint::module) loads one.
 #[derive(Module, Debug)]
 pub struct Decoder<B: Backend> {

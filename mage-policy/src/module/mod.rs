@@ -7,6 +7,7 @@ mod convolution;
 mod decoder;
 mod delta;
 mod encoder;
+pub(crate) mod host;
 mod layers;
 mod matmul;
 mod outliner;

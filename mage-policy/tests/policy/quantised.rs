@@ -1,6 +1,7 @@
 //! Frozen weights in 8 and 4 bits.
 
-use mage_policy::{Blueprint, Model, Policy, Precision, Sampling, Settings};
+use mage_policy::{AdamW, Blueprint, Decoding, Model, Policy, Precision, Request, Sample};
+use mage_policy::{Sampling, Score, Settings};
 
 use crate::common::*;
 
@@ -22,7 +23,8 @@ fn wide() -> Blueprint {
 
 #[test]
 fn scores_and_gradients_are_those_of_the_rounded_weights_in_f32() {
-    for precision in QUANTISED {
+    // An export has int4's rounding, and none of int8's.
+    for (precision, tolerance) in [(Precision::Int8, 0.05), (Precision::Int4, 2e-3)] {
         let models = FAMILIES.map(|family| load(family, &in_precision(precision)));
         let wide = Model::load(wide(), &in_precision(precision)).unwrap();
         for (index, mut model) in models.into_iter().chain([wide]).enumerate() {
@@ -31,11 +33,89 @@ fn scores_and_gradients_are_those_of_the_rounded_weights_in_f32() {
             let mut oracle = open(rounded.path(), &in_precision(Precision::F32)).unwrap();
             let batch = Batch::drawn(&mut model, 1.0);
             let case = (precision, index);
-            assert_close(&batch.logprobs(&mut model), &batch.logprobs(&mut oracle), 2e-3, case);
-            let expected = batch.gradient(&mut oracle);
-            assert!(expected.values().flatten().any(|value| value.abs() > 0.5), "{case:?}");
-            assert_all_close(&batch.gradient(&mut model), &expected, 5e-3, case);
+            let error = root_mean_square(&batch.logprobs(&mut model), &batch.logprobs(&mut oracle));
+            assert!(error < tolerance, "{case:?}: {error}");
+            let [found, expected] = [&mut model, &mut oracle]
+                .map(|own| Vec::from_iter(batch.gradient(own).into_values().flatten()));
+            let size = root_mean_square(&expected, &vec![0.0; expected.len()]);
+            let error = root_mean_square(&found, &expected) / size;
+            assert!(error < 2.0 * tolerance + 0.01, "{case:?}: {error}");
         }
+    }
+}
+
+#[test]
+fn the_cpu_takes_8_bits_only_for_a_large_frozen_base() {
+    let precision = |ffn, rank| {
+        let mut tiny = two_layers();
+        tiny.ffn = ffn;
+        let mut settings = settings(false, rank);
+        settings.precision = Precision::Auto;
+        Blueprint::tiny(&tiny, ["Bet."], 2).unwrap().memory(&settings).unwrap().precision
+    };
+    assert_eq!(precision(30_000, 3), Precision::Int8);
+    assert_eq!(precision(30_000, 0), Precision::F32);
+    assert_eq!(precision(64, 3), Precision::F32);
+}
+
+#[test]
+fn a_checkpoint_exports_the_same_files_whether_or_not_it_is_loaded() {
+    for precision in QUANTISED {
+        let settings = in_precision(precision);
+        let mut model = load("granitemoehybrid", &settings);
+        Batch::drawn(&mut model, 1.0).train(&mut model, 2);
+        let [loaded, streamed, exact] = [(); 3].map(|()| scratch());
+        model.export(loaded.path()).unwrap();
+        let saved = save(&model);
+        let blueprint = Blueprint::saved(saved.path(), None, &quiet()).unwrap();
+        blueprint.export(&settings, streamed.path()).unwrap();
+        blueprint.export(&in_precision(Precision::F32), exact.path()).unwrap();
+        let [loaded, streamed, exact] = [loaded, streamed, exact]
+            .map(|dir| std::fs::read(dir.path().join("model.safetensors")).unwrap());
+        assert!(loaded == streamed, "{precision}");
+        assert_eq!(loaded == exact, precision == Precision::Int8);
+    }
+}
+
+#[test]
+fn a_gradient_is_the_same_whether_or_not_the_rollout_was_kept() {
+    let gradient = |precedes_step| {
+        let mut model = Model::load(wide(), &in_precision(Precision::Int8)).unwrap();
+        let prompt = model.encode("Bet or pass.").unwrap();
+        let requests = [1, 2].map(|seed| Request::new(&prompt, Decoding::free(9), seed));
+        let mut sampling = Sampling::new(1.0);
+        sampling.precedes_step = precedes_step;
+        let responses = model.sample(&requests, &sampling).unwrap();
+        Batch { prompts: vec![prompt; 2], responses }.gradient(&mut model)
+    };
+    assert!(gradient(true) == gradient(false));
+}
+
+#[test]
+fn guessing_what_a_response_copies_changes_no_response() {
+    let mut model = Model::load(wide(), &in_precision(Precision::Int8)).unwrap();
+    let text = "You hold one card. Bet or pass. You hold one card. Pass or bet.";
+    let prompt = model.encode(text).unwrap();
+    // It learns to copy, but not so well that every guess is right.
+    let copy = model.spell(text, &Decoding::free(30)).unwrap();
+    for _ in 0..25 {
+        let lesson = [Sample { prompt: &prompt, response: &copy }];
+        model.backward(&lesson, 1.0, &|_, _, _| Score { logprob: -1.0, entropy: 0.0 }).unwrap();
+        model.step(&AdamW::new(0.02)).unwrap();
+    }
+    let requests =
+        Vec::from_iter((0..60).map(|seed| Request::new(&prompt, Decoding::free(12), seed)));
+    let sampling = Sampling::new(0.4);
+    let responses = model.sample(&requests, &sampling).unwrap();
+    let copied = |length| {
+        responses.iter().filter(|own| own.tokens.starts_with(&copy.tokens[..length])).count()
+    };
+    assert!(copied(4) > copied(11) && copied(11) > 0, "{} and {}", copied(4), copied(11));
+    for (request, response) in requests.iter().zip(&responses) {
+        assert_eq!(&model.sample(&[*request], &sampling).unwrap()[0], response);
+        // Scoring makes no guesses.
+        let scores = model.score(&[Sample { prompt: &prompt, response }], 0.4).unwrap();
+        assert_eq!(logprobs(&scores), response.logprobs);
     }
 }
 

@@ -12,7 +12,7 @@ pub(super) fn chat(messages: &[Message], episode: &EpisodeRecord, lead: &str) ->
     let mut echoes =
         episode.steps[episode.steps.len() - shown..].iter().map(|step| step.echo.clone());
     let mut said = || echoes.next().flatten().unwrap_or(json!({"role": "assistant"}));
-    let mut all = Vec::new();
+    let mut all = Vec::from_iter(episode.opening.messages.iter().map(|said| json!(said)));
     for (number, message) in messages.iter().enumerate() {
         match message {
             Message::User(text) => all.push(json!({"role": "user", "content": text})),

@@ -85,7 +85,8 @@ fn episode(
         Ok::<_, &str>(observation)
     };
     let rules = seen.instructions.as_ref().ok_or("an episode has no `instructions`")?;
-    let opening = Opening::new(rules, observation(0)?).with_tools(seen.tools.clone());
+    let mut opening = Opening::new(rules, observation(0)?).with_tools(seen.tools.clone());
+    opening.messages = seen.messages.clone();
     let mut episode = EpisodeRecord::new(opening);
     for turn in transcript.turns.iter().filter(|turn| turn.episode == number) {
         if turn.kind == Kind::Reflect && !turn.aside {

@@ -188,9 +188,10 @@ impl Prompter {
         };
         let memory =
             self.memory.recall(&Query { earlier, episode, layout: &self.layout, seed: cue.seed });
-        // The tiny model has no template of its own for tools, and reads them in the text.
+        // The tiny model has no template of its own for tools or chats, and reads them in the text.
+        let needs_template = !tools.is_empty() || !episode.opening.messages.is_empty();
         let prompt =
-            match self.has_turns || (!tools.is_empty() && self.policy.kind() != ModelKind::Tiny) {
+            match self.has_turns || (needs_template && self.policy.kind() != ModelKind::Tiny) {
                 true => self.layout.chat(&memory, episode, &cue.remarks, ask, count)?,
                 false => self
                     .layout

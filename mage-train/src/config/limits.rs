@@ -1,9 +1,10 @@
 //! The limits on tokens that a task's prompts, notes and tool calls need.
 
 use mage_context::{Ask, EpisodeRecord};
+use mage_env::{Reset, Split};
 use toml::Value;
 
-use crate::agent::{Prompter, least_tokens, script};
+use crate::agent::{Prompter, least_tokens, rough_tokens, script};
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::plan::{LIMITS, Plan};
@@ -60,6 +61,9 @@ pub(super) fn limits(plan: &Plan, world: &World) -> Result<Vec<(&'static str, Va
             if env.writes_notes() { (env.recipe.meta.episodes as usize - 1) * note } else { 0 };
         // Half as much again, for longer play and for words of several tokens.
         needed = needed.max(longest.unwrap_or(0) * 3 / 2 + notes + frame);
+        if env.builtin().has_longest_first {
+            needed = needed.max(2 * longest_first(&prompter, env, world)? + notes + frame);
+        }
     }
     let needed = if needed > prompt.max_tokens {
         needed.next_multiple_of(256).min(LONGEST_PROMPT)
@@ -110,6 +114,17 @@ fn note_needs(env: &Plan, episode: &EpisodeRecord) -> usize {
         _ => least_tokens(&script::note(episode, &env.recipe.warm_start.note)),
     };
     if needed > env.recipe.policy.note_tokens { needed * 3 / 2 } else { 0 }
+}
+
+/// About how many tokens the longest of the three splits' first tasks opens with.
+fn longest_first(prompter: &Prompter, env: &Plan, world: &World) -> Result<usize> {
+    let mut layout = prompter.layout.clone();
+    layout.max_tokens = usize::MAX;
+    let mut instance = world.part(env).seated(env)?;
+    [Split::Train, Split::Validation, Split::Test].into_iter().try_fold(0, |most, split| {
+        let episode = EpisodeRecord::new(instance.reset(&Reset::new(split, 0))?);
+        Ok(layout.prompt(&[], &episode, &[], Ask::Action, rough_tokens)?.tokens.max(most))
+    })
 }
 
 /// The tokens of the longest prompt of `played`, by `count`.

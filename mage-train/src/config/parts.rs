@@ -24,7 +24,7 @@ impl Config {
     ) -> Result<Self> {
         self.refuse_mix("your own environment")?;
         if !self.lacks_environment() {
-            let cause = "your own environment takes the place of `process` with no env.command";
+            let cause = "your own environment takes the place of `process` with no env.command, or of `dataset` with no files";
             return Err(self.error("env.name", cause));
         }
         self.with_part(Role::Environment, name, |to| to.environment = Some(Arc::new(make)))

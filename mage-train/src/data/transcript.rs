@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use mage_context::EpisodeRecord;
-use mage_env::{Seat, Split, Tool};
+use mage_env::{ChatMessage, Seat, Split, Tool};
 use mage_policy::Support;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -108,6 +108,9 @@ pub struct TranscriptEpisode {
     /// The tools that it offered.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,
+    /// The chat that came before its prompts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<ChatMessage>,
     /// Whether a limit ended it.
     #[serde(default)]
     pub truncated: bool,
@@ -156,6 +159,7 @@ impl From<&EpisodeRecord> for TranscriptEpisode {
             instructions: Some(episode.opening.instructions.clone()),
             actions,
             tools: episode.opening.tools.clone(),
+            messages: episode.opening.messages.clone(),
             truncated: data::is_truncated(episode),
             metrics: data::metrics(episode),
         }

@@ -29,6 +29,8 @@ pub(crate) struct Builtin {
     pub uses: &'static [&'static str],
     /// The keys that may not be left empty.
     pub requires: &'static [&'static str],
+    /// Whether task 0 of each split has its longest prompt, which a sample of tasks could miss.
+    pub has_longest_first: bool,
     /// A sentence to show beside its figures, if generated tasks stand in for missing data.
     pub stand_in: fn(&Recipe) -> Option<&'static str>,
 }
@@ -52,7 +54,16 @@ impl Builtin {
     /// An environment with no keys.
     pub const fn new(name: &'static str, preset: &'static str, hosting: Hosting) -> Self {
         let keys = |_: &str| Vec::new();
-        Self { name, preset, hosting, keys, uses: &[], requires: &[], stand_in: |_| None }
+        Self {
+            name,
+            preset,
+            hosting,
+            keys,
+            uses: &[],
+            requires: &[],
+            has_longest_first: false,
+            stand_in: |_| None,
+        }
     }
 
     pub fn open(&self, recipe: &Recipe) -> Result<Opened> {

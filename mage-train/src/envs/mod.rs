@@ -4,6 +4,7 @@ mod alfworld;
 mod bandit;
 mod builtin;
 mod darkroom;
+mod dataset;
 mod family;
 mod gem;
 mod gymnasium;
@@ -36,6 +37,7 @@ pub(crate) const ALL: &[Builtin] = &[
     gem::ENV,
     openenv::ENV,
     process::ENV,
+    dataset::ENV,
     bandit::ENV,
     darkroom::ENV,
     oracle::ENV,

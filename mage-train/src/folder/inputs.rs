@@ -23,7 +23,7 @@ type Summed = Vec<(PathBuf, u32)>;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Inputs {
-    /// The files in `env.command`, the demonstrations, the chat template, and the manifests of runs
+    /// The files in `env.command`, the demonstrations, the chat template, a file of prompts, and the manifests of runs
     /// that are opponents.
     files: Summed,
     /// The code that the environment says it has loaded.
@@ -67,6 +67,7 @@ impl Inputs {
                 &recipe.warm_start.demonstrations,
                 &recipe.policy.chat_template,
                 &recipe.method.transcripts,
+                &recipe.env.data,
             ];
             files.extend(command_files(env).chain(named.map(PathBuf::clone)));
             files.extend(manifests(recipe.training_opponents()));

@@ -54,9 +54,16 @@ impl Plan {
         Ok(Self { entry: self.entry.clone(), ..Self::new((*self.values).clone(), program)? })
     }
 
-    /// Whether `env.name` and `env.command` leave the environment to a program.
+    /// Whether `env.name`, and the keys that it requires, leave the environment to a program.
     pub(crate) fn lacks_environment(&self) -> bool {
-        matches!(self.builtin().hosting, Hosting::Program(_)) && self.recipe.env.command.is_empty()
+        let builtin = self.builtin();
+        matches!(builtin.hosting, Hosting::Program(_))
+            && builtin.requires.iter().all(|key| self.is_empty(key))
+    }
+
+    /// Whether the text or the list that `key` holds is empty.
+    pub(crate) fn is_empty(&self, key: &str) -> bool {
+        matches!(self.get(key).as_deref(), Some("" | "[]"))
     }
 
     /// Whether a program's own part has this role.

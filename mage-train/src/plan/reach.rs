@@ -80,6 +80,7 @@ impl Plan {
         let has_python = uses("env.python") && env.python.as_os_str() != "python3";
         let has_command = uses("env.command") && !env.command.is_empty();
         let has_id = uses("env.id") && !env.id.is_empty();
+        let reward = self.get("env.reward").filter(|file| uses("env.reward") && !file.is_empty());
         let mut all = vec![
             ("env.command", has_command.then(|| Reach::Program(env.command.clone()))),
             (
@@ -88,6 +89,7 @@ impl Plan {
             ),
             ("env.id", has_id.then(|| Reach::Environment(format!("{} {}", env.name, env.id)))),
             ("env.data", path(&env.data)),
+            ("env.reward", reward.map(|file| Reach::Program(vec![file]))),
             ("policy.url", server(&recipe.policy.url)),
             (TRAINING_FILES[0], path(&recipe.warm_start.demonstrations)),
             (TRAINING_FILES[1], path(&recipe.method.transcripts)),

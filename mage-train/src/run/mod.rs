@@ -16,7 +16,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use mage_policy::{Blueprint, Model, Settings};
+use mage_policy::{Blueprint, Device, Model, Precision, Settings};
 
 pub use self::notes::NoteSample;
 pub use self::results::{NotePair, Results};
@@ -278,6 +278,23 @@ impl Run {
     ) -> Result<Model> {
         let _held = self.folder.checkpoints.hold();
         Ok(Model::load(self.blueprint(checkpoint, observer)?, settings)?)
+    }
+
+    /// Writes a checkpoint into the existing folder `dir`: as a Hugging Face model, or its `adapter`
+    /// alone. It holds one tensor at a time.
+    pub fn export(
+        &self,
+        checkpoint: Checkpoint,
+        dir: &Path,
+        adapter: bool,
+        observer: &mut dyn Observer,
+    ) -> Result<()> {
+        let _held = self.folder.checkpoints.hold();
+        let mut settings = self.config().settings(Device::cpu());
+        let is_rounded = self.config().has_rounded_base();
+        settings.precision = if is_rounded { Precision::Int4 } else { Precision::F32 };
+        let write = if adapter { Blueprint::export_adapter } else { Blueprint::export };
+        Ok(write(&self.blueprint(checkpoint, observer)?, &settings, dir)?)
     }
 
     /// One of its ranks' trainers, which meets its opponents.

@@ -67,8 +67,7 @@ impl World {
             let cause = "this environment has no options. A child takes arguments";
             return Err(plan.error("env.options", cause));
         }
-        let is_empty = |key: &&&str| matches!(plan.get(key).as_deref(), Some("" | "[]"));
-        if let Some(key) = builtin.requires.iter().find(is_empty) {
+        if let Some(key) = builtin.requires.iter().find(|key| plan.is_empty(key)) {
             return Err(plan.error(key, format!("{} needs it set", builtin.name)));
         }
         let Opened { make, exact, bridge } = builtin.open(&plan.recipe)?;

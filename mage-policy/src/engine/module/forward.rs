@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use burn::tensor::activation::log_softmax;
 use burn::tensor::backend::{AutodiffBackend, Backend};
 use burn::tensor::{Int, Tensor};
 
@@ -14,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::kernels::PerTensor;
 use crate::model::draws::Chunk;
 use crate::model::spec::Id;
+use crate::module::host::log_softmax;
 use crate::module::{CausalLm, Context, LayerCache, TokenStage, Trainable, indices, matrix};
 
 pub(super) type Inner<B> = <B as AutodiffBackend>::InnerBackend;
@@ -118,12 +118,12 @@ impl<B: Backend, M: CausalLm<B>> Bound<B, M> {
             )));
         }
         if chunk.columns.is_empty() {
-            return Ok(log_softmax(logits / temperature, 1));
+            return Ok(log_softmax(logits / temperature));
         }
         let listed = indices(chunk.columns.iter().map(|&token| token as usize), &self.device);
         let shape = [rows, chunk.columns.len()];
         let mask = matrix(chunk.mask(shape), shape, &self.device);
-        Ok(log_softmax(logits.select(1, listed) / temperature + mask, 1))
+        Ok(log_softmax(logits.select(1, listed) / temperature + mask))
     }
 }
 

@@ -8,6 +8,7 @@ use super::batches::{BatchLimits, KEYS_PER_TOKEN};
 use crate::device::Backend;
 use crate::engine::footprint::{Footprint, MemoryBudget, check_buffer};
 use crate::error::Result;
+use crate::model::SMALL_MODEL;
 use crate::model::architecture::{Architecture, Block, Mixer};
 use crate::model::spec::{self, Spec};
 use crate::module::Decoder;
@@ -92,6 +93,13 @@ impl ModuleDesign {
         self.narrows && spec.is_large() && !spec.trains
     }
 
+    /// How many batches run side by side. The CPU's threads share only large operations.
+    pub(super) fn lanes(&self) -> usize {
+        let is_small = spec::count(&self.specs).0 <= SMALL_MODEL;
+        let is_cpu = self.settings.device.backend == Backend::Cpu;
+        if is_cpu && is_small { rayon::current_num_threads() } else { 1 }
+    }
+
     pub(super) fn limits(&self) -> BatchLimits {
         let tokens = self.settings.micro_batch;
         // A GPU takes about as long to launch a batch's kernels as to run them on a full one.
@@ -132,7 +140,8 @@ impl ModuleDesign {
                     + settings.micro_batch * widest / 2
                     + 4 * logits,
             ),
-            activations: trains * floats(2 * trained + rows * (kept + widest / 2) + 8 * logits),
+            activations: trains
+                * floats(self.lanes() * (2 * trained + rows * (kept + widest / 2) + 8 * logits)),
             available,
             cache_tokens: settings.cache_tokens,
             micro_batch: settings.micro_batch,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use burn::tensor::backend::{AutodiffBackend, Backend};
 use burn::tensor::{IndexingUpdateOp, Tensor};
 
-use super::batches::{PaddedBatch, batches};
+use super::batches::PaddedBatch;
 use super::forward::{Bound, Inner, ModuleExecutor, ModuleWeights, rows_of};
 use super::plan::ModuleDesign;
 use super::storage::download;
@@ -14,21 +14,25 @@ use crate::engine::scoresheet::{ScoredToken, Scoresheet};
 use crate::error::Result;
 use crate::kernels::{Trained, Weights};
 use crate::model::draws::{self, Chunk};
+use crate::module::host::exp;
 use crate::module::{CausalLm, Trainable, indices, matrix};
-use crate::policy::{Loss, Sample, Score};
+use crate::policy::{Loss, Score};
 
 /// A matrix outside any graph.
 type Untracked<B> = Tensor<Inner<B>, 2>;
 pub(super) type ModuleGradient<B> = Trained<Untracked<B>>;
 
-/// Notes the scores of a chunk's members in `sheet`, and returns them: `[members, 2]`.
+/// Sampled tokens, each with its score.
+pub(super) type Scored = Vec<(ScoredToken, Score)>;
+
+/// The scores of a chunk's members, and the same as `[members, 2]`.
 fn score_chunk<B: Backend>(
     model: &Bound<B, impl CausalLm<B>>,
-    sheet: &mut Scoresheet<'_>,
+    sheet: &Scoresheet<'_>,
     chunk: &Chunk<'_>,
     targets: &[ScoredToken],
     hidden: Tensor<B, 2>,
-) -> Result<Tensor<B, 2>> {
+) -> Result<(Scored, Tensor<B, 2>)> {
     let table = model.logprobs(chunk, hidden, sheet.temperature)?;
     let [rows, columns] = table.dims();
     let entry = |&(member, row): &(usize, u32)| {
@@ -37,38 +41,38 @@ fn score_chunk<B: Backend>(
     let entries = indices(chunk.members.iter().map(entry), &model.device);
     let member_rows = indices(chunk.members.iter().map(|&(_, row)| row as usize), &model.device);
     let logprobs = table.clone().reshape([rows * columns, 1]).select(0, entries);
-    let entropies = (table.clone().exp() * table).sum_dim(1).neg().select(0, member_rows);
+    let entropies = (exp(table.clone()) * table).sum_dim(1).neg().select(0, member_rows);
     let both = Tensor::cat(vec![logprobs, entropies], 1);
     let values = download(both.clone())?;
-    for (&(member, _), &[logprob, entropy]) in chunk.members.iter().zip(values.as_chunks().0) {
-        let ScoredToken { sample, index, .. } = targets[member];
-        sheet.scores[sample][index] = Score { logprob, entropy };
-    }
-    Ok(both)
+    let members = chunk.members.iter().zip(values.as_chunks().0);
+    let scored =
+        members.map(|(&(at, _), &[logprob, entropy])| (targets[at], Score { logprob, entropy }));
+    Ok((scored.collect(), both))
 }
 
 pub(super) fn score<B: Backend>(
     model: &Bound<B, impl CausalLm<B>>,
     design: &ModuleDesign,
-    sheet: &mut Scoresheet<'_>,
-) -> Result<()> {
-    for PaddedBatch { stages, targets } in batches(sheet.samples, design.limits()) {
+    sheet: &Scoresheet<'_>,
+    batches: Vec<PaddedBatch>,
+) -> Result<Scored> {
+    let mut scored = Vec::new();
+    for PaddedBatch { stages, targets } in batches {
         let hidden = model.stages(&stages, None, 0..model.module.layers());
         for chunk in draws::chunks(&sheet.asks(&targets), design.head_rows, design.head_rows) {
             let rows = hidden.clone().select(0, rows_of(&chunk, &model.device));
-            score_chunk(model, sheet, &chunk, &targets, rows)?;
+            scored.extend(score_chunk(model, sheet, &chunk, &targets, rows)?.0);
         }
     }
-    Ok(())
+    Ok(scored)
 }
 
 pub(super) fn show_hidden<B: Backend>(
     model: &Bound<B, impl CausalLm<B>>,
-    design: &ModuleDesign,
-    samples: &[Sample<'_>],
+    batches: Vec<PaddedBatch>,
     sink: &HiddenSink<'_>,
 ) -> Result<()> {
-    for PaddedBatch { stages, targets } in batches(samples, design.limits()) {
+    for PaddedBatch { stages, targets } in batches {
         let hidden = model.stages(&stages, None, 0..model.module.layers());
         let width = hidden.dims()[1];
         let rows = indices(targets.iter().map(|target| target.node as usize), &model.device);
@@ -90,13 +94,13 @@ impl<B: AutodiffBackend, M: Trainable<B>> Backward<'_, B, M> {
     /// their inputs are kept. `head` gives the gradient of the last layer's output.
     pub fn run(
         &mut self,
-        samples: &[Sample<'_>],
+        batches: Vec<PaddedBatch>,
         mut head: impl FnMut(&mut Self, &[ScoredToken], Untracked<B>) -> Result<Untracked<B>>,
     ) -> Result<()> {
         let Self { executor, weights, .. } = *self;
         let segments = self.segments();
         let untracked = (segments.len() > 1).then(|| executor.untracked(|id| weights.get(id)));
-        for PaddedBatch { stages, targets } in batches(samples, executor.design.limits()) {
+        for PaddedBatch { stages, targets } in batches {
             let mut inputs = vec![None];
             for (layers, model) in
                 segments[..segments.len() - 1].iter().zip(untracked.iter().cycle())
@@ -131,10 +135,10 @@ impl<B: AutodiffBackend, M: Trainable<B>> Backward<'_, B, M> {
         std::iter::once(0..first).chain((first..layers).map(|layer| layer..layer + 1)).collect()
     }
 
-    /// Scores `targets` a chunk at a time, and returns the gradient of `hidden`.
+    /// Adds `targets` to `scored` a chunk at a time, and returns the gradient of `hidden`.
     pub fn through_head(
         &mut self,
-        sheet: &mut Scoresheet<'_>,
+        (sheet, scored): (&Scoresheet<'_>, &mut Scored),
         targets: &[ScoredToken],
         hidden: Untracked<B>,
         loss: &Loss<'_>,
@@ -146,10 +150,10 @@ impl<B: AutodiffBackend, M: Trainable<B>> Backward<'_, B, M> {
             let nodes = rows_of(&chunk, &model.device);
             let rows =
                 Tensor::<B, 2>::from_inner(hidden.clone().select(0, nodes.clone())).require_grad();
-            let scores = score_chunk(&model, sheet, &chunk, targets, rows.clone())?;
-            let d_scores = chunk.members.iter().flat_map(|&(member, _)| {
-                let ScoredToken { sample, index, .. } = targets[member];
-                let d_score = loss(sample, index, sheet.scores[sample][index]);
+            let (members, scores) = score_chunk(&model, sheet, &chunk, targets, rows.clone())?;
+            scored.extend(&members);
+            let d_scores = members.into_iter().flat_map(|(target, score)| {
+                let d_score = loss(target.sample, target.index, score);
                 [d_score.logprob, d_score.entropy]
             });
             let d_scores = matrix(d_scores.collect(), scores.dims(), &model.device);

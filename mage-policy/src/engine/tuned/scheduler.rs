@@ -118,13 +118,20 @@ impl DecodeScheduler {
             let is_free = cursor.support() == Some(Support::Any);
             let most = if is_free { each.min(cursor.longest().saturating_sub(fed + 1)) } else { 0 };
             let mut rng = rng.clone();
-            for (length, &token) in (fed + 1..).zip(draft(prompt, streams[stream].written(), most)) {
+            for (length, &token) in (fed + 1..).zip(draft(prompt, streams[stream].written(), most))
+            {
                 let next = tree.descend(node, &[token], tree.pages() / 2);
                 let Some(next) = next.filter(|&next| next >= tree.computed) else { break };
                 node = next;
                 self.stale = true;
                 let guess = Some((length, token));
-                waits.push(Wait { stream, node, support: Support::Any, uniform: rng.random(), guess });
+                waits.push(Wait {
+                    stream,
+                    node,
+                    support: Support::Any,
+                    uniform: rng.random(),
+                    guess,
+                });
             }
         }
     }

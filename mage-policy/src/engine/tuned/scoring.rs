@@ -85,13 +85,7 @@ pub(super) fn run<W: TunedWeights>(
             }
         }
     }
-    // Always added in the order of the lanes, so that a run repeats bit for bit.
-    for part in gradients.into_iter().flatten() {
-        match total {
-            Some(total) => weights.add_gradient(total, &part),
-            None => *total = Some(part),
-        }
-    }
+    weights.gather_gradients(total, gradients.into_iter().flatten());
     for lane in results {
         for (target, score) in lane? {
             sheet.scores[target.sample][target.index] = score;

@@ -57,7 +57,7 @@ impl Matrix {
     }
 
     /// Rounds each value where it stands to `bits`, or else to 8 bits after a rotation.
-    pub(super) fn quantise(self, bits: Option<Bits>) -> Self {
+    pub fn quantise(self, bits: Option<Bits>) -> Self {
         let weight = match bits {
             Some(bits) => Quantised::new(&self.data, self.columns, bits),
             None => Quantised::rotated(&self.data, self.columns),
@@ -71,16 +71,15 @@ impl Matrix {
     }
 
     /// Its values by rows, from any form.
-    pub(super) fn widen(&self) -> Self {
+    pub fn widen(&self) -> Self {
         self.gather(&Vec::from_iter(0..self.rows as u32))
     }
 
     /// A frozen copy of a weight that trains, which is kept until [`Matrix::values_mut`].
     pub(super) fn snapshot(&self) -> &Self {
         match &self.form {
-            MatrixForm::Rows(snapshot) => snapshot.get_or_init(|| {
-                Box::new(Self::new(self.data.clone(), self.shape()).freeze(false))
-            }),
+            MatrixForm::Rows(snapshot) => snapshot
+                .get_or_init(|| Box::new(Self::new(self.data.clone(), self.shape()).freeze(false))),
             _ => self,
         }
     }
@@ -301,37 +300,59 @@ mod tests {
 
     #[test]
     fn a_quantised_weight_multiplies_as_its_rounded_values_do_from_either_side() {
-        let wavy = |shape: [usize; 2]| {
-            Matrix::new((0..shape[0] * shape[1]).map(|i| (i as f32 * 0.37).sin()).collect(), shape)
+        let noise = |shape: [usize; 2]| {
+            let value = |i: usize| ((i * i % 10_007) as f32 * 0.37).sin();
+            Matrix::new((0..shape[0] * shape[1]).map(value).collect(), shape)
         };
-        for [m, n, k] in [[1, 1, 1], [7, 17, 3], [13, 530, 1030], [401, 33, 600]] {
-            for case in 0..8 {
-                let [transposed, shared, narrow] = [1, 2, 4].map(|bit| case & bit != 0);
-                let weight = wavy(if transposed { [n, k] } else { [k, n] });
-                let weight = weight.quantise(if narrow { Bits::Four } else { Bits::Eight });
-                let mut rounded = Vec::new();
-                (0..weight.rows).for_each(|i| weight.append_row(i, &mut rounded));
-                let rounded = Matrix::new(rounded, [weight.rows, weight.columns]);
-                let [found, expected] = [&weight, &rounded].map(|b| {
-                    let mut out = filled([m, n], 3);
-                    let threads = if shared { 3 } else { 1 };
+        for [m, n, k] in [[1, 9, 1], [7, 17, 3], [13, 530, 2100], [401, 33, 600]] {
+            for case in 0..6 {
+                let transposed = case % 2 == 0;
+                let bits = [None, Some(Bits::Eight), Some(Bits::Four)][case / 2];
+                let weight = noise(if transposed { [n, k] } else { [k, n] }).quantise(bits);
+                let product = |b: &Matrix, threads| {
+                    let mut out = filled([m, n], 3).scaled(1e-3);
                     multiply_add(
                         &mut out,
-                        Plain(&wavy([m, k])),
+                        Plain(&noise([m, k]).scaled(3.0)),
                         Operand::new(b, transposed),
                         threads,
                     );
                     out.data
-                });
-                let is_close = found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 5e-3);
-                assert!(is_close, "{m}×{n}×{k}, case {case}");
+                };
+                let (found, expected) = (product(&weight, 1), product(&weight.widen(), 1));
+                assert_eq!(found, product(&weight, 3), "{m}×{n}×{k}, case {case}");
+                let errors = Vec::from_iter(found.iter().zip(&expected).map(|(a, b)| a - b));
+                let error =
+                    (rows::sum_of_squares(&errors) / rows::sum_of_squares(&expected)).sqrt();
+                assert!(
+                    error < if bits.is_some() { 1e-3 } else { 0.03 },
+                    "{m}×{n}×{k}, case {case}: {error}"
+                );
             }
         }
     }
 
     #[test]
+    fn an_outlier_among_the_activations_spoils_no_other() {
+        // The weight ignores the outlier, so the product is all in the small values.
+        let entry = |e: usize| if e % 300 == 5 { 0.0 } else { ((e * e % 10_007) as f32).sin() };
+        let weight = Matrix::new((0..40 * 300).map(entry).collect(), [40, 300]);
+        let mut x = Matrix::new((0..300).map(|p| (p as f32).cos()).collect(), [1, 300]);
+        x.data[5] = 1e4;
+        let [found, expected] = [weight.clone().quantise(None), weight].map(|weight| {
+            let mut out = Matrix::zeros([1, 40]);
+            multiply_add(&mut out, Plain(&x), Transposed(&weight), 1);
+            out.data
+        });
+        assert!(
+            found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 0.5),
+            "{found:?}, {expected:?}"
+        );
+    }
+
+    #[test]
     fn a_value_that_is_not_finite_is_not_rounded_away() {
-        let weight = filled([5, 40], 1).quantise(Bits::Eight);
+        let weight = filled([5, 40], 1).quantise(None);
         for bad in [f32::NAN, f32::INFINITY] {
             let mut x = Matrix::zeros([2, 40]);
             x.data[7] = bad;

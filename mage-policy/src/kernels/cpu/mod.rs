@@ -4,6 +4,7 @@ mod attention;
 #[cfg(feature = "bench")]
 pub mod bench;
 mod frozen;
+mod functions;
 mod head;
 mod integer;
 mod matrix;
@@ -13,6 +14,7 @@ mod simd;
 mod steps;
 mod tile;
 
+pub(crate) use self::functions::RowFunction;
 #[cfg(feature = "cubecl")]
 pub(crate) use self::integer::Quantised;
 pub(crate) use self::matrix::Matrix;

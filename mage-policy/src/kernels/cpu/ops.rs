@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::functions::{self, RowFunction};
 use super::matrix::{self, Matrix};
 use super::{head, rows};
 use crate::kernels::{Operand, SamplePoint};
@@ -24,8 +25,30 @@ impl Cpu {
     }
 
     fn share(self, x: &Matrix) -> usize {
-        let parts = if x.data.len() < WORTH_SHARING { 1 } else { self.threads };
-        x.rows.div_ceil(parts).max(1) * x.columns
+        self.share_of(&x.data, x.columns)
+    }
+
+    /// How many of `values` each thread takes, in whole rows.
+    fn share_of(self, values: &[f32], columns: usize) -> usize {
+        let parts = if values.len() < WORTH_SHARING { 1 } else { self.threads };
+        (values.len() / columns).div_ceil(parts).max(1) * columns
+    }
+
+    pub fn row_function(self, function: RowFunction, x: &mut [f32], columns: usize) {
+        let share = self.share_of(x, columns);
+        x.par_chunks_mut(share).for_each(|x| functions::forward(function, x, columns));
+    }
+
+    pub fn row_function_back(
+        self,
+        function: RowFunction,
+        kept: &[f32],
+        gradient: &mut [f32],
+        columns: usize,
+    ) {
+        let share = self.share_of(kept, columns);
+        let shares = kept.par_chunks(share).zip(gradient.par_chunks_mut(share));
+        shares.for_each(|(kept, gradient)| functions::backward(function, kept, gradient, columns));
     }
 
     /// Gives each thread some whole rows of `x`, and their place among its values.

@@ -247,7 +247,11 @@ impl Kernels for CpuKernels<'_> {
             // B starts at zero, and stays there in the reference of a run with no warm start.
             let has_moved = |[_, b]: &[Id; 2]| !weights.get(*b).is_zero();
             if let Some([a, b]) = linear.adapter.filter(has_moved) {
-                cpu.matmul_add(&mut y, Plain(&self.low_rank(a, x)), Transposed(self.for_forward(b)));
+                cpu.matmul_add(
+                    &mut y,
+                    Plain(&self.low_rank(a, x)),
+                    Transposed(self.for_forward(b)),
+                );
             }
             y
         })

@@ -54,7 +54,9 @@ impl Requests {
 
     pub fn body(&self, question: &Question<'_>, sampling: &Sampling) -> Value {
         let system = json!({"role": "system", "content": self.system});
-        let system = Some(system).filter(|_| !self.system.is_empty());
+        let first = question.chat.and_then(|chat| chat.messages.first());
+        let has_system = first.is_some_and(|first| first["role"] == "system");
+        let system = Some(system).filter(|_| !self.system.is_empty() && !has_system);
         let refused = self.refused();
         let sent = |message| on_the_wire(message, &refused);
         let turns = match question.chat.cloned() {

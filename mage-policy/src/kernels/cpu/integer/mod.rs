@@ -106,7 +106,12 @@ impl Product<'_> {
             self.round(x, start, &mut segments);
             let add = |(part, out): (usize, &mut Vec<&mut [f32]>)| {
                 let first = part * share;
-                self.add_stage(out, &segments, [start, first], &scales[first..n.min(first + share)]);
+                self.add_stage(
+                    out,
+                    &segments,
+                    [start, first],
+                    &scales[first..n.min(first + share)],
+                );
             };
             match &mut shares[..] {
                 [all] => add((0, all)),
@@ -140,14 +145,30 @@ impl Product<'_> {
     }
 
     /// Adds to `out` the product of `segments` and the right side from (`p`, `j`) on.
-    fn add_stage(self, out: &mut [&mut [f32]], segments: &[Segment], [p, j]: [usize; 2], scales: &[f32]) {
+    fn add_stage(
+        self,
+        out: &mut [&mut [f32]],
+        segments: &[Segment],
+        [p, j]: [usize; 2],
+        scales: &[f32],
+    ) {
         let groups = STAGE.min(self.k - p).div_ceil(GROUP);
         for (first, scales) in (0..).step_by(STRIP).zip(scales.chunks(STRIP)) {
             let mut multiply = |blocks: &[WeightBlock], columns: usize| {
                 let (row_stride, parts) = (out.len(), self.parts());
                 let (runs, panel_stride) = (blocks.as_flattened(), columns / 4);
-                Tiles { out, first, scales, rows: segments, row_stride, parts, runs, panel_stride, groups }
-                    .multiply();
+                Tiles {
+                    out,
+                    first,
+                    scales,
+                    rows: segments,
+                    row_stride,
+                    parts,
+                    runs,
+                    panel_stride,
+                    groups,
+                }
+                .multiply();
             };
             match self.transposed.then(|| self.w.in_place(j + first, p)).flatten() {
                 Some(blocks) => multiply(blocks, self.w.padded_columns()),

@@ -58,7 +58,9 @@ impl Rounding<'_> {
     pub fn prepare<S: Simd>(self, simd: S, row: &[f32], start: usize, out: &mut Unrounded) {
         let length = (row.len() - start).min(DEEP);
         let (values, padding) = out.0.split_at_mut(length);
-        for ((out, value), factor) in values.iter_mut().zip(&row[start..]).zip(&self.factors[start..]) {
+        for ((out, value), factor) in
+            values.iter_mut().zip(&row[start..]).zip(&self.factors[start..])
+        {
             *out = value * factor;
         }
         padding.fill(0.0);

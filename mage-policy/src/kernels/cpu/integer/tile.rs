@@ -169,6 +169,7 @@ unsafe fn column<S: IntegerSums, const R: usize, const P: usize>(
 ///
 /// The processor must have `S`'s instructions.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "rows and panels index several arrays alike")]
 unsafe fn tile<S: IntegerSums, const R: usize, const P: usize>(
     step: &mut Tiles<'_, '_>,
     [first, panel]: [usize; 2],
@@ -254,7 +255,11 @@ unsafe fn sums<S: IntegerSums, const R: usize, const P: usize>(
             match S::OFFSETS_GROUPS {
                 // With two instructions for each product, there is no slot left for a loop's.
                 true => add!(0, 1, 2, 3, 4, 5, 6, 7),
-                false => for p in 0..RUNS { add!(p) },
+                false => {
+                    for p in 0..RUNS {
+                        add!(p)
+                    }
+                }
             }
             for r in 0..R {
                 for q in 0..P {
@@ -299,5 +304,106 @@ unsafe fn add_run<S: IntegerSums, const R: usize, const P: usize>(
 fn add_edge(out: &mut [f32], totals: [f32; WIDE], scales: &[f32]) {
     for ((out, total), scale) in out.iter_mut().zip(totals).zip(scales) {
         *out = total.mul_add(*scale, *out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::segment::{Rounding, Unrounded};
+    use super::super::sums::BIAS;
+    use super::super::vector::vectorised;
+    use super::*;
+
+    const GROUPS: usize = 11;
+    const DEPTH: usize = GROUPS * GROUP;
+
+    /// The first two columns are as large as `most` allows, and the first rows line up with them, so
+    /// that a sum which could overflow does.
+    fn right(p: usize, j: usize, most: i8) -> i8 {
+        match j {
+            0 => most,
+            1 => [most, -most][p % 3 % 2],
+            _ => {
+                (((p * 31 + j * 17) % 255) as i32 % (2 * i32::from(most) + 1) - i32::from(most))
+                    as i8
+            }
+        }
+    }
+
+    fn left(i: usize, p: usize) -> f32 {
+        match i {
+            0 => 1.0,
+            1 => -f32::from(right(p, 1, 1)),
+            2 => f32::from(p % GROUP < 2),
+            _ => ((i * DEPTH + p) as f32 * 0.7).sin().powi(i as i32),
+        }
+    }
+
+    /// Against sums in 64 bits, to the last bit.
+    fn check(path: fn(Tiles<'_, '_>)) {
+        let sizes = |m| [(m, MOST_PANELS * WIDE, 127), (m, m * 13 % 63 + 1, 40)];
+        for (height, width, most) in (1..=20).flat_map(sizes) {
+            let how = Rounding {
+                factors: &[1.0; DEPTH],
+                rotates: false,
+                weight_norm: 4.0 * f32::from(most),
+            };
+            let segment = |at: usize| {
+                let row = Vec::from_iter((0..DEPTH).map(|p| left(at % height, p)));
+                let (mut values, mut segment) = (Unrounded([0.0; DEEP]), Segment::ZERO);
+                vectorised!(simd => {
+                    how.prepare(simd, &row, at / height * DEEP, &mut values);
+                    how.round(simd, &values, &mut segment);
+                });
+                segment
+            };
+            let rows = Vec::from_iter((0..DEPTH.div_ceil(DEEP) * height).map(segment));
+            let panel_stride = GROUPS * RUNS + 1;
+            let run = |at: usize| {
+                let (p, j) = (4 * (at % panel_stride), at / panel_stride * WIDE);
+                let quad = |j| std::array::from_fn(|step| right(p + step, j, most) as u8 ^ BIAS);
+                Run(std::array::from_fn(|column| quad(j + column)))
+            };
+            let runs = Vec::from_iter((0..MOST_PANELS * panel_stride).map(run));
+            let scales = Vec::from_iter((0..width).map(|j| 0.7 - j as f32));
+            let entry = |i: usize, j: usize| {
+                let add = |total: f32, start: usize| {
+                    let segment = &rows[start / DEEP * height + i];
+                    let steps = (start..DEPTH).zip(segment.bytes);
+                    let sum: i64 =
+                        steps.map(|(p, byte)| i64::from(byte) * i64::from(right(p, j, most))).sum();
+                    (sum as f32).mul_add(segment.scale, total)
+                };
+                (0..DEPTH).step_by(DEEP).fold(0.0, add).mul_add(scales[j], 1.0)
+            };
+            let expected = Vec::from_iter((0..height * width).map(|e| entry(e / width, e % width)));
+            let mut found = vec![1.0; height * width];
+            path(Tiles {
+                out: &mut Vec::from_iter(found.chunks_mut(width)),
+                first: 0,
+                scales: &scales,
+                rows: &rows,
+                row_stride: height,
+                parts: 1,
+                runs: &runs,
+                panel_stride,
+                groups: GROUPS,
+            });
+            assert_eq!(found, expected, "{height}×{width}, up to {most}");
+        }
+    }
+
+    #[test]
+    fn every_instruction_set_gives_the_exact_sums() {
+        check(|step| step.multiply());
+        // SAFETY: every processor has these.
+        check(|step| unsafe { narrow::<[i32; WIDE]>(step) });
+        // SAFETY: every processor has these.
+        check(|step| unsafe { wide::<[i32; WIDE]>(step) });
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+            // SAFETY: the processor has what the function asks for.
+            check(|step| unsafe { avx2(step) });
+        }
     }
 }

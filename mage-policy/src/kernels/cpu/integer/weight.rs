@@ -59,7 +59,8 @@ impl Quantised {
         let most = if bits == Bits::Eight { 127.0 } else { 8.0 * f32::from(MOST_MULTIPLIER) };
         let scale_row = |row: &[f32], out: &mut [f32]| {
             out.iter_mut().zip(row).zip(&column_scales).for_each(|((out, x), by)| *out = x / by);
-            let scale = (vectorised!(simd => segment::largest(simd, out)) / most).max(f32::MIN_POSITIVE);
+            let scale =
+                (vectorised!(simd => segment::largest(simd, out)) / most).max(f32::MIN_POSITIVE);
             out.iter_mut().for_each(|value| *value /= scale);
             scale
         };
@@ -73,7 +74,8 @@ impl Quantised {
         let mut column_scales = column_scales(values, columns);
         for (j, scale) in column_scales.iter_mut().enumerate() {
             // Without varied signs, the rotation would gather a row's mean into one value.
-            let is_negative = crc32fast::hash(&(j as u32).to_le_bytes()).wrapping_mul(0x9e37_79b9) >> 31 == 1;
+            let is_negative =
+                crc32fast::hash(&(j as u32).to_le_bytes()).wrapping_mul(0x9e37_79b9) >> 31 == 1;
             *scale *= if is_negative { -1.0 } else { 1.0 } / piece(j).sqrt();
         }
         let factors = Vec::from_iter((0..columns).map(|j| (column_scales[j] * piece(j)).recip()));
@@ -196,7 +198,8 @@ fn round_rows(
         let padded = columns.next_multiple_of(GROUP);
         let mut scales = vec![0.0; values.len() / columns];
         let count = scales.len().next_multiple_of(GROUP) * padded / (WIDE * WIDE);
-        let mut blocks = Vec::from_par_iter(rayon::iter::repeat_n(round(&[[0.0; WIDE]; WIDE]), count));
+        let mut blocks =
+            Vec::from_par_iter(rayon::iter::repeat_n(round(&[[0.0; WIDE]; WIDE]), count));
         let panels = (
             values.par_chunks(WIDE * columns),
             scales.par_chunks_mut(WIDE),
@@ -204,7 +207,9 @@ fn round_rows(
         );
         panels.into_par_iter().for_each(|(values, scales, blocks)| {
             let mut panel = vec![0.0; WIDE * padded];
-            for ((row, out), scale) in values.chunks(columns).zip(panel.chunks_mut(padded)).zip(scales) {
+            for ((row, out), scale) in
+                values.chunks(columns).zip(panel.chunks_mut(padded)).zip(scales)
+            {
                 *scale = scale_row(row, out);
             }
             let runs = panel.as_chunks().0;

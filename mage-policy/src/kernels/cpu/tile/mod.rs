@@ -15,8 +15,8 @@ mod lanes;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::{__m256, __m512, _MM_HINT_T1, _mm_prefetch};
 
-pub(super) use self::lanes::{Lanes, WIDE};
 use self::lanes::BaselineLanes;
+pub(super) use self::lanes::{Lanes, WIDE};
 
 /// A multiple of every tile's rows.
 pub(super) const TALL: usize = 24;
