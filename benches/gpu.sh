@@ -10,8 +10,9 @@
 #
 #   LIMIT     seconds for it all (default 580). The steps that it has no time for are named at the end.
 #             Compiled kernels are kept, so a second run gets further
-#   STEPS     which of "doctor large sanitizer wgpu ranks 4b torch vllm kuhn int4 0.6b llm" to run
-#             (default: all but llm). A step that is named here has all the time that is left
+#   STEPS     which of "doctor large sanitizer wgpu ranks training decoding 4b torch vllm kuhn int4
+#             0.6b 1024 alfworld llm" to run (default: all but llm).
+#             A step that is named here has all the time that is left
 #   BACKEND   where mage runs (default cuda)
 #   PYTHON    an interpreter with torch and transformers, and vllm if there is one (default python3)
 #   MODEL     for llm, which is all of `mage train kuhn-llm`: a folder, where the hub is out of reach
@@ -31,9 +32,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 failures=0 unfinished=()
 
-tokens=128 torch=cuda smaller=() shorter=()
+tokens=128 long=1024 sequences="2 16384" streams="256 900" torch=cuda smaller=() shorter=()
 if [ "${REHEARSE:-}" = 1 ]; then
-  tokens=6 torch=cpu
+  tokens=6 long=10 sequences="2 24" streams="5 12" torch=cpu
   smaller=(train.tasks=1 train.group=4 policy.tiny.{layers=2,width=64,heads=8,ffn=64,vocabulary=1024})
   shorter=(warm_start.{steps=2,tasks=2} train.{updates=2,tasks=2,group=4} eval.tasks=2)
 fi
@@ -86,9 +87,10 @@ train() {
     tee "$out/$name.jsonl" <"$scratch/$name/metrics.jsonl" | tail -n 2 | cut -d, -f1-7
 }
 
-# qwen3 SECONDS LAYERS WIDTH HEADS FFN [KEY=VALUE]...
+# qwen3 SECONDS LAYERS WIDTH HEADS FFN [KEY=VALUE]..., with the words of any $work in place of $tokens
 qwen3() {
-  step "$1" "$device" "$backend" "$out/$name" "$tokens" train.{tasks=16,group=8} \
+  # shellcheck disable=SC2086
+  step "$1" "$device" "$backend" "$out/$name" ${work:-$tokens} train.{tasks=16,group=8} \
     policy.lora_rank=16 policy.tiny.{kv_heads=8,head_dim=128,vocabulary=151936,qk_norm=true} \
     policy.tiny.{layers="$2",width="$3",heads="$4",ffn="$5"} "${@:6}" "${smaller[@]}"
 }
@@ -100,7 +102,7 @@ baseline() {
 }
 
 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv 2>/dev/null | tee "$out/card.csv"
-for name in ${STEPS:-doctor large sanitizer wgpu ranks 4b torch vllm kuhn int4 0.6b}; do
+for name in ${STEPS:-doctor large sanitizer wgpu ranks training decoding 4b torch vllm kuhn int4 0.6b 1024 alfworld}; do
   case $name in
     doctor) step 130 "$mage" doctor --backend "$backend" ;;
     large) needs "a real card" test "${REHEARSE:-}" != 1 &&
@@ -110,12 +112,17 @@ for name in ${STEPS:-doctor large sanitizer wgpu ranks 4b torch vllm kuhn int4 0
     wgpu) needs "the feature wgpu, and a driver" has_device wgpu:0 && step 30 "$mage" doctor --backend wgpu ;;
     ranks) needs "two GPUs" has_device cuda:1 && needs "mpirun, and the feature mpi" has_mpi &&
       launcher="mpirun -n 2 --bind-to none" train 40 kuhn warm_start.steps=5 train.updates=3 eval.{every=0,tasks=0} ;;
+    # prime-rl publishes 6,229 tokens a second at the first shape on an H100, and vLLM's users 9,257 at the second.
+    training) work="training $sequences" qwen3 90 36 2560 32 9728 policy.recompute=true ;;
+    decoding) work="decoding $streams" qwen3 120 36 2560 32 9728 policy.lora_rank=0 ;;
     4b) qwen3 200 36 2560 32 9728 ;;
     torch) baseline 240 torch device.py --device "$torch" ;;
     vllm) baseline 120 vllm rollout_vllm.py ;;
     kuhn) train 100 kuhn warm_start.steps=100 train.updates=30 eval.{every=0,tasks=1000} ;;
     int4) qwen3 300 36 2560 32 9728 policy.precision=int4 ;;
     0.6b) qwen3 120 28 1024 16 3072 ;;
+    1024) work=$long qwen3 590 36 2560 32 9728 train.tasks=4 ;;
+    alfworld) train 590 alfworld ;;
     llm) train 590 kuhn-llm ${MODEL:+"policy.model=$MODEL"} ;;
     *) echo "there is no step $name" >&2; exit 2 ;;
   esac

@@ -119,7 +119,9 @@ class Bench:
         with subprocess.Popen(command, text=True, **merged) as child:
             assert child.stdout
             try:
-                found = filter(None, (re.search(r"http://([\d.:]+)", line) for line in child.stdout))
+                found = filter(
+                    None, (re.search(r"http://([\d.:]+)", line) for line in child.stdout)
+                )
                 with contextlib.closing(http.client.HTTPConnection(next(found)[1])) as connection:
                     yield connection
             finally:
@@ -141,7 +143,9 @@ class Bench:
     def python(self, tasks: int) -> float:
         """An untrained tiny model's test, in a class."""
         start = time.perf_counter()
-        mage_rl.evaluate(env=Doors, tasks=tasks, settings={"meta.memory": "history"}, progress=False)
+        mage_rl.evaluate(
+            env=Doors, tasks=tasks, settings={"meta.memory": "history"}, progress=False
+        )
         return time.perf_counter() - start
 
 
@@ -154,7 +158,9 @@ def cases(b: Bench) -> dict[str, dict[str, Callable[[], float]]]:
         },
         "load": {
             "tiny": lambda: b.command("eval", b.tiny, "--tasks", 1, "--set=meta.episodes=1"),
-            "pretrained": lambda: b.command("eval", b.pretrained, "--tasks", 1, "--set=meta.episodes=1"),
+            "pretrained": lambda: b.command(
+                "eval", b.pretrained, "--tasks", 1, "--set=meta.episodes=1"
+            ),
         },
         "eval": {
             "tiny, 5,000 tasks": lambda: b.command("eval", b.tiny, "--tasks", 5000),
@@ -198,7 +204,9 @@ def main() -> None:
                 # The first time also makes the run.
                 timed()
                 bench.peak = 0
-                seconds = figures[f"{name}: {given}"] = statistics.median(timed() for _ in range(RUNS))
+                seconds = figures[f"{name}: {given}"] = statistics.median(
+                    timed() for _ in range(RUNS)
+                )
                 memory = f"{bench.peak:.0f}" if bench.peak else ""
                 print(f"| {name} | {given} | {seconds:.3g} | {memory} |", flush=True)
     print(json.dumps(figures))

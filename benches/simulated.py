@@ -1,7 +1,7 @@
 """Counts what Qwen3-4B's shape asks of a simulated CUDA device, which computes nothing.
 
-    cargo build --release --features cuda
-    python3 benches/simulated.py target/release/mage [cost | streams | memory]... --toolkit DIR
+    cargo build --release --workspace --bins --example device --features mage-cli/cuda
+    python3 benches/simulated.py target/release/mage [cost | streams | memory | published]...
 
 It gives the simulated figures of docs/backends.md, and its last line has them all as JSON. Times on
 an H100 are estimates, by roofline.py. Only the host's time is measured, so nothing else should run
@@ -16,6 +16,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import tomllib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from typing import Any
 from roofline import MULTIPROCESSORS, Figures, Launch, by_kernel, totals
 
 SIMULATOR = Path(__file__).parent.parent / "tests" / "cuda-sim"
+SHAPE = SIMULATOR / "qwen3-4b-shape.toml"
 UNITS = {"kB": 1e3, "MB": 1e6, "GB": 1e9}
 
 
@@ -72,24 +75,33 @@ def read_steps(trace: Path, costs: Path) -> list[Step]:
     return steps
 
 
-def train(args: argparse.Namespace, *settings: str, is_counted: bool = True) -> Run:
-    """Runs `qwen3-4b-shape.toml` with `settings`. Its steps have launches if it `is_counted`."""
+def simulate(
+    args: argparse.Namespace, command: Callable[[Path], list[Any]], is_counted: bool = True
+) -> tuple[str, float, list[Step]]:
+    """A command's messages, peak memory and steps, which have launches if it `is_counted`."""
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         simulated = {"COUNT": 1, "REPORT": work / "report", "CACHE": args.cache}
         env = os.environ | {f"CUDA_SIM_{name}": str(value) for name, value in simulated.items()}
         if is_counted:
             env |= {"CUDA_SIM_TRACE": f"{work}/trace", "MAGE_KERNEL_COSTS": f"{work}/costs"}
-        command = [SIMULATOR / "run", args.mage, "train", SIMULATOR / "qwen3-4b-shape.toml"]
-        sets = [word for setting in (*settings, *args.set) for word in ("--set", setting)]
-        words = [*map(str, command), "--backend", "cuda", "--out", str(work / "run"), *sets]
+        words = [str(word) for word in (SIMULATOR / "run", *command(work / "run"))]
         done = subprocess.run(words, env=env, capture_output=True, text=True)
-        size = re.search(r"needs up to ([\d.]+) (\w+)", done.stderr)
-        if done.returncode or not size:
+        if done.returncode:
             sys.exit(done.stderr)
         peak = json.loads((work / "report").read_text())["peak_bytes"]
-        steps = read_steps(work / "trace", work / "costs") if is_counted else []
-        return Run(float(size[1]) * UNITS[size[2]], peak, steps)
+        return done.stderr, peak, read_steps(work / "trace", work / "costs") if is_counted else []
+
+
+def train(args: argparse.Namespace, *settings: str, is_counted: bool = True) -> Run:
+    """Runs `qwen3-4b-shape.toml` with `settings`."""
+    sets = [f"--set={setting}" for setting in (*settings, *args.set)]
+    command = [args.mage, "train", SHAPE, "--backend=cuda", *sets]
+    messages, peak, steps = simulate(args, lambda out: [*command, "--out", out], is_counted)
+    size = re.search(r"needs up to ([\d.]+) (\w+)", messages)
+    if not size:
+        sys.exit(messages)
+    return Run(float(size[1]) * UNITS[size[2]], peak, steps)
 
 
 def registers(args: argparse.Namespace, launches: list[Launch]) -> dict[str, int]:
@@ -145,6 +157,7 @@ def cost(args: argparse.Namespace) -> dict[str, Any]:
         "tensor_core_share": totals(training)["tensor_core_share"],
         "decoding_step": totals(middle),
         "training_pass": totals(training),
+        "training_uploads": sum(step.uploads for step in run.steps[drawing[-1] + 1 :]),
         "host_ms_quartiles": quartiles,
         "kernels": kernels,
         **run.memory(),
@@ -182,9 +195,37 @@ def memory(args: argparse.Namespace) -> dict[str, Any]:
     return {"memory": figures}
 
 
+def published(args: argparse.Namespace) -> dict[str, Any]:
+    """The most tokens a second that the launches allow, at the two shapes of `benches/gpu.sh`."""
+    sizes = tomllib.loads(SHAPE.read_text())["policy"]["tiny"]
+    model = [f"policy.tiny.{key}={json.dumps(value)}" for key, value in sizes.items()]
+
+    def steps(*work: object) -> list[Step]:
+        device = args.mage.parent / "examples/device"
+        return simulate(args, lambda out: [device, "cuda", out, *work, *model, *args.set])[2]
+
+    def figures(tokens: int, own: list[Step]) -> dict[str, Any]:
+        launches = [launch for step in own for launch in step.launches]
+        whole = sum(launch.seconds() for launch in launches)
+        kernels = by_kernel(launches, {})[:6]
+        shares = {
+            row["kernel"]: float(row["estimated_least_ms"] or 0) / 1e3 / whole for row in kernels
+        }
+        return {"most_tokens_a_second": tokens / whole, "shares": shares, **totals(launches)}
+
+    # The last steps are of the timed call, and lie evenly about the mean length.
+    decoding = [step for step in steps("decoding", 256, 900) if step.draws()][-63:]
+    training = steps("training", 2, 16384, "policy.lora_rank=16", "policy.recompute=true")
+    # It makes two passes. The launches that load the weights are next to nothing beside them.
+    return {
+        "published_decoding": figures(sum(step.draws() for step in decoding), decoding),
+        "published_training": figures(2 * 2 * 16384, training),
+    }
+
+
 def main() -> None:
     """Prints each part's figures as it ends, and then them all."""
-    parts = {"cost": cost, "streams": streams, "memory": memory}
+    parts = {"cost": cost, "streams": streams, "memory": memory, "published": published}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mage", type=Path, help="built with --features cuda")
     parser.add_argument("parts", nargs="*", help=f"{', '.join(parts)} (default: cost)")
@@ -192,7 +233,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     if not set(args.parts) <= set(parts):
-        parser.error("a part is cost, streams or memory")
+        parser.error(f"a part is one of {', '.join(parts)}")
     figures: dict[str, Any] = {"device": "simulated H100", "times_are": "estimates"}
     with tempfile.TemporaryDirectory() as args.cache:
         for name in args.parts or ["cost"]:

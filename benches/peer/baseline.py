@@ -47,7 +47,10 @@ class Policy:
 
             base = peft.PeftConfig.from_pretrained(str(last)).base_model_name_or_path
             self.lora = peft.PeftModel.from_pretrained(
-                read(str(base), **options), str(last), is_trainable=True, autocast_adapter_dtype=False
+                read(str(base), **options),
+                str(last),
+                is_trainable=True,
+                autocast_adapter_dtype=False,
             )
             self.lora.load_adapter(str(start), "reference", autocast_adapter_dtype=False)
             self.model = self.frozen = self.lora.get_base_model()
@@ -289,7 +292,11 @@ def unshared(policy: Policy, args: argparse.Namespace) -> dict[str, Any]:
             torch.autograd.backward(loss)
             total += loss.item()
         seconds.append(time.perf_counter() - start)
-    return {"seconds": seconds, "loss": total, "product_rate": 2 * SIDE**3 / min(matmul_seconds(torch.float32))}
+    return {
+        "seconds": seconds,
+        "loss": total,
+        "product_rate": 2 * SIDE**3 / min(matmul_seconds(torch.float32)),
+    }
 
 
 def matmul_seconds(dtype: torch.dtype) -> list[float]:

@@ -32,16 +32,14 @@ PRETRAINED = (
     "credit.gamma_traj=0.6",
     "loss.action.entropy=[0.3,0]",
 )
-#: Two episodes of ten turns, with a note between them. The rest is the recipe for a pretrained model.
+#: Two episodes of one task. The rest is the recipe for a pretrained model.
 LONG = (
     f"policy.model={MODEL}",
-    "meta.episodes=2",
-    "meta.history_share=0",
-    "policy.notes=free",
+    "meta.episodes=1",
+    "env.turns=1",
     "train.tasks=1",
     "train.group=2",
     "train.token_budget=0",
-    "train.notes_per_prompt=0",
     "warm_start.steps=0",
 )
 
@@ -63,6 +61,8 @@ class Case:
     unshared_rows: int = 0
     #: The name of its speed-up over PyTorch's best, if that is a headline.
     headline: str = ""
+    #: Settings of the timed update alone, which would make the run before it slow.
+    timed: tuple[str, ...] = ()
 
     @property
     def is_tiny(self) -> bool:
@@ -92,7 +92,7 @@ CASES = [
         32,
         headline="free-best",
     ),
-    Case("granite-long", "alfworld", LONG, 3, 1, 2048, headline="long-best"),
+    Case(
+        "granite-long", "alfworld", LONG, 3, 1, 2048, headline="long-best", timed=("env.turns=10",)
+    ),
 ]
-
-

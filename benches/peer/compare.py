@@ -43,7 +43,7 @@ def run(
     def ours(mode: str, size: int, *more: str, threads: int = THREADS) -> dict[str, Any]:
         repeats = passes if mode == "unshared" else case.repeats
         peer = [build / "examples/peer", mode, work / "run", work, repeats]
-        return measure([*peer, size, *more], threads)
+        return measure([*peer, size, *case.timed, *more], threads)
 
     def theirs(mode: str, *more: str, threads: int = THREADS) -> dict[str, Any]:
         repeats = passes if mode == "unshared" else case.repeats

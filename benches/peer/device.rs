@@ -4,12 +4,17 @@
 //! times whole updates, a decoding step and a training pass, where a free response has `TOKENS`
 //! tokens. It writes each time to `OUT` as it comes, with the last batch of each kind for the
 //! baselines to replay.
+//!
+//! `device BACKEND OUT decoding|training ROWS TOKENS [KEY=VALUE]...` gives the tokens a second at a
+//! shape for which a peer has published its own: `ROWS` streams whose mean length is `TOKENS`, or
+//! an optimiser step on `ROWS` sequences of `TOKENS`, with a loss on every token.
 
 use std::error::Error;
 use std::path::Path;
 use std::time::Instant;
 
 use mage_policy::{AdamW, Decoding, Model, Policy, Request, Response, Sample, Sampling, Score};
+use mage_policy::{Batching, Support};
 use mage_train::{Config, Trainer, World, credit};
 use serde_json::{Value, json};
 
@@ -20,9 +25,19 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 
 /// The first run of each kind compiles and tunes kernels, and is not counted.
 const RUNS: u32 = 3;
+/// The decoding steps that a published shape is timed over.
+const DECODED: usize = 64;
 
 fn main() -> Outcome<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
+    if let [backend, out, kind, rows, tokens, overrides @ ..] = &args[..]
+        && ["decoding", "training"].contains(&kind.as_str())
+    {
+        let report = published(backend, kind, [rows.parse()?, tokens.parse()?], overrides)?;
+        println!("{report}");
+        std::fs::create_dir_all(out)?;
+        return Ok(std::fs::write(Path::new(out).join("mage.json"), report.to_string())?);
+    }
     let [backend, out, tokens, overrides @ ..] = &args[..] else {
         return Err("usage: device BACKEND OUT TOKENS [KEY=VALUE]...".into());
     };
@@ -60,6 +75,39 @@ fn main() -> Outcome<()> {
     Ok(save("constrained", updates(&constrained, &world, &mut model, &batch)?)?)
 }
 
+/// The rate of one `kind` of work, on sequences that share nothing.
+fn published(
+    backend: &str,
+    kind: &str,
+    [rows, tokens]: [usize; 2],
+    overrides: &[String],
+) -> Outcome<Value> {
+    let written = DECODED.min(tokens);
+    let config = Config::preset("kuhn", overrides)?;
+    let blueprint = Trainer::new(&config, &World::of(&config)?).blueprint(&mut ())?;
+    let mut settings = config.settings(backend.parse()?);
+    settings.context = tokens + written;
+    settings.training = kind == "training";
+    let mut model = Model::load(blueprint, &settings)?;
+    let (count, seconds) = match settings.training {
+        true => {
+            let mut response = Response::default();
+            response.tokens = Vec::from_iter((0..tokens as u32).map(|place| place % 251));
+            response.supports = vec![Support::Any; tokens];
+            (rows * tokens, learn(&mut model, &prompts(rows, 1), &vec![response; rows])?)
+        }
+        false => {
+            let (seconds, responses) =
+                decode(&mut model, &prompts(rows, tokens - written / 2), written)?;
+            (responses.iter().map(|response| response.tokens.len() - 1).sum(), seconds)
+        }
+    };
+    let device = settings.device.to_string();
+    Ok(
+        json!({"device": device, "kind": kind, "tokens": count, "tokens_a_second": count as f64 / seconds}),
+    )
+}
+
 /// The times of different updates, so that none replays another.
 fn updates(config: &Config, world: &World, model: &mut Model, batch: &Path) -> Outcome<Value> {
     let mut trainer = Trainer::new(config, world);
@@ -81,22 +129,41 @@ fn updates(config: &Config, world: &World, model: &mut Model, batch: &Path) -> O
 
 /// Decodes `streams` responses to prompts that share nothing, and then learns from them.
 fn unshared(model: &mut Model, streams: usize, tokens: usize) -> Outcome<Value> {
-    let prompt = |stream: u32| [stream % 256, stream / 256].repeat(tokens / 2);
-    let prompts: Vec<Vec<u32>> = (0..streams as u32).map(prompt).collect();
+    let prompts = prompts(streams, tokens);
+    let (decoding, responses) = decode(model, &prompts, tokens)?;
+    let lengths = responses.iter().map(|response| [tokens, response.tokens.len()]);
+    Ok(json!({
+        "lengths": lengths.collect::<Vec<_>>(),
+        "decoding_seconds": decoding,
+        "training_seconds": learn(model, &prompts, &responses)?,
+    }))
+}
+
+/// Up to 256 of them differ from their first token, and the others from their second.
+fn prompts(count: usize, length: usize) -> Vec<Vec<u32>> {
+    let prompt = |at: u32| [at % 256, at / 256].into_iter().cycle().take(length).collect();
+    (0..count as u32).map(prompt).collect()
+}
+
+/// Responses of up to `limit` tokens, and the seconds that they take after their first.
+fn decode(model: &mut Model, prompts: &[Vec<u32>], limit: usize) -> Outcome<(f64, Vec<Response>)> {
     let mut sample = |limit: usize| -> Outcome<(f64, Vec<Response>)> {
-        // A step empties the cache, so that each call computes the prompts.
-        model.step(&AdamW::new(0.0))?;
+        model.clear_cache();
         let request = |(seed, prompt): (u64, _)| Request::new(prompt, Decoding::free(limit), seed);
         let requests: Vec<_> = (0..).zip(prompts.iter().map(Vec::as_slice)).map(request).collect();
         let start = Instant::now();
         let responses = model.sample(&requests, &Sampling::new(1.0))?;
         Ok((start.elapsed().as_secs_f64(), responses))
     };
-    sample(tokens)?;
+    sample(limit)?;
     let prefill = sample(1)?.0;
-    let (whole, responses) = sample(tokens)?;
+    let (whole, responses) = sample(limit)?;
+    Ok((whole - prefill, responses))
+}
 
-    let pairs = prompts.iter().zip(&responses);
+/// The seconds of the second of two backward passes, with its optimiser step.
+fn learn(model: &mut Model, prompts: &[Vec<u32>], responses: &[Response]) -> Outcome<f64> {
+    let pairs = prompts.iter().zip(responses);
     let samples: Vec<_> = pairs.map(|(prompt, response)| Sample { prompt, response }).collect();
     let mut seconds = 0.0;
     for _ in 0..2 {
@@ -105,10 +172,5 @@ fn unshared(model: &mut Model, streams: usize, tokens: usize) -> Outcome<Value> 
         model.step(&AdamW::new(0.0))?;
         seconds = start.elapsed().as_secs_f64();
     }
-    let lengths = |sample: &Sample<'_>| [sample.prompt.len(), sample.response.tokens.len()];
-    Ok(json!({
-        "lengths": samples.iter().map(lengths).collect::<Vec<_>>(),
-        "decoding_seconds": whole - prefill,
-        "training_seconds": seconds,
-    }))
+    Ok(seconds)
 }

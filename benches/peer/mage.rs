@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use mage_policy::{AdamW, Blueprint, Decoding, Device, Loss, Model, Policy, Request, Response};
-use mage_policy::{Sample, Sampling, Score, Scores, Support};
+use mage_policy::{Batching, Sample, Sampling, Score, Scores, Support, TrainedWeights};
 use mage_train::{Config, Observer, Run, Trainer, World};
 use serde_json::{Value, json};
 
@@ -75,6 +75,18 @@ impl Policy for Probe {
 
     fn save(&self, dir: &Path) -> Answer<()> {
         self.model.save(dir)
+    }
+
+    fn score(&mut self, samples: &[Sample<'_>], temperature: f32) -> Answer<Scores> {
+        self.model.score(samples, temperature)
+    }
+
+    fn trained_weights(&mut self) -> Option<&mut dyn TrainedWeights> {
+        self.model.trained_weights()
+    }
+
+    fn batching(&mut self) -> Option<&mut dyn Batching> {
+        self.model.batching()
     }
 }
 

@@ -43,7 +43,7 @@ def main() -> None:
     modules = rf".*\.layers\.({layers})\..*(_proj|_linear)"
     ends: list[float] = []
 
-    class Clock(transformers.TrainerCallback):
+    class Clock(transformers.TrainerCallback):  # type: ignore[misc]
         def on_step_end(self, *_: object, **__: object) -> None:
             ends.append(time.perf_counter())
 

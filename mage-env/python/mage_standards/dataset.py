@@ -68,11 +68,15 @@ class Scorer:
                 raise InputError(cause)
             lacking = (row for row in rows if name not in (*self.fixed, *row.columns))
             if row := next(lacking, None):
-                raise InputError(f'{row.place}: it has no "{name}", which the reward function takes')
+                raise InputError(
+                    f'{row.place}: it has no "{name}", which the reward function takes'
+                )
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.names = offered if takes_all else [p.name for p in named if p.name in offered]
         if self.fixed[1] not in self.names:
-            raise InputError("the reward function must take `completion`, or `completions` for a batch")
+            raise InputError(
+                "the reward function must take `completion`, or `completions` for a batch"
+            )
         self.waiting: list[tuple[Row, str]] = []
         self.batch: asyncio.Future[list[Any]] | None = None
 
@@ -86,7 +90,9 @@ class Scorer:
             given = self.arguments(row, completion)
             reward = await self.call({name: given[name] for name in self.names if name in given})
         if not hasattr(reward, "__float__") or not math.isfinite(reward):
-            raise InputError(f"{row.place}: the reward function gave {reward!r}, not a finite number")
+            raise InputError(
+                f"{row.place}: the reward function gave {reward!r}, not a finite number"
+            )
         return float(reward)
 
     async def score_batch(self) -> list[Any]:

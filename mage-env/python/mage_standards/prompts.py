@@ -59,7 +59,9 @@ def lines(path: str) -> Iterator[tuple[str, Any]]:
 
 def messages_of(place: str, columns: object) -> list[dict[str, str]]:
     if not isinstance(columns, Mapping) or "prompt" not in columns:
-        found = f"has only {', '.join(map(str, columns))}" if isinstance(columns, Mapping) else "is not"
+        found = (
+            f"has only {', '.join(map(str, columns))}" if isinstance(columns, Mapping) else "is not"
+        )
         raise InputError(f'{place}: expected an object with a "prompt", and it {found}')
     prompt = columns["prompt"]
     if isinstance(prompt, str):
@@ -71,7 +73,9 @@ def messages_of(place: str, columns: object) -> list[dict[str, str]]:
         if not (isinstance(said, Mapping) and isinstance(said.get("content"), str)):
             raise InputError(f'{place}: each message needs a "role", and a text as its "content"')
         if said.get("role") not in ROLES:
-            raise InputError(f"{place}: a role must be one of {', '.join(ROLES)}, not {said.get('role')!r}")
+            raise InputError(
+                f"{place}: a role must be one of {', '.join(ROLES)}, not {said.get('role')!r}"
+            )
         messages.append({"role": said["role"], "content": said["content"]})
     if not messages or messages[-1]["role"] != "user" or not messages[-1]["content"].strip():
         raise InputError(f"{place}: the prompt must end with a user's message that is not empty")
@@ -90,14 +94,16 @@ def deal(rows: list[Row]) -> dict[str, list[Row]]:
         if (split := row.columns.get("split")) is None:
             continue
         if split not in SPLITS:
-            raise InputError(f'{row.place}: "split" must be train, validation or test, not {split!r}')
+            raise InputError(
+                f'{row.place}: "split" must be train, validation or test, not {split!r}'
+            )
         other, place = named.setdefault(key, (split, row.place))
         if other != split:
             raise InputError(f"{row.place}: its prompt is in {split}, and at {place} in {other}")
     splits = {key: split for key, (split, _) in named.items() if split != "train"}
     taken = set(splits.values())
-    for place, key in enumerate(sorted(set(keys) - splits.keys())):
-        split = SPLITS[place % len(SPLITS)]
+    for rank, key in enumerate(sorted(set(keys) - splits.keys())):
+        split = SPLITS[rank % len(SPLITS)]
         splits[key] = "train" if split in taken else split
 
     dealt: dict[str, list[Row]] = {split: [] for split in SPLITS}
@@ -106,7 +112,12 @@ def deal(rows: list[Row]) -> dict[str, list[Row]]:
     for split, members in dealt.items():
         if not members:
             count = len(splits)
-            raise InputError(f"the data set has {count} different prompts, and none is left for `{split}`")
-        sizes = [sum(len(said["content"].encode(errors="replace")) for said in row.messages) for row in members]
+            raise InputError(
+                f"the data set has {count} different prompts, and none is left for `{split}`"
+            )
+        sizes = [
+            sum(len(said["content"].encode(errors="replace")) for said in row.messages)
+            for row in members
+        ]
         members.insert(0, members.pop(sizes.index(max(sizes))))
     return dealt

@@ -70,5 +70,5 @@ fn a_model_of_three_billion_weights_trains_in_12_gb() {
     settings.precision = Precision::Int8;
     settings.device.memory = Some(12_000_000_000);
     let memory = Blueprint::tiny(&tiny, [], 0).unwrap().memory(&settings).unwrap();
-    assert!(memory.fits() && memory.micro_batch == 256, "{memory:?}");
+    assert!(memory.fits() && memory.micro_batch == 1024, "{memory:?}");
 }

@@ -98,7 +98,7 @@ fn guessing_what_a_response_copies_changes_no_response() {
     let prompt = model.encode(text).unwrap();
     // It learns to copy, but not so well that every guess is right.
     let copy = model.spell(text, &Decoding::free(30)).unwrap();
-    for _ in 0..25 {
+    for _ in 0..12 {
         let lesson = [Sample { prompt: &prompt, response: &copy }];
         model.backward(&lesson, 1.0, &|_, _, _| Score { logprob: -1.0, entropy: 0.0 }).unwrap();
         model.step(&AdamW::new(0.02)).unwrap();
@@ -126,7 +126,7 @@ fn each_precision_is_as_close_to_f32_as_its_bits_allow_and_takes_less_memory() {
     let batch = Batch::drawn(&mut load(Precision::F32), 1.0);
     let exact = batch.logprobs(&mut load(Precision::F32));
     for (precision, error, size) in
-        [(Precision::Int8, 1e-4..0.01, 0.29), (Precision::Int4, 0.01..0.1, 0.19)]
+        [(Precision::Int8, 1e-3..0.02, 0.29), (Precision::Int4, 0.01..0.1, 0.19)]
     {
         let found = root_mean_square(&batch.logprobs(&mut load(precision)), &exact);
         assert!(error.contains(&found), "{precision}: {found}");

@@ -42,7 +42,9 @@ fn a_model_large_enough_to_share_its_matmuls_agrees_across_kernels() {
     tiny.ffn = 280;
     tiny.vocabulary = 43_000;
     let load = |portable| {
-        Model::load(Blueprint::tiny(&tiny, [], 3).unwrap(), &settings(portable, 2)).unwrap()
+        let mut settings = settings(portable, 2);
+        settings.precision = mage_policy::Precision::F32;
+        Model::load(Blueprint::tiny(&tiny, [], 3).unwrap(), &settings).unwrap()
     };
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     let batch = pool.install(|| Batch::drawn(&mut load(false), 1.0));

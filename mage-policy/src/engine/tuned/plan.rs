@@ -61,7 +61,14 @@ pub fn plan(
     if settings.micro_batch == Settings::PLANNED {
         // WGPU's devices are slower, and a desktop resets one that a launch keeps busy for long.
         let long = tuned && device.backend == Backend::Cuda;
-        design.settings.micro_batch = if long { 8192 } else { 1024 };
+        design.settings.micro_batch = match long {
+            true => 8192,
+            // Each micro-batch computes its shared trunk again, so it should be much the longer.
+            false if design.is_integer_cpu() => {
+                settings.context.next_power_of_two().clamp(1024, 4096)
+            }
+            false => 1024,
+        };
         // Sampling's own work should not crowd out the cache.
         let too_large = |design: &Design| {
             let memory = Footprint::of(design, None);

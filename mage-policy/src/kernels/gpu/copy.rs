@@ -134,6 +134,16 @@ fn mage_column_sums<E: Float>(
     }
 }
 
+/// Where each row of a matrix is to be added, on the device.
+pub(super) struct Scatter {
+    targets: Mat,
+    sources: Mat,
+    pub rows: usize,
+    /// How many rows they go to, and the row after the last of those.
+    places: usize,
+    end: usize,
+}
+
 impl<R: Runtime> Gpu<R> {
     /// Fills a dense matrix with zero bits.
     pub(super) fn zeroed(&self, x: Mat) -> Mat {
@@ -209,9 +219,12 @@ impl<R: Runtime> Gpu<R> {
         out
     }
 
-    /// Rows that go to one place are added in order by one thread, so the sum repeats exactly.
     pub(super) fn scatter_scaled(&self, out: &Mat, rows: &[u32], x: &Mat, factor: f32) {
-        assert!(rows.len() == x.rows && rows.iter().all(|&row| (row as usize) < out.rows));
+        self.scatter_by(out, &self.scatter_tables(rows), x, factor);
+    }
+
+    /// For adding a matrix's rows to these `rows` of another.
+    pub(super) fn scatter_tables(&self, rows: &[u32]) -> Scatter {
         let mut sources: Vec<u32> = (0..rows.len() as u32).collect();
         sources.sort_by_key(|&source| rows[source as usize]);
         let mut targets = vec![0];
@@ -219,14 +232,26 @@ impl<R: Runtime> Gpu<R> {
             let end = targets[targets.len() - 1] + same.len() as u32;
             targets.extend([rows[same[0] as usize], end]);
         }
-        let count = targets.len() / 2 * x.columns;
+        Scatter {
+            targets: self.table(&targets),
+            sources: self.table(&sources),
+            rows: rows.len(),
+            places: targets.len() / 2,
+            end: rows.iter().max().map_or(0, |&last| last as usize + 1),
+        }
+    }
+
+    /// Rows that go to one place are added in order by one thread, so the sum repeats exactly.
+    pub(super) fn scatter_by(&self, out: &Mat, scatter: &Scatter, x: &Mat, factor: f32) {
+        assert!(scatter.rows == x.rows && scatter.end <= out.rows);
+        let count = scatter.places * x.columns;
         launch!(
             mage_scatter_add,
             self.flat(count),
             Cost::over(1, [x, x, x]),
             x.arg(),
-            self.table(&targets).array(),
-            self.table(&sources).array(),
+            scatter.targets.array(),
+            scatter.sources.array(),
             out.arg(),
             count,
             x.columns,

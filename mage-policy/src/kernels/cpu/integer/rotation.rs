@@ -1,16 +1,18 @@
 //! The Hadamard transform, which spreads an outlier over the values that share its scale.
 //!
-//! A row is transformed in pieces of [`DEEP`] values. What is left is cut into powers of two, the
+//! A row is transformed in pieces of [`PIECE`] values. What is left is cut into powers of two, the
 //! largest first.
 
 use fearless_simd::prelude::*;
 
-use super::segment::DEEP;
 use super::vector::{self, Vector};
+
+/// The longest piece.
+pub(super) const PIECE: usize = 256;
 
 /// The length of the piece that holds `column`, in a row of this padded `length`.
 pub(super) fn piece(column: usize, length: usize) -> usize {
-    DEEP.min(1 << (column ^ length).ilog2())
+    PIECE.min(1 << (column ^ length).ilog2())
 }
 
 /// Transforms a row whose length is a multiple of 32. Doing so twice multiplies each value by the

@@ -12,7 +12,7 @@ use super::sums::BIAS;
 use super::vector::{self, Vector};
 
 /// The steps of the inner dimension that share a scale.
-pub(super) const DEEP: usize = 256;
+pub(super) const DEEP: usize = rotation::PIECE;
 /// The steps in a group. Both sides of a weight are padded to a multiple of it.
 pub(super) const GROUP: usize = 32;
 /// The most that rounding adds to the norm of half a group: 0.5 × √16.

@@ -77,10 +77,10 @@ impl<R: Runtime> Gpu<R> {
         );
 
         let rows = current.keys.rows;
+        let extra_rows = viewers.extra.as_ref().map_or(0, |extra| extra.rows);
         let d_queries = self.pool.scratch(Number::F32, queries.shape());
-        let d_seen = [(); 2].map(|()| {
-            self.pool.scratch(Number::F32, [rows + viewers.extra.len(), current.keys.columns])
-        });
+        let d_seen = [(); 2]
+            .map(|()| self.pool.scratch(Number::F32, [rows + extra_rows, current.keys.columns]));
         let [d_keys, d_values] = &d_seen;
         macro_rules! inputs {
             () => {
@@ -130,9 +130,8 @@ impl<R: Runtime> Gpu<R> {
         }
         let [d_keys, d_values] = d_seen.map(|all| {
             let sums = all.rows(0, rows);
-            if !viewers.extra.is_empty() {
-                let extra = all.rows(rows, viewers.extra.len());
-                self.scatter_scaled(&sums, &viewers.extra, &extra, 1.0);
+            if let Some(extra) = &viewers.extra {
+                self.scatter_by(&sums, extra, &all.rows(rows, extra_rows), 1.0);
             }
             sums
         });

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use super::tables::KeyTablesLaunch;
 use super::tiling::Tiling;
+use crate::kernels::gpu::copy::Scatter;
 use crate::kernels::gpu::device::Gpu;
 use crate::kernels::gpu::memory::Mat;
 use crate::model::slice::Slice;
@@ -18,8 +19,8 @@ const STRETCH: usize = 256;
 pub(super) struct Viewers {
     seen_by: Mat,
     pub stretches: Mat,
-    /// The key's row that each row of a later stretch is to be added to.
-    pub extra: Vec<u32>,
+    /// The key's row that each row of a later stretch is to be added to, if there are any.
+    pub extra: Option<Scatter>,
 }
 
 impl Viewers {
@@ -53,7 +54,7 @@ impl Viewers {
         Self {
             seen_by: gpu.table(seen_by.as_flattened()),
             stretches: gpu.table(stretches.as_flattened()).part(0, [stretches.len(), 4]),
-            extra,
+            extra: (!extra.is_empty()).then(|| gpu.scatter_tables(&extra)),
         }
     }
 
