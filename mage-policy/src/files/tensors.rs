@@ -22,6 +22,8 @@ pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(super) const HEAD: &str = "lm_head.weight";
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
+/// Few enough bytes to stay in the processor's cache until they are widened.
+const READ_AT_ONCE: usize = 1 << 18;
 
 /// The files that the shard index at `path` lists.
 pub(crate) fn shards(path: &Path) -> Result<BTreeSet<String>> {
@@ -138,30 +140,36 @@ impl Archive {
                 spec.dims
             )));
         }
-        let mut bytes = vec![0; to - from];
-        let mut read = || {
-            let mut file = File::open(&entry.path)?;
-            file.seek(SeekFrom::Start(entry.start + *from as u64))?;
-            file.read_exact(&mut bytes)
-        };
-        read().map_err(|error| fail(format!("cannot be read: {error}")))?;
-        let values: Vec<f32> = match dtype {
-            Dtype::F32 => bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect(),
-            Dtype::F16 => {
-                bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect()
+        let widen: fn(&[u8], &mut Vec<f32>) = match dtype {
+            Dtype::F32 => {
+                |bytes, out| out.extend(bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)))
             }
-            Dtype::BF16 => bytes
-                .as_chunks::<2>()
-                .0
-                .iter()
-                .map(|&b| f32::from_le_bytes([0, 0, b[0], b[1]]))
-                .collect(),
+            Dtype::F16 => |bytes, out| {
+                out.extend(bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()));
+            },
+            Dtype::BF16 => |bytes, out| {
+                let widen = |&b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16);
+                out.extend(bytes.as_chunks().0.iter().map(widen));
+            },
             other => {
                 return Err(fail(format!(
                     "has type {other:?}, which is not supported (BF16, F16 and F32 are)"
                 )));
             }
         };
+        let mut values = Vec::with_capacity(spec.len());
+        let mut read = || {
+            let mut file = File::open(&entry.path)?;
+            file.seek(SeekFrom::Start(entry.start + *from as u64))?;
+            let mut buffer = vec![0; READ_AT_ONCE.min(to - from)];
+            for start in (*from..*to).step_by(READ_AT_ONCE) {
+                let bytes = &mut buffer[..READ_AT_ONCE.min(to - start)];
+                file.read_exact(bytes)?;
+                widen(bytes, &mut values);
+            }
+            std::io::Result::Ok(())
+        };
+        read().map_err(|error| fail(format!("cannot be read: {error}")))?;
         if values.iter().fold(true, |all, value| all & value.is_finite()) {
             Ok(values)
         } else {

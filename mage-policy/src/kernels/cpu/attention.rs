@@ -6,15 +6,18 @@ use std::ops::Range;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::frozen::transpose;
 use super::matrix::Matrix;
 use super::simd;
-use super::tile::{Panels, Strided, Target, WIDE, matmul};
+use super::tile::{Panels, Strided, Target, WIDE, matmul, prefetch};
 use crate::kernels::KeyValue;
 use crate::model::architecture::Heads;
 use crate::model::slice::{Key, Slice};
 
 /// Queries on one path that are scored together.
 const BLOCK: usize = 12;
+/// How many keys ahead of their use the cache's rows are fetched.
+const AHEAD: usize = 8;
 
 /// One walk for each thread. Together they take the queries in order.
 pub(crate) struct PathWalks(Vec<PathWalk>);
@@ -125,6 +128,27 @@ impl HeadSizes {
         assert!(depth < self.span);
         for (row, &value) in buffer.chunks_exact_mut(self.span).zip(vector) {
             row[depth] = value;
+        }
+    }
+
+    /// Copies these `depths` of `rows` into the columns of `buffer`.
+    #[inline(always)]
+    fn set_columns(self, buffer: &mut [f32], mut depths: Range<usize>, rows: &[f32]) {
+        while depths.len() >= WIDE {
+            let [mut square, mut turned] = [[[0.0; WIDE]; WIDE]; 2];
+            for first in (0..self.padded_dim).step_by(WIDE) {
+                for (run, depth) in square.iter_mut().zip(depths.start..) {
+                    run.copy_from_slice(&rows[depth * self.padded_dim + first..][..WIDE]);
+                }
+                transpose(&square, &mut turned);
+                for (run, row) in turned.iter().zip(first..) {
+                    buffer[row * self.span + depths.start..][..WIDE].copy_from_slice(run);
+                }
+            }
+            depths.start += WIDE;
+        }
+        for depth in depths {
+            self.set_column(buffer, depth, &rows[depth * self.padded_dim..][..self.dim]);
         }
     }
 
@@ -240,18 +264,25 @@ fn attend<const IS_ONE_TILE: bool>(
         [s.padded_dim, s.padded_dim, s.span, 1].map(|width| s.block_buffer(width));
     for kv in 0..heads.key_values {
         for block in &walk.blocks {
-            for (depth, &key) in (block.keep..).zip(&walk.pushes[block.pushes.clone()]) {
+            let find = |key: Key| {
                 let (source, row) = match key {
                     Key::Cached(row) => (cache, row),
                     Key::Row(row) => (current, row),
                 };
-                s.set_row(&mut keys, depth, s.head(&source.keys, row, kv));
-                s.set_row(&mut values, depth, s.head(&source.values, row, kv));
+                [s.head(&source.keys, row, kv), s.head(&source.values, row, kv)]
+            };
+            for (depth, at) in (block.keep..).zip(block.pushes.clone()) {
+                if let Some(&later) = walk.pushes.get(at + AHEAD).filter(|_| !IS_ONE_TILE) {
+                    for vector in find(later) {
+                        vector.chunks(WIDE).for_each(|line| prefetch(line.as_ptr()));
+                    }
+                }
+                let [key, value] = find(walk.pushes[at]);
+                s.set_row(&mut keys, depth, key);
+                s.set_row(&mut values, depth, value);
             }
             // Apart from the loop above, whose reads miss the processor's caches and should overlap.
-            for depth in block.keep..block.keep + block.pushes.len() {
-                s.set_column(&mut key_columns, depth, &keys[depth * s.padded_dim..][..s.dim]);
-            }
+            s.set_columns(&mut key_columns, block.keep..block.keep + block.pushes.len(), &keys);
             let Range { start, end } = block.queries;
             let vectors = (end - start) * s.group;
             let length = walk.lengths[end - 1];

@@ -87,7 +87,7 @@ impl<E: Element> Panelled<E> {
 
 /// Four rounds of interleaving rows, which the compiler turns into shuffles.
 #[inline(always)]
-fn transpose<E: Element>(x: &[[E; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
+pub(super) fn transpose<E: Element>(x: &[[E; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
     #[inline(always)]
     fn interleave(x: &[[f32; WIDE]; WIDE], out: &mut [[f32; WIDE]; WIDE]) {
         let (first, second) = x.as_flattened().split_at(WIDE * WIDE / 2);

@@ -33,6 +33,8 @@ const SEGMENTS: usize = 768;
 const STRIP: usize = MOST_PANELS * WIDE;
 /// With fewer rows than this for each, threads share the columns, so that the weight is read once.
 const ROWS_A_THREAD: usize = 48;
+/// With fewer rows than this, one thread rounds them all.
+const ROWS_TO_SHARE: usize = 8;
 
 thread_local! {
     /// Panels that are unpacked or transposed. It is kept, since clearing it would be much of a small
@@ -138,7 +140,7 @@ impl Product<'_> {
                 }
             });
         };
-        match self.threads > 1 && rows >= WIDE {
+        match self.threads > 1 && rows >= ROWS_TO_SHARE {
             true => segments.par_chunks_mut(per_depth).enumerate().for_each(round),
             false => segments.chunks_mut(per_depth).enumerate().for_each(round),
         }
