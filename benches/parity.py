@@ -1,11 +1,11 @@
 """Check a transcript's token ids and log-probs against transformers.
 
-    mage eval RUN --tasks 4 --set eval.temperature=1 --transcripts turns.jsonl
+    mage eval RUN --tasks 4 --set={eval.temperature=1,policy.precision=f32} --transcripts t.jsonl
     mage export RUN --out merged
-    python benches/parity.py turns.jsonl merged --base BASE
+    python benches/parity.py t.jsonl merged --base BASE
 
     mage export RUN --adapter --out adapter
-    python benches/parity.py turns.jsonl BASE --adapter adapter --base BASE
+    python benches/parity.py t.jsonl BASE --adapter adapter --base BASE
 
 It needs torch and transformers, and peft for an adapter. It exits with 1 if a prompt's ids differ,
 if a log-prob is off by more than 1e-3, or if the base model is within that too.

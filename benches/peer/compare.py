@@ -50,6 +50,11 @@ def run(
         script = [sys.executable, BASELINE, mode, work, "--repeats", repeats]
         return measure([*script, "--budget", case.budget, *more], threads)
 
+    def checked(report: dict[str, Any]) -> dict[str, Any]:
+        agree(f"{case.name}: the loss", report["loss"] - exact["loss"])
+        agree(f"{case.name}: the gradient", report["gradient_error"])
+        return report
+
     passes = 9 if case.is_tiny else 3
     exact = ours("check", case.free_tokens)
     mages, plains, bests, singles, modules = [], [], [], [], []
@@ -59,7 +64,7 @@ def run(
     fastest = min(variants, key=lambda flags: theirs("probe", *flags)["time"])
     for _ in range(rounds):
         mages.append(ours("update", case.free_tokens))
-        plains.append(theirs("update"))
+        plains.append(checked(theirs("update")))
         bests.append(theirs("update", *fastest) if fastest else plains[-1])
         singles.append(ours("update", case.free_tokens, threads=1))
         modules.append(ours("update", case.free_tokens, "policy.portable=true"))
@@ -68,11 +73,9 @@ def run(
     if plain["time"] < best["time"]:
         fastest, bests, best = (), plains, plain
     merged = theirs("update", "--merge", *(flag for flag in fastest if flag != "--compile"))
-    checked = [plain] if "--bf16" in fastest else [plain, best, merged]
-    loss = max(abs(other["loss"] - exact["loss"]) for other in checked)
-    gradient = max(other["gradient_error"] for other in checked)
-    agree(f"{case.name}: the loss", loss)
-    agree(f"{case.name}: the gradient", gradient)
+    in_f32 = [plain] if "--bf16" in fastest else [plain, checked(best), checked(merged)]
+    loss = max(abs(other["loss"] - exact["loss"]) for other in in_f32)
+    gradient = max(other["gradient_error"] for other in in_f32)
 
     speed_up, module_speed_up = ratio(bests, mages), ratio(plains, modules)
     ratios = {case.headline or case.name: speed_up[0], "burn-module": module_speed_up[0]}

@@ -17,8 +17,9 @@ pub(crate) const MAX_CONTEXT: usize = 131_072;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Precision {
-    /// The best 16-bit type that a GPU has, and f32 otherwise. The CPU holds a frozen weight in
-    /// bf16 if that loses no bit of it.
+    /// The best 16-bit type that a GPU has. On the CPU's tuned engine it is `Int8` for a model of over
+    /// four million weights with LoRA. Otherwise it is f32, and the CPU holds a frozen weight in bf16
+    /// if that loses no bit of it.
     #[default]
     Auto,
     /// 32-bit floats, with no TF32.
@@ -27,7 +28,8 @@ pub enum Precision {
     Bf16,
     /// IEEE half floats, on CUDA and on WGPU devices that have them.
     F16,
-    /// Frozen weights in 8 bits, on the tuned engine. A GPU holds the rest as under `Auto`.
+    /// Frozen weights in 8 bits, on the tuned engine. The CPU rounds a matmul's inputs to 8 bits too,
+    /// and a GPU holds the rest as under `Auto`.
     Int8,
     /// As `Int8`, but with the layers' frozen weights in 4.5 bits.
     Int4,

@@ -41,7 +41,7 @@ pub struct Diagnosis {
 pub struct Check {
     /// What the case is about.
     pub name: &'static str,
-    /// The device's data type. The CPU's is f32, or the same if it is quantised.
+    /// The device's data type. The CPU's is f32, with the same rounded weights.
     pub precision: Precision,
     /// The largest difference in a log-prob, whether sampled or scored.
     pub logprob_error: f32,
@@ -166,20 +166,22 @@ impl ModelPair {
         (tiny.induction, tiny.rope_theta) = (false, 1e4);
         [tiny.layers, tiny.width, tiny.heads, tiny.kv_heads, tiny.head_dim, tiny.ffn] = case.sizes;
         let blueprint = || Blueprint::tiny(&tiny, texts.iter().map(String::as_str), 1);
-        let precision =
-            if case.precision == Precision::Auto { Precision::F32 } else { case.precision };
         let exact = Settings {
             context: 1024,
             cache_tokens: 2048,
-            precision,
+            precision: Precision::F32,
             lora_rank: case.lora_rank,
             recompute: case.lora_rank > 0,
             ..Settings::default()
         };
-        let cpu = Model::load(blueprint()?, &exact)?;
         let portable = device.backend == Backend::Cpu;
-        let settings =
-            Settings { device: device.clone(), portable, precision: case.precision, ..exact };
+        let settings = Settings {
+            device: device.clone(),
+            portable,
+            precision: case.precision,
+            ..exact.clone()
+        };
+        let cpu = in_f32(&blueprint()?, &exact, &settings)?;
         Ok(Self {
             precision: blueprint()?.memory(&settings)?.precision,
             tried: Model::load(blueprint()?, &settings)?,
@@ -211,9 +213,7 @@ impl ModelPair {
             tolerance: match self.tried.settings.half()? {
                 Some(Half::Bf16) => 8e-2,
                 Some(Half::F16) => 1e-2,
-                None if self.precision == Precision::F32 => 1e-4,
-                // The CPU rounds what it multiplies a quantised weight by to 16 bits.
-                None => 1e-2,
+                None => 1e-4,
             },
         })
     }
@@ -259,6 +259,15 @@ impl ModelPair {
         model.step(&AdamW::new(0.0))?;
         Ok([rollout, start.elapsed().as_secs_f64() - rollout])
     }
+}
+
+/// The model under the `exact` settings, with its weights rounded as the `tried` ones have them.
+fn in_f32(blueprint: &Blueprint, exact: &Settings, tried: &Settings) -> Result<Model> {
+    let (plan, rounding) = (blueprint.choose(exact)?.0, blueprint.choose(tried)?.0);
+    let specs = plan.specs();
+    let first = blueprint.first_values(specs.clone(), exact)?;
+    let values = |id: usize| Ok(rounding.rounded(&specs[id], first(id)?));
+    Model::assemble(blueprint, plan.settings(), specs.clone(), &values, |values| plan.open(values))
 }
 
 fn requests<'a>(prompts: &'a [Vec<u32>], choices: &'a [String]) -> Vec<Request<'a>> {

@@ -9,7 +9,7 @@ use crate::api::base::Origin;
 use crate::api::blueprint::Blueprint;
 use crate::api::checkpoint::checksum;
 use crate::api::model::Model;
-use crate::engine::{EnginePlan, Set};
+use crate::engine::Set;
 use crate::error::{Error, Result};
 use crate::files::documents::{self, Documents};
 use crate::files::{adapter, tensors};
@@ -72,12 +72,10 @@ impl Blueprint {
         }
         self.check_base(base.finalize())?;
         let trained = self.trained()?;
-        let read = &|id: Id| match (&specs[id], &trained, &plan) {
-            (spec, Some(trained), _) if spec.trains => trained.read(spec),
-            (spec, _, EnginePlan::Tuned(design))
-                if settings.precision == Precision::Int4 && spec.is_large() =>
-            {
-                Ok(Matrix::new(first(id)?, spec.shape).quantise(design.bits(spec)).widen().data)
+        let read = &|id: Id| match (&specs[id], &trained) {
+            (spec, Some(trained)) if spec.trains => trained.read(spec),
+            (spec, _) if settings.precision == Precision::Int4 => {
+                Ok(plan.rounded(spec, first(id)?))
             }
             _ => first(id),
         };

@@ -59,6 +59,16 @@ impl EnginePlan {
         }
     }
 
+    /// A tensor's `values` as quantising them with no rotation leaves them, where the plan quantises it.
+    pub fn rounded(&self, spec: &Spec, values: Vec<f32>) -> Vec<f32> {
+        match self {
+            Self::Tuned(design) if spec.is_large() && design.bits(spec).is_some() => {
+                cpu::Matrix::new(values, spec.shape).quantise(design.bits(spec)).widen().data
+            }
+            _ => values,
+        }
+    }
+
     pub fn open(&self, values: ReadTensor<'_>) -> Result<Box<dyn Engine>> {
         let device = &self.settings().device;
         match (device.backend, self) {

@@ -131,7 +131,7 @@ section! {
         /// An adapter's output is scaled by lora_alpha / lora_rank.
         lora_alpha: f64 = 16.0 => within(1e-6, 1e6).of_model().only(has_lora),
         /// Frozen weights, the cache and the inputs of matmuls: auto | f32 | bf16 | f16, or
-        /// quantised, int8 | int4. auto is 16 bits on a GPU that has them.
+        /// quantised, int8 | int4. auto is 16 bits on a GPU that has them, and int8 for a frozen base on the CPU.
         precision: Precision = Precision::Auto
             => one_of(&["auto", "f32", "bf16", "f16", "int8", "int4"]).free().basic(),
         /// AdamW's moments: f32 | bf16. bf16 halves them on a GPU. A Burn module keeps f32.

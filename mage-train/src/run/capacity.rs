@@ -73,6 +73,7 @@ pub(super) fn plan(
 fn remedies(settings: &Settings, memory: &Footprint) -> Vec<&'static str> {
     let on_gpu = settings.device.backend != Backend::Cpu;
     let every_weight = settings.lora_rank == 0;
+    let can_round = !every_weight && memory.tuned && settings.precision != Precision::Int4;
     let backward = memory.activations > memory.sampling;
     let is_set = |size: usize| size != Settings::PLANNED;
     let all = [
@@ -83,10 +84,8 @@ fn remedies(settings: &Settings, memory: &Footprint) -> Vec<&'static str> {
         (on_gpu && every_weight && settings.moments == Moments::F32, "set policy.moments to bf16"),
         (every_weight, "set policy.lora_rank"),
         (on_gpu && every_weight && memory.tuned, "train on more GPUs"),
-        (
-            !every_weight && memory.tuned && settings.precision != Precision::Int4,
-            "set policy.precision to int8 or int4",
-        ),
+        (can_round && memory.precision == Precision::Int8, "set policy.precision to int4"),
+        (can_round && memory.precision != Precision::Int8, "set policy.precision to int8 or int4"),
         (true, "lower prompt.max_tokens, policy.action_tokens and policy.note_tokens"),
         (true, "choose a smaller policy.model"),
     ];

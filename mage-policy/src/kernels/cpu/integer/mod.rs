@@ -32,7 +32,9 @@ const SEGMENTS: usize = 768;
 /// The columns that are multiplied together.
 const STRIP: usize = MOST_PANELS * WIDE;
 /// With fewer rows than this for each, threads share the columns, so that the weight is read once.
-const ROWS_A_THREAD: usize = 48;
+const ROWS_A_THREAD: usize = 96;
+/// Columns are dealt in several shares, so that a thread that starts late takes fewer.
+const SHARES_A_THREAD: usize = 4;
 /// With fewer rows than this, one thread rounds them all.
 const ROWS_TO_SHARE: usize = 8;
 
@@ -98,7 +100,8 @@ impl Product<'_> {
     /// Adds the product of a few rows `x` to `out`, with a factor for each column.
     fn add_to(self, out: &mut [f32], x: &[f32], scales: &[f32]) {
         let n = scales.len();
-        let share = n.div_ceil(self.threads).next_multiple_of(STRIP);
+        let count = if self.threads == 1 { 1 } else { SHARES_A_THREAD * self.threads };
+        let share = n.div_ceil(count).next_multiple_of(STRIP);
         let mut shares: Vec<Vec<&mut [f32]>> = (0..n.div_ceil(share)).map(|_| Vec::new()).collect();
         for row in out.chunks_mut(n) {
             shares.iter_mut().zip(row.chunks_mut(share)).for_each(|(rows, run)| rows.push(run));

@@ -118,33 +118,33 @@ pub(super) mod x86 {
         unsafe fn add(group: Self::Group, quad: [i8; 4], run: &Run) -> Self::Group {
             unsafe {
                 let quad = _mm256_set1_epi32(transmute::<[i8; 4], i32>(quad));
-                let [low, high]: [__m256i; 2] = transmute(*run);
-                [add_pairs(group[0], low, quad), add_pairs(group[1], high, quad)]
+                add_pairs(group, transmute::<Run, [__m256i; 2]>(*run), quad)
             }
         }
 
         #[inline(always)]
-        unsafe fn close(&mut self, [low, high]: Self::Group) {
-            unsafe {
-                add_widened(&mut self.0[0], low);
-                add_widened(&mut self.0[1], high);
-            }
+        unsafe fn close(&mut self, group: Self::Group) {
+            unsafe { add_widened(&mut self.0, group) };
         }
     }
 
     /// In assembly, so that the totals stay in memory and leave every register to the group's sums.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn add_widened(total: &mut __m256i, sums: __m256i) {
-        // SAFETY: the instructions are AVX2's, and touch only these registers and `total`.
+    fn add_widened(totals: &mut [__m256i; 2], [low, high]: [__m256i; 2]) {
+        // SAFETY: the instructions are AVX2's, and touch only these registers and `totals`.
         unsafe {
             std::arch::asm!(
-                "vpmaddwd {sums}, {sums}, {ones}",
-                "vpaddd {sums}, {sums}, [{total}]",
-                "vmovdqa [{total}], {sums}",
-                sums = inout(ymm_reg) sums => _,
+                "vpmaddwd {low}, {low}, {ones}",
+                "vpmaddwd {high}, {high}, {ones}",
+                "vpaddd {low}, {low}, [{totals}]",
+                "vpaddd {high}, {high}, [{totals} + 32]",
+                "vmovdqa [{totals}], {low}",
+                "vmovdqa [{totals} + 32], {high}",
+                low = inout(ymm_reg) low => _,
+                high = inout(ymm_reg) high => _,
                 ones = in(ymm_reg) _mm256_set1_epi16(1),
-                total = in(reg) total,
+                totals = in(reg) totals,
                 options(nostack, preserves_flags),
             );
         }
@@ -153,15 +153,19 @@ pub(super) mod x86 {
     /// In assembly, or the compiler would reorder a group's additions and spill its sums.
     #[inline]
     #[target_feature(enable = "avx2")]
-    fn add_pairs(mut sums: __m256i, weights: __m256i, quad: __m256i) -> __m256i {
-        // SAFETY: both instructions are AVX2's, and touch only these registers.
+    fn add_pairs(mut sums: [__m256i; 2], weights: [__m256i; 2], quad: __m256i) -> [__m256i; 2] {
+        // SAFETY: the instructions are AVX2's, and touch only these registers.
         unsafe {
             std::arch::asm!(
-                "vpmaddubsw {pairs}, {weights}, {quad}",
-                "vpaddw {sums}, {sums}, {pairs}",
-                sums = inout(ymm_reg) sums,
-                weights = in(ymm_reg) weights,
-                quad = in(ymm_reg) quad,
+                "vpmaddubsw {pairs}, {low_weights}, {quad}",
+                "vpmaddubsw {quad}, {high_weights}, {quad}",
+                "vpaddw {low}, {low}, {pairs}",
+                "vpaddw {high}, {high}, {quad}",
+                low = inout(ymm_reg) sums[0],
+                high = inout(ymm_reg) sums[1],
+                low_weights = in(ymm_reg) weights[0],
+                high_weights = in(ymm_reg) weights[1],
+                quad = inout(ymm_reg) quad => _,
                 pairs = out(ymm_reg) _,
                 options(nostack, preserves_flags),
             );
