@@ -49,7 +49,7 @@ def test_a_file_a_frame_a_batch_function_and_a_toml_file_all_train_alike():
         return list(map(length, completions, answer))
 
     run = train(write(ROWS, encoding="utf-8-sig", end="\r\n\r\n"), length)
-    assert run.metrics.grad_norm.max() > 0 and run.config["meta"]["episodes"] == 1
+    assert run.metrics.filter(like="grad_norm").max().item() > 0 and run.config["meta"]["episodes"] == 1
     assert set(run.transcripts.prompt) <= {row["prompt"] for row in ROWS}
     assert weights(train(pd.DataFrame(ROWS), batched)) == weights(run)
     assert max(sizes) > 1
@@ -150,6 +150,6 @@ def test_a_bad_reward_is_refused_with_its_cause():
     with pytest.raises(mage_rl.BadInput, match="none is left for `train`"):
         train(ROWS[:2], length)
     files = [f"--set=env.data={write(ROWS, encoding='utf-16')}", "--set=env.reward=absent.py"]
-    assert "absent.py is not a Python file" in mage("check", "dataset", *files, code=2)
+    assert "absent.py is not a Python file" in mage("train", "dataset", *files, code=2)
     Path("absent.py").write_text("def reward(completion): return 0")
-    assert "line 1: it is not UTF-8" in mage("check", "dataset", *files, code=2)
+    assert "line 1: it is not UTF-8" in mage("train", "dataset", *files, code=2)
