@@ -49,7 +49,10 @@ def test_a_file_a_frame_a_batch_function_and_a_toml_file_all_train_alike():
         return list(map(length, completions, answer))
 
     run = train(write(ROWS, encoding="utf-8-sig", end="\r\n\r\n"), length)
-    assert run.metrics.filter(like="grad_norm").max().item() > 0 and run.config["meta"]["episodes"] == 1
+    assert (
+        run.metrics.filter(like="grad_norm").max().item() > 0
+        and run.config["meta"]["episodes"] == 1
+    )
     assert set(run.transcripts.prompt) <= {row["prompt"] for row in ROWS}
     assert weights(train(pd.DataFrame(ROWS), batched)) == weights(run)
     assert max(sizes) > 1
