@@ -97,7 +97,13 @@ def test_no_prompt_is_in_two_splits_and_named_splits_hold():
     repeated = [*ROWS, *({**row, "prompt": f" {row['prompt']}\n"} for row in ROWS)]
     dataset = mage_rl.Dataset(repeated, length)
     splits = [{text.strip() for text in prompts(dataset, name)} for name in dataset.splits]
-    assert sorted(map(len, splits)) == [4, 4, 32] and len(set.union(*splits)) == 40
+    assert all(splits) and sum(map(len, splits)) == len(set.union(*splits)) == 40
+    grown = mage_rl.Dataset([*ROWS, *({**ROWS[0], "prompt": str(n)} for n in range(900))], length)
+    assert all(
+        few <= set(prompts(grown, name)) for few, name in zip(splits, dataset.splits, strict=True)
+    )
+    assert 60 < len(grown.splits["test"]) < 130
+    assert all(mage_rl.Dataset(ROWS[n : n + 3], length).splits["test"] for n in range(37))
     backwards = mage_rl.Dataset(ROWS[::-1], length)
     assert set(prompts(backwards, "test")) == {text.strip() for text in prompts(dataset, "test")}
 
@@ -150,7 +156,7 @@ def test_a_bad_reward_is_refused_with_its_cause():
     ]:
         with pytest.raises(mage_rl.BadInput, match=cause):
             train(ROWS, reward)
-    with pytest.raises(mage_rl.BadInput, match="none is left for `train`"):
+    with pytest.raises(mage_rl.BadInput, match="2 different prompts, and none is left"):
         train(ROWS[:2], length)
     files = [f"--set=env.data={write(ROWS, encoding='utf-16')}", "--set=env.reward=absent.py"]
     assert "absent.py is not a Python file" in mage("train", "dataset", *files, code=2)

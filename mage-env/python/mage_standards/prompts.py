@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Union
@@ -86,7 +87,7 @@ def deal(rows: list[Row]) -> dict[str, list[Row]]:
     """Each split's rows, in an order that their prompts decide, but with the longest first.
 
     Rows keep any `split` that they name, and the others train. Validation and the test, if no row
-    names them, each take a tenth of those prompts. Rows with one prompt stay together.
+    names them, each take about a tenth of those prompts. Rows with one prompt stay together.
     """
     keys = [row.key for row in rows]
     named: dict[int, tuple[str, str]] = {}
@@ -102,9 +103,17 @@ def deal(rows: list[Row]) -> dict[str, list[Row]]:
             raise InputError(f"{row.place}: its prompt is in {split}, and at {place} in {other}")
     splits = {key: split for key, (split, _) in named.items() if split != "train"}
     taken = set(splits.values())
-    for rank, key in enumerate(sorted(set(keys) - splits.keys())):
-        split = SPLITS[rank % len(SPLITS)]
+    free = sorted(set(keys) - splits.keys())
+    for key in free:
+        # By its own hash alone, so that no prompt changes its split when others are added.
+        split = SPLITS[key % len(SPLITS)]
         splits[key] = "train" if split in taken else split
+    # A few prompts may all hash one way.
+    for split in ("train", "test", "validation"):
+        counts = Counter(splits[key] for key in free)
+        spare = (key for key in free if counts[splits[key]] > 1)
+        if split not in splits.values() and (moved := next(spare, None)) is not None:
+            splits[moved] = split
 
     dealt: dict[str, list[Row]] = {split: [] for split in SPLITS}
     for key, row in sorted(zip(keys, rows), key=lambda pair: pair[0]):
