@@ -246,11 +246,15 @@ fn a_quantised_base_gives_the_cpus_scores_and_gradients() {
         let batch = random_tree(2, count, 60);
         let mut cpu = settings(false, 3);
         cpu.micro_batch = 1024;
-        cpu.precision = precision;
+        // The CPU's int8 has other codes, so the GPU's is held to f32, from which its rounding takes it
+        // further. `doctor` holds it to its own codes.
+        let is_int8 = precision == Precision::Int8;
+        cpu.precision = if is_int8 { Precision::F32 } else { precision };
+        let tolerance = if is_int8 { 0.2 } else { 0.1 };
         let [([found, _], gpu), ([expected, _], cpu)] = [on_gpu(cpu.clone(), precision), cpu]
             .map(|settings| learn(blueprint(sizes, true), &settings, &batch));
-        assert_close(&found, &expected, 0.1, (sizes, precision));
-        assert_relatively_close(&gpu, &cpu, 0.1, (sizes, precision));
+        assert_close(&found, &expected, tolerance, (sizes, precision));
+        assert_relatively_close(&gpu, &cpu, tolerance, (sizes, precision));
     }
 }
 
