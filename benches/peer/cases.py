@@ -9,7 +9,7 @@ COMMON = ["train.updates=2", "train.minibatch=0", "eval.tasks=0", "eval.every=0"
 #: The paper's loss, which is all that the baseline has.
 COMMON += ["loss.standardise=false", "loss.action.unlikelihood=0", "loss.action.cap_entropy=false"]
 COMMON += ["loss.action.divide_by_episodes=false", "loss.action.divide_by_actions=false"]
-COMMON += ["loss.soft_kl_cap=false"]
+COMMON += ["loss.soft_kl_cap=false", "policy.temperature=1"]
 #: Small batches and AdamW, which is all that the baseline has.
 KUHN = (
     "policy.tiny.rope_theta=10000",
