@@ -168,6 +168,21 @@ fn an_episode_that_is_over_at_its_reset_is_refused() {
 }
 
 #[test]
+fn a_chat_or_tools_that_cannot_be_read_are_refused_and_other_values_are_the_childs_own() {
+    let reset = |field: &str| {
+        let reply = format!(r#"{{"id":0,"instructions":"","observation":"Go.",{field}}}"#);
+        sh(r#"read -r _; echo "$1""#, &[&reply], Duration::from_secs(60)).env().reset(&request())
+    };
+    let chat = reset(r#""messages":[{"role":"system","content":"Hi."}]"#).unwrap().messages;
+    assert_eq!(chat[0].content, "Hi.");
+    for name in ["messages", "tools"] {
+        let error = reset(&format!(r#""{name}":["Hi.",{{"role":"user"}}]"#)).unwrap_err();
+        assert!(error.to_string().contains(&format!("`{name}` that cannot be read")), "{error}");
+        assert!(reset(&format!(r#""{name}":3"#)).is_ok());
+    }
+}
+
+#[test]
 fn a_child_that_hangs_times_out_even_while_it_floods_standard_error() {
     for script in ["sleep 60", "yes noise >&2"] {
         assert!(failure(script, Duration::from_secs(1)).contains("did not answer within 1 s"));

@@ -64,8 +64,12 @@ def test_a_file_a_frame_a_batch_function_and_a_toml_file_all_train_alike():
     )
     filed = mage_rl.train("job/job.toml", model=MODEL, settings=QUICK)
     assert weights(filed) == weights(run)
-    write([*ROWS, {"prompt": "And now?", "answer": 0}])
-    assert "data.jsonl" in mage("train", "--resume", filed.path, "--set=train.updates=3", code=2)
+    resume = ["train", "--resume", filed.path, "--set=train.updates=3"]
+    for file, added in [("job/score.py", " + 1"), ("data.jsonl", '{"prompt": "So?", "answer": 0}')]:
+        before = Path(file).read_bytes()
+        Path(file).write_bytes(before + added.encode())
+        assert Path(file).name in mage(*resume, code=2)
+        Path(file).write_bytes(before)
 
 
 def test_a_chat_reaches_the_model_as_its_template_gives_it():

@@ -66,7 +66,7 @@ class Scorer:
             if name not in offered:
                 cause = f"the reward function takes `{name}`, which is none of {', '.join(offered)}"
                 raise InputError(cause)
-            lacking = (row for row in rows if name not in (*self.fixed, *row.columns))
+            lacking = (row for row in rows if name not in self.fixed and name not in row.columns)
             if row := next(lacking, None):
                 raise InputError(
                     f'{row.place}: it has no "{name}", which the reward function takes'

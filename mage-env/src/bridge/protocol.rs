@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, Read};
 use std::path::PathBuf;
 
-use serde::de::Error as _;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
@@ -125,7 +125,7 @@ impl Reply {
         let tasks = self.tasks.as_u64().and_then(|n| u32::try_from(n).ok()).filter(|&n| n > 0);
         let tools = self.take_tools()?;
         let goal = self.goal.as_str().map(String::from);
-        let messages = serde_json::from_value(self.messages.take()).unwrap_or_default();
+        let messages = objects("messages", self.messages.take())?;
         let opening =
             |seen| Opening { tasks, tools, goal, messages, ..Opening::new(instructions, seen) };
         match (self.done, self.outcome) {
@@ -216,13 +216,8 @@ impl Reply {
         serde_json::from_value(self.sources.take()).unwrap_or_default()
     }
 
-    /// A list of objects must be of tools.
     fn take_tools(&mut self) -> Result<Vec<Tool>, String> {
-        if !self.tools[0].is_object() {
-            return Ok(Vec::new());
-        }
-        let tools: Vec<Tool> = serde_json::from_value(self.tools.take())
-            .map_err(|error| format!("gave `tools` that cannot be read ({error})"))?;
+        let tools: Vec<Tool> = objects("tools", self.tools.take())?;
         for (place, Tool { name, parameters, .. }) in tools.iter().enumerate() {
             if !parameters.is_object() || tools[..place].iter().any(|other| other.name == *name) {
                 let needs = "a name of its own, and a JSON schema as `parameters`";
@@ -247,6 +242,15 @@ impl Reply {
         }
         Ok(Observation { text, actions: self.actions.take(), anchor: self.anchor.take() })
     }
+}
+
+/// Reads a field that is a list of objects. A value of any other kind is the child's own, and ignored.
+fn objects<T: DeserializeOwned>(name: &str, value: Value) -> Result<Vec<T>, String> {
+    if !value.as_array().is_some_and(|items| items.iter().any(Value::is_object)) {
+        return Ok(Vec::new());
+    }
+    serde_json::from_value(value)
+        .map_err(|error| format!("gave `{name}` that cannot be read ({error})"))
 }
 
 /// `true` counts as 1, as it does in Python, where a comparison is an obvious reward.
