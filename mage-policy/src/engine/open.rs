@@ -62,8 +62,10 @@ impl EnginePlan {
     /// A tensor's `values` as quantising them with no rotation leaves them, where the plan quantises it.
     pub fn rounded(&self, spec: &Spec, values: Vec<f32>) -> Vec<f32> {
         match self {
-            Self::Tuned(design) if spec.is_large() && design.bits(spec).is_some() => {
-                cpu::Matrix::new(values, spec.shape).quantise(design.bits(spec)).widen().data
+            Self::Tuned(design)
+                if let Some(bits) = design.bits(spec).filter(|_| spec.is_large()) =>
+            {
+                cpu::Matrix::new(values, spec.shape).quantise(bits).widen().data
             }
             _ => values,
         }

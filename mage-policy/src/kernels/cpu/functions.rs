@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use super::rows::sigmoid;
+use super::rows::{sigmoid, silu_back};
 use super::{head, simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,8 +66,7 @@ pub(super) fn backward(function: RowFunction, kept: &[f32], gradient: &mut [f32]
             RowFunction::Exp => gradient.iter_mut().zip(kept).for_each(|(d, y)| *d *= y),
             RowFunction::Silu => {
                 for (d, &x) in gradient.iter_mut().zip(kept) {
-                    let s = sigmoid(x);
-                    *d *= s * (1.0 + x * (1.0 - s));
+                    *d = silu_back(x, sigmoid(x), *d);
                 }
             }
         }

@@ -56,12 +56,19 @@ impl Matrix {
         Self { data: Vec::new(), form, ..self }
     }
 
-    /// Rounds each value where it stands to `bits`, or else to 8 bits after a rotation.
-    pub fn quantise(self, bits: Option<Bits>) -> Self {
-        let weight = match bits {
-            Some(bits) => Quantised::new(&self.data, self.columns, bits),
-            None => Quantised::rotated(&self.data, self.columns),
-        };
+    /// Rounds each value where it stands, as a GPU does.
+    pub fn quantise(self, bits: Bits) -> Self {
+        let weight = Quantised::new(&self.data, self.columns, bits);
+        self.holding(weight)
+    }
+
+    /// Rounds to 8 bits after a rotation, for the fastest matmul.
+    pub(super) fn quantise_rotated(self) -> Self {
+        let weight = Quantised::rotated(&self.data, self.columns);
+        self.holding(weight)
+    }
+
+    fn holding(self, weight: Quantised) -> Self {
         Self { data: Vec::new(), form: MatrixForm::Quantised(Box::new(weight)), ..self }
     }
 
@@ -212,10 +219,7 @@ pub(super) fn multiply_add(
     }
     // Few rows meet a large weight: share the columns, so that the weight is read only once.
     let share = n.div_ceil(threads).next_multiple_of(WIDE);
-    let mut strips: Vec<Vec<&mut [f32]>> = (0..n.div_ceil(share)).map(|_| Vec::new()).collect();
-    for row in out.data.chunks_mut(n) {
-        strips.iter_mut().zip(row.chunks_mut(share)).for_each(|(strip, run)| strip.push(run));
-    }
+    let strips = rows::column_strips(&mut out.data, n, share);
     strips.into_par_iter().enumerate().for_each(|(part, strip)| {
         let width = strip[0].len();
         let mut sums = strip.concat();
@@ -308,7 +312,11 @@ mod tests {
             for case in 0..6 {
                 let transposed = case % 2 == 0;
                 let bits = [None, Some(Bits::Eight), Some(Bits::Four)][case / 2];
-                let weight = noise(if transposed { [n, k] } else { [k, n] }).quantise(bits);
+                let weight = noise(if transposed { [n, k] } else { [k, n] });
+                let weight = match bits {
+                    Some(bits) => weight.quantise(bits),
+                    None => weight.quantise_rotated(),
+                };
                 let product = |b: &Matrix, threads| {
                     let mut out = filled([m, n], 3).scaled(1e-3);
                     multiply_add(
@@ -339,7 +347,7 @@ mod tests {
         let weight = Matrix::new((0..40 * 300).map(entry).collect(), [40, 300]);
         let mut x = Matrix::new((0..300).map(|p| (p as f32).cos()).collect(), [1, 300]);
         x.data[5] = 1e4;
-        let [found, expected] = [weight.clone().quantise(None), weight].map(|weight| {
+        let [found, expected] = [weight.clone().quantise_rotated(), weight].map(|weight| {
             let mut out = Matrix::zeros([1, 40]);
             multiply_add(&mut out, Plain(&x), Transposed(&weight), 1);
             out.data
@@ -352,7 +360,7 @@ mod tests {
 
     #[test]
     fn a_value_that_is_not_finite_is_not_rounded_away() {
-        let weight = filled([5, 40], 1).quantise(None);
+        let weight = filled([5, 40], 1).quantise_rotated();
         for bad in [f32::NAN, f32::INFINITY] {
             let mut x = Matrix::zeros([2, 40]);
             x.data[7] = bad;

@@ -5,6 +5,15 @@ use multiversion::multiversion;
 use super::simd;
 use crate::kernels::AdamStep;
 
+/// Cuts a row-major matrix into strips of up to `width` columns, each as a list of its rows.
+pub(super) fn column_strips(x: &mut [f32], columns: usize, width: usize) -> Vec<Vec<&mut [f32]>> {
+    let mut strips = Vec::from_iter((0..columns.div_ceil(width)).map(|_| Vec::new()));
+    for row in x.chunks_mut(columns) {
+        strips.iter_mut().zip(row.chunks_mut(width)).for_each(|(strip, run)| strip.push(run));
+    }
+    strips
+}
+
 #[inline(always)]
 fn inverse_rms(x: &[f32], eps: f32) -> f32 {
     1.0 / (simd::dot(x, x) / x.len() as f32 + eps).sqrt()
@@ -13,6 +22,12 @@ fn inverse_rms(x: &[f32], eps: f32) -> f32 {
 #[inline(always)]
 pub(super) fn sigmoid(x: f32) -> f32 {
     1.0 / (1.0 + simd::exp(-x))
+}
+
+/// The gradient of SiLU's input `x`, whose sigmoid is `s`, from that of its output.
+#[inline(always)]
+pub(super) fn silu_back(x: f32, s: f32, d_out: f32) -> f32 {
+    d_out * s * (1.0 + x * (1.0 - s))
 }
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
@@ -115,7 +130,7 @@ pub(super) fn swiglu(gate: &[f32], up: &mut [f32]) {
 pub(super) fn swiglu_back(gate: &mut [f32], up: &mut [f32], d_out: &[f32]) {
     for ((gate, up), d_out) in gate.iter_mut().zip(up).zip(d_out) {
         let s = sigmoid(*gate);
-        (*gate, *up) = (d_out * *up * s * (1.0 + *gate * (1.0 - s)), d_out * *gate * s);
+        (*gate, *up) = (silu_back(*gate, s, d_out * *up), d_out * *gate * s);
     }
 }
 

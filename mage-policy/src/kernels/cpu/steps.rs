@@ -44,7 +44,8 @@ impl Storage for HostStorage {
         match self.design.bits(spec) {
             _ if (spec.trains && settings.training) || !spec.is_large() => matrix,
             // An adapter trained in int4 belongs with its base as every back end rounds it.
-            Some(bits) => matrix.quantise((settings.precision == Precision::Int4).then_some(bits)),
+            Some(bits) if settings.precision == Precision::Int4 => matrix.quantise(bits),
+            Some(_) => matrix.quantise_rotated(),
             None => matrix.freeze(settings.precision != Precision::F32),
         }
     }

@@ -22,6 +22,7 @@ use self::tile::{MOST_PANELS, Tiles};
 use self::vector::vectorised;
 pub(crate) use self::weight::Quantised;
 use self::weight::WeightBlock;
+use super::rows::column_strips;
 use super::simd;
 use super::tile::WIDE;
 
@@ -102,10 +103,7 @@ impl Product<'_> {
         let n = scales.len();
         let count = if self.threads == 1 { 1 } else { SHARES_A_THREAD * self.threads };
         let share = n.div_ceil(count).next_multiple_of(STRIP);
-        let mut shares: Vec<Vec<&mut [f32]>> = (0..n.div_ceil(share)).map(|_| Vec::new()).collect();
-        for row in out.chunks_mut(n) {
-            shares.iter_mut().zip(row.chunks_mut(share)).for_each(|(rows, run)| rows.push(run));
-        }
+        let mut shares = column_strips(out, n, share);
         let mut segments = Vec::new();
         for start in (0..self.k).step_by(STAGE) {
             self.round(x, start, &mut segments);

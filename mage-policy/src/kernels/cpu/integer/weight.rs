@@ -50,7 +50,7 @@ pub(crate) struct Quantised {
 }
 
 /// The values of a [`WeightBlock`] before they are rounded, by row.
-type Unrounded = [[f32; WIDE]; WIDE];
+type FloatBlock = [[f32; WIDE]; WIDE];
 
 impl Quantised {
     /// Rounds each value where it stands, as a GPU reads it.
@@ -193,7 +193,7 @@ fn round_rows(
         values: &[f32],
         columns: usize,
         scale_row: impl Fn(&[f32], &mut [f32]) -> f32 + Sync,
-        round: fn(&Unrounded) -> B,
+        round: fn(&FloatBlock) -> B,
     ) -> (Vec<B>, Vec<f32>) {
         let padded = columns.next_multiple_of(GROUP);
         let mut scales = vec![0.0; values.len() / columns];
@@ -273,7 +273,7 @@ fn integer(byte: u8) -> i8 {
 }
 
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn round(block: &Unrounded) -> WeightBlock {
+fn round(block: &FloatBlock) -> WeightBlock {
     let mut bytes = [0; WIDE * WIDE];
     for (byte, value) in bytes.iter_mut().zip(block.as_flattened()) {
         *byte = (value + ROUND).to_bits() as u8 ^ BIAS;
@@ -284,11 +284,11 @@ fn round(block: &Unrounded) -> WeightBlock {
 
 /// Each row takes whichever multiplier leaves the least squared error.
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn pack(block: &Unrounded) -> Packed {
+fn pack(block: &FloatBlock) -> Packed {
     let code = |value: f32, multiplier: i8| {
         (value * f32::from(multiplier).recip()).round_ties_even().clamp(-8.0, 7.0)
     };
-    let by_column: Unrounded = std::array::from_fn(|j| block.map(|row| row[j]));
+    let by_column: FloatBlock = std::array::from_fn(|j| block.map(|row| row[j]));
     let mut multipliers = [1; WIDE];
     let mut least = [f32::MAX; WIDE];
     for multiplier in (-MOST_MULTIPLIER..=MOST_MULTIPLIER).filter(|&multiplier| multiplier != 0) {
