@@ -24,8 +24,16 @@ struct Matrix {
 
     bool is_valid() const { return stride >= rows && sim_holds(data, (size_t(columns - 1) * stride + rows) * (type == F32 ? 4 : 2)); }
     float at(int row, int column) const {
+        if (type == F32) return ((const float*)data)[size_t(column) * stride + row];
         uint16_t bits = ((const uint16_t*)data)[size_t(column) * stride + row];
         return type == F16 ? float(__builtin_bit_cast(_Float16, bits)) : __builtin_bit_cast(float, uint32_t(bits) << 16);
+    }
+    void set(int row, int column, float value) const {
+        size_t place = size_t(column) * stride + row;
+        uint32_t bits = __builtin_bit_cast(uint32_t, value);
+        if (type == F32) ((float*)data)[place] = value;
+        else if (type == F16) ((_Float16*)data)[place] = value;
+        else ((uint16_t*)data)[place] = value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     }
     // Its columns one after another, or those of its transpose.
     std::vector<float> widened(bool transposed) const {
@@ -46,11 +54,12 @@ int cublasDestroy_v2(Handle* handle) { return delete handle, SUCCESS; }
 int cublasSetStream_v2(Handle* handle, void* stream) { return handle->stream = stream, SUCCESS; }
 
 int cublasGemmEx(Handle* handle, int a_turned, int b_turned, int m, int n, int k, const float* alpha, const void* a_data, int a_type,
-                 int a_stride, const void* b_data, int b_type, int b_stride, const float* beta, float* c, int c_type, int c_stride,
+                 int a_stride, const void* b_data, int b_type, int b_stride, const float* beta, void* c_data, int c_type, int c_stride,
                  int compute) {
-    if (a_type != b_type || (a_type != F16 && a_type != BF16) || c_type != F32 || compute != COMPUTE_32F) return NOT_SUPPORTED;
+    if (a_type != b_type || (a_type != F16 && a_type != BF16) || (c_type != F32 && c_type != a_type) || compute != COMPUTE_32F) return NOT_SUPPORTED;
     Matrix a{a_data, a_type, a_stride, a_turned ? k : m, a_turned ? m : k}, b{b_data, b_type, b_stride, b_turned ? n : k, b_turned ? k : n};
-    if (!a.is_valid() || !b.is_valid() || !Matrix{c, c_type, c_stride, m, n}.is_valid()) return INVALID_VALUE;
+    Matrix c{c_data, c_type, c_stride, m, n};
+    if (!a.is_valid() || !b.is_valid() || !c.is_valid()) return INVALID_VALUE;
     if (!sim_library_launch(handle->stream)) return EXECUTION_FAILED;
     if (!sim_executes()) return SUCCESS;
     std::vector<float> left = a.widened(a_turned), right = b.widened(b_turned);
@@ -59,7 +68,7 @@ int cublasGemmEx(Handle* handle, int a_turned, int b_turned, int m, int n, int k
         for (size_t term = 0; term < k; term++)
             for (size_t i = 0; i < m; i++) sums[i] += left[term * m + i] * right[j * k + term];
         // With a beta of 0, what is there is not read.
-        for (size_t i = 0; i < m; i++) c[j * c_stride + i] = *alpha * sums[i] + (*beta ? *beta * c[j * c_stride + i] : 0);
+        for (size_t i = 0; i < m; i++) c.set(i, j, *alpha * sums[i] + (*beta ? *beta * c.at(i, j) : 0));
     }
     return SUCCESS;
 }

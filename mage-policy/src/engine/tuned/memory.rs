@@ -125,9 +125,11 @@ impl ModelSizes {
 
         // Each row's bytes: what one layer keeps, what passes through it, and its backward pass.
         let projected = queries + 2 * keys + 3 * spare;
-        let kept = 4 * (2 * width + 2 * (ffn + spare) + u64::from(shape.qk_norm) * projected)
+        let output = if design.half == Some(Half::Bf16) { 2 } else { 4 };
+        let kept = 4 * 2 * width
+            + output * (2 * (ffn + spare) + u64::from(shape.qk_norm) * projected)
             + number * (2 * width + 2 * queries + 2 * keys + ffn);
-        let passing = 4 * (2 * width + u64::from(!shape.qk_norm) * projected);
+        let passing = 4 * width + output * (width + u64::from(!shape.qk_norm) * projected);
         let back = 4 * (3 * width + ffn) + number * (width + 2 * ffn);
         let learning = layers - layout.frozen_layers as u64;
         let taped = if settings.recompute { 4 * width * learning + kept } else { kept * learning };

@@ -1,4 +1,4 @@
-//! The backward pass of LoRA's adapters.
+//! LoRA's adapters, where they are not fused with their weight's matmul.
 
 use cubecl::prelude::*;
 
@@ -11,6 +11,53 @@ use crate::kernels::Operand::{Plain, Transposed};
 use crate::model::spec::Id;
 
 impl<R: Runtime> Gpu<R> {
+    /// Writes the adapters' terms into `outputs`, on tensor cores. The weights' matmul then adds to
+    /// them: it is bound by its arithmetic, so reading them there costs next to nothing.
+    pub(super) fn write_adapters<const N: usize>(
+        &self,
+        w: &Slabs<R>,
+        x: &Mat,
+        adapters: [[Id; 2]; N],
+        outputs: &[Mat; N],
+    ) {
+        let [downs, ups] = [0, 1].map(|side| adapters.map(|pair| w.rounded(pair[side])));
+        let lows = self.rounded_lows(x, &downs);
+        let terms =
+            each::<N>(|i| Matmul { out: &outputs[i], a: Plain(&lows[i]), b: Transposed(&ups[i]) });
+        match self.library {
+            Some(_) => terms.iter().for_each(|term| self.library_matmul(term, 1.0, false)),
+            None => self.matmuls(&terms, 1.0, false),
+        }
+    }
+
+    /// Adds the adapters' terms to `outputs`, in f32. Without `x`, the columns after each output
+    /// already hold `x · Aᵀ`.
+    pub(super) fn add_adapters<const N: usize>(
+        &self,
+        w: &Slabs<R>,
+        x: Option<&Mat>,
+        adapters: [[Id; 2]; N],
+        outputs: &[Mat; N],
+    ) {
+        let settings = &self.design.settings;
+        let [downs, ups] = [0, 1].map(|side| adapters.map(|pair| w.get(pair[side])));
+        let lows = outputs.each_ref().map(|y| y.columns(y.columns, settings.lora_rank));
+        if let Some(x) = x {
+            self.matmuls(&projections(&lows, x, &downs), 1.0, false);
+        }
+        let term = |i| Matmul { out: &outputs[i], a: Plain(&lows[i]), b: Transposed(&ups[i]) };
+        self.matmuls(&each::<N>(term), settings.adapter_scale(), true);
+    }
+
+    /// Each `x · Aᵀ` times the adapters' scale, in 16 bits and with the rank padded.
+    fn rounded_lows<const N: usize>(&self, x: &Mat, downs: &[Mat; N]) -> [Mat; N] {
+        let room = self.design.adapter_rows();
+        let all = self.aligned(self.number, [x.rows, N * room]);
+        let lows = std::array::from_fn(|i| all.columns(i * room, room));
+        self.matmuls(&projections(&lows, x, downs), self.design.settings.adapter_scale(), false);
+        lows
+    }
+
     /// Adds to the adapters' gradients, and fills the columns after each of `d_ys` with the gradient
     /// of `x · Aᵀ`.
     pub(super) fn adapters_back<const N: usize>(
@@ -44,10 +91,8 @@ impl<R: Runtime> Gpu<R> {
     ) {
         let room = self.design.adapter_rows();
         let scale = self.design.settings.adapter_scale();
-        let all = self.aligned(self.number, [x.rows, N * room]);
-        let lows: [Mat; N] = std::array::from_fn(|i| all.columns(i * room, room));
+        let lows = self.rounded_lows(x, &downs);
         let d_lows = d_ys.each_ref().map(|d_y| d_y.columns(d_y.columns, room));
-        self.matmuls(&projections(&lows, x, &downs), scale, false);
         let d_low = |i: usize| Matmul { out: &d_lows[i], a: Plain(&d_ys[i]), b: Plain(&ups[i]) };
         self.matmuls(&each::<N>(d_low), scale, false);
 

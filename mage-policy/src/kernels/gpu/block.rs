@@ -60,8 +60,8 @@ impl<E: Float> Rows<E> {
 
 /// A read-only matrix as a kernel sees it, which may be [a sum of parts](Mat::parts).
 #[derive(CubeLaunch, CubeType)]
-pub(super) struct SplitSum {
-    data: Array<f32>,
+pub(super) struct SplitSum<A: Float> {
+    data: Array<A>,
     offset: usize,
     stride: usize,
     gap: usize,
@@ -70,13 +70,13 @@ pub(super) struct SplitSum {
 }
 
 #[cube]
-impl SplitSum {
+impl<A: Float> SplitSum<A> {
     pub fn get(&self, row: usize, column: usize) -> f32 {
         let at = self.offset + row * self.stride + column;
-        let mut total = self.data[at];
+        let mut total = f32::cast_from(self.data[at]);
         #[unroll]
         for part in 1..comptime!(self.parts) {
-            total += self.data[at + part * self.gap];
+            total += f32::cast_from(self.data[at + part * self.gap]);
         }
         total
     }
@@ -88,7 +88,7 @@ impl Mat {
         RowsLaunch::new(self.buffer(), self.offset, self.stride)
     }
 
-    pub(super) fn summed<R: Runtime>(&self) -> SplitSumLaunch<R> {
+    pub(super) fn summed<A: Float, R: Runtime>(&self) -> SplitSumLaunch<A, R> {
         SplitSumLaunch::new(self.buffer(), self.offset, self.stride, self.gap, self.parts)
     }
 }

@@ -1,6 +1,6 @@
 //! Projections that read one input, as one matmul.
 //!
-//! A weight that is not quantised is stored with its adapter's A below it, so the library's matmul
+//! A weight that is not quantised is stored with its adapter's A below it, so one matmul
 //! gives `x · Aᵀ` in the columns after each output. The gradients are laid out alike, so one matmul
 //! gives that of `x`. B is applied apart: merged into a 16-bit weight, an adapter's change would be
 //! rounded away.
@@ -10,8 +10,9 @@ use cubecl::prelude::*;
 use super::device::Gpu;
 use super::matmul::{FEW_ROWS, Fusion};
 use super::memory::{Mat, Number};
-use super::operands::{Matmul, each, projections};
+use super::operands::{Matmul, projections};
 use super::weights::{Gradient, Slabs};
+use crate::device::Half;
 use crate::kernels::Operand::{Plain, Transposed};
 use crate::model::layout::{GateUp, Linear};
 use crate::model::spec::Id;
@@ -83,28 +84,32 @@ impl<R: Runtime> Gpu<R> {
         let adapters = adapters(&linears);
         let is_fused =
             self.is_tiled(x, &weights[0]) && (adapters.is_none() || self.fuses_adapters(1));
-        let is_joined = !is_fused && self.joins(x, &weights[0]);
-        let joined = if is_joined {
-            self.matmul(Plain(x), Transposed(&self.joined_weights(w, &linears)))
-        } else {
-            let parts = if is_fused { self.splits(x, &widths) } else { 1 };
-            self.aligned(Number::F32, [parts * x.rows, self.joined_width(&widths)])
-                .into_parts(parts)
-        };
+        let on_tensor_cores = self.suits_tensor_cores(&Plain(x), &Transposed(&weights[0]));
+        // A projection's outputs could pass f16's range, and those of a few rows are sums in parts.
+        let is_narrow =
+            self.number == Number::Half(Half::Bf16) && on_tensor_cores && x.rows > FEW_ROWS;
+        let number = if is_narrow { self.number } else { Number::F32 };
+        let parts = if is_fused { self.splits(x, &widths) } else { 1 };
+        let joined =
+            self.aligned(number, [parts * x.rows, self.joined_width(&widths)]).into_parts(parts);
         let outputs = self.outputs(&joined, widths);
         if is_fused {
             let adapters = &w.rounded_adapters(&linears);
             let fusion = Fusion { adapters, gated: false };
             self.tensor_matmuls(&projections(&outputs, x, &weights), 1.0, false, &fusion);
-        } else if !is_joined {
-            self.matmuls(&projections(&outputs, x, &weights), 1.0, false);
-        }
-        if let Some(adapters) = adapters.filter(|_| !is_fused) {
-            if !is_joined {
-                let downs = adapters.map(|[down, _]| w.get(down));
-                self.matmuls(&projections(&self.lows(&outputs), x, &downs), 1.0, false);
+        } else {
+            let first = adapters.filter(|_| on_tensor_cores);
+            first.into_iter().for_each(|adapters| self.write_adapters(w, x, adapters, &outputs));
+            let is_joined = self.joins(x, &weights[0]);
+            if is_joined {
+                let b = Transposed(&self.joined_weights(w, &linears));
+                self.one_matmul(Matmul { out: &joined, a: Plain(x), b }, 1.0, first.is_some());
+            } else {
+                self.matmuls(&projections(&outputs, x, &weights), 1.0, first.is_some());
             }
-            self.add_adapters(w, adapters.map(|[_, up]| up), &outputs, is_joined);
+            if let Some(adapters) = adapters.filter(|_| !on_tensor_cores) {
+                self.add_adapters(w, (!is_joined).then_some(x), adapters, &outputs);
+            }
         }
         for (linear, y) in linears.iter().zip(&outputs) {
             if let Some(bias) = linear.bias {
@@ -112,34 +117,6 @@ impl<R: Runtime> Gpu<R> {
             }
         }
         outputs
-    }
-
-    /// Where each output's `x · Aᵀ` lies.
-    fn lows<const N: usize>(&self, outputs: &[Mat; N]) -> [Mat; N] {
-        outputs.each_ref().map(|y| y.columns(y.columns, self.design.settings.lora_rank))
-    }
-
-    /// Adds to each of `outputs` the matmul of its lows and its B. Lows that `are_padded` end in zeros.
-    fn add_adapters<const N: usize>(
-        &self,
-        w: &Slabs<R>,
-        ups: [Id; N],
-        outputs: &[Mat; N],
-        are_padded: bool,
-    ) {
-        let scale = self.design.settings.adapter_scale();
-        if !(are_padded && self.library_takes_adapters()) {
-            let ups = ups.map(|up| w.get(up));
-            let lows = self.lows(outputs);
-            let up = |i| Matmul { out: &outputs[i], a: Plain(&lows[i]), b: Transposed(&ups[i]) };
-            return self.matmuls(&each::<N>(up), scale, true);
-        }
-        for (out, up) in outputs.iter().zip(ups) {
-            let up = w.rounded(up);
-            let low = self.aligned(self.number, [out.rows, up.columns]);
-            self.copy(&low, &out.columns(out.columns, up.columns));
-            self.library_matmul(&Matmul { out, a: Plain(&low), b: Transposed(&up) }, scale, true);
-        }
     }
 
     /// SwiGLU of the gate's and the other projection of `x`, if one launch can fill the device with it.

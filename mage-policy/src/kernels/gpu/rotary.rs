@@ -21,8 +21,8 @@ struct RotaryHead {
 
 /// A projection's output, with what its heads need.
 #[derive(CubeLaunch, CubeType)]
-struct RotarySource {
-    x: SplitSum,
+struct RotarySource<A: Float> {
+    x: SplitSum<A>,
     gain: Rows<f32>,
     depths: Array<u32>,
     rows: usize,
@@ -30,7 +30,7 @@ struct RotarySource {
 }
 
 #[cube]
-impl RotarySource {
+impl<A: Float> RotarySource<A> {
     /// The head that this thread's group takes. Groups past the last repeat it, and write nothing,
     /// since the whole block must join each sum.
     fn item(&self, block: usize) -> (usize, usize, bool) {
@@ -57,8 +57,8 @@ fn norm_scale(squares: f32, eps: f32, #[comptime] head: RotaryHead) -> f32 {
 
 /// Writes the head that starts at column `first` of `row` to the same columns of the row `to`.
 #[cube]
-fn rope_head<E: Float>(
-    source: &RotarySource,
+fn rope_head<A: Float, E: Float>(
+    source: &RotarySource<A>,
     angles: &Rows<f32>,
     out: &mut Rows<E>,
     row: usize,
@@ -107,10 +107,10 @@ fn rope_head<E: Float>(
 
 /// The first `query_blocks` take the queries, and the rest the keys and values.
 #[cube(launch_unchecked)]
-fn mage_rope<E: Float>(
-    raw_queries: &RotarySource,
-    raw_keys: &RotarySource,
-    raw_values: &SplitSum,
+fn mage_rope<Q: Float, K: Float, E: Float>(
+    raw_queries: &RotarySource<Q>,
+    raw_keys: &RotarySource<K>,
+    raw_values: &SplitSum<K>,
     angles: &Rows<f32>,
     slots: &Array<u32>,
     queries: &mut Rows<E>,
@@ -119,7 +119,7 @@ fn mage_rope<E: Float>(
     query_blocks: usize,
     eps: f32,
     #[comptime] head: RotaryHead,
-    #[define(E)] _number: StorageType,
+    #[define(Q, K, E)] _numbers: [StorageType; 3],
 ) {
     if CUBE_POS < query_blocks {
         let (row, index, live) = raw_queries.item(CUBE_POS);
@@ -163,8 +163,8 @@ fn unrotated(
 }
 
 #[cube(launch_unchecked)]
-fn mage_rope_back<E: Float>(
-    source: &RotarySource,
+fn mage_rope_back<A: Float, E: Float>(
+    source: &RotarySource<A>,
     angles: &Rows<f32>,
     d_out: &Rows<f32>,
     d_x: &mut Rows<E>,
@@ -172,7 +172,7 @@ fn mage_rope_back<E: Float>(
     eps: f32,
     #[comptime] learns: bool,
     #[comptime] head: RotaryHead,
-    #[define(E)] _number: StorageType,
+    #[define(A, E)] _numbers: [StorageType; 2],
 ) {
     let (row, index, live) = source.item(CUBE_POS);
     let first = index * head.dim;
@@ -219,7 +219,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// The kernel's view of `raw`, and how many blocks it needs.
-    fn source(&self, raw: &Raw<'_>) -> (RotarySourceLaunch<R>, usize) {
+    fn source<A: Float>(&self, raw: &Raw<'_>) -> (RotarySourceLaunch<A, R>, usize) {
         let rows = raw.x.rows;
         let heads = raw.x.columns / self.design.shape.heads.dim;
         let gain = self.optional(raw.gain.as_ref());
@@ -238,8 +238,8 @@ impl<R: Runtime> Gpu<R> {
     ) -> Mat {
         let out = self.pool.scratch(self.number, queries.x.shape());
         let head = self.head_form();
-        let [(raw_queries, query_blocks), (raw_keys, key_blocks)] =
-            [&queries, &keys].map(|raw| self.source(raw));
+        let (raw_queries, query_blocks) = self.source(&queries);
+        let (raw_keys, key_blocks) = self.source(&keys);
         let to_rows = || [&to.keys, &to.values].map(|x| x.rows(0, values.rows));
         launch!(
             mage_rope,
@@ -256,7 +256,7 @@ impl<R: Runtime> Gpu<R> {
             query_blocks,
             self.design.shape.eps,
             head,
-            self.number.storage(),
+            [queries.x.number, keys.x.number, self.number].map(Number::storage),
         );
         out
     }
@@ -286,7 +286,7 @@ impl<R: Runtime> Gpu<R> {
             self.design.shape.eps,
             learns,
             head,
-            self.number.storage(),
+            [raw.x.number.storage(), self.number.storage()],
         );
         terms
     }

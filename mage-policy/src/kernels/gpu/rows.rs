@@ -9,9 +9,9 @@ use super::memory::{Mat, Number};
 
 /// With `adds`, `sum = x + delta` and that is normalised. Without, `x` is.
 #[cube(launch_unchecked)]
-fn mage_add_norm<E: Float>(
+fn mage_add_norm<A: Float, E: Float>(
     x: &Rows<f32>,
-    delta: &SplitSum,
+    delta: &SplitSum<A>,
     gain: &Rows<f32>,
     sum: &mut Rows<f32>,
     normed: &mut Rows<E>,
@@ -20,7 +20,7 @@ fn mage_add_norm<E: Float>(
     #[comptime] width: usize,
     #[comptime] adds: bool,
     #[comptime] block: ThreadBlock,
-    #[define(E)] _number: StorageType,
+    #[define(A, E)] _numbers: [StorageType; 2],
 ) {
     let row = CUBE_POS;
     let threads = comptime!(block.threads());
@@ -108,13 +108,13 @@ pub(super) fn sigmoid(x: f32) -> f32 {
 }
 
 #[cube(launch_unchecked)]
-fn mage_swiglu<E: Float>(
-    gate: &SplitSum,
-    up: &SplitSum,
+fn mage_swiglu<A: Float, E: Float>(
+    gate: &SplitSum<A>,
+    up: &SplitSum<A>,
     out: &mut Array<E>,
     count: usize,
     #[comptime] columns: usize,
-    #[define(E)] _number: StorageType,
+    #[define(A, E)] _numbers: [StorageType; 2],
 ) {
     let first = CUBE_POS * FLAT * EACH + UNIT_POS as usize;
     let mut values = Array::<f32>::new(EACH);
@@ -133,15 +133,15 @@ fn mage_swiglu<E: Float>(
 }
 
 #[cube(launch_unchecked)]
-fn mage_swiglu_back<E: Float>(
-    gate: &SplitSum,
-    up: &SplitSum,
+fn mage_swiglu_back<A: Float, E: Float>(
+    gate: &SplitSum<A>,
+    up: &SplitSum<A>,
     d_out: &Rows<f32>,
     d_gate: &mut Rows<E>,
     d_up: &mut Rows<E>,
     count: usize,
     columns: usize,
-    #[define(E)] _number: StorageType,
+    #[define(A, E)] _numbers: [StorageType; 2],
 ) {
     let i = CUBE_POS * FLAT + UNIT_POS as usize;
     if i < count {
@@ -160,12 +160,13 @@ impl<R: Runtime> Gpu<R> {
         let normed = self.pool.scratch(self.number, x.shape());
         let block = self.block(x.columns);
         let sum = delta.as_ref().map(|_| self.pool.scratch(Number::F32, x.shape()));
+        let added = delta.as_ref().unwrap_or(&self.unused);
         launch!(
             mage_add_norm,
             self.grid(x.rows, block.threads()),
             Cost::over(5, [&x, &normed].into_iter().chain(&delta).chain(&sum)),
             x.arg(),
-            delta.as_ref().unwrap_or(&self.unused).summed(),
+            added.summed(),
             gain.arg(),
             self.optional(sum.as_ref()),
             normed.arg(),
@@ -174,7 +175,7 @@ impl<R: Runtime> Gpu<R> {
             x.columns,
             delta.is_some(),
             block,
-            self.number.storage(),
+            [added.number.storage(), self.number.storage()],
         );
         [sum.unwrap_or(x), normed]
     }
@@ -220,7 +221,7 @@ impl<R: Runtime> Gpu<R> {
             out.array(),
             out.len(),
             out.columns,
-            self.number.storage(),
+            [gate.number.storage(), self.number.storage()],
         );
         out
     }
@@ -238,7 +239,7 @@ impl<R: Runtime> Gpu<R> {
             d_up.arg(),
             gate.len(),
             gate.columns,
-            self.number.storage(),
+            [gate.number.storage(), self.number.storage()],
         );
         [d_gate, d_up]
     }

@@ -28,17 +28,14 @@ impl<R: Runtime> Gpu<R> {
         self.one_matmul(Matmul { out, a, b }, factor, true);
     }
 
-    /// Whether the library can take adapters, whose 16-bit copies only tensor cores bring.
-    pub fn library_takes_adapters(&self) -> bool {
-        self.library.is_some() && self.cores.is_some()
-    }
-
-    /// Whether a quantised weight is widened for a matmul of this many `rows`.
+    /// Whether a quantised weight is widened for a matmul of this many `rows`. Its adapter's A goes
+    /// with it, and has a 16-bit copy only where there are tensor cores.
     pub fn widens(&self, rows: usize) -> bool {
-        self.library_takes_adapters() && rows >= WIDENING_ROWS
+        self.library.is_some() && self.cores.is_some() && rows >= WIDENING_ROWS
     }
 
-    fn one_matmul(&self, matmul: Matmul<'_>, factor: f32, add: bool) {
+    /// `out (+)= factor × a · b`, by the library if it is large.
+    pub fn one_matmul(&self, matmul: Matmul<'_>, factor: f32, add: bool) {
         let Matmul { out, a, b } = &matmul;
         // The head's long sums would keep few blocks busy. Its strips take no more than a layer's.
         if let (Operand::Plain(a), Operand::Plain(codes)) = (a, b)
