@@ -14,6 +14,7 @@ import http.client
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -63,7 +64,9 @@ class Bench:
             _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(complaint)
-        self.peak = max(self.peak, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
+        # A child's peak is never less than that of the process that it was forked from.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self.peak = max(self.peak, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 977))
         return time.perf_counter() - start
 
     def train(self, preset: str, *settings: str) -> Path:
