@@ -3,6 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use crate::api::blueprint::{Blueprint, PolicyRecord, RECORD, WEIGHTS};
 use crate::api::model::{Constraints, Model};
 use crate::api::references::References;
@@ -26,7 +28,13 @@ fn extras(record: &PolicyRecord) -> impl Iterator<Item = (Kept, &'static str)> {
 
 /// Adds `values` to a checksum of weights.
 pub(super) fn checksum(sum: &mut crc32fast::Hasher, values: &[f32]) {
-    sum.update(bytemuck::cast_slice(values));
+    let of_part = |part: &[f32]| {
+        let mut sum = crc32fast::Hasher::new();
+        sum.update(bytemuck::cast_slice(part));
+        sum
+    };
+    let parts: Vec<_> = values.par_chunks(1 << 18).map(of_part).collect();
+    parts.iter().for_each(|part| sum.combine(part));
 }
 
 impl Model {

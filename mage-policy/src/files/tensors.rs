@@ -9,6 +9,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use half::f16;
+use rayon::prelude::*;
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, View};
 use serde::Deserialize;
@@ -22,8 +23,8 @@ pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(super) const HEAD: &str = "lm_head.weight";
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
-/// Few enough bytes to stay in the processor's cache until they are widened.
-const READ_AT_ONCE: usize = 1 << 18;
+/// Few enough values to stay in the processor's cache until they are widened and checked.
+const READ_AT_ONCE: usize = 1 << 16;
 
 /// The files that the shard index at `path` lists.
 pub(crate) fn shards(path: &Path) -> Result<BTreeSet<String>> {
@@ -133,23 +134,18 @@ impl Archive {
             .get(name)
             .ok_or_else(|| Error::file(&self.path, format!("the tensor `{name}` is missing")))?;
         let fail = |cause: String| Error::file(&entry.path, format!("the tensor `{name}` {cause}"));
-        let TensorInfo { dtype, shape, data_offsets: (from, to) } = &entry.info;
+        let TensorInfo { dtype, shape, data_offsets: (from, _) } = &entry.info;
         if *shape != spec.dims {
             return Err(fail(format!(
                 "has shape {shape:?}, but the configuration implies {:?}",
                 spec.dims
             )));
         }
-        let widen: fn(&[u8], &mut Vec<f32>) = match dtype {
-            Dtype::F32 => {
-                |bytes, out| out.extend(bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)))
-            }
-            Dtype::F16 => |bytes, out| {
-                out.extend(bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()));
-            },
+        let widen: fn(&[u8], &mut [f32]) = match dtype {
+            Dtype::F32 => |bytes, out| convert(bytes, out, f32::from_le_bytes),
+            Dtype::F16 => |bytes, out| convert(bytes, out, |b| f16::from_le_bytes(b).to_f32()),
             Dtype::BF16 => |bytes, out| {
-                let widen = |&b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16);
-                out.extend(bytes.as_chunks().0.iter().map(widen));
+                convert(bytes, out, |b| f32::from_bits(u32::from(u16::from_le_bytes(b)) << 16));
             },
             other => {
                 return Err(fail(format!(
@@ -157,25 +153,30 @@ impl Archive {
                 )));
             }
         };
-        let mut values = Vec::with_capacity(spec.len());
-        let mut read = || {
+        let size = dtype.bitsize() / 8;
+        let read = |first: usize, bytes: &mut [u8]| {
             let mut file = File::open(&entry.path)?;
-            file.seek(SeekFrom::Start(entry.start + *from as u64))?;
-            let mut buffer = vec![0; READ_AT_ONCE.min(to - from)];
-            for start in (*from..*to).step_by(READ_AT_ONCE) {
-                let bytes = &mut buffer[..READ_AT_ONCE.min(to - start)];
-                file.read_exact(bytes)?;
-                widen(bytes, &mut values);
-            }
-            std::io::Result::Ok(())
+            file.seek(SeekFrom::Start(entry.start + (from + first * size) as u64))?;
+            file.read_exact(bytes)
         };
-        read().map_err(|error| fail(format!("cannot be read: {error}")))?;
-        if values.iter().fold(true, |all, value| all & value.is_finite()) {
-            Ok(values)
-        } else {
-            Err(fail("holds values that are not finite".into()))
-        }
+        let mut values = vec![0.0; spec.len()];
+        let parts = values.par_chunks_mut(READ_AT_ONCE).enumerate();
+        parts.try_for_each_init(Vec::new, |bytes, (part, out)| {
+            bytes.resize(out.len() * size, 0);
+            read(part * READ_AT_ONCE, bytes)
+                .map_err(|error| fail(format!("cannot be read: {error}")))?;
+            widen(bytes, out);
+            match out.iter().fold(true, |all, value| all & value.is_finite()) {
+                true => Ok(()),
+                false => Err(fail("holds values that are not finite".into())),
+            }
+        })?;
+        Ok(values)
     }
+}
+
+fn convert<const N: usize>(bytes: &[u8], out: &mut [f32], value: impl Fn([u8; N]) -> f32) {
+    out.iter_mut().zip(bytes.as_chunks().0).for_each(|(out, &bytes)| *out = value(bytes));
 }
 
 fn entries(
