@@ -17,8 +17,9 @@ const SEQUENCES: usize = 256;
 const MODEST_CACHE: usize = 1 << 17;
 /// Nor from one of more bytes than this.
 const MODEST_CACHE_BYTES: u64 = 3 << 29;
-/// The most bytes of a rollout's forward pass that are kept.
-const TRACE: u64 = 3 << 29;
+/// The most bytes of a rollout's forward pass that are kept. A backward pass that finds them there
+/// holds no activations of its own, which for long prompts take as much.
+const TRACE: u64 = 3 << 30;
 const LEAST_MICRO_BATCH: usize = 256;
 /// The CPU is no faster for micro-batches whose activations take more bytes than this.
 const MODEST_ACTIVATIONS: usize = 1 << 30;

@@ -90,8 +90,14 @@ impl<K: Kernels> Generation<'_, K> {
             };
             for slice in computed {
                 cache.store(kernels, slice.range, &slice.layers);
-                if let Some((trace, activations)) = self.trace.as_mut().zip(slice.activations) {
-                    trace.add(&cache.paged.tree, &slice.nodes, activations);
+                match (&mut self.trace, slice.activations) {
+                    (Some(trace), Some(kept)) => trace.add(&cache.paged.tree, &slice.nodes, kept),
+                    // Streams advance together, so a trace that has filled lacks the end of nearly
+                    // every path. A large model's is then not worth its memory.
+                    (Some(full), None) if !self.kernels.design().is_small() => {
+                        **full = Trace::new(0);
+                    }
+                    _ => {}
                 }
                 sampled.extend(slice.sampled);
             }
