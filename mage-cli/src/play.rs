@@ -77,10 +77,13 @@ fn against_agent(
     });
     Trainer::new(&config, &world).exhibit(&mut model, task, &|episode: &EpisodeRecord| {
         let number = number.fetch_add(1, Ordering::Relaxed);
-        match (is_game, &episode.note) {
-            (false, _) => say(&tables::episode(number, episode)),
-            (true, Some(note)) => say(&format!("The agent's note: \"{note}\"")),
-            (true, None) => {}
+        match (is_game, &episode.memory, &episode.note) {
+            (false, ..) => say(&tables::episode(number, episode)),
+            (true, Some(memory), _) => {
+                say(&format!("The agent's memory: \"{}\"", memory.join(" ")))
+            }
+            (true, None, Some(note)) => say(&format!("The agent's note: \"{note}\"")),
+            (true, None, None) => {}
         }
     })
 }

@@ -97,12 +97,12 @@ pub struct Progress {
     recent: VecDeque<(Vec<f64>, f64)>,
 }
 
-fn by_episode(rewards: impl Iterator<Item = f64>) -> String {
+fn rewards_by(unit: &str, rewards: impl Iterator<Item = f64>) -> String {
     let mut cells: Vec<String> = rewards.map(|reward| format!("{reward:+.3}")).collect();
     if cells.len() > LISTED {
         cells.splice(2..cells.len() - 2, ["…".into()]);
     }
-    format!("reward by episode {}", cells.join(" "))
+    format!("reward by {unit} {}", cells.join(" "))
 }
 
 fn validation(update: u32, report: &Report) -> String {
@@ -115,10 +115,14 @@ fn validation(update: u32, report: &Report) -> String {
         return format!("update {update:>5}: validation, share of the room or last reward: {each}");
     }
     let episodes = &report.all.episodes;
+    if !report.all.spans.is_empty() {
+        let rewards = report.all.spans.iter().map(|span| span.reward.mean);
+        return format!("update {update:>5}: validation {}", rewards_by("ten episodes", rewards));
+    }
     let rewards = episodes.iter().map(|e| e.reward);
     let pass = episodes.last().map_or(0.0, |e| e.pass);
     let pass = if pass.is_nan() { String::new() } else { format!(", pass {pass:.3}") };
-    format!("update {update:>5}: validation {}{pass}", by_episode(rewards))
+    format!("update {update:>5}: validation {}{pass}", rewards_by("episode", rewards))
 }
 
 impl Progress {
@@ -170,7 +174,8 @@ impl Progress {
         };
         let entropy = mean(self.recent.iter().map(|&(_, entropy)| entropy).collect());
         // A mix has no rewards of its own.
-        let rewards = (episodes > 0).then(|| by_episode((0..episodes).map(reward)) + ", ");
+        let rewards =
+            (episodes > 0).then(|| rewards_by("episode", (0..episodes).map(reward)) + ", ");
         format!("{}entropy {entropy:.2}", rewards.unwrap_or_default())
     }
 

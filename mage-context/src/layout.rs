@@ -21,6 +21,9 @@ pub struct Layout {
     pub style: Style,
     /// The most tokens that a prompt may have, as the caller counts them. 4,096 by default.
     pub max_tokens: usize,
+    /// The size of a memory that is [rewritten](crate::Memory::Rewrite) or a
+    /// [window](crate::Memory::Window), in [rough tokens](crate::rough_tokens). 128 by default.
+    pub memory_tokens: usize,
     /// How many earlier steps of this episode an action prompt shows. By default all, as a
     /// reflection prompt and history always do.
     pub recent_steps: Option<usize>,
@@ -41,6 +44,7 @@ impl Default for Layout {
         Self {
             style: Style::default(),
             max_tokens: 4096,
+            memory_tokens: 128,
             recent_steps: None,
             earlier_observations: true,
             list_actions: true,

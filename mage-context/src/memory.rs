@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::layout::write_episode;
-use crate::text::{one_line, push_words, words};
-use crate::{EpisodeRecord, Layout};
+use crate::text::{last_tokens, one_line, push_words, rough_tokens, words};
+use crate::{EpisodeRecord, Layout, rewritten};
 
 /// Decides what earlier episodes leave in a prompt. [`Memory`] has the built-in kinds.
 pub trait MemoryKind: Send + Sync {
@@ -55,6 +55,10 @@ pub enum Memory {
     History,
     /// Each earlier episode's actions and observations, and then its note.
     Both,
+    /// One text of fixed size, which each note [rewrites](Layout::rewrite).
+    Rewrite,
+    /// The end of the history, as far back as [`Layout::memory_tokens`] allows.
+    Window,
     /// Nothing of earlier episodes.
     None,
 }
@@ -62,17 +66,22 @@ pub enum Memory {
 impl Memory {
     /// Whether notes are shown, and so whether the agent takes reflection turns.
     pub fn has_notes(self) -> bool {
-        matches!(self, Self::Reflection | Self::Both)
+        matches!(self, Self::Reflection | Self::Both | Self::Rewrite)
     }
 
     /// Whether moves and outcomes are shown.
     pub fn has_history(self) -> bool {
-        matches!(self, Self::History | Self::Both)
+        matches!(self, Self::History | Self::Both | Self::Window)
     }
 }
 
 impl MemoryKind for Memory {
     fn recall(&self, earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece> {
+        match self {
+            Self::Rewrite => return recall_rewritten(earlier, layout),
+            Self::Window => return recall_window(earlier, layout),
+            _ => {}
+        }
         let mut pieces = Vec::new();
         for (index, episode) in earlier.iter().enumerate() {
             let numbered = |heading: &str| heading.replace("{n}", &(index + 1).to_string());
@@ -95,4 +104,37 @@ impl MemoryKind for Memory {
     fn takes_notes(&self) -> bool {
         self.has_notes()
     }
+}
+
+/// `heading` without its number. A memory of fixed size reads the same in every episode, so that an
+/// agent can play longer matches than it was trained on.
+fn unnumbered(heading: &str) -> String {
+    heading.replace(" {n}", "").replace("{n}", "")
+}
+
+fn recall_rewritten(earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece> {
+    let entries = rewritten(earlier);
+    let memory = (!entries.is_empty())
+        .then(|| format!("{} {}", unnumbered(&layout.wording.note), entries.join(" ")));
+    let lines = one_line(&layout.wording.rewriting).into_iter().chain(memory);
+    lines.map(|line| Piece::line(&line)).collect()
+}
+
+fn recall_window(earlier: &[EpisodeRecord], layout: &Layout) -> Vec<Piece> {
+    let mut pieces = Vec::new();
+    let mut room = layout.memory_tokens;
+    for episode in earlier.iter().rev() {
+        let mut text = one_line(&unnumbered(&layout.wording.episode))
+            .map_or_else(String::new, |heading| heading + "\n");
+        write_episode(&mut text, layout, episode, episode.steps.len());
+        let Some(left) = room.checked_sub(rough_tokens(&text)) else {
+            let end = last_tokens(&text, room).trim();
+            pieces.extend((!end.is_empty()).then(|| Piece::block(end)));
+            break;
+        };
+        room = left;
+        pieces.push(Piece::block(&text));
+    }
+    pieces.reverse();
+    pieces
 }

@@ -139,7 +139,7 @@ fn push_sentences(all: &mut Vec<String>, label: &str, line: &str) {
 
 /// The bytes of the first passage of `text`, and whether that is a whole sentence. Only the start of
 /// `text` is read. Reported speech begins a sentence of its own.
-fn first_sentence(text: &str) -> (usize, bool) {
+pub(crate) fn first_sentence(text: &str) -> (usize, bool) {
     let window = &text[..text.floor_char_boundary(SENTENCE)];
     let sentence = window.split_sentence_bounds().next().unwrap_or(window);
     let speech = [": \"", ": “"].iter().filter_map(|mark| sentence.find(mark));

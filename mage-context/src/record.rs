@@ -13,6 +13,9 @@ pub struct EpisodeRecord {
     pub steps: Vec<StepRecord>,
     /// The note that the agent wrote on reflection after the episode, once it has.
     pub note: Option<String>,
+    /// Where notes rewrite one memory, its entries after this note. See [`Layout::rewrite`](crate::Layout::rewrite).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Vec<String>>,
     /// Other texts that the agent wrote to itself, such as plans, in order. No built-in memory shows
     /// them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -35,7 +38,7 @@ pub struct StepRecord {
 impl EpisodeRecord {
     /// An episode that has just begun.
     pub fn new(opening: Opening) -> Self {
-        Self { opening, steps: Vec::new(), note: None, asides: Vec::new() }
+        Self { opening, steps: Vec::new(), note: None, memory: None, asides: Vec::new() }
     }
 
     /// Adds a turn.

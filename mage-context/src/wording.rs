@@ -18,6 +18,8 @@ pub struct Wording {
     pub episode: String,
     /// Starts an earlier episode's note. `{n}` is its number.
     pub note: String,
+    /// Comes before a memory that is rewritten, and says how.
+    pub rewriting: String,
     /// Separates the histories from this episode.
     pub now: String,
     /// Starts the line of an action that was played.
@@ -46,6 +48,7 @@ impl Default for Wording {
                 .into(),
             episode: "Episode {n}:".into(),
             note: "Note {n}:".into(),
+            rewriting: "Each note replaces your last one, unless it starts with [keep].".into(),
             now: "Now:".into(),
             action: ">".into(),
             reward: "Reward: {reward}".into(),

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from mage_bridge import SEATS, InputError, Position, Reset, View, serve
+from roshambo_family import GeneratedBot
 
 Outcome = Literal["win", "draw", "loss"]
 
@@ -298,7 +299,7 @@ class Bot:
     def __init__(self, name: str, seed: str) -> None:
         names = {known.lower(): known for known in spiel().roshambo_bot_names()}
         if name.lower() not in names:
-            raise unknown("RoShamBo bot", name, [*names.values(), "random"])
+            raise unknown("RoShamBo bot", name, [*names.values(), "random", "family"])
         self.rng = random.Random(seed)
         self.reseed()
         # Some crash if they are told of a match shorter than the competition's.
@@ -342,10 +343,11 @@ class Roshambo:
         self.next: tuple[object, ...] = ()
 
     def reset(self, request: Reset) -> Position:
-        self.seed = f"{request.split} {request.task} {request.meta_seed}"
+        self.task = f"{request.split} {request.task}"
+        self.seed = f"{self.task} {request.meta_seed}"
         match = (self.seed, request.opponent, request.player, request.seat)
         if self.next != (*match, request.episode):
-            self.bots: dict[int, Bot] = {}
+            self.bots: dict[int, Bot | GeneratedBot] = {}
         self.next, self.rng = (*match, request.episode + 1), request.episode_rng()
         self.throws: list[int] = []
         self.mistakes = 0
@@ -362,7 +364,9 @@ class Roshambo:
         player = len(self.throws) % 2
         if player not in self.bots:
             # Without the seat, so that a bot draws alike from either.
-            self.bots[player] = Bot(name, f"{self.seed} {name}")
+            seed = f"{self.seed} {name}"
+            is_generated = name.lower() == "family"
+            self.bots[player] = GeneratedBot(self.task, seed) if is_generated else Bot(name, seed)
         return THROWS[self.bots[player].choose()]
 
     def step(self, action: str) -> Position:

@@ -39,6 +39,7 @@ pub(crate) const ADAPTERS: &[(&str, &str)] = sources![
     "mage_standards/words.py",
     "mage_standards/wrappers.py",
     "openspiel_adapter.py",
+    "roshambo_family.py",
     "textarena_adapter.py"
 ];
 

@@ -14,7 +14,8 @@ type Factory<G> = Box<dyn Fn(&Reset) -> BoxedOpponent<G> + Send>;
 /// The agent takes [`Reset::seat`], or else the first. The deal depends only on the split, the task
 /// and the episode, so that a group shares it. The opponent's random choices depend only on
 /// [`Reset::meta_seed`] and the episode. The name `A-then-B-from-3` plays as `A`, and as `B` from
-/// the third episode on. With [`Env::reset_both`], the caller plays the opponent too.
+/// the third episode on. Where each task has its own `A`, `A-every-40` changes to another task's at
+/// random, on average every 40 episodes. With [`Env::reset_both`], the caller plays the opponent too.
 ///
 /// ```
 /// use mage_env::tictactoe::TicTacToe;
@@ -115,6 +116,11 @@ impl<G: Game> Arena<G> {
     fn strategy(&self, name: &str, request: &Reset) -> Result<BoxedOpponent<G>, Error> {
         if let Some((_, make)) = self.registered.iter().find(|(known, _)| known == name) {
             return Ok(make(request));
+        }
+        if let (family, Some(every)) = switch::redrawn(name)? {
+            let mut drawn = request.clone();
+            drawn.task = switch::drawn_task(request, every);
+            return self.strategy(family, &drawn);
         }
         (self.roster.build)(name, request)?
             .ok_or_else(|| Error::unknown("opponent", name, &self.names()))

@@ -56,6 +56,7 @@ impl GameKind {
         let Self::Kuhn { same_deal } = self else { return Ok(Vec::new()) };
         let exact = kuhn_reference(pool, episodes)?;
         Ok(match (same_deal, stop_on_win) {
+            (true, _) if exact.winnable.is_nan() => Vec::new(),
             (true, _) => vec![("winnable", exact.winnable)],
             (false, true) => Vec::new(),
             (false, false) => {

@@ -215,3 +215,24 @@ fn an_opponent_switches_at_the_episodes_that_its_name_gives() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_family_member_is_drawn_again_about_as_often_as_its_name_says() {
+    // A member of this family answers one opening in one way.
+    let changes = |name: &str| {
+        let mut env = Arena::tictactoe();
+        let mut request = Reset::new(Split::Train, 3);
+        request.opponent = Some(name.into());
+        let replies = Vec::from_iter((1..=4000).map(|episode| {
+            request.move_to(episode);
+            env.reset(&request).unwrap();
+            env.step("5").unwrap().observation.text
+        }));
+        replies.windows(2).filter(|pair| pair[0] != pair[1]).count()
+    };
+    assert_eq!(changes("family"), 0);
+    // One new member in eight answers as the last did, so 175 are expected.
+    assert!((135..215).contains(&changes("family-every-20")));
+    let error = Arena::kuhn().check_opponent("wide-every-0").unwrap_err().to_string();
+    assert!(error.contains("family-every-40"), "{error}");
+}

@@ -72,7 +72,7 @@ pub use parts::{Credit, Estimator};
 pub use plan::{Plan, Reach};
 pub use ranks::{Job, Ranks};
 pub use report::{
-    Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, PlayMetrics, Report, Usage,
+    Benchmarks, EpisodeFigures, Exploitability, Figures, Metrics, PlayMetrics, Report, Span, Usage,
 };
 pub use run::{Finding, NotePair, NoteSample, Results, Row, Run, Tested, Verdict};
 pub use session::{Event, Observer, Session};

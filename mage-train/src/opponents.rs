@@ -72,7 +72,10 @@ impl OpponentAgent {
 
     /// Whether it plays as `game`'s evaluation says. A run's checkpoint plays as its own does.
     fn suits(&self, game: &Plan) -> bool {
-        let manner = |plan: &Plan| (plan.eval_sampling(), plan.recipe.meta.memory);
+        let manner = |plan: &Plan| {
+            let meta = &plan.recipe.meta;
+            (plan.eval_sampling(), meta.memory, meta.memory_tokens)
+        };
         self.saved.is_some() || manner(&self.plan) == manner(game)
     }
 

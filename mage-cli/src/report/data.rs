@@ -13,6 +13,8 @@ use crate::{Result, tables};
 const POINTS: usize = 50;
 /// The most updates whose transcripts are shown.
 const UPDATES: usize = 12;
+/// The most episodes of a transcript that are shown.
+const EPISODES: usize = 20;
 const SETTINGS: [&str; 6] =
     ["env.name", "policy.model", "train.method", "meta.memory", "meta.episodes", "seed"];
 
@@ -181,14 +183,16 @@ fn sample(update: u32, played: &Transcript) -> Value {
     let episodes = played
         .episodes
         .iter()
+        .take(EPISODES)
         .map(|seen| json!({"observations": seen.observations, "reward": seen.reward}));
+    let turns = played.turns.iter().filter(|turn| turn.episode as usize <= EPISODES);
     json!({
         "update": update,
         "task": played.task,
         "opponent": played.opponent,
         "seat": played.seat,
         "episodes": episodes.collect::<Vec<_>>(),
-        "turns": played.turns.iter().map(turn).collect::<Vec<_>>(),
+        "turns": turns.map(turn).collect::<Vec<_>>(),
         "prompt": played.turns.last().map(|turn| &turn.prompt),
     })
 }

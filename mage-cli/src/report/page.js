@@ -2,7 +2,8 @@
 "use strict";
 
 /** @typedef {{played: number, reward: number, reward_ci95: number, pass: number | null, pass_ci95: number}} Episode */
-/** @typedef {{tasks: number, episodes: Episode[], bounds: Bounds, total?: {mean: number, ci95: number}}} Figures */
+/** @typedef {{first: number, last: number, reward: {mean: number, ci95: number}}} Span */
+/** @typedef {{tasks: number, episodes: Episode[], spans?: Span[], bounds: Bounds, total?: {mean: number, ci95: number}}} Figures */
 /**
  * @typedef {object} Extras
  * @property {Record<string, Figures>} by_opponent
@@ -130,7 +131,9 @@ const evaluated = (run) =>
 function adaptation() {
   const key = runs.every((run) => run.stop_on_win) ? "pass" : "reward";
   const points = (/** @type {Figures | undefined} */ figures) =>
-    (figures?.episodes ?? []).map((episode, n) => ({
+    figures?.spans?.map(({ first, last, reward }) => (
+      { x: (first + last) / 2, bounds: figures.bounds, y: reward.mean, margin: runs.length > 1 ? 0 : reward.ci95 }
+    )) ?? (figures?.episodes ?? []).map((episode, n) => ({
       x: n + 1,
       bounds: key === "pass" ? [0, 1] : figures?.bounds,
       y: key === "pass" || episode.played ? episode[key] : null,
@@ -148,11 +151,19 @@ function adaptation() {
   return section("Adaptation, by episode", runs.length === 1 ? legend(series) : runLegend(), charts, "grid wide");
 }
 
-/** One run has a line for each episode. Several have a chart for the first and the last. @returns {Element[]} */
+/** The most episodes that have a line each. */
+const LINES = 10;
+
+/**
+ * One run has a line for each episode, or for evenly spaced ones. Several have a chart for the first and the last.
+ * @returns {Element[]}
+ */
 function learning() {
   const [only] = runs;
+  const lines = Math.min(count(only), LINES);
   const byEpisode = (/** @type {(n: number) => Point[]} */ points) =>
-    Array.from({ length: count(only) }, (_, n) => {
+    Array.from({ length: lines }, (_, index) => {
+      const n = Math.round((index * (count(only) - 1)) / Math.max(lines - 1, 1));
       const isLast = n === count(only) - 1;
       const line = points(n).map((point) => (isLast ? point : { ...point, margin: 0 }));
       return { name: `episode ${n + 1}`, colour: shade(n, count(only)), points: line };
@@ -216,17 +227,20 @@ function figures(corner, rows) {
   if (rows.length === 0) return [];
   const within = (/** @type {number} */ mean, /** @type {number} */ margin, /** @type {Bounds} */ bounds) =>
     `${mean.toFixed(3)} ${interval(mean, margin, bounds)}`;
-  const heading = [corner, "tasks", ...rows[0][1].episodes.map((_, n) => `episode ${n + 1}`), "total", "ever won"];
-  const lines = rows.map(([name, { tasks, episodes, bounds, total }]) => [
+  const columns = rows[0][1].spans?.map(({ first, last }) => `episodes ${first}-${last}`)
+    ?? rows[0][1].episodes.map((_, n) => `episode ${n + 1}`);
+  const heading = [corner, "tasks", ...columns, "total", "ever won"];
+  const lines = rows.map(([name, { tasks, episodes, spans, bounds, total }]) => [
     name,
     String(tasks),
-    ...episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95, bounds) : "-")),
+    ...(spans?.map(({ reward }) => within(reward.mean, reward.ci95, bounds))
+      ?? episodes.map((episode) => (episode.played ? within(episode.reward, episode.reward_ci95, bounds) : "-"))),
     total ? within(total.mean, total.ci95, [bounds[0] * episodes.length, bounds[1] * episodes.length]) : "-",
     ...episodes.slice(-1).map((episode) => (episode.pass === null ? "-" : within(episode.pass, episode.pass_ci95, [0, 1]))),
   ]);
   const all = [heading, ...lines];
   // Many episodes go down the page.
-  const isLong = rows[0][1].episodes.length > Math.max(4, rows.length);
+  const isLong = columns.length > Math.max(4, rows.length);
   return [table(isLong ? heading.map((_, n) => all.map((line) => line[n])) : all)];
 }
 

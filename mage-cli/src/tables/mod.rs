@@ -5,8 +5,8 @@ mod mix;
 use mage_context::EpisodeRecord;
 use mage_env::Split;
 use mage_train::{
-    Bounds, EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Tournament,
-    public_name,
+    Bounds, EpisodeFigures, Figures, Interval, MetaEpisode, NotePair, Report, Results, Span,
+    Tournament, public_name,
 };
 
 pub use self::mix::by_environment;
@@ -69,26 +69,49 @@ fn share(value: f64) -> String {
 /// Of more episodes than this, a table lists them downward.
 const ACROSS: usize = 4;
 
+/// Of a longer list of episodes or spans than this, a table shows the first ones and the last.
+const MOST_SHOWN: usize = 20;
+
+/// `all`, with `gap` in place of the middle of a long list.
+fn abridged<T>(mut all: Vec<T>, gap: T) -> Vec<T> {
+    if all.len() > MOST_SHOWN {
+        all.splice(MOST_SHOWN / 2..all.len() - 2, [gap]);
+    }
+    all
+}
+
+/// The heading and the reward of each episode or, in a long match, of each span.
+fn rewards(figures: &Figures) -> Vec<(String, String)> {
+    let Figures { episodes, spans, bounds, .. } = figures;
+    let of_episode =
+        |own: &EpisodeFigures| (format!("episode {}", own.episode), reward(own, *bounds));
+    let of_span = |span: &Span| {
+        (format!("episodes {}-{}", span.first, span.last), span.reward.within(*bounds).to_string())
+    };
+    let all = match spans.is_empty() {
+        true => episodes.iter().map(of_episode).collect(),
+        false => spans.iter().map(of_span).collect(),
+    };
+    abridged(all, ("…".into(), String::new()))
+}
+
 /// Reward by episode and in total, for each set of figures.
 pub fn by_episode<'a>(
     title: &str,
     rows: impl IntoIterator<Item = (&'a str, &'a Figures)>,
 ) -> String {
     let (mut lines, mut count): (Vec<Vec<String>>, _) = (Vec::new(), 0);
-    for (name, Figures { episodes, total, bounds, .. }) in rows {
-        count = episodes.len();
+    for (name, figures) in rows {
+        let Figures { episodes, total, bounds, .. } = figures;
+        let (headings, rewards): (Vec<_>, Vec<_>) = rewards(figures).into_iter().unzip();
+        count = rewards.len();
         if lines.is_empty() {
-            let numbers = episodes.iter().map(|figures| format!("episode {}", figures.episode));
-            let last = ["total".into(), format!("Pass@{count}")];
-            lines.push([title.into()].into_iter().chain(numbers).chain(last).collect());
+            let last = ["total".into(), format!("Pass@{}", episodes.len())];
+            lines.push([title.into()].into_iter().chain(headings).chain(last).collect());
         }
-        let total =
-            total.map_or("-".into(), |total| total.within(bounds.of_sum(count)).to_string());
-        let cells = episodes
-            .iter()
-            .map(|own| reward(own, *bounds))
-            .chain([total])
-            .chain(episodes.last().map(pass));
+        let bounds = bounds.of_sum(episodes.len());
+        let total = total.map_or("-".into(), |total| total.within(bounds).to_string());
+        let cells = rewards.into_iter().chain([total]).chain(episodes.last().map(pass));
         lines.push([inert(name)].into_iter().chain(cells).collect());
     }
     if count > ACROSS && lines.len() <= count {
@@ -143,6 +166,7 @@ fn remarks(report: &Report) -> String {
     let exact: Vec<_> = standard.chain(own.map(|(name, value)| row(name, value))).collect();
     let metric = |(name, means): (&String, &Vec<Option<f64>>)| {
         let cells = means.iter().map(|mean| mean.map_or("-".into(), |mean| format!("{mean:.3}")));
+        let cells = abridged(cells.collect(), "…".into());
         [format!("  {}", inert(name))].into_iter().chain(cells).collect()
     };
     let metrics: Vec<_> = report.metrics.iter().map(metric).collect();
@@ -238,7 +262,7 @@ pub fn report(report: &Report) -> String {
     }
     let mut rows =
         vec![["episode", "played", "reward", "win", "draw", "pass"].map(String::from).to_vec()];
-    rows.extend(report.all.episodes.iter().map(|e| {
+    let episodes = report.all.episodes.iter().map(|e| {
         vec![
             e.episode.to_string(),
             e.played.to_string(),
@@ -247,11 +271,16 @@ pub fn report(report: &Report) -> String {
             share(e.draw),
             pass(e),
         ]
-    }));
+    });
+    rows.extend(abridged(episodes.collect(), vec!["…".into()]));
     let bounds = report.all.bounds.of_sum(report.all.episodes.len());
     let total =
         |total: Interval| vec!["total".into(), String::new(), total.within(bounds).to_string()];
     rows.extend(report.all.total.map(total));
+    let overall = match report.all.spans.is_empty() {
+        true => table(&rows),
+        false => by_episode("", [("reward", &report.all)]),
+    };
     let opponents = by_episode(
         "opponent/seat",
         report.by_opponent.iter().map(|(name, figures)| (name.as_str(), figures)),
@@ -260,8 +289,7 @@ pub fn report(report: &Report) -> String {
     let invalid = 100.0 * report.invalid;
     format!(
         "{tasks} tasks, with 95% intervals. {invalid:.1}% of responses were \
-         invalid.\n\n{}\n{opponents}{}",
-        table(&rows),
+         invalid.\n\n{overall}\n{opponents}{}",
         remarks(report)
     )
 }
@@ -288,8 +316,12 @@ pub fn tournament(results: &Tournament) -> String {
             100.0 * entrant.forfeits
         ))
     });
+    let scored = match Span::first_scored(*episodes) {
+        first if first < *episodes => format!("episodes {first}-{episodes}"),
+        _ => format!("episode {episodes}"),
+    };
     format!(
-        "{}: each row's reward in episode {episodes}, on {tasks} test tasks from both seats, with \
+        "{}: each row's reward in {scored}, on {tasks} test tasks from both seats, with \
          95% intervals.\n\n{}{}",
         inert(environment),
         table(&rows),
@@ -320,6 +352,7 @@ pub fn transcript(played: &MetaEpisode) -> String {
         against.unwrap_or_default()
     );
     let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));
+    let episodes = abridged(episodes.collect(), "  …".into());
     [inert(&heading)].into_iter().chain(episodes).collect::<Vec<_>>().join("\n")
 }
 
@@ -331,5 +364,7 @@ pub fn episode(number: u32, episode: &EpisodeRecord) -> String {
         lines.extend(indented(&format!("> {}\n{}", step.action, step.result.observation.text)));
     }
     lines.extend(episode.note.iter().map(|note| format!("    Its note: \"{note}\"")));
+    let memory = episode.memory.iter().map(|entries| entries.join(" "));
+    lines.extend(memory.map(|memory| format!("    Its memory: \"{memory}\"")));
     inert(&lines.join("\n"))
 }

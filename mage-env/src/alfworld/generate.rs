@@ -16,7 +16,7 @@ pub(super) const TASKS: [(Task, [&str; 2]); 6] = [
     (Task::PutTwo, ["put two O in T.", "find two O and put them in T."]),
     (Task::Light, ["look at O under the T.", "examine the O with the T."]),
 ];
-const LAMP: &str = "desklamp";
+pub(super) const LAMP: &str = "desklamp";
 
 /// Chances are raised to this power. New rooms keep things in unusual places more often than the
 /// counted ones suggest.
@@ -56,8 +56,7 @@ pub(super) fn room(Variant { share, hides }: Variant, rng: &mut ChaCha8Rng) -> R
         let Some((object, target)) = goal(*task, &receptacles, &objects, hides, rng) else {
             continue;
         };
-        let text = wordings[rng.random_range(0..2)].replace('O', object).replace('T', target);
-        let goal = Goal { task: *task, object: object.into(), target: target.into(), text };
+        let goal = Goal::new(*task, wordings[rng.random_range(0..2)], object, target);
         let (receptacles, objects) = thin(&goal, &receptacles, &objects, share, rng);
         return build(&receptacles, &objects, goal, rng);
     }
@@ -141,11 +140,16 @@ fn goal(
     };
     let mut targets = Vec::from_iter(receptacles.iter().copied().filter(is_target));
     targets.dedup();
-    let weight = |kind: &&str| CENSUS.receptacles[*kind].goals + TARGET_PRIOR;
-    Some((object, *targets.choose_weighted(rng, weight).ok()?))
+    Some((object, *targets.choose_weighted(rng, |kind| target_weight(kind)).ok()?))
 }
 
-fn needed(task: Task) -> usize {
+/// How likely a kind of receptacle is to be a goal's target, beside the others.
+pub(super) fn target_weight(kind: &str) -> u32 {
+    CENSUS.receptacles.get(kind).map_or(0, |own| own.goals) + TARGET_PRIOR
+}
+
+/// How many objects `task` takes.
+pub(super) fn needed(task: Task) -> usize {
     if task == Task::PutTwo { 2 } else { 1 }
 }
 

@@ -5,6 +5,7 @@ mod census;
 mod counting;
 mod games;
 mod generate;
+mod goals;
 mod pddl;
 mod room;
 mod state;
@@ -20,7 +21,7 @@ use rand::RngExt;
 
 use self::games::AlfGame;
 use self::generate::Variant;
-use self::room::Room;
+use self::room::{Goal, Room};
 use self::state::{Command, State};
 use self::teacher::{Seen, Teacher};
 use crate::{Env, Error, Observation, Opening, Outcome, Reset, Split, Step, split};
@@ -59,6 +60,7 @@ pub struct AlfWorld {
     /// By [`Split`].
     sources: [Source; 3],
     turns: u32,
+    new_goals: bool,
     /// The latest episode, which stays after its end for the sake of the next.
     episode: Option<AlfEpisode>,
 }
@@ -67,6 +69,8 @@ pub struct AlfWorld {
 struct AlfEpisode {
     request: Reset,
     room: Arc<Room>,
+    /// With new goals, all that the room allows, in the order of the task's episodes.
+    goals: Arc<[Goal]>,
     state: State,
     seen: Seen,
     /// The admissible commands but the walks, sorted.
@@ -83,7 +87,12 @@ impl AlfWorld {
 
     /// Generated rooms in every split, with the paper's 10 turns.
     pub fn generated() -> Self {
-        Self { sources: [(); 3].map(|()| Source::Generated), turns: 10, episode: None }
+        Self {
+            sources: [(); 3].map(|()| Source::Generated),
+            turns: 10,
+            new_goals: false,
+            episode: None,
+        }
     }
 
     /// Trains on the split named `train` and tests on that named `test`. A name is
@@ -121,6 +130,13 @@ impl AlfWorld {
     /// Sets the turns in an episode, of which there is at least one.
     pub fn with_turns(self, turns: u32) -> Self {
         Self { turns: turns.max(1), ..self }
+    }
+
+    /// Gives each episode of a task another goal, drawn from all that its room allows. Every episode
+    /// finds the things where the first did. Its summary then tells what each receptacle was seen to
+    /// hold, and the metric `steps` counts its turns.
+    pub fn with_new_goals(self, new_goals: bool) -> Self {
+        Self { new_goals, ..self }
     }
 
     /// The file of a task's game, unless it is generated.
@@ -186,7 +202,18 @@ impl Env for AlfWorld {
             (last.request.split, last.request.task) == (request.split, request.task)
         };
         let last = self.episode.take().filter(is_same_task);
-        let room = last.as_ref().map_or_else(|| self.room(request), |last| last.room.clone());
+        let (mut room, goals) = match &last {
+            Some(last) => (last.room.clone(), last.goals.clone()),
+            None => {
+                let room = self.room(request);
+                let mut rng = split::task_rng("alfworld goals", request);
+                let goals = self.new_goals.then(|| goals::shuffled(&room, &mut rng));
+                (room, goals.unwrap_or_default().into())
+            }
+        };
+        if let Some(place) = (request.episode.saturating_sub(1) as usize).checked_rem(goals.len()) {
+            Arc::make_mut(&mut room).goal = goals[place].clone();
+        }
         let last = last.filter(|last| request.follows(&last.request));
         let seen = last.map(|last| last.seen.next_episode()).unwrap_or_default();
 
@@ -202,8 +229,8 @@ impl Env for AlfWorld {
             Source::Files(games) => games.len().try_into().ok(),
             _ => None,
         };
-        let episode =
-            AlfEpisode { request, room, state, seen, commands: Vec::new(), turns_left: self.turns };
+        let (commands, turns_left) = (Vec::new(), self.turns);
+        let episode = AlfEpisode { request, room, goals, state, seen, commands, turns_left };
         Ok(Opening {
             tasks,
             goal,
@@ -223,14 +250,20 @@ impl Env for AlfWorld {
         });
         let is_won = state.meets(room, &room.goal.object, &room.goal.target);
         let reached = command.and_then(|command| state.reached(room, command));
+        let steps = self.turns - *turns_left + 1;
         *turns_left = if is_won { 0 } else { *turns_left - 1 };
-        let step = match (*turns_left, is_won) {
+        let mut step = match (*turns_left, is_won) {
             (0, true) => Step::new(Observation::new(text), WIN).finish(Outcome::Win),
             (0, false) => Step::new(Observation::new(text), 0.0).finish(Outcome::Loss),
             _ => Step::new(episode.observe(text), 0.0),
         };
-        let summary = step.done.then(|| episode.seen.summary(&episode.room));
-        Ok(Step { valid: command.is_some(), summary, reached, ..step })
+        if step.done && self.new_goals {
+            step.summary = Some(episode.seen.inventory(&episode.room));
+            step.metrics.insert("steps".into(), steps.into());
+        } else if step.done {
+            step.summary = Some(episode.seen.summary(&episode.room));
+        }
+        Ok(Step { valid: command.is_some(), reached, ..step })
     }
 
     fn teacher(&mut self) -> Option<String> {

@@ -112,6 +112,12 @@ pub(super) struct Goal {
 }
 
 impl Goal {
+    /// In `wording`, `O` stands for the object and `T` for the target.
+    pub fn new(task: Task, wording: &str, object: &str, target: &str) -> Self {
+        let text = wording.replace('O', object).replace('T', target);
+        Self { task, object: object.into(), target: target.into(), text }
+    }
+
     /// Its text with another `object` and `target`, unless it has other words for its own.
     pub fn retold(&self, object: &str, target: &str) -> Option<String> {
         let start = self.text.strip_suffix('.')?.strip_suffix(&self.target)?;

@@ -1,6 +1,7 @@
 //! What the agent has seen, a teacher that knows no more, and an episode's summary.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use super::census::CENSUS;
 use super::room::{Receptacle, Room, Task, Verb};
@@ -13,14 +14,14 @@ pub(super) struct Seen {
     /// The receptacles that it has looked into in this episode, in order.
     searched: Vec<usize>,
     /// Those of the meta-episode's earlier episodes.
-    earlier: Vec<usize>,
+    earlier: BTreeSet<usize>,
     /// The objects that it has given the goal's treatment in this episode.
     treated: Vec<usize>,
 }
 
 impl Seen {
     pub fn next_episode(self) -> Self {
-        Self { earlier: [self.earlier, self.searched].concat(), ..Self::default() }
+        Self { earlier: self.earlier.into_iter().chain(self.searched).collect(), ..Self::default() }
     }
 
     /// Takes in a `command` that has led to `state`.
@@ -73,6 +74,21 @@ impl Seen {
             sentences.push(format!("Searched {places}."));
         }
         sentences.join(" ")
+    }
+
+    /// The kinds of object in each receptacle that this episode looked into, for goals yet to come.
+    pub fn inventory(&self, room: &Room) -> String {
+        let sentence = |&at: &usize| {
+            let Receptacle { name, contents, .. } = &room.receptacles[at];
+            let mut kinds = Vec::from_iter(contents.iter().map(|&own| &*room.objects[own].kind));
+            kinds.dedup();
+            format!(
+                "At {name}: {}.",
+                if kinds.is_empty() { "nothing".into() } else { kinds.join(" ") }
+            )
+        };
+        let sentences = Vec::from_iter(self.searched.iter().map(sentence));
+        if sentences.is_empty() { "Searched nothing.".into() } else { sentences.join(" ") }
     }
 }
 

@@ -110,3 +110,52 @@ fn the_teacher_does_not_depend_on_what_the_agent_has_not_seen() {
     }
     assert!(changed > 1000);
 }
+
+#[test]
+fn new_goals_differ_in_a_room_that_stays_and_the_teacher_reaches_each_sooner_for_its_memory() {
+    let mut steps = [0.0; 8];
+    for task in 0..150 {
+        let mut env = AlfWorld::generated().with_new_goals(true).with_turns(120);
+        let mut request = Reset::new(Split::Test, task);
+        let (mut goals, mut rooms) = (Vec::new(), Vec::new());
+        for (episode, steps) in (1..).zip(&mut steps) {
+            request.move_to(episode);
+            let opening = env.reset(&request).unwrap();
+            let AlfEpisode { room, state, .. } = env.episode.as_ref().unwrap();
+            assert!(!state.meets(room, &room.goal.object, &room.goal.target));
+            assert!(!goals.contains(&opening.goal), "task {task}");
+            goals.push(opening.goal);
+            rooms.push(state.contents.clone());
+            let mut turns = Vec::new();
+            while let Some(advice) = env.teacher() {
+                turns.push(env.step(&advice).unwrap());
+            }
+            let last = turns.last().unwrap();
+            assert_eq!(
+                (last.reward, last.metrics["steps"]),
+                (WIN, turns.len() as f64),
+                "task {task}"
+            );
+            *steps += turns.len() as f64;
+        }
+        assert!(rooms.iter().all(|contents| *contents == rooms[0]));
+        let mut fresh = AlfWorld::generated().with_new_goals(true);
+        assert_eq!(fresh.reset(&request).unwrap().goal, goals[7]);
+    }
+    assert!(steps[7] < 0.85 * steps[0], "{steps:?}");
+}
+
+#[test]
+fn with_new_goals_the_summary_tells_only_what_was_looked_into() {
+    let room = pddl::problem(PROBLEM, "put a clean fork in drawer.").unwrap();
+    let mut env = playing(room).with_new_goals(true).with_turns(3);
+    let mut summary = |commands: [&str; 3]| {
+        env.reset(&Reset::new(Split::Test, 0)).unwrap();
+        commands.map(|command| env.step(command).unwrap())[2].summary.clone().unwrap()
+    };
+    assert_eq!(summary(["go to drawer 1", "look", "look"]), "Searched nothing.");
+    assert_eq!(
+        summary(["go to sinkbasin 1", "go to drawer 1", "open drawer 1"]),
+        "At sinkbasin 1: nothing. At drawer 1: fork."
+    );
+}

@@ -7,12 +7,15 @@ use rand::RngExt;
 use rand_distr::Beta;
 
 use super::strategy::Strategy;
+use crate::switch;
 
 pub(super) const TRAITS: RangeInclusive<f64> = -0.5..=1.5;
 /// `family` stands in as the midpoints of this many cells of each trait.
 const CELLS: u32 = 16;
 /// Both parameters of the Beta distribution that `wide` samples from.
 const SHAPE: f64 = 0.3;
+/// For each card, the mean of the Beta distribution that `habits` samples from. Its parameters add up to [`SHAPE`].
+const HABITS: [f64; 3] = [0.3, 0.4, 0.75];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OpponentFamily {
@@ -20,13 +23,17 @@ pub(super) enum OpponentFamily {
     Traits,
     /// Six independent chances, mostly near 0 or 1.
     Wide,
+    /// Six independent chances, nearly all close to 0 or 1, and more often 1 with a higher card.
+    Habits,
 }
 
 impl OpponentFamily {
+    /// The family called `name`, however often its member is drawn again.
     pub fn named(name: &str) -> Option<Self> {
-        match name {
+        match switch::redrawn(name).ok()?.0 {
             "family" => Some(Self::Traits),
             "wide" => Some(Self::Wide),
+            "habits" => Some(Self::Habits),
             _ => None,
         }
     }
@@ -49,15 +56,24 @@ impl OpponentFamily {
                 let [bet, call] = [(); 2].map(|()| [(); 3].map(|()| rng.sample(beta)));
                 Strategy { bet, call }
             }
+            Self::Habits => {
+                let mut rng = seed::rng("kuhn habits", &path);
+                let beta = |mean: f64| Beta::new(SHAPE * mean, SHAPE * (1.0 - mean));
+                let betas = HABITS.map(|mean| beta(mean).expect("the shapes are positive"));
+                let [bet, call] = [(); 2].map(|()| betas.map(|beta| rng.sample(beta)));
+                Strategy { bet, call }
+            }
         }
     }
 
     /// A few members that stand for all, each with its probability.
     ///
     /// For `wide` they are Gauss's three points for each chance. The probability of what `n` hands
-    /// show is a polynomial of degree `n` in each, so up to five hands they are exact.
+    /// show is a polynomial of degree `n` in each, so up to five hands they are exact. `habits` has
+    /// only its mean, which is exact for one hand.
     pub fn cases(self) -> Vec<(Strategy, f64)> {
         match self {
+            Self::Habits => vec![(Strategy { bet: HABITS, call: HABITS }, 1.0)],
             Self::Traits => {
                 let at = |cell| {
                     Strategy::from_traits(level(cell / CELLS, CELLS), level(cell % CELLS, CELLS))

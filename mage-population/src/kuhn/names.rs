@@ -13,7 +13,7 @@ use crate::opponent::{BoxedOpponent, Roster, malformed};
 
 impl Arena<Kuhn> {
     /// Kuhn poker against `conservative`, `aggressive`, `intermediate`, `maniac`, `station`,
-    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `wide`, `traits-A,C` or
+    /// `folder`, `bluffer`, `random`, `cfr`, `cfr-greedy`, `family`, `wide`, `habits`, `traits-A,C` or
     /// `odds-J,Q,K,J,Q,K` (the probabilities of betting, then of calling, with each card).
     pub fn kuhn() -> Self {
         Self::with_roster(Kuhn::default(), ROSTER)
@@ -34,6 +34,7 @@ pub(super) const ROSTER: Roster<Kuhn> = Roster {
         "cfr-greedy",
         "family",
         "wide",
+        "habits",
         "traits-0.5,0.5",
         "odds-0,0,1,0,0,1",
     ],

@@ -13,8 +13,8 @@ use super::names::{ROSTER, fixed};
 use super::strategy::Strategy;
 use crate::{Pool, switch};
 
-/// The members of `wide` whose best replies are averaged, which leaves an error of about 0.001.
-const WIDE_SAMPLE: u32 = 100_000;
+/// The members of `wide` or `habits` whose best replies are averaged, which leaves an error of about 0.001.
+const SAMPLE: u32 = 100_000;
 /// The search gives up past this much work. A belief costs its opponents plus [`BELIEF_COST`].
 const WORK_LIMIT: usize = 2_000_000;
 const BELIEF_COST: usize = 32;
@@ -29,17 +29,19 @@ pub struct KuhnReference {
     /// Chips for a player who knows the pool but remembers no earlier hand.
     pub no_memory: f64,
     /// Chips in the last hand for a player who spends the earlier ones finding out whom it faces.
-    /// `None` where there are too many hands to search quickly.
+    /// `None` where there are too many hands to search quickly, and against `habits` or an opponent that
+    /// changes at random.
     pub best_adaptive: Option<f64>,
     /// Chips for a player who is told whom it faces.
     pub known_opponent: f64,
     /// The highest chance of winning at least one hand when all replay one deal. Against opponents
-    /// that never randomise, it is the share of deals that can be won at all.
+    /// that never randomise, it is the share of deals that can be won at all. It is NaN against `habits`
+    /// or an opponent that changes at random.
     pub winnable: f64,
 }
 
 /// The exact values of meta-episodes of `hands` hands against `pool`, averaged over its seats.
-/// `family` counts as a 16 × 16 grid of its two traits. For `wide`, `known_opponent` is a mean
+/// `family` counts as a 16 × 16 grid of its two traits. For `wide` and `habits`, `known_opponent` is a mean
 /// over a fixed sample.
 pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
     let mut sum = KuhnReference {
@@ -48,6 +50,9 @@ pub fn kuhn_reference(pool: &Pool, hands: u32) -> Result<KuhnReference, Error> {
         known_opponent: kuhn_best_reply(pool, hands)?,
         winnable: 0.0,
     };
+    if is_beyond_search(pool)? {
+        (sum.best_adaptive, sum.winnable) = (None, f64::NAN);
+    }
     let starts = phase_starts(pool, hands)?;
     let ends = starts.iter().skip(1).map(|next| next - 1).chain([hands]);
     let lengths: Vec<u32> = starts.iter().zip(ends).map(|(start, end)| end - start + 1).collect();
@@ -79,11 +84,10 @@ pub fn kuhn_best_reply(pool: &Pool, hands: u32) -> Result<f64, Error> {
         let mut each = conduct(pool, seat, hands)?.into_iter().zip(prior(pool)?);
         for member in pool.opponents() {
             let name = member.name.to_ascii_lowercase();
-            let is_wide =
-                OpponentFamily::named(switch::playing(&name, hands)?) == Some(OpponentFamily::Wide);
+            let family = OpponentFamily::named(switch::playing(&name, hands)?);
+            let sampled = family.and_then(|family| sampled_reply(family, seat));
             for (opponent, weight) in each.by_ref().take(cases(&name)?.len()) {
-                sum += weight
-                    * if is_wide { reply_to_wide(seat) } else { best_reply(&opponent, seat) };
+                sum += weight * sampled.unwrap_or_else(|| best_reply(&opponent, seat));
             }
         }
     }
@@ -124,6 +128,19 @@ fn phase_starts(pool: &Pool, hands: u32) -> Result<Vec<u32>, Error> {
     Ok(starts.range(..=hands).copied().collect())
 }
 
+/// Whether an opponent of `pool` changes at random, or has no cases to search over.
+fn is_beyond_search(pool: &Pool) -> Result<bool, Error> {
+    for member in pool.opponents() {
+        for (name, _) in switch::phases(&member.name.to_ascii_lowercase())? {
+            let is_habits = OpponentFamily::named(name) == Some(OpponentFamily::Habits);
+            if is_habits || switch::redrawn(name)?.1.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
 /// The family that the opponent `name` plays from, in any of its phases.
 fn family(name: &str) -> Result<Option<OpponentFamily>, Error> {
     let name = name.to_ascii_lowercase();
@@ -157,7 +174,7 @@ fn conduct(pool: &Pool, seat: Seat, hand: u32) -> Result<Vec<Conduct>, Error> {
     let mut all = Vec::new();
     for member in pool.opponents() {
         let name = member.name.to_ascii_lowercase();
-        let playing = switch::playing(&name, hand)?;
+        let (playing, _) = switch::redrawn(switch::playing(&name, hand)?)?;
         let same = fixed(playing, seat.other())?;
         if same.is_none() && OpponentFamily::named(playing).is_none() {
             return Err(Error::unknown("opponent", playing, ROSTER.names));
@@ -173,16 +190,21 @@ pub(super) fn reply_to(opponent: Strategy, seat: Seat) -> f64 {
     best_reply(&Conduct::new(opponent, seat), seat)
 }
 
-/// The mean of [`reply_to`] over `wide`. A best reply is no polynomial, so its cases will not do.
-fn reply_to_wide(seat: Seat) -> f64 {
-    static MEANS: LazyLock<[f64; 2]> = LazyLock::new(|| {
-        let members =
-            || (0..WIDE_SAMPLE).map(|task| OpponentFamily::Wide.member(Split::Train, task));
+/// The mean of [`reply_to`] over `wide` or `habits`. A best reply is no polynomial, so their cases will not do.
+fn sampled_reply(family: OpponentFamily, seat: Seat) -> Option<f64> {
+    fn means(family: OpponentFamily) -> [f64; 2] {
+        let members = || (0..SAMPLE).map(|task| family.member(Split::Train, task));
         [Seat::First, Seat::Second].map(|seat| {
-            members().map(|member| reply_to(member, seat)).sum::<f64>() / f64::from(WIDE_SAMPLE)
+            members().map(|member| reply_to(member, seat)).sum::<f64>() / f64::from(SAMPLE)
         })
-    });
-    MEANS[seat as usize]
+    }
+    static WIDE: LazyLock<[f64; 2]> = LazyLock::new(|| means(OpponentFamily::Wide));
+    static HABITS: LazyLock<[f64; 2]> = LazyLock::new(|| means(OpponentFamily::Habits));
+    match family {
+        OpponentFamily::Traits => None,
+        OpponentFamily::Wide => Some(WIDE[seat as usize]),
+        OpponentFamily::Habits => Some(HABITS[seat as usize]),
+    }
 }
 
 /// Within one hand, a belief is as good as one opponent with the weighted sum of their conduct.

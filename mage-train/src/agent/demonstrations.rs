@@ -120,13 +120,15 @@ impl Demonstration {
         let count = learner.map(reader);
         let count = count.as_ref().map(|count| count as &Tokens<'_>);
         let mut turns = Vec::new();
-        for (index, whole) in self.0.iter().enumerate() {
+        let mut episodes = self.0.clone();
+        prompter.replay_notes(&mut episodes);
+        for (index, whole) in episodes.iter().enumerate() {
             // The turns at one observation, of which the action or the note says `content`.
             let mut add = |episode: &EpisodeRecord, content: &str| -> Result<()> {
                 let first = turns.len();
                 while let Some(cue) = prompter.cue(episode, &turns[first..], true)? {
                     let mut turn =
-                        prompter.open(&cue, &self.0[..index], (index + 1, episode), count)?;
+                        prompter.open(&cue, &episodes[..index], (index + 1, episode), count)?;
                     let aside = cue.is_aside.then(|| script::aside(episode, &cue.example, content));
                     let content = aside.as_deref().unwrap_or(content);
                     prompter.dictate(&mut turn, episode.observation(), content, learner)?;

@@ -19,7 +19,7 @@ use mage_policy::{Batching, Chat, Decoding, Policy, Request, Response, Sampling}
 pub(crate) use self::chat::functions;
 pub use self::learner::Learner;
 pub use self::player::Player;
-pub(crate) use self::prompter::{Prompter, Tokenise, Tokens, least_tokens, rough_tokens};
+pub(crate) use self::prompter::{Prompter, Tokenise, Tokens};
 pub use self::sampler::{Concurrent, Sampler};
 pub use self::serve::serve_agent;
 #[cfg(feature = "served")]

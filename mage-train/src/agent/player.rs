@@ -41,8 +41,9 @@ impl Player {
     }
 
     /// Replaces those, between episodes. Where the memory shows only notes, the rest of a record is not read.
-    pub fn set_memory(&mut self, episodes: Vec<EpisodeRecord>) -> Result<()> {
+    pub fn set_memory(&mut self, mut episodes: Vec<EpisodeRecord>) -> Result<()> {
         self.refuse_under_way()?;
+        self.prompter.replay_notes(&mut episodes);
         self.episodes = episodes;
         Ok(())
     }
@@ -76,7 +77,7 @@ impl Player {
         let asides = episode.asides.len();
         self.take_turns(agent).inspect_err(|_| {
             let episode = self.episodes.last_mut().expect("an episode has begun");
-            episode.note = None;
+            (episode.note, episode.memory) = (None, None);
             episode.asides.truncate(asides);
             self.action = episode.steps.pop().map(|step| (step.action, step.echo));
         })
@@ -99,8 +100,7 @@ impl Player {
                     self.action = Some((turn.content.clone(), turn.response.echo.clone()));
                     return Ok(Some(turn));
                 }
-                Kind::Reflect if cue.is_aside => episode.asides.push(turn.content.clone()),
-                Kind::Reflect => episode.note = turn.valid.then(|| turn.content.clone()),
+                Kind::Reflect => prompter.keep_text(&turn, earlier, episode),
             }
             taken.push(turn);
         }

@@ -3,7 +3,9 @@
 
 use std::sync::Arc;
 
-use mage_context::{Ask, EpisodeRecord, KnownWords, Layout, Message, Piece};
+use mage_context::{
+    Ask, EpisodeRecord, KEEP, KnownWords, Layout, Message, Piece, least_tokens, rewritten,
+};
 use mage_env::{Observation, SLOT, Split, seed};
 use mage_policy::{Chat, Decoding, Response};
 
@@ -21,20 +23,6 @@ const BYTES_IN_A_TOKEN: usize = 4;
 /// A text with more bytes than this for each token of its budget is not worth tokenising.
 const MOST_BYTES_IN_A_TOKEN: usize = 64;
 
-/// A text's words, digits, marks and line ends. The tiny model has one token for each that it knows.
-pub(crate) fn least_tokens(text: &str) -> usize {
-    let before = [' '].into_iter().chain(text.chars());
-    let starts = |(before, own): &(char, char)| {
-        *own != ' ' && !(own.is_alphabetic() && before.is_alphabetic())
-    };
-    before.zip(text.chars()).filter(starts).count()
-}
-
-/// About how many tokens a text has, in a script with spaces or without.
-pub(crate) fn rough_tokens(text: &str) -> usize {
-    least_tokens(text) + text.bytes().filter(|byte| !byte.is_ascii()).count() / BYTES_IN_A_TOKEN
-}
-
 /// The tokens of a prompt, which may also be given as a chat.
 pub(crate) type Tokens<'a> = dyn Fn(&str, Option<&Chat>) -> Result<Option<Vec<u32>>> + Sync + 'a;
 
@@ -49,6 +37,8 @@ pub(crate) struct Prompter {
     pub is_training: bool,
     /// Whether notes are quotes.
     pub quotes: bool,
+    /// Whether they rewrite one memory.
+    pub rewrites: bool,
     scaffold: Arc<dyn Scaffold>,
     /// Any other memory may count on losing its oldest lines.
     keeps_notes: bool,
@@ -67,6 +57,7 @@ impl Prompter {
             memory: method.memory.clone(),
             is_training: false,
             quotes: plan.quotes_at(0),
+            rewrites: plan.rewrites(),
             scaffold: method.scaffold.clone(),
             keeps_notes: !plan.has_own_memory(),
             has_turns: plan.recipe.prompt.turns,
@@ -208,7 +199,7 @@ impl Prompter {
         let quotes = self.quotes && kind == Kind::Reflect && !cue.is_aside;
         let replies = match (&mut spare, self.listed(kind, seen)) {
             _ if cue.is_aside => Vec::new(),
-            _ if quotes => self.quotable(episode),
+            _ if quotes => self.quotable(earlier, episode),
             (Some(spare), Some(actions)) => spare.0.choices(actions),
             (Some(spare), None) => {
                 self.replies(kind, seen).iter().map(|reply| spare.0.hide(reply)).collect()
@@ -234,10 +225,48 @@ impl Prompter {
 
     /// The passages that a note may quote. A space opens each, so that its tokens are the same
     /// wherever it stands. An episode that showed nothing leaves only an empty note.
-    pub fn quotable(&self, episode: &EpisodeRecord) -> Vec<String> {
-        let passages = self.layout.passages(episode).into_iter();
-        let all = Vec::from_iter(passages.map(|own| format!(" {}", own.replace(SLOT, "..."))));
+    pub fn quotable(&self, earlier: &[EpisodeRecord], episode: &EpisodeRecord) -> Vec<String> {
+        let mut passages = self.layout.passages(episode);
+        if self.rewrites {
+            let old = rewritten(earlier).iter().filter(|entry| !passages.contains(entry)).cloned();
+            passages.extend(Vec::from_iter(old.chain([KEEP.into()])));
+        }
+        let all =
+            Vec::from_iter(passages.iter().map(|own| format!(" {}", own.replace(SLOT, "..."))));
         if all.is_empty() { vec![String::new()] } else { all }
+    }
+
+    /// Gives `episode` its `note` and, where notes rewrite the memory, what that leaves.
+    pub fn keep_note(
+        &self,
+        earlier: &[EpisodeRecord],
+        episode: &mut EpisodeRecord,
+        note: Option<String>,
+    ) {
+        episode.memory = note.as_ref().filter(|_| self.rewrites).map(|note| {
+            let passages = if self.quotes { self.quotable(earlier, episode) } else { Vec::new() };
+            self.layout.rewrite(rewritten(earlier), note, &passages)
+        });
+        episode.note = note;
+    }
+
+    /// Gives those of `episodes` that have only a note the memory that it leaves.
+    pub fn replay_notes(&self, episodes: &mut [EpisodeRecord]) {
+        for number in 0..episodes.len() {
+            let (earlier, later) = episodes.split_at_mut(number);
+            if later[0].memory.is_none() {
+                let note = later[0].note.take();
+                self.keep_note(earlier, &mut later[0], note);
+            }
+        }
+    }
+
+    /// Takes in a `turn` of text, which has its response.
+    pub fn keep_text(&self, turn: &Turn, earlier: &[EpisodeRecord], episode: &mut EpisodeRecord) {
+        match turn.is_aside {
+            true => episode.asides.push(turn.content.clone()),
+            false => self.keep_note(earlier, episode, turn.valid.then(|| turn.content.clone())),
+        }
     }
 
     /// Whether a note takes far more tokens to read than it took to write, as an untrained model's
@@ -319,10 +348,16 @@ impl Prompter {
         let answer = match turn.kind {
             Kind::Reflect if turn.quotes => format!(" {content}"),
             Kind::Act => [self.lead(turn), &self.layout.style.format_action(content)].concat(),
-            Kind::Reflect if content.starts_with(self.lead(turn)) => {
-                self.layout.style.format_note(content)
+            Kind::Reflect => {
+                let text = content.strip_prefix(KEEP).map_or(content, str::trim_start);
+                match text.starts_with(self.lead(turn)) {
+                    true => self.layout.style.format_note(content),
+                    false => {
+                        let keep = &content[..content.len() - text.len()];
+                        format!("{keep}{} {text}", self.lead(turn))
+                    }
+                }
             }
-            Kind::Reflect => format!("{} {content}", self.lead(turn)),
         };
         let answer = match turn.spare.take().filter(|_| turn.tools.is_empty()) {
             Some(mut spare) => {
@@ -373,7 +408,10 @@ impl Prompter {
                 let actions = self.listed(kind, seen).unwrap_or_default();
                 actions.iter().map(|action| format!("{lead}{action}")).collect()
             }
-            Kind::Reflect => vec![format!("{lead}{SLOT}")],
+            Kind::Reflect => {
+                let kept = self.rewrites.then(|| format!("{KEEP} {lead}{SLOT}"));
+                [format!("{lead}{SLOT}")].into_iter().chain(kept).collect()
+            }
         }
     }
 

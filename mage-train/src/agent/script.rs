@@ -1,18 +1,21 @@
 //! What the warm start imitates. It stands in for pretraining, and holds no strategy of its own.
 
-use mage_context::{EpisodeRecord, Piece, brief_action, match_action};
+use mage_context::{EpisodeRecord, KEEP, Piece, brief_action, match_action, rough_tokens};
 use mage_env::SLOT;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand_chacha::ChaCha8Rng;
 use serde_json::Value;
 
-use super::rough_tokens;
+use super::Prompter;
 use crate::data::{Turn, observations};
 use crate::recipe::WarmStartKeys;
 
 /// Stands for the next action, in an aside's example.
 pub(crate) const ACTION: &str = "{action}";
+
+/// The share of random quotes that replace a rewritten memory, so that RL can find when that pays.
+const REPLACING: f64 = 0.03;
 
 /// The action to imitate, and the one to play. They differ on a `noise` share of a teacher's turns,
 /// so that the agent also sees the states that mistakes lead to.
@@ -131,10 +134,28 @@ pub(crate) fn note(episode: &EpisodeRecord, wording: &str) -> String {
     episode.summary().map_or_else(|| filled(wording, episode), str::to_owned)
 }
 
-/// Passages drawn at random from those `quotable`, until the next would pass `limit` tokens.
-pub(crate) fn quotes(quotable: &[String], limit: usize, rng: &mut ChaCha8Rng) -> String {
+/// `note` as it adds to the memory, where notes rewrite that.
+pub(crate) fn kept(rewrites: bool, note: String) -> String {
+    if rewrites { format!("{KEEP} {note}") } else { note }
+}
+
+/// A note on `episode` of passages drawn at random, until the next would pass `limit` tokens. One that
+/// rewrites the memory mostly keeps it, and is then of any length, since long ones push the rest out.
+pub(crate) fn quotes(
+    prompter: &Prompter,
+    (earlier, episode): (&[EpisodeRecord], &EpisodeRecord),
+    mut limit: usize,
+    rng: &mut ChaCha8Rng,
+) -> String {
+    let keeps = prompter.rewrites && !rng.random_bool(REPLACING);
+    let quotable = prompter.quotable(if keeps { &[] } else { earlier }, episode);
     let mut shuffled = Vec::from_iter(quotable.iter().map(String::as_str));
+    shuffled.retain(|passage| !prompter.rewrites || passage.trim() != KEEP);
     shuffled.shuffle(rng);
+    if keeps {
+        shuffled.insert(0, KEEP);
+        limit = rng.random_range(1..=limit);
+    }
     let mut tokens = 0;
     let fits = |passage: &&str| {
         let is_first = tokens == 0;
@@ -164,7 +185,7 @@ pub(crate) fn is_right(turn: &Turn, episode: &EpisodeRecord, wording: &str) -> b
     let sentences = observations(episode).flat_map(|seen| seen.text.split_inclusive(['.', '\n']));
     // A model that was taught elsewhere knows nothing of this environment's summary.
     let own = filled(wording, episode);
-    let written = turn.content.split_whitespace();
+    let written = turn.content.trim_start_matches(KEEP).split_whitespace();
     // Spare tokens keep no letter case.
     let written = written.collect::<String>().to_lowercase();
     let agrees = |fact: &str| fact.split_whitespace().collect::<String>().to_lowercase() == written;

@@ -3,13 +3,12 @@
 
 use std::collections::HashSet;
 
-use mage_context::EpisodeRecord;
+use mage_context::{EpisodeRecord, rough_tokens};
 use toml::Value;
 
 use super::limits::{LISTS, SAMPLES, episodes, limits, roomy};
 use super::sizes::{SIZES, sizes};
 use super::{Config, presets};
-use crate::agent::rough_tokens;
 use crate::data::{self, MetaEpisode};
 use crate::error::Result;
 use crate::layers::{Entry, KEYS, Layer, Origin};
@@ -90,6 +89,8 @@ impl Config {
             let has_replays = !self.has_teaching() && probe.finds_labels()? && !has_histories;
             values.retain(|&(key, _)| match key {
                 "meta.replay_share" | "warm_start.single_tasks" => has_replays,
+                // A rewrite pays for its length by what it pushes out of the memory.
+                "credit.length_penalty" => !self.rewrites(),
                 _ => !(self.has_teaching() && key.starts_with("warm_start.")),
             });
         }
@@ -170,11 +171,13 @@ impl Probe {
         Ok(Self { played: played.collect::<Result<_>>()?, trainer })
     }
 
-    /// Whether quotes were asked for, or every environment is too wordy to copy and has no summary to teach.
+    /// Whether quotes were asked for, or every environment has no summary to teach and is too wordy to
+    /// copy. Copies of any length would flood a memory of fixed size.
     fn suits_quotes(&self, plan: &Plan) -> bool {
         let is_wordy = |(_, played): &(usize, Vec<MetaEpisode>)| {
             let has_summary = episodes(played).any(|episode| episode.summary().is_some());
-            mean_tokens(played) > WORDY && !(has_summary && plan.recipe.warm_start.steps > 0)
+            (mean_tokens(played) > WORDY || plan.rewrites())
+                && !(has_summary && plan.recipe.warm_start.steps > 0)
         };
         asks_for_quotes(plan) || self.played.iter().all(is_wordy)
     }

@@ -1,10 +1,10 @@
 //! The limits on tokens that a task's prompts, notes and tool calls need.
 
-use mage_context::{Ask, EpisodeRecord};
+use mage_context::{Ask, EpisodeRecord, least_tokens, rough_tokens};
 use mage_env::{Reset, Split};
 use toml::Value;
 
-use crate::agent::{Prompter, least_tokens, rough_tokens, script};
+use crate::agent::{Prompter, script};
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::plan::{LIMITS, Plan};
@@ -57,8 +57,11 @@ pub(super) fn limits(plan: &Plan, world: &World) -> Result<Vec<(&'static str, Va
     for (env, played) in all() {
         let prompter = Prompter::of(env)?;
         let longest = played.iter().map(|played| longest(&prompter, played, counter(env))).max();
-        let notes =
-            if env.writes_notes() { (env.recipe.meta.episodes as usize - 1) * note } else { 0 };
+        let notes = match env.writes_notes() {
+            true if env.rewrites() => env.recipe.meta.memory_tokens * 3 / 2,
+            true => (env.recipe.meta.episodes as usize - 1) * note,
+            false => 0,
+        };
         // Half as much again, for longer play and for words of several tokens.
         needed = needed.max(longest.unwrap_or(0) * 3 / 2 + notes + frame);
         if env.builtin().has_longest_first {
@@ -111,7 +114,10 @@ fn note_needs(env: &Plan, episode: &EpisodeRecord) -> usize {
     }
     let needed = match env.recipe.warm_start.steps {
         0 => least_tokens(&episode.observation().text) + OWN_WORDS,
-        _ => least_tokens(&script::note(episode, &env.recipe.warm_start.note)),
+        _ => {
+            let note = script::note(episode, &env.recipe.warm_start.note);
+            least_tokens(&script::kept(env.rewrites(), note))
+        }
     };
     if needed > env.recipe.policy.note_tokens { needed * 3 / 2 } else { 0 }
 }

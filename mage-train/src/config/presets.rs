@@ -20,8 +20,8 @@ macro_rules! files {
 
 /// The tasks beside each environment's own.
 const TASKS: &[(&str, &str)] = &files!("presets":
-    "kuhn-family", "kuhn-wide", "kuhn-self", "kuhn-paper", "tictactoe-family", "tictactoe-self",
-    "leduc", "roshambo", "roshambo-unseen", "frozenlake", "babyai", "generalist"
+    "kuhn-family", "kuhn-wide", "kuhn-long", "kuhn-self", "kuhn-paper", "tictactoe-family", "tictactoe-self",
+    "leduc", "roshambo", "roshambo-unseen", "frozenlake", "babyai", "alfworld-house", "generalist"
 );
 
 /// The recipes that many tasks share. Here `RECIPE-NAME` is the table `[recipes.NAME]` alone.

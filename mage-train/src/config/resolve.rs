@@ -57,6 +57,7 @@ pub(super) fn resolve(sources: &Sources) -> Result<Plan> {
     if let Some(run) = weights {
         values.offer(inherited(run, &values, sources.is_run));
     }
+    suit_rewrites(&mut values);
     values.offer(sources.fitted.clone());
     pin_schedules(&mut values, sources.is_run);
 
@@ -74,6 +75,19 @@ fn suit_gpu(values: &mut Layer) -> Result<()> {
     sizes.entries.retain(|name, _| matches!(values[name].origin, Origin::ModelRecipe(_)));
     values.offer(sizes);
     Ok(())
+}
+
+/// Lets a free note be as long as the memory that it rewrites.
+fn suit_rewrites(values: &mut Layer) {
+    const LIMIT: &str = "policy.note_tokens";
+    let size = values["meta.memory_tokens"].value.clone();
+    if values["meta.memory"].text() == "rewrite"
+        && values["policy.notes"].text() == "free"
+        && values[LIMIT].origin.is_general()
+        && values[LIMIT].value.as_integer() < size.as_integer()
+    {
+        values.entries.insert(LIMIT, Entry::new(size, Origin::Fitted("the size of the memory")));
+    }
 }
 
 /// The values that go with `run`'s weights. An adapter that `will_train` keeps its quantised base.

@@ -22,6 +22,8 @@ section! {
         train_split: String = "train",
         /// alfworld: the games to test on: a split in env.data, such as valid_unseen, or generated.
         test_split: String = "valid_seen",
+        /// alfworld: give each episode another goal in the same room, and not the game's own again.
+        new_goals: bool = false,
     }
 }
 
@@ -43,7 +45,7 @@ fn open(recipe: &Recipe) -> Result<Opened> {
             }
             _ => name,
         });
-    let house = AlfWorld::load(&recipe.env.data, train, test)?;
+    let house = AlfWorld::load(&recipe.env.data, train, test)?.with_new_goals(keys.new_goals);
     let turns = recipe.env.turns;
     Ok(Opened::copies(if turns == 0 { house } else { house.with_turns(turns) }))
 }

@@ -34,6 +34,8 @@ use crate::world::matchup;
 const PROBES: u32 = 3;
 /// The tasks of a rank's first batch, which is small so that progress soon shows.
 const FIRST_BATCH: usize = 16;
+/// The turns that a batch may hold, each with its prompt. Long matches are played fewer at a time.
+const MOST_TURNS: usize = 200_000;
 
 /// What to evaluate. The opponents, the seat and the sampling are the configuration's `eval` keys.
 #[derive(Clone, Copy, Debug)]
@@ -225,7 +227,9 @@ impl Trainer {
                      played, and a score must count every task"
                 ))));
             }
+            let turns = played.iter().map(|own| own.turns.len()).max().unwrap_or(0);
             let own = cache.map_or(usize::MAX, |cache| tasks_within(cache, &played));
+            let own = own.min(MOST_TURNS / turns.max(1));
             fitting = self.ranks.gather(own)?.into_iter().min().unwrap_or(own).max(first_batch);
             let scorecards = played.iter().map(|played| Scorecard::of(&plan.recipe, played));
             self.ranks

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::agent::script;
 use crate::data::{self, Kind, MetaEpisode};
 use crate::recipe::{MetaKeys, NoteForm, Recipe};
-use crate::report::{Benchmarks, EpisodeFigures, Figures, Mean, Named, Report, publicly};
+use crate::report::{Benchmarks, EpisodeFigures, Figures, Mean, Named, Report, Span, publicly};
 
 /// Shares of turns and of episodes, as [`Report`] names them.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ pub(crate) struct Scorecard {
     metrics: Vec<BTreeMap<String, f64>>,
     /// Whether every outcome is known, and not guessed from a reward.
     has_outcomes: bool,
-    /// In the last episode.
+    /// Its mean in the episodes that the score counts.
     opponent_reward: f64,
     shares: Shares,
 }
@@ -90,16 +90,17 @@ impl Scorecard {
         let matchup = played.opponent.as_ref().zip(played.seat);
         let is_decided =
             |episode: &EpisodeRecord| episode.outcome().is_some() || data::is_win_or_loss(episode);
-        let last_steps = played.episodes.last().into_iter().flat_map(|episode| &episode.steps);
+        let first = Span::first_scored(played.episodes.len() as u32).saturating_sub(1);
+        let scored = &played.episodes[first as usize..];
+        let steps = scored.iter().flat_map(|episode| &episode.steps);
+        let theirs: f64 = steps.map(|step| step.result.joint_reward - step.result.reward).sum();
         Self {
             matchup: matchup.map(|(opponent, seat)| format!("{opponent}/{seat}")),
             episodes: played.episodes.iter().map(|e| (e.reward(), data::outcome(e))).collect(),
             metrics: played.episodes.iter().map(data::metrics).collect(),
             // Where a win ends play, the rollout has refused any episode that leaves it in doubt.
             has_outcomes: recipe.meta.stop_on_win || played.episodes.iter().all(is_decided),
-            opponent_reward: last_steps
-                .map(|step| step.result.joint_reward - step.result.reward)
-                .sum(),
+            opponent_reward: theirs / scored.len().max(1) as f64,
             shares: Shares::of(recipe, played),
         }
     }
@@ -117,11 +118,22 @@ struct EpisodeSums {
 struct Tally {
     totals: Spread,
     episodes: Vec<EpisodeSums>,
+    /// Empty unless the match is long.
+    spans: Vec<Spread>,
+}
+
+/// The mean reward of each span of `played`.
+fn span_means(played: &Scorecard) -> impl Iterator<Item = f64> {
+    let mean = |span: &[(f64, Outcome)]| {
+        span.iter().map(|(reward, _)| reward).sum::<f64>() / span.len() as f64
+    };
+    played.episodes.chunks(Span::LENGTH).map(mean)
 }
 
 impl Tally {
     fn add(&mut self, played: &Scorecard) {
         self.totals.add(played.episodes.iter().map(|(reward, _)| reward).sum());
+        self.spans.iter_mut().zip(span_means(played)).for_each(|(span, mean)| span.add(mean));
         let mut won = false;
         for (index, sums) in self.episodes.iter_mut().enumerate() {
             if let Some(&(reward, outcome)) = played.episodes.get(index) {
@@ -155,8 +167,14 @@ impl Tally {
                 pass_ci95: share_margin(tasks, pass),
             }
         };
+        let of_span = |(index, rewards): (usize, &Spread)| Span {
+            first: (index * Span::LENGTH + 1) as u32,
+            last: ((index + 1) * Span::LENGTH).min(self.episodes.len()) as u32,
+            reward: rewards.interval(span),
+        };
         Figures {
             tasks,
+            spans: self.spans.iter().enumerate().map(of_span).collect(),
             episodes: (1..).zip(&self.episodes).map(episode).collect(),
             total: Some(self.totals.interval(span)),
             bounds,
@@ -183,7 +201,10 @@ impl Tallies {
     pub fn new(meta: &MetaKeys) -> Self {
         let episodes = meta.episodes;
         let stop_on_win = meta.stop_on_win;
+        let is_long = Span::suits(episodes, stop_on_win);
+        let spans = if is_long { (episodes as usize).div_ceil(Span::LENGTH) } else { 0 };
         let empty = Tally {
+            spans: vec![Spread::default(); spans],
             totals: Spread::default(),
             episodes: vec![EpisodeSums::default(); episodes as usize],
         };
@@ -206,7 +227,10 @@ impl Tallies {
         let score = |&(reward, outcome): &(f64, Outcome)| {
             if self.stop_on_win { (outcome == Outcome::Win).into() } else { reward }
         };
-        self.scores.extend(played.episodes.last().map(score));
+        self.scores.extend(match self.empty.spans.is_empty() {
+            true => played.episodes.last().map(score),
+            false => span_means(&played).last(),
+        });
         self.opponent_rewards.push(played.opponent_reward);
         self.shares = self.shares.and(played.shares);
         self.has_outcomes &= played.has_outcomes;
@@ -239,9 +263,10 @@ impl Tallies {
         let all = figures(&self.all);
         let room =
             no_memory.zip(best_adaptive).filter(|(floor, best)| best > floor && !self.stop_on_win);
-        let room = room.zip(all.episodes.last());
+        let last_span = all.spans.last().map(|span| span.reward.mean);
+        let room = room.zip(last_span.or(all.episodes.last().map(|last| last.reward)));
         Report {
-            room: room.map(|((floor, best), last)| (last.reward - floor) / (best - floor)),
+            room: room.map(|((floor, best), last)| (last - floor) / (best - floor)),
             stop_on_win: self.stop_on_win,
             all,
             by_opponent: publicly(

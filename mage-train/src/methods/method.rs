@@ -10,8 +10,8 @@ use serde_json::Value;
 use crate::data::Experience;
 use crate::error::Result;
 use crate::parts::{
-    Estimator, LearnedShaping, Learning, MemoryStore, Objective, Penalties, Persistent, Reflexion,
-    Returns, Role, Scaffold, Shaping, TaskSource, Uniform, within_task,
+    Estimator, LastingNotes, LearnedShaping, Learning, MemoryStore, Objective, Penalties,
+    Persistent, Reflexion, Returns, Role, Scaffold, Shaping, TaskSource, Uniform, within_task,
 };
 use crate::recipe::{Answering, CreditKind, Recipe};
 
@@ -76,7 +76,10 @@ impl Method {
         let single_episodes = built_in.single_episodes;
         let memory = program.memory.filter(|_| !single_episodes).or(built_in.memory);
         let plain_memory = if single_episodes { Memory::None } else { recipe.meta.memory };
-        let returns = program.returns.or(built_in.returns);
+        let mut returns = built_in.returns.unwrap_or(credit.returns(CreditKind::Differential));
+        if plain_memory == Memory::Rewrite && memory.is_none() {
+            returns = Arc::new(LastingNotes(returns));
+        }
         let estimator = program.estimator.or(built_in.estimator);
         let objective = program.objective.or(built_in.objective);
         Self {
@@ -90,7 +93,7 @@ impl Method {
                 .chain(program.shaping)
                 .collect(),
             learned_shaping: program.learned_shaping.or(built_in.learned_shaping),
-            returns: returns.unwrap_or(credit.returns(CreditKind::Differential)),
+            returns: program.returns.unwrap_or(returns),
             estimator: estimator.unwrap_or(Arc::new(recipe.advantage.estimator())),
             objective: objective.unwrap_or(recipe.loss.objective()),
             learning: program.learning.or(built_in.learning),

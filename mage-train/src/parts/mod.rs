@@ -17,6 +17,7 @@
 //! are pure functions.
 
 mod estimator;
+mod lasting;
 mod learning;
 mod memory;
 mod objective;
@@ -28,6 +29,7 @@ mod shaping;
 mod tasks;
 
 pub use self::estimator::{Anchors, Estimator, GroupRelative};
+pub use self::lasting::LastingNotes;
 pub use self::learning::{Frozen, Learning, Situation, Student};
 pub(crate) use self::memory::HistoryLines;
 pub use self::memory::{MemoryStore, Query, within_task};

@@ -73,6 +73,11 @@ impl Plan {
         self.has_memory() && self.method.memory.takes_notes()
     }
 
+    /// Whether each note rewrites one memory of fixed size.
+    pub(crate) fn rewrites(&self) -> bool {
+        self.recipe.meta.memory == Memory::Rewrite && !self.has_own_memory()
+    }
+
     /// Whether the notes of `update`, and of the policy that it leaves, are quotes.
     pub(crate) fn quotes_at(&self, update: u32) -> bool {
         let is_freed = (1..=update).contains(&self.recipe.train.free_notes_from);
@@ -160,6 +165,7 @@ impl Plan {
         let meta = &self.recipe.meta;
         let applies = self.has_memory()
             && meta.memory.has_notes()
+            && !self.rewrites()
             && !self.has_own_memory()
             && meta.replay_share == 0.0;
         if applies { (meta.history_share * f64::from(self.schedule_updates())) as u32 } else { 0 }
@@ -167,7 +173,7 @@ impl Plan {
 
     /// The first updates, which are on replays.
     pub(crate) fn replay_updates(&self) -> u32 {
-        let applies = self.writes_notes() && self.method.learning.is_none();
+        let applies = self.has_memory() && self.method.learning.is_none();
         if applies {
             (self.recipe.meta.replay_share * f64::from(self.schedule_updates())) as u32
         } else {
@@ -192,6 +198,7 @@ impl Plan {
         // A server's own context is its limit.
         let is_unlimited = self.is_served() && !self.is_given("prompt.max_tokens");
         layout.max_tokens = if is_unlimited { usize::MAX } else { prompt.max_tokens };
+        layout.memory_tokens = self.recipe.meta.memory_tokens;
         layout.recent_steps = Some(prompt.recent_steps);
         layout.earlier_observations = prompt.earlier_observations;
         layout.list_actions = prompt.list_actions;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mage_context::Wording;
+use mage_context::{Memory, Wording};
 use mage_policy::{Moments, Precision, Tiny};
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +68,8 @@ impl Section for Wording {
             key("episode", "Heads an earlier episode's history. {n} is its number.")
                 .only(has_history),
             key("note", "Starts an earlier episode's note. {n} is its number."),
+            key("rewriting", "Comes before a memory that is rewritten, and says how.")
+                .only(|recipe| recipe.meta.memory == Memory::Rewrite),
             key("now", "Parts the histories from this episode.").only(has_history),
             key("action", "Starts the line of an action that was played."),
             key("reward", "Ends a finished episode under show_reward. {reward} is the total.")

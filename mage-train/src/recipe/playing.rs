@@ -111,14 +111,19 @@ section! {
     /// The shape of a meta-episode.
     MetaKeys {
         /// Episodes in a meta-episode: the tries that the agent gets at one task.
-        episodes: u32 = 3_u32 => within(1.0, 256.0).basic(),
-        /// What earlier episodes leave in the prompt: reflection | history | both | none
-        memory: Memory = Memory::Reflection => one_of(&["reflection", "history", "both", "none"]).basic(),
+        episodes: u32 = 3_u32 => within(1.0, 10_000.0).basic(),
+        /// What earlier episodes leave in the prompt: reflection | history | both | none, or for long
+        /// matches a memory of fixed size, rewrite | window
+        memory: Memory = Memory::Reflection
+            => one_of(&["reflection", "history", "both", "rewrite", "window", "none"]).basic(),
+        /// The size of the memory under rewrite and window. A word, a digit or a mark counts as a token.
+        memory_tokens: usize = 128_usize => within(1.0, 65_536.0)
+            .only(|recipe| matches!(recipe.meta.memory, Memory::Rewrite | Memory::Window)),
         /// The share of updates, from the first, that show histories in place of notes, so that the
         /// agent learns to read before it has to write. No evaluation is affected.
         history_share: f64 = 0.0 => within(0.0, 1.0),
         /// The share of updates, from the first, that are on replays: the agent imitates the best-paid
-        /// actions of random play, and a note is paid by how likely it makes them. It overrides history_share.
+        /// actions of random play, and any note is paid by how likely it makes them. It overrides history_share.
         replay_share: f64 = 0.0 => within(0.0, 1.0),
         /// End a meta-episode at its first win.
         stop_on_win: bool = false => basic(),

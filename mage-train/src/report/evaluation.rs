@@ -83,7 +83,7 @@ pub struct Report {
     /// What each task adds to [`score`](Self::score), in order.
     #[serde(skip)]
     pub(crate) scores: Vec<f64>,
-    /// In a game, the opponent's reward in each task's last episode.
+    /// In a game, the opponent's reward in the episodes that each task's score counts.
     #[serde(skip)]
     pub(crate) opponent_rewards: Vec<f64>,
 }
@@ -114,8 +114,8 @@ fn nan_if_null<'de, D: Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
 }
 
 impl Report {
-    /// What a run is judged by: the last episode's reward or, where a win ends play, the share of
-    /// tasks ever won.
+    /// What a run is judged by: the reward of the last episode, or of a long match's last [`Span`].
+    /// Where a win ends play, it is the share of tasks ever won.
     pub fn score(&self) -> Interval {
         self.score_under(self.stop_on_win)
     }
@@ -130,7 +130,7 @@ impl Report {
         let (mean, ci95) = self.all.episodes.last().map_or((0.0, 0.0), |last| {
             if stop_on_win { (last.pass, last.pass_ci95) } else { (last.reward, last.reward_ci95) }
         });
-        Interval { mean, ci95 }
+        self.all.spans.last().map_or(Interval { mean, ci95 }, |last| last.reward)
     }
 
     /// The report of a mix. Its shares of turns and episodes are means over the environments.
@@ -173,12 +173,45 @@ pub struct Figures {
     pub tasks: u32,
     /// One entry for each episode.
     pub episodes: Vec<EpisodeFigures>,
+    /// In a long match, one entry for every ten episodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub spans: Vec<Span>,
     /// A task's reward in all its episodes together. A stored report may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub total: Option<Interval>,
     /// What an episode's reward can be, where its intervals stop. A stored report may not know.
     #[serde(default)]
     pub bounds: Bounds,
+}
+
+/// Several episodes in a row. A match of at least 20 that no win ends is reported in spans of ten.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Span {
+    /// Its first episode, counted from 1.
+    pub first: u32,
+    /// Its last episode.
+    pub last: u32,
+    /// A task's mean reward in an episode of it.
+    pub reward: Interval,
+}
+
+impl Span {
+    /// The episodes in a span, unless the match ends sooner.
+    pub(crate) const LENGTH: usize = 10;
+
+    /// Whether a match of this many `episodes` is reported in spans.
+    pub(crate) fn suits(episodes: u32, stop_on_win: bool) -> bool {
+        episodes as usize >= 2 * Self::LENGTH && !stop_on_win
+    }
+
+    /// The first episode that a score counts, in a match that no win ends.
+    pub fn first_scored(episodes: u32) -> u32 {
+        match Self::suits(episodes, false) {
+            true => episodes - (episodes - 1) % Self::LENGTH as u32,
+            false => episodes,
+        }
+    }
 }
 
 /// `pass` is over all tasks. The rest are over those that played this episode, and 0 if none did.

@@ -6,7 +6,7 @@ use mage_policy::Response;
 use mage_population::Matchup;
 
 use crate::agent::Prompter;
-use crate::data::{Kind, MetaEpisode, Turn};
+use crate::data::{MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::names::Name;
 use crate::world::{World, unseated};
@@ -194,16 +194,6 @@ impl Match {
 
     pub fn push_turn(&mut self, side: Side, turn: Turn) {
         self.side_mut(side).turns.push(turn);
-    }
-
-    /// Acts on the open turn, which now has its response.
-    pub fn close_turn(&mut self, side: Side) {
-        let (turn, episode, _) = self.open(side);
-        match turn.kind {
-            Kind::Act => self.phase = Phase::Step,
-            Kind::Reflect if turn.is_aside => episode.asides.push(turn.content.clone()),
-            Kind::Reflect => episode.note = turn.valid.then(|| turn.content.clone()),
-        }
     }
 
     /// The open turn, the episode that it belongs to, and those before it.

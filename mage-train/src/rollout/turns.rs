@@ -7,7 +7,7 @@ use mage_env::seed;
 use mage_policy::{Response, Sampling};
 use rayon::prelude::*;
 
-use super::play::{Done, Fault, Match, Side};
+use super::play::{Done, Fault, Match, Phase, Side};
 use super::voices::{Answerer, Voice};
 use super::{Actor, Recall, Rollout, Rules};
 use crate::agent::{self, Agent, Learner, Question, Sampler, Tokens, reader, script};
@@ -40,14 +40,23 @@ impl Ready {
     fn read(&mut self, response: Response) {
         let (turn, episode, _) = self.play.open(self.side);
         self.voice.prompter().read(turn, episode.observation(), response);
-        self.play.close_turn(self.side);
+        self.close_turn();
+    }
+
+    /// Acts on the open turn, which now has its response.
+    fn close_turn(&mut self) {
+        let (turn, episode, earlier) = self.play.open(self.side);
+        match turn.kind {
+            Kind::Act => self.play.phase = Phase::Step,
+            Kind::Reflect => self.voice.prompter().keep_text(turn, earlier, episode),
+        }
     }
 
     /// Takes a turn that has an action and no prompt.
     fn act(&mut self, content: String) {
         let episode = self.play.reset.episode;
         self.play.push_turn(self.side, Turn { episode, content, valid: true, ..Turn::default() });
-        self.play.close_turn(self.side);
+        self.close_turn();
     }
 }
 
@@ -184,13 +193,16 @@ impl Rollout<'_> {
                 (aside(&taught), aside(&played))
             }
             Kind::Reflect if turn.quotes => {
-                twice(script::quotes(&turn.replies, plan.recipe.policy.note_tokens, &mut rng))
+                let limit = plan.recipe.policy.note_tokens;
+                twice(script::quotes(prompter, (earlier, episode), limit, &mut rng))
             }
-            Kind::Reflect => twice(script::note(episode, &keys.note)),
+            Kind::Reflect => {
+                twice(script::kept(prompter.rewrites, script::note(episode, &keys.note)))
+            }
         };
         prompter.dictate(turn, episode.observation(), &taught, learner).map_err(Fault::Own)?;
         turn.content = played;
-        ready.play.close_turn(side);
+        ready.close_turn();
         Ok(())
     }
 

@@ -89,7 +89,7 @@ impl Row {
     }
 
     /// Its lead over `other`, seed by seed and task by task, if they took the same test. It is in the
-    /// last episode's reward or, where a win ends play, in the share of tasks ever won.
+    /// [score](crate::Report::score).
     pub fn lead_over(&self, other: &Self) -> Option<Estimate> {
         let by_task = |run: &Tested| -> Option<Vec<f64>> {
             let theirs = other.runs.iter().find(|theirs| theirs.seed == run.seed)?;

@@ -1,8 +1,9 @@
 //! What play will cost, measured on scripted meta-episodes before any model runs.
 
+use mage_context::rough_tokens;
+
 use super::Trainer;
 use super::groups::GroupSource;
-use crate::agent::rough_tokens;
 use crate::data::MetaEpisode;
 use crate::error::Result;
 use crate::plan::Plan;

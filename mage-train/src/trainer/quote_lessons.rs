@@ -32,8 +32,10 @@ impl Trainer {
         let lessons = |(place, mut played, labels): (usize, MetaEpisode, Vec<Label>)| {
             let prompter = self.prompter(place)?;
             let mut rng = seed::rng("longer quotes", &[played.seed]);
-            for episode in played.episodes.iter_mut().filter(|_| prompter.quotes) {
-                episode.note = Some(script::quotes(&prompter.quotable(episode), limit, &mut rng));
+            for number in (0..played.episodes.len()).filter(|_| prompter.quotes) {
+                let (earlier, later) = played.episodes.split_at_mut(number);
+                let note = script::quotes(&prompter, (earlier, &later[0]), limit, &mut rng);
+                prompter.keep_note(earlier, &mut later[0], Some(note));
             }
             let tokenise =
                 |answer: &str, decoding: &Decoding<'_>| learner.tokenise(answer, decoding);
@@ -88,7 +90,7 @@ pub(super) fn more_quotes(
         let open =
             prompter.open(&Cue::reflect(), earlier, (number, episode), Some(&reader(learner)))?;
         for mut turn in vec![open; MORE_QUOTES] {
-            let note = script::quotes(&turn.replies, limit, &mut rng);
+            let note = script::quotes(prompter, (earlier, episode), limit, &mut rng);
             prompter.dictate(&mut turn, episode.observation(), &note, Some(learner))?;
             turns.push(turn);
         }

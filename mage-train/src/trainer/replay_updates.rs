@@ -5,6 +5,8 @@
 //! the policy gives them once it has read the note. That costs one short prompt for each label, where
 //! play would cost a whole episode and give a noisy reward.
 
+use std::collections::BTreeMap;
+
 use mage_policy::Policy;
 use rayon::prelude::*;
 
@@ -12,6 +14,7 @@ use super::Trainer;
 use crate::data::{Group, MetaEpisode, Turn};
 use crate::error::{Error, Result};
 use crate::parts::Credit;
+use crate::plan::Plan;
 use crate::report::Mean;
 
 /// What a note that makes its labels certain loses by filling its limit, so that it keeps only what
@@ -75,29 +78,42 @@ impl Trainer {
     }
 }
 
-/// The credit of each turn of a labelled `group`, whose notes may have `limit` tokens. Under an advantage
+/// The credit of each turn of a labelled `group`, which was played under `plan`. Under an advantage
 /// of 1, the policy gradient is that of imitation. A note is compared with the others on its episode.
-pub(super) fn credits(group: &Group, limit: usize) -> Vec<Credit> {
-    let turns = Vec::from_iter(group.turns_with_members());
-    let reward = |(member, note): &(&MetaEpisode, &Turn)| {
-        let later = member.turns.iter().filter(|turn| turn.is_label && turn.episode > note.episode);
-        let mut probability = Mean::default();
-        later.for_each(|turn| probability.add(turn.reward));
-        let length = (note.response.tokens.len() as f64 / limit as f64).min(1.0);
-        probability.get() - LENGTH_COST * length * probability.get().powi(3)
-    };
-    let rewards = Vec::from_iter(turns.iter().map(reward));
-    let credit = |((_, turn), &own): (&(_, &Turn), &f64)| {
+pub(super) fn credits(group: &Group, plan: &Plan) -> Vec<Credit> {
+    let rewards = Vec::from_iter(group.members.iter().flat_map(|own| note_rewards(own, plan)));
+    let mut by_episode: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
+    for (note, &reward) in group.turns().zip(&rewards).filter(|(turn, _)| turn.is_note()) {
+        by_episode.entry(note.episode).or_default().push(reward);
+    }
+    let credit = |(turn, &own): (&Turn, &f64)| {
         if turn.is_label {
             return Credit { advantage: 1.0, ..Credit::default() };
         }
         let mut lead = Mean::default();
-        for ((_, other), theirs) in turns.iter().zip(&rewards) {
-            if other.is_note() && other.episode == turn.episode {
-                lead.add(own - theirs);
-            }
-        }
+        by_episode.get(&turn.episode).into_iter().flatten().for_each(|other| lead.add(own - other));
         Credit { advantage: lead.get(), ..Credit::new(own, own, 0.0) }
     };
-    turns.iter().zip(&rewards).map(credit).collect()
+    group.turns().zip(&rewards).map(credit).collect()
+}
+
+/// What each turn of `member` would earn as a note, from the labels that follow it.
+fn note_rewards(member: &MetaEpisode, plan: &Plan) -> Vec<f64> {
+    let limit = plan.recipe.policy.note_tokens;
+    let mut later = Mean::default();
+    let reward = |turn: &Turn| {
+        if turn.is_label {
+            later.add(turn.reward);
+        }
+        let probability = later.get();
+        if plan.rewrites() {
+            // It is paid for every later episode, and pays for its length by what it pushes out.
+            return probability * (member.episodes.len() as f64 - f64::from(turn.episode));
+        }
+        let length = (turn.response.tokens.len() as f64 / limit as f64).min(1.0);
+        probability - LENGTH_COST * length * probability.powi(3)
+    };
+    let mut rewards = Vec::from_iter(member.turns.iter().rev().map(reward));
+    rewards.reverse();
+    rewards
 }

@@ -104,7 +104,7 @@ fn best_action(
     if actions.is_empty() {
         actions.extend((0..ACTIONS).map(|_| script::random_action(&so_far, rng)));
     }
-    let pay = |action: &String| replay(env, request, episode, (step, action));
+    let pay = |action: &String| replay(env, request, episode, (step, action), rng.clone());
     let rewards = actions.iter().map(pay).collect::<Option<Vec<f64>>>()?;
     let most = rewards.iter().copied().fold(f64::MIN, f64::max);
     let best = Vec::from_iter(actions.iter().zip(&rewards).filter(|(_, reward)| **reward == most));
@@ -139,21 +139,25 @@ fn variations(call: &ToolCall, tools: &[Tool]) -> Vec<ToolCall> {
     all
 }
 
-/// The reward of `episode`'s actions with one of them changed, as far as they go.
+/// The reward of `episode`'s actions with one of them changed. If that makes it longer, `rng` draws up
+/// to [`STEPS`] more.
 fn replay(
     env: &mut dyn Env,
     request: &Reset,
     episode: &EpisodeRecord,
     (changed, action): (usize, &str),
+    mut rng: ChaCha8Rng,
 ) -> Option<f64> {
-    env.reset(request).ok()?;
-    let mut reward = 0.0;
-    for (index, played) in episode.steps.iter().enumerate() {
-        let step = env.step(if index == changed { action } else { &played.action }).ok()?;
-        reward += step.reward;
-        if step.done {
-            break;
-        }
+    let mut again = EpisodeRecord::new(env.reset(request).ok()?);
+    while !again.done() && again.steps.len() < episode.steps.len() + STEPS {
+        let action = match episode.steps.get(again.steps.len()) {
+            _ if again.steps.len() == changed => action.into(),
+            Some(played) => played.action.clone(),
+            None => script::random_action(&again, &mut rng),
+        };
+        let step = env.step(&action).ok()?;
+        again.push(action, step);
     }
+    let reward = again.reward();
     Some(reward).filter(|reward| reward.is_finite())
 }

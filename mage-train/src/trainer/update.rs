@@ -107,11 +107,10 @@ impl Trainer {
     pub fn credits(&self, batch: &Batch) -> Result<Vec<Vec<Credit>>> {
         self.plan.require_to_train()?;
         if batch.is_labelled {
-            let limit = self.plan.recipe.policy.note_tokens;
             return Ok(batch
                 .groups
                 .iter()
-                .map(|group| replay_updates::credits(group, limit))
+                .map(|group| replay_updates::credits(group, &self.plan))
                 .collect());
         }
         let of_group = |group| match self.environments.iter().find(|env| env.has(group)) {

@@ -198,3 +198,18 @@ proptest! {
         prop_assert_eq!(advantages(&["advantage.normalise=true"], &group), vec![0.0; size]);
     }
 }
+
+#[test]
+fn a_rewrite_gets_the_total_of_all_later_episodes_however_far_the_reward_is() {
+    let paid =
+        |last: f64| member(&Vec::from_iter((1..=41).map(|n| vec![(0, last * f64::from(n / 41))])));
+    let both = group([paid(8.0), paid(0.0)]);
+    let credits = |memory: &str| {
+        credit(&Config::preset("kuhn", &[format!("meta.memory={memory}")]).unwrap(), &both).unwrap()
+    };
+    let [rewrite, reflection] = ["rewrite", "reflection"].map(credits);
+    // Turns 1, 41 and 79 are the notes on episodes 1, 21 and 40.
+    assert_close(&[1, 41, 79].map(|turn| rewrite[turn].returns), &[8.0; 3]);
+    assert_close(&[rewrite[1].advantage, reflection[1].advantage], &[4.0, 0.0]);
+    assert!(rewrite.iter().zip(&reflection).step_by(2).take(41).all(|(a, b)| a == b));
+}

@@ -8,6 +8,7 @@ mod faults;
 mod headline;
 mod hindsight;
 mod layers;
+mod long_matches;
 mod mix;
 mod objectives;
 mod opponents;

@@ -13,8 +13,8 @@ fn every_fixed_sentence_has_a_key() {
     overrides.push("meta.memory=both".into());
     let world = doors(None, |_, step| Ok(step));
     let mut prompts = String::new();
-    for more in ["prompt.list_actions=false", "policy.decoding=free"] {
-        let config = config("process", &[more]).with(&overrides).unwrap();
+    for more in ["prompt.list_actions=false", "policy.decoding=free", "meta.memory=rewrite"] {
+        let config = config("process", &[]).with(&overrides).unwrap().with(&[more]).unwrap();
         prompts += &Trainer::new(&config, &world).corpus().unwrap()[..10]
             .iter()
             .step_by(2)
@@ -26,7 +26,7 @@ fn every_fixed_sentence_has_a_key() {
         prompts = prompts.replace(&format!("<{name}>"), " ");
     }
     // What is left is the environment's, or the script's note.
-    let own = ["Pick", "Room", "Done", "left", "right", "I", "got", "with"];
+    let own = ["Pick", "Room", "Done", "left", "right", "I", "got", "with", "keep"];
     let mut words = prompts.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty());
     assert_eq!(words.find(|word| !own.contains(word)), None);
 }

@@ -76,6 +76,9 @@ fn it_plays_with_every_memory_and_control_and_counts_its_tokens() {
         ("reflection", None, 20),
         ("both", Some(Control::Blank), 12),
         ("history", Some(Control::Shuffled), 24),
+        ("rewrite", None, 20),
+        ("rewrite", Some(Control::Shuffled), 32),
+        ("window", Some(Control::Blank), 12),
         ("none", None, 12),
     ] {
         let overrides = [&format!("meta.memory={memory}"), "prompt.system=Be brief."];

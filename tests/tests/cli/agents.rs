@@ -29,8 +29,15 @@ fn requests(played: &Value) -> Vec<Value> {
 
 #[test]
 fn serve_agent_gives_the_responses_of_eval() {
+    serves_as_eval_plays("");
+    serves_as_eval_plays(
+        "--set meta.memory=rewrite --set policy.notes=quotes --set meta.episodes=5",
+    );
+}
+
+fn serves_as_eval_plays(settings: &str) {
     let desk = Desk::default();
-    desk.ok(&format!("train {QUICK} --out run"));
+    desk.ok(&format!("train {QUICK} {settings} --out run"));
     let flags = "run --backend cpu --set eval.temperature=1";
     desk.ok(&format!("eval {flags} --tasks 100 --transcripts t.jsonl"));
     let played = desk.lines("t.jsonl");

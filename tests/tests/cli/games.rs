@@ -103,6 +103,8 @@ fn openspiel_games_conform_and_its_bots_have_their_strengths() {
     // Only a bot that remembers the earlier episodes can win every throw of the last.
     assert_eq!(lead("roshambo", "freqbot2 rockbot"), 10.0);
     assert!(lead("roshambo", "greenberg rotatebot") > 9.5);
+    // A generated bot follows a rule, which a predictor finds and random throws do not.
+    assert!(lead("roshambo", "greenberg family") > 4.0 && lead("roshambo", "random family") < 1.0);
 
     for (settings, cause) in [
         ("env.game=conect_four", "did you mean `connect_four`"),

@@ -35,3 +35,20 @@ fn a_person_tries_an_environment_and_may_leave_at_any_time() {
         assert_eq!(out.matches("Your move").count(), 1, "{out}");
     }
 }
+
+#[test]
+fn a_long_match_shows_its_memory_and_is_reported_in_spans_under_every_control() {
+    let desk = Desk::default();
+    let settings =
+        "--set meta.episodes=20 --set warm_start.single_tasks=2 --set policy.notes=quotes";
+    let out = desk.ok(&format!("train kuhn-long {QUICK} {settings} --out run"));
+    assert!(out.contains("episodes 11-20") && out.contains("Its memory: "), "{out}");
+    let out =
+        play(&desk, "play run --backend cpu --episodes 4 --task 3", &"check\ncall\n".repeat(8));
+    assert_eq!(out.matches("The agent's memory: ").count(), 4, "{out}");
+    for control in ["blank", "shuffled", "untrained"] {
+        let line = format!("eval run --backend cpu --tasks 2 --memory-control {control}");
+        let out = desk.ok(&format!("{line} --set meta.episodes=300"));
+        assert!(out.contains("episodes 291-300") && out.lines().count() < 60, "{out}");
+    }
+}

@@ -58,8 +58,7 @@ impl fmt::Display for Finding {
 
 /// What a run achieved, on what evidence, and what to try next. It displays as a few sentences.
 ///
-/// Each difference is in the last episode's reward or, where a win ends play, in the share of tasks
-/// ever won. To beat another is to lead it by more than the interval.
+/// Each difference is in the [score](Report::score). To beat another is to lead it by more than the interval.
 ///
 /// A mix has one for each environment. Its own is of those that it trained on: the weakest finding,
 /// and as each difference the share of their tasks in which the agent leads, less that in which it trails.
