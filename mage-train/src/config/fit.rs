@@ -13,7 +13,7 @@ use crate::data::{self, MetaEpisode};
 use crate::error::Result;
 use crate::layers::{Entry, KEYS, Layer, Origin};
 use crate::plan::{LIMITS, Plan};
-use crate::recipe::{Key, MIX, ModelKind};
+use crate::recipe::{Key, MIX, ModelKind, Recipe};
 use crate::trainer::Trainer;
 use crate::world::World;
 
@@ -28,6 +28,8 @@ const LABELLED: f64 = 0.25;
 const EPISODE_PER_NOTE: usize = 5;
 const SHORTEST_QUOTES: usize = 32;
 const LONGEST_QUOTES: usize = 128;
+/// The episodes of a match, for which the recipes count their tasks.
+const USUAL_EPISODES: usize = 3;
 
 type Suggestions = Vec<(&'static str, Value)>;
 
@@ -45,7 +47,7 @@ impl Config {
         if let Some(probe) = probe.as_ref().filter(|probe| may_quote && probe.suits_quotes(self)) {
             config = config.quoting(probe)?;
         }
-        config = config.fitted(world)?;
+        config = config.with_fewer_warm_tasks()?.fitted(world)?;
         let has_tools = |probe: &Probe| {
             probe.played.iter().flat_map(|(_, all)| all).all(MetaEpisode::has_tools)
         };
@@ -98,6 +100,24 @@ impl Config {
         let limit = (longest / EPISODE_PER_NOTE).clamp(SHORTEST_QUOTES, LONGEST_QUOTES);
         values.push(("policy.note_tokens", (limit as i64).into()));
         config.suggesting(REASON, values)
+    }
+
+    /// Keeps a step of the warm start at its usual number of episodes, where a memory of fixed size
+    /// allows long matches.
+    fn with_fewer_warm_tasks(&self) -> Result<Self> {
+        const REASON: &str = "the length of a match";
+        let Recipe { meta, warm_start, .. } = &self.recipe;
+        let episodes = (meta.episodes as usize).max(USUAL_EPISODES);
+        let fewer = |(key, tasks): (&'static str, usize)| {
+            let is_due =
+                meta.has_fixed_memory() && !matches!(self.origin(key), Origin::Fitted(REASON));
+            is_due.then(|| (key, ((tasks * USUAL_EPISODES).div_ceil(episodes) as i64).into()))
+        };
+        let counts = [
+            ("warm_start.tasks", warm_start.tasks),
+            ("warm_start.single_tasks", warm_start.single_tasks),
+        ];
+        self.suggesting(REASON, counts.into_iter().filter_map(fewer).collect())
     }
 
     /// Sets those of `values` that neither the user nor a task's preset has set.

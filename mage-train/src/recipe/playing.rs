@@ -118,7 +118,7 @@ section! {
             => one_of(&["reflection", "history", "both", "rewrite", "window", "none"]).basic(),
         /// The size of the memory under rewrite and window. A word, a digit or a mark counts as a token.
         memory_tokens: usize = 128_usize => within(1.0, 65_536.0)
-            .only(|recipe| matches!(recipe.meta.memory, Memory::Rewrite | Memory::Window)),
+            .only(|recipe| recipe.meta.has_fixed_memory()),
         /// The share of updates, from the first, that show histories in place of notes, so that the
         /// agent learns to read before it has to write. No evaluation is affected.
         history_share: f64 = 0.0 => within(0.0, 1.0),
@@ -132,6 +132,12 @@ section! {
         turn_limit: super::Schedule = 0.0 => form(Form::Schedule).within(0.0, 65_536.0),
         /// An episode that is not over after this many turns is a fault of the environment's.
         max_turns: usize = 1000_usize => within(1.0, 65_536.0).raisable(),
+    }
+}
+
+impl MetaKeys {
+    pub(crate) fn has_fixed_memory(&self) -> bool {
+        matches!(self.memory, Memory::Rewrite | Memory::Window)
     }
 }
 

@@ -166,3 +166,12 @@ fn with_no_summary_it_learns_to_write_and_keep_what_pays_fifteen_episodes_later(
     let [start, trained] = [Checkpoint::Update(0), Checkpoint::Last].map(reward);
     assert!(start < 0.8 && trained > 0.95, "{start} {trained}");
 }
+
+#[test]
+fn a_longer_match_gets_fewer_tasks_in_a_step_of_the_warm_start() {
+    let world = doors(None, |_, step| Ok(step));
+    let config = Config::preset("process", &["meta.memory=window", "meta.episodes=12"]).unwrap();
+    let once = config.fitted_for_training(&world).unwrap();
+    let twice = once.fitted_for_training(&world).unwrap();
+    assert_eq!([&config, &once, &twice].map(|own| own.recipe().warm_start.tasks), [16, 4, 4]);
+}
