@@ -22,7 +22,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     own = argparse.ArgumentParser(description=description)
     own.add_argument("--mage", default="mage", help="the program")
     own.add_argument("--runs", type=Path, default=Path("runs"), help="the folder for runs")
-    own.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    own.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     return own
 
 
