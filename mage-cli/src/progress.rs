@@ -98,11 +98,8 @@ pub struct Progress {
 }
 
 fn rewards_by(unit: &str, rewards: impl Iterator<Item = f64>) -> String {
-    let mut cells: Vec<String> = rewards.map(|reward| format!("{reward:+.3}")).collect();
-    if cells.len() > LISTED {
-        cells.splice(2..cells.len() - 2, ["…".into()]);
-    }
-    format!("reward by {unit} {}", cells.join(" "))
+    let cells = rewards.map(|reward| format!("{reward:+.3}")).collect();
+    format!("reward by {unit} {}", crate::tables::abridged(cells, LISTED, "…".into()).join(" "))
 }
 
 fn validation(update: u32, report: &Report) -> String {

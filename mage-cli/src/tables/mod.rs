@@ -72,10 +72,10 @@ const ACROSS: usize = 4;
 /// Of a longer list of episodes or spans than this, a table shows the first ones and the last.
 const MOST_SHOWN: usize = 20;
 
-/// `all`, with `gap` in place of the middle of a long list.
-fn abridged<T>(mut all: Vec<T>, gap: T) -> Vec<T> {
-    if all.len() > MOST_SHOWN {
-        all.splice(MOST_SHOWN / 2..all.len() - 2, [gap]);
+/// `all`, with `gap` in place of its middle if it has more than `most` items.
+pub fn abridged<T>(mut all: Vec<T>, most: usize, gap: T) -> Vec<T> {
+    if all.len() > most {
+        all.splice(most / 2..all.len() - 2, [gap]);
     }
     all
 }
@@ -92,7 +92,7 @@ fn rewards(figures: &Figures) -> Vec<(String, String)> {
         true => episodes.iter().map(of_episode).collect(),
         false => spans.iter().map(of_span).collect(),
     };
-    abridged(all, ("…".into(), String::new()))
+    abridged(all, MOST_SHOWN, ("…".into(), String::new()))
 }
 
 /// Reward by episode and in total, for each set of figures.
@@ -166,7 +166,7 @@ fn remarks(report: &Report) -> String {
     let exact: Vec<_> = standard.chain(own.map(|(name, value)| row(name, value))).collect();
     let metric = |(name, means): (&String, &Vec<Option<f64>>)| {
         let cells = means.iter().map(|mean| mean.map_or("-".into(), |mean| format!("{mean:.3}")));
-        let cells = abridged(cells.collect(), "…".into());
+        let cells = abridged(cells.collect(), MOST_SHOWN, "…".into());
         [format!("  {}", inert(name))].into_iter().chain(cells).collect()
     };
     let metrics: Vec<_> = report.metrics.iter().map(metric).collect();
@@ -272,7 +272,7 @@ pub fn report(report: &Report) -> String {
             pass(e),
         ]
     });
-    rows.extend(abridged(episodes.collect(), vec!["…".into()]));
+    rows.extend(abridged(episodes.collect(), MOST_SHOWN, vec!["…".into()]));
     let bounds = report.all.bounds.of_sum(report.all.episodes.len());
     let total =
         |total: Interval| vec!["total".into(), String::new(), total.within(bounds).to_string()];
@@ -352,7 +352,7 @@ pub fn transcript(played: &MetaEpisode) -> String {
         against.unwrap_or_default()
     );
     let episodes = (1..).zip(&played.episodes).map(|(number, record)| episode(number, record));
-    let episodes = abridged(episodes.collect(), "  …".into());
+    let episodes = abridged(episodes.collect(), MOST_SHOWN, "  …".into());
     [inert(&heading)].into_iter().chain(episodes).collect::<Vec<_>>().join("\n")
 }
 

@@ -27,10 +27,12 @@ QUOTES = {
     "loss.action.kl": 0.0,
     "loss.action.unlikelihood": 0.0,
 }
+#: A shorter training than `kuhn-long`'s own, with as many updates on replays: one.
+SHORTER = {"train.updates": 120, "meta.episodes": 40, "meta.replay_share": 0.01}
 #: Each task's source, what all its agents change in that, and the sizes of a fixed memory.
 TASKS: dict[str, tuple[str, Json, list[int]]] = {
-    "kuhn": ("kuhn-long", {"train.updates": 120, "meta.episodes": 40}, [38, 76]),
-    "regulars": (str(HERE / "regulars.toml"), QUOTES, [32, 64]),
+    "kuhn": ("kuhn-long", SHORTER, [38, 76]),
+    "regulars": (str(HERE.parent / "long/regulars.toml"), QUOTES, [32, 64]),
 }
 
 
