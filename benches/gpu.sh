@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What is most worth knowing on a GPU machine, in ten minutes and with no network. See docs/backends.md.
+# What is most worth knowing on a GPU machine, in ten minutes and with no network. See docs/gpus.md.
 #
 #   cargo build --release --workspace --bins --example device --features mage-cli/cuda
 #   benches/gpu.sh [MAGE [OUT]]

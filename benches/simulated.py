@@ -3,7 +3,7 @@
     cargo build --release --workspace --bins --example device --features mage-cli/cuda
     python3 benches/simulated.py target/release/mage [cost | streams | memory | published]...
 
-It gives the simulated figures of docs/backends.md, and its last line has them all as JSON. Times on
+Its last line has all its figures as JSON. They say nothing of a real kernel's speed. Times on
 an H100 are estimates, by roofline.py. Only the host's time is measured, so nothing else should run
 beside `cost`. `memory` needs 25 GB of disk.
 """

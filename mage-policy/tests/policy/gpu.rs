@@ -1,4 +1,5 @@
-//! The GPU's kernels against the CPU's. `MAGE_DEVICE` names the device: see docs/backends.md.
+//! The GPU's kernels against the CPU's. `MAGE_DEVICE` names the device, as in
+//! `MAGE_DEVICE=cuda cargo test --release -p mage-policy --features cuda --test policy gpu:: -- --ignored`.
 
 use std::fmt::Debug;
 use std::sync::Arc;

@@ -7,7 +7,7 @@ use super::key::{Form, OwnKeys};
 section! {
     /// The keys of the method that `train.method` names.
     MethodKeys {
-        /// An ablation: switch off what sets the method apart. docs/related.md says what that is.
+        /// An ablation: switch off what sets the method apart. docs/method.md says what that is.
         ablated: bool = false => shared(),
         /// For a method that learns from an expert: a file of its transcripts, in place of the environment's teacher.
         transcripts: PathBuf = "" => form(Form::Path).shared(),

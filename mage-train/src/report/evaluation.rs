@@ -26,13 +26,14 @@ pub struct Report {
     /// Whether a win ends play, so that the [`score`](Self::score) is the share of tasks ever won.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub stop_on_win: bool,
-    /// The share that the last episode takes of the room from `no_memory` to `best_adaptive`, if
+    /// The share that the score takes of the room from `no_memory` to `best_adaptive`, if
     /// both are known. In a mix it is the mean of those that are trained on, if each has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub room: Option<f64>,
     /// The share of responses that were invalid.
     pub invalid: f64,
-    /// The values in `exact` that have a standard name.
+    /// The values in `exact` that are called `no_memory`, `best_adaptive`, `known_opponent` or
+    /// `winnable`.
     pub reference: Option<Benchmarks>,
     /// Known values of the last episode to compare with, by name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -70,7 +71,7 @@ pub struct Report {
     /// How many different tasks the split has, if it has an end. None is played twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub available_tasks: Option<u32>,
-    /// What a served model used.
+    /// The requests, retries and tokens that a served model used.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
     /// After a scripted warm start, the share of notes that are the script's account of their
@@ -179,7 +180,7 @@ pub struct Figures {
     /// A task's reward in all its episodes together. A stored report may lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub total: Option<Interval>,
-    /// What an episode's reward can be, where its intervals stop. A stored report may not know.
+    /// The lowest and the highest reward of an episode, at which intervals are cut off.
     #[serde(default)]
     pub bounds: Bounds,
 }

@@ -14,17 +14,18 @@ use crate::data::{self, Group, Kind};
 #[serde(default)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// Counted from 1.
+    /// The update's number, counted from 1.
     pub update: u32,
     /// The mean loss of its optimiser steps.
     pub loss: f64,
-    /// The largest difference between a token's log-prob in the rollout and in the first step.
+    /// The largest difference between a token's log-prob in the rollout and in the first optimiser
+    /// step. In f32, more than 1e-4 is a bug.
     pub logprob_gap: f64,
     /// Tokens in all prompts and responses.
     pub tokens: usize,
-    /// Distinct prefixes among them, counted on each rank apart.
+    /// Distinct prefixes among them, which are what is computed. Each rank counts its own.
     pub distinct_tokens: usize,
-    /// Its wall time.
+    /// Its wall time, without validation.
     pub seconds: f64,
     /// The part of that spent playing.
     pub rollout_seconds: f64,
@@ -48,11 +49,11 @@ pub struct Metrics {
     pub trimmed: f64,
     /// The share of actions that their limit cut short.
     pub cut_actions: f64,
-    /// The share of notes and asides that their limit cut short.
+    /// The share of notes, plans and other free turns that their limit cut short.
     pub cut_notes: f64,
     /// The mean number of tokens in an action's response.
     pub action_length: f64,
-    /// The mean number of tokens in a note's or an aside's.
+    /// The mean number of tokens in a note, a plan or another free turn.
     pub note_length: f64,
     /// The share of groups whose members all fared alike, or in which every advantage was 0.
     pub no_signal: f64,
@@ -60,15 +61,15 @@ pub struct Metrics {
     pub grad_norm: f64,
     /// The learning rate, less what `train.max_step_kl` cut from the steps.
     pub learning_rate: f64,
-    /// Steps left out because their gradient was not finite.
+    /// Optimiser steps left out because their gradient was not finite.
     pub skipped_steps: u32,
-    /// Steps that were taken.
+    /// Optimiser steps that were taken.
     pub steps: u32,
     /// How often a meta-episode failed, whether or not playing it again mended that.
     pub faults: u32,
     /// Groups left out because every member failed twice.
     pub dropped: u32,
-    /// Groups with no signal that were replaced by new ones. The figures of play count them too.
+    /// Groups with no signal that `dapo` replaced by new ones. The figures of play count them too.
     pub resampled: u32,
     /// The share of episodes that a limit cut short.
     pub truncated: f64,

@@ -38,9 +38,9 @@ fn rl_teaches_the_agent_what_to_note() {
 #[ignore = "needs Python"]
 fn module_in_the_guide_conforms_and_is_learned_by_rl() {
     let desk = Desk::default();
-    let guide = include_str!("../../../docs/guide.md");
-    for (name, fence) in [("doors.py", "```python\n"), ("doors.toml", "```toml\n")] {
-        let block = guide.split_once(fence).unwrap().1.split_once("```").unwrap().0;
+    let guide = include_str!("../../../docs/tasks.md");
+    for name in ["doors.py", "doors.toml"] {
+        let block = guide.split_once(&format!(" {name}\n")).unwrap().1.split_once("```").unwrap().0;
         std::fs::write(desk.path(name), block).unwrap();
     }
     desk.ok("check doors.toml");

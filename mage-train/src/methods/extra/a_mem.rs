@@ -1,5 +1,10 @@
 //! A-MEM (arXiv 2502.12110): notes with keywords and tags, each linked to its nearest, which the
 //! model may revise.
+//!
+//! A note is linked to its five nearest, and recall gives the nearest notes and as many of their
+//! links. Unlike in the paper, the model does not choose among the links, and revises only the
+//! nearest note's tags. A note that is already there is not added. The tiny model is taught to
+//! revise nothing.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

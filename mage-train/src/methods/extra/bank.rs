@@ -1,4 +1,7 @@
 //! What the memories share: their keys, and items that are found by the meaning of a text.
+//!
+//! A task is found by the last line of its instructions, and its observation. The tiny model's warm
+//! start teaches it to read such a memory, on made-up entries that are then thrown away.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};

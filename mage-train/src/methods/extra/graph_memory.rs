@@ -1,5 +1,10 @@
 //! Trainable graph memory (arXiv 2511.07800): tasks lead to paths, and paths to strategies in words,
 //! by edges that REINFORCE trains.
+//!
+//! Half of a group tries one strategy and a quarter goes without, and the difference moves the
+//! edges. The rest, and a test, get the most relevant few. Unlike in the paper, a path is a list of
+//! actions, a strategy is the model's note on a group's best episode and not a contrast of two, and
+//! the graph and the model train together.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

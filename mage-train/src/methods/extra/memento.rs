@@ -1,4 +1,9 @@
 //! Memento (arXiv 2508.16153): a frozen model, and a bank of cases that are chosen by their value.
+//!
+//! A case is a task, its actions and their reward. Its value is the mean reward of the episodes
+//! that recalled it, weighted by how near their tasks are. A test takes the best of the nearest
+//! cases, and training samples them by value. Unlike in the paper, one model plays, with no planner
+//! or tools, and the value is a kernel mean, not a network.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

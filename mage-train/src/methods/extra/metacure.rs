@@ -1,5 +1,10 @@
 //! MetaCURE (arXiv 2006.08170): every episode but the last explores, and is paid for what it finds
 //! out about the task. The last exploits.
+//!
+//! An exploring action earns ln p(result | task) − ln p(result | history). Unlike in the paper, one
+//! model plays both roles, on-policy, and its memory takes the place of a task embedding. Both
+//! predictors are tables of counts, so they suit tasks whose observations recur. An action that no
+//! other member of the group took earns nothing, so groups should be large.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,5 +1,5 @@
 //! The neighbouring methods. Each is one file that uses only the crate's public items beside its
-//! registry entry, and `docs/related.md` says where it departs from its paper.
+//! registry entry, and says where it departs from its paper.
 
 /// Makes a part [`Persistent`](crate::parts::Persistent) by one field. Its settings stay the keys'.
 macro_rules! persists_by {

@@ -1,4 +1,8 @@
 //! ReMA (arXiv 2503.09501): a planner and an executor that share their weights, and are both trained.
+//!
+//! A turn has one importance ratio, the mean of its tokens', which is clipped as a whole. Both
+//! roles get the episode's reward, and none for format. The tiny model is taught plans that name a
+//! random action, so its plans add a step to learn and no reasoning.
 
 use std::sync::Arc;
 

@@ -1,5 +1,9 @@
 //! SAC-GLAM (arXiv 2410.12481): discrete soft actor-critic over the listed actions, from a replay
 //! buffer, with hindsight.
+//!
+//! Targets span three steps, and the entropy's weight is fixed. The critic reads the model's last
+//! hidden states, and its loss trains the model too. Half of the replayed episodes are retold as if
+//! they had asked for a goal that they met, which pays 1 whatever the environment's own reward.
 
 use std::collections::VecDeque;
 use std::ops::Range;

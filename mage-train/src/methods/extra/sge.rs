@@ -1,5 +1,9 @@
 //! Strategy-Guided Exploration (arXiv 2603.02045): the variety is in a strategy, and the action
 //! follows it.
+//!
+//! A later episode is shown the earlier ones' strategies, and whether they failed. That holds in a
+//! test too, where the paper reflects only in training. Strategies have the weight and the KL
+//! penalty of actions.
 
 use std::sync::Arc;
 

@@ -1,5 +1,9 @@
 //! StepAgent (arXiv 2411.03817): the agent acts at each step of an expert's episode, and DPO prefers
 //! the expert's action to its own.
+//!
+//! The expert is a file of transcripts, a game's script, or else the environment's teacher. The
+//! memory is the history, since an expert writes no notes, and the agent's own play only gives the
+//! curves. The paper's other form, with a discriminator, is not built.
 
 use std::sync::Arc;
 

@@ -22,14 +22,14 @@ const MOST_ROOM: f64 = 0.9;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finding {
-    /// It beats its start, both controls, and passes the best without memory if that is known.
+    /// The agent beats its start and both controls, and passes the best reward without memory if
+    /// that is known.
     Adapts,
-    /// It is level with its start, and beats all of the others: the warm start or the pretrained
-    /// model did the work.
+    /// It adapts, but is level with its start. The warm start or the pretrained model did the work.
     AdaptedAlready,
     /// It beats its start, but not both controls.
     IgnoresMemory,
-    /// It beats its start and both controls, but does not pass the best without memory.
+    /// It beats its start and both controls, but does not pass the best reward without memory.
     BelowNoMemory,
     /// It beats its start, and has no memory to test.
     Learns,
@@ -76,7 +76,7 @@ pub struct Verdict {
     /// Its lead over itself with notes that its start wrote.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub over_untrained: Option<Interval>,
-    /// What each of those leads can be, where its interval stops.
+    /// The lowest and the highest possible lead, at which an interval is cut off.
     #[serde(default)]
     pub bounds: Bounds,
     /// Where a limit cut far more of the start's responses, a sentence that says so.
