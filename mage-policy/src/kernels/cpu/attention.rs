@@ -79,34 +79,41 @@ impl PathWalk {
     }
 }
 
-/// The sizes of one walk's buffers.
+/// The sizes of one walk's buffers. Heads that are one tile wide have kernels of their own, in
+/// which a copy needs no loop.
 #[derive(Clone, Copy)]
-struct HeadSizes {
+struct HeadSizes<const IS_ONE_TILE: bool> {
     /// Query heads for each key-value head.
     group: usize,
-    dim: usize,
-    padded_dim: usize,
+    head_dim: usize,
     /// The longest path, padded to an odd number of tiles so that rows fall in different cache
     /// sets.
     span: usize,
 }
 
-impl HeadSizes {
-    /// Heads that are one tile wide have kernels of their own, in which a copy needs no loop.
-    #[inline(always)]
-    fn new<const IS_ONE_TILE: bool>(walk: &PathWalk, heads: Heads) -> Self {
-        let dim = if IS_ONE_TILE { WIDE } else { heads.dim };
+impl<const IS_ONE_TILE: bool> HeadSizes<IS_ONE_TILE> {
+    fn new(walk: &PathWalk, heads: Heads) -> Self {
         let longest = walk.lengths.iter().copied().max().unwrap_or(0);
         Self {
             group: heads.queries / heads.key_values,
-            dim,
-            padded_dim: dim.next_multiple_of(WIDE),
+            head_dim: heads.dim,
             span: (longest.div_ceil(WIDE) | 1) * WIDE,
         }
     }
 
+    /// A method, because the compiler loses track of a constant that is stored in a field.
+    #[inline(always)]
+    fn dim(self) -> usize {
+        if IS_ONE_TILE { WIDE } else { self.head_dim }
+    }
+
+    #[inline(always)]
+    fn padded_dim(self) -> usize {
+        self.dim().next_multiple_of(WIDE)
+    }
+
     fn path_buffer(self) -> Vec<f32> {
-        vec![0.0; self.span * self.padded_dim]
+        vec![0.0; self.span * self.padded_dim()]
     }
 
     fn block_buffer(self, width: usize) -> Vec<f32> {
@@ -115,12 +122,12 @@ impl HeadSizes {
 
     #[inline(always)]
     fn head(self, x: &Matrix, row: u32, head: usize) -> &[f32] {
-        &x.row(row as usize)[head * self.dim..][..self.dim]
+        &x.row(row as usize)[head * self.dim()..][..self.dim()]
     }
 
     #[inline(always)]
     fn set_row(self, buffer: &mut [f32], depth: usize, vector: &[f32]) {
-        buffer[depth * self.padded_dim..][..self.dim].copy_from_slice(vector);
+        buffer[depth * self.padded_dim()..][..self.dim()].copy_from_slice(vector);
     }
 
     #[inline(always)]
@@ -136,9 +143,9 @@ impl HeadSizes {
     fn set_columns(self, buffer: &mut [f32], mut depths: Range<usize>, rows: &[f32]) {
         while depths.len() >= WIDE {
             let [mut square, mut turned] = [[[0.0; WIDE]; WIDE]; 2];
-            for first in (0..self.padded_dim).step_by(WIDE) {
+            for first in (0..self.padded_dim()).step_by(WIDE) {
                 for (run, depth) in square.iter_mut().zip(depths.start..) {
-                    run.copy_from_slice(&rows[depth * self.padded_dim + first..][..WIDE]);
+                    run.copy_from_slice(&rows[depth * self.padded_dim() + first..][..WIDE]);
                 }
                 transpose(&square, &mut turned);
                 for (run, row) in turned.iter().zip(first..) {
@@ -148,16 +155,17 @@ impl HeadSizes {
             depths.start += WIDE;
         }
         for depth in depths {
-            self.set_column(buffer, depth, &rows[depth * self.padded_dim..][..self.dim]);
+            self.set_column(buffer, depth, &rows[depth * self.padded_dim()..][..self.dim()]);
         }
     }
 
     /// Copies a block's vectors for one key-value head out of `x`, times `factor`.
     #[inline(always)]
     fn load(self, out: &mut [f32], x: &Matrix, rows: Range<usize>, kv: usize, factor: f32) {
-        let width = self.group * self.dim;
-        let vectors = rows.flat_map(|row| x.row(row)[kv * width..][..width].chunks_exact(self.dim));
-        for (out, vector) in out.chunks_exact_mut(self.padded_dim).zip(vectors) {
+        let width = self.group * self.dim();
+        let vectors =
+            rows.flat_map(|row| x.row(row)[kv * width..][..width].chunks_exact(self.dim()));
+        for (out, vector) in out.chunks_exact_mut(self.padded_dim()).zip(vectors) {
             out.iter_mut().zip(vector).for_each(|(out, x)| *out = x * factor);
         }
     }
@@ -165,11 +173,11 @@ impl HeadSizes {
     /// The reverse of [`HeadSizes::load`], with a factor for each vector. `rows` holds whole rows.
     #[inline(always)]
     fn unload(self, rows: &mut [f32], columns: usize, kv: usize, x: &[f32], factors: &[f32]) {
-        let width = self.group * self.dim;
+        let width = self.group * self.dim();
         let vectors = rows
             .chunks_exact_mut(columns)
-            .flat_map(|row| row[kv * width..][..width].chunks_exact_mut(self.dim));
-        for ((out, vector), factor) in vectors.zip(x.chunks_exact(self.padded_dim)).zip(factors) {
+            .flat_map(|row| row[kv * width..][..width].chunks_exact_mut(self.dim()));
+        for ((out, vector), factor) in vectors.zip(x.chunks_exact(self.padded_dim())).zip(factors) {
             out.iter_mut().zip(vector).for_each(|(out, x)| *out = x * factor);
         }
     }
@@ -185,8 +193,8 @@ impl HeadSizes {
         length: usize,
     ) {
         let target = Target { data: out, stride: self.span, add: false };
-        let size = [vectors, length.next_multiple_of(WIDE), self.dim];
-        matmul(target, Strided::rows(x, self.padded_dim), Panels::rows(columns, self.span), size);
+        let size = [vectors, length.next_multiple_of(WIDE), self.dim()];
+        matmul(target, Strided::rows(x, self.padded_dim()), Panels::rows(columns, self.span), size);
     }
 
     /// `out[vectors, dim] = weights · rows`.
@@ -199,19 +207,19 @@ impl HeadSizes {
         vectors: usize,
         length: usize,
     ) {
-        let target = Target { data: out, stride: self.padded_dim, add: false };
-        let size = [vectors, self.padded_dim, length];
+        let target = Target { data: out, stride: self.padded_dim(), add: false };
+        let size = [vectors, self.padded_dim(), length];
         let weights = Strided::rows(weights, self.span);
-        matmul(target, weights, Panels::rows(rows, self.padded_dim), size);
+        matmul(target, weights, Panels::rows(rows, self.padded_dim()), size);
     }
 
     /// `out[length, dim] += weightsᵀ · x`.
     #[inline(always)]
     fn onto_path(self, out: &mut [f32], weights: &[f32], x: &[f32], vectors: usize, length: usize) {
-        let target = Target { data: out, stride: self.padded_dim, add: true };
-        let size = [length, self.padded_dim, vectors];
+        let target = Target { data: out, stride: self.padded_dim(), add: true };
+        let size = [length, self.padded_dim(), vectors];
         let weights = Strided::rows(weights, self.span).transposed();
-        matmul(target, weights, Panels::rows(x, self.padded_dim), size);
+        matmul(target, weights, Panels::rows(x, self.padded_dim()), size);
     }
 
     /// Turns scores into unnormalised weights, zero past each query's own length, and gives the
@@ -258,10 +266,10 @@ fn attend<const IS_ONE_TILE: bool>(
     cache: &KeyValue<Matrix>,
     out: &mut [f32],
 ) {
-    let s = HeadSizes::new::<IS_ONE_TILE>(walk, heads);
+    let s = HeadSizes::<IS_ONE_TILE>::new(walk, heads);
     let [mut keys, mut key_columns, mut values] = [(); 3].map(|()| s.path_buffer());
     let [mut q, mut mixed, mut weights, mut factors] =
-        [s.padded_dim, s.padded_dim, s.span, 1].map(|width| s.block_buffer(width));
+        [s.padded_dim(), s.padded_dim(), s.span, 1].map(|width| s.block_buffer(width));
     for kv in 0..heads.key_values {
         for block in &walk.blocks {
             let find = |key: Key| {
@@ -334,13 +342,19 @@ struct PathGradients {
 
 impl PathGradients {
     #[inline(always)]
-    fn leave(&mut self, keep: usize, s: HeadSizes, kv: usize, d_current: &mut KeyValue<Matrix>) {
+    fn leave<const IS_ONE_TILE: bool>(
+        &mut self,
+        keep: usize,
+        s: HeadSizes<IS_ONE_TILE>,
+        kv: usize,
+        d_current: &mut KeyValue<Matrix>,
+    ) {
         for (depth, row) in (keep..).zip(self.rows.drain(keep..)) {
             for (path, total) in
                 [(&mut self.keys, &mut d_current.keys), (&mut self.values, &mut d_current.values)]
             {
-                let gradient = &mut path[depth * s.padded_dim..][..s.dim];
-                simd::add(&mut total.row_mut(row as usize)[kv * s.dim..], gradient);
+                let gradient = &mut path[depth * s.padded_dim()..][..s.dim()];
+                simd::add(&mut total.row_mut(row as usize)[kv * s.dim()..], gradient);
                 gradient.fill(0.0);
             }
         }
@@ -357,12 +371,13 @@ fn attend_back<const IS_ONE_TILE: bool>(
     d_queries: &mut [f32],
     d_current: &mut KeyValue<Matrix>,
 ) {
-    let s = HeadSizes::new::<IS_ONE_TILE>(walk, heads);
-    let [mut keys, mut key_columns, mut value_columns] = [(); 3].map(|()| s.path_buffer());
+    let s = HeadSizes::<IS_ONE_TILE>::new(walk, heads);
+    let [mut keys, mut values, mut key_columns, mut value_columns] =
+        [(); 4].map(|()| s.path_buffer());
     let mut d_path =
         PathGradients { rows: Vec::new(), keys: s.path_buffer(), values: s.path_buffer() };
     let [mut q, mut d_q, mut d_mixed, mut weights, mut d_scores, mut factors] =
-        [s.padded_dim, s.padded_dim, s.padded_dim, s.span, s.span, 1]
+        [s.padded_dim(), s.padded_dim(), s.padded_dim(), s.span, s.span, 1]
             .map(|width| s.block_buffer(width));
     let scales = vec![heads.scale; factors.len()];
     for kv in 0..heads.key_values {
@@ -372,9 +387,11 @@ fn attend_back<const IS_ONE_TILE: bool>(
                 let Key::Row(row) = key else { unreachable!("training reads no cache") };
                 d_path.rows.push(row);
                 s.set_row(&mut keys, depth, s.head(&current.keys, row, kv));
-                s.set_column(&mut key_columns, depth, s.head(&current.keys, row, kv));
-                s.set_column(&mut value_columns, depth, s.head(&current.values, row, kv));
+                s.set_row(&mut values, depth, s.head(&current.values, row, kv));
             }
+            let pushed = block.keep..block.keep + block.pushes.len();
+            s.set_columns(&mut key_columns, pushed.clone(), &keys);
+            s.set_columns(&mut value_columns, pushed, &values);
             let rows = walk.first_query + block.queries.start..walk.first_query + block.queries.end;
             let vectors = rows.len() * s.group;
             let length = walk.lengths[block.queries.end - 1];
