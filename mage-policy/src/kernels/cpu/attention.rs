@@ -267,40 +267,48 @@ fn attend<const IS_ONE_TILE: bool>(
     out: &mut [f32],
 ) {
     let s = HeadSizes::<IS_ONE_TILE>::new(walk, heads);
-    let [mut keys, mut key_columns, mut values] = [(); 3].map(|()| s.path_buffer());
+    // Narrow heads walk together, so that a row of the cache is read in one piece.
+    let together = if IS_ONE_TILE { heads.key_values } else { 1 };
+    let mut paths = vec![[(); 3].map(|()| s.path_buffer()); together];
     let [mut q, mut mixed, mut weights, mut factors] =
         [s.padded_dim(), s.padded_dim(), s.span, 1].map(|width| s.block_buffer(width));
-    for kv in 0..heads.key_values {
-        for block in &walk.blocks {
-            let find = |key: Key| {
-                let (source, row) = match key {
-                    Key::Cached(row) => (cache, row),
-                    Key::Row(row) => (current, row),
-                };
-                [s.head(&source.keys, row, kv), s.head(&source.values, row, kv)]
+    for first in (0..heads.key_values).step_by(together) {
+        let columns = first * s.dim()..(first + together) * s.dim();
+        let find = |key: Key| {
+            let (source, row) = match key {
+                Key::Cached(row) => (cache, row as usize),
+                Key::Row(row) => (current, row as usize),
             };
+            [&source.keys.row(row)[columns.clone()], &source.values.row(row)[columns.clone()]]
+        };
+        for block in &walk.blocks {
             for (depth, at) in (block.keep..).zip(block.pushes.clone()) {
-                if let Some(&later) = walk.pushes.get(at + AHEAD).filter(|_| !IS_ONE_TILE) {
+                if let Some(&later) = walk.pushes.get(at + AHEAD) {
                     for vector in find(later) {
                         vector.chunks(WIDE).for_each(|line| prefetch(line.as_ptr()));
                     }
                 }
                 let [key, value] = find(walk.pushes[at]);
-                s.set_row(&mut keys, depth, key);
-                s.set_row(&mut values, depth, value);
+                let vectors = key.chunks_exact(s.dim()).zip(value.chunks_exact(s.dim()));
+                for ([keys, _, values], (key, value)) in paths.iter_mut().zip(vectors) {
+                    s.set_row(keys, depth, key);
+                    s.set_row(values, depth, value);
+                }
             }
-            // Apart from the loop above, whose reads miss the processor's caches and should overlap.
-            s.set_columns(&mut key_columns, block.keep..block.keep + block.pushes.len(), &keys);
             let Range { start, end } = block.queries;
             let vectors = (end - start) * s.group;
             let length = walk.lengths[end - 1];
-            let rows = walk.first_query + start..walk.first_query + end;
-            s.load(&mut q, queries, rows, kv, heads.scale);
-            s.against_path(&mut weights, &q, &key_columns, vectors, length);
-            s.weigh(&mut weights, &walk.lengths[start..end], &mut factors);
-            s.along_path(&mut mixed, &weights, &values, vectors, length);
-            let rows = &mut out[start * queries.columns..end * queries.columns];
-            s.unload(rows, queries.columns, kv, &mixed, &factors);
+            for (kv, [keys, key_columns, values]) in (first..).zip(&mut paths) {
+                // Apart from the loop above, whose reads miss the processor's caches and should overlap.
+                s.set_columns(key_columns, block.keep..block.keep + block.pushes.len(), keys);
+                let rows = walk.first_query + start..walk.first_query + end;
+                s.load(&mut q, queries, rows, kv, heads.scale);
+                s.against_path(&mut weights, &q, key_columns, vectors, length);
+                s.weigh(&mut weights, &walk.lengths[start..end], &mut factors);
+                s.along_path(&mut mixed, &weights, values, vectors, length);
+                let rows = &mut out[start * queries.columns..end * queries.columns];
+                s.unload(rows, queries.columns, kv, &mixed, &factors);
+            }
         }
     }
 }
