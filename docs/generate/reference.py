@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-Table = list[list[str]]
+from figures import Table
 
 
 def keys(mage: str) -> Iterator[tuple[str, str, str]]:

@@ -1,4 +1,4 @@
-"""Rewrites the manual's generated tables. Each stands between `<!-- NAME -->` and `<!-- /NAME -->`."""
+"""Rewrites the manual's tables that stand between `<!-- NAME -->` and `<!-- /NAME -->`."""
 
 from __future__ import annotations
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from recording import HERE, Json, parser, save, train
+from recording import HERE, Json, parser, rounded, save, train
 
 GRANITE = {"policy.model": "ibm-granite/granite-4.0-350m"}
 REGULARS = HERE.parent / "long/regulars.toml"
@@ -21,10 +21,6 @@ def score(report: Json) -> dict[str, float]:
     last, name = report["episodes"][-1], "pass" if report.get("stop_on_win") else "reward"
     figure = {"mean": last[name], "ci95": last[f"{name}_ci95"]}
     return rounded(report["spans"][-1]["reward"] if "spans" in report else figure)
-
-
-def rounded(figure: Json) -> dict[str, float]:
-    return {key: round(value, 4) for key, value in figure.items()}
 
 
 if __name__ == "__main__":

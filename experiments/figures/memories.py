@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import fmean
 
 from chips import STRANGERS, matches
-from recording import HERE, Agent, Json, interval, parser, save, train
+from recording import HERE, Agent, Json, interval, parser, rounded, save, train
 
 #: The episodes of a test's match, which is longer than one of training.
 EPISODES = 60
@@ -47,8 +47,7 @@ def kuhn(agent: Agent) -> list[dict[str, float]]:
 
 def regulars(agent: Agent) -> list[dict[str, float]]:
     settings = {"meta.episodes": EPISODES, "eval.tasks": 200, "prompt.max_tokens": 8192}
-    spans = agent.evaluate(settings)["spans"]
-    return [{key: round(value, 4) for key, value in span["reward"].items()} for span in spans]
+    return [rounded(span["reward"]) for span in agent.evaluate(settings)["spans"]]
 
 
 def history_tokens(agent: Agent) -> float:

@@ -16,13 +16,17 @@ from typing import Any
 
 Json = dict[str, Any]
 HERE = Path(__file__).resolve().parent
+#: One thread makes a seed repeat. The allocator keeps what is freed, because fresh pages are so
+#: slow on some virtual machines that they would swamp the times.
+VARIABLES = {**os.environ, "RAYON_NUM_THREADS": "1", "MIMALLOC_PURGE_DELAY": "-1"}
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, seeds: bool = True) -> argparse.ArgumentParser:
     own = argparse.ArgumentParser(description=description)
     own.add_argument("--mage", default="mage", help="the program")
     own.add_argument("--runs", type=Path, default=Path("runs"), help="the folder for runs")
-    own.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
+    if seeds:
+        own.add_argument("--seeds", type=int, nargs="+", default=[2, 3, 4])
     return own
 
 
@@ -33,15 +37,14 @@ def flags(settings: Json) -> list[str]:
 
 @dataclass
 class Agent:
-    """A run, or a preset in which a script plays. It uses one thread, so that a seed repeats."""
+    """A run, or a preset in which a script plays."""
 
     mage: str
     source: str | Path
 
     def call(self, command: str, *words: str | Path) -> str:
         line = [self.mage, command, self.source, *words]
-        variables = {**os.environ, "RAYON_NUM_THREADS": "1"}
-        return subprocess.check_output(line, env=variables, text=True)
+        return subprocess.check_output(line, env=VARIABLES, text=True)
 
     def evaluate(self, settings: Json, *words: str) -> Json:
         return dict(json.loads(self.call("eval", "--json", *flags(settings), *words)))
@@ -60,7 +63,7 @@ def train(
     """The trained agent and its CPU-minutes, which are unknown if its run was already there."""
     run = options.runs / f"{name}-{seed}"
     if run.exists():
-        subprocess.check_call([options.mage, "train", "--resume", run])
+        subprocess.check_call([options.mage, "train", "--resume", run], env=VARIABLES)
         return Agent(options.mage, run), None
     before = os.times()
     Agent(options.mage, source).call("train", "--seed", str(seed), "--out", run, *flags(settings))
@@ -73,6 +76,10 @@ def interval(values: Sequence[float]) -> dict[str, float]:
     """The mean of many independent values, and half the width of its 95% interval."""
     margin = 1.96 * statistics.stdev(values) / len(values) ** 0.5
     return {"mean": round(statistics.fmean(values), 4), "ci95": round(margin, 4)}
+
+
+def rounded(figure: Json) -> dict[str, float]:
+    return {key: round(value, 4) for key, value in figure.items()}
 
 
 def processor() -> str:

@@ -23,6 +23,7 @@ QUICK = {
     "train.updates": 2,
     "train.tasks": 2,
     "train.group": 2,
+    "eval.every": 2,
     "eval.validation_tasks": 2,
     "eval.tasks": 4,
 }

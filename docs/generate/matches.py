@@ -1,0 +1,83 @@
+"""Tables of the results in long matches."""
+
+from __future__ import annotations
+
+from figures import Table, interval, load, mean, number, pooled, seeds, worst
+
+
+def strangers() -> Table:
+    rows = load("strangers")
+    heading = ["Hands 21 to 30", "Worst seed", "Blank memory", "Hands 291 to 300", "After a change"]
+    table = [[f"Opponent (seeds: {seeds(rows)})", *heading]]
+    for name in rows[0]["hands 21-30"]:
+        early, blank, late = (
+            [row[test][name] for row in rows]
+            for test in ("hands 21-30", "blank, hands 21-30", "hands 291-300")
+        )
+        pairs = (row["after a change, hands 51-60"].items() for row in rows)
+        changed = [pooled([f for pair, f in own if pair.endswith(f" to {name}")]) for own in pairs]
+        cells = [interval(early), worst(early), mean(blank), interval(late), interval(changed)]
+        table.append([f"`{name}`", *cells])
+    others = [row["57 other pure strategies, hands 21-30"] for row in rows]
+    table.append(["The 57 other pure strategies", interval(others), worst(others), "", "", ""])
+    early, late = (
+        [row["chips against cfr"][hands] for row in rows]
+        for hands in ("hands 21-30", "hands 291-300")
+    )
+    return [
+        *table,
+        ["`cfr`, in chips", interval(early, 3), worst(early, 3), "", interval(late, 3), ""],
+    ]
+
+
+def memories() -> Table:
+    table = [["Task", "Memory", "Tokens", "Episodes 21 to 30", "Worst seed", "51 to 60", "Seeds"]]
+    for task, memory, tokens in sorted(
+        {(row["task"], row["memory"], row["tokens"]) for row in load("memories")}
+    ):
+        rows = load("memories", task=task, memory=memory, tokens=tokens)
+        middle, last = ([row["spans"][span] for row in rows] for span in (2, 5))
+        size = str(tokens or f"{number(rows[0]['tokens_an_episode'], 0)} an episode")
+        cells = [interval(middle, 3), worst(middle, 3), interval(last, 3), seeds(rows)]
+        table.append([f"`{task}`", f"`{memory}`", size, *cells])
+    return table
+
+
+def scaling() -> Table:
+    cost = {(row["memory"], row["episodes"]): row for row in load("scaling")}
+    lengths = sorted({episodes for _, episodes in cost})
+
+    def cell(memory: str, episodes: int) -> str:
+        row = cost.get((memory, episodes))
+        return f"{number(row['seconds'], 1)} s, {row['mb']:,} MB" if row else ""
+
+    rows = ([f"`{name}`", *(cell(name, n) for n in lengths)] for name in ("rewrite", "history"))
+    return [["Episodes", *(f"{episodes:,}" for episodes in lengths)], *rows]
+
+
+def roshambo() -> Table:
+    rows = load("roshambo")
+    players = {"trained": "The agent", "blank": "With a blank memory", "greenberg": "`greenberg`"}
+    table = [[f"Player (seeds: {seeds(rows)})", "Throws 21 to 30", "Worst seed"]]
+    for key, name in players.items():
+        scores = [row[key] for row in rows]
+        table.append([name, interval(scores), worst(scores)])
+    return table
+
+
+def house() -> Table:
+    rows = load("house")
+    tests = {"own": "Its own", "blank": "Blank", "shuffled": "Another room's", "teacher": "Teacher"}
+    steps = (interval((row[test]["steps"] for row in rows), 1) for test in tests)
+    reached = (mean({"mean": row[test]["reached"]} for row in rows) for test in tests)
+    saved = [row["saved"] for row in rows]
+    return [
+        [f"Memory (seeds: {seeds(rows)})", *tests.values()],
+        ["Steps a goal", *steps],
+        ["Goals reached", *reached],
+        ["Share of the steps saved", f"{interval(saved)}, at worst {worst(saved)}", "", "", ""],
+    ]
+
+
+def tables() -> dict[str, Table]:
+    return {table.__name__: table() for table in (strangers, memories, scaling, roshambo, house)}
