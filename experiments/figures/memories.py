@@ -32,7 +32,7 @@ SHORTER = {"train.updates": 120, "meta.episodes": 40, "meta.replay_share": 0.01}
 #: Each task's source, what all its agents change in that, and the sizes of a fixed memory.
 TASKS: dict[str, tuple[str, Json, list[int]]] = {
     "kuhn": ("kuhn-long", SHORTER, [38, 76]),
-    "regulars": (str(HERE.parent / "long/regulars.toml"), QUOTES, [32, 64]),
+    "regulars": (str(HERE.parent / "long/regulars.toml"), QUOTES, [32, 64, 256]),
 }
 
 
@@ -63,12 +63,14 @@ def history_tokens(agent: Agent) -> float:
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    arguments.add_argument("--tokens", type=int, nargs="+", help="only these; 0 is the history")
     options = arguments.parse_args()
     for task in options.tasks:
         source, shared, sizes = TASKS[task]
-        fixed = [(memory, size) for memory in ("rewrite", "window") for size in sizes]
+        arms = [(memory, size) for memory in ("rewrite", "window") for size in sizes]
+        arms = [arm for arm in [*arms, ("history", 0)] if arm[1] in (options.tokens or [arm[1]])]
         for seed in options.seeds:
-            for memory, size in [*fixed, ("history", 0)]:
+            for memory, size in arms:
                 settings = {**shared, "meta.memory": memory, "eval.tasks": 0, "eval.every": 0}
                 settings.update({"meta.memory_tokens": size} if size else {})
                 agent, minutes = train(options, source, f"{task}-{memory}-{size}", seed, settings)

@@ -141,8 +141,7 @@ fn a_token_has_the_same_bits_alone_in_a_batch_and_in_training_on_any_threads() {
         let batch = Batch::drawn(&mut model, 1.0);
         batch.train(&mut model, 2);
         let questions = Questions::new(&model);
-        // Every third is free text, whose distribution no other request's choices touch.
-        let requests: Vec<_> = questions.requests().into_iter().step_by(3).collect();
+        let requests = questions.requests();
         let together = model.sample(&requests, &Sampling::new(1.0)).unwrap();
         let saved = save(&model);
         for threads in [1, 3] {

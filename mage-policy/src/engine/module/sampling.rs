@@ -159,8 +159,14 @@ impl<B: Backend, M: CausalLm<B>> ModuleGeneration<'_, B, M> {
                 uniform: streams[ready[member].stream].rng.random(),
             };
             let points = Vec::from_iter(chunk.members.iter().map(point));
-            let sampled =
-                Cpu::all().sample(&Matrix::new(table, shape), &points, self.sampling).data;
+            let sampled = Cpu::all()
+                .sample(
+                    &Matrix::new(table, shape),
+                    !chunk.columns.is_empty(),
+                    &points,
+                    self.sampling,
+                )
+                .data;
             for (&(member, _), &[column, logprob]) in
                 chunk.members.iter().zip(sampled.as_chunks().0)
             {

@@ -76,8 +76,8 @@ pub fn kernels(mut measure: impl FnMut(&str, &mut dyn FnMut())) {
     measure("pick_back", &mut || {
         head::pick_back(black_box(&mut logprobs.clone()), 1.0, &picks, &d_picks)
     });
-    case!("sample", k.sample(&logprobs, &points, &Sampling::new(1.0)));
-    case!("sample_top_k_top_p", k.sample(&logprobs, &points, &narrow));
+    case!("sample", k.sample(&logprobs, false, &points, &Sampling::new(1.0)));
+    case!("sample_top_k_top_p", k.sample(&logprobs, false, &points, &narrow));
 
     let step = AdamStep::new(&AdamW::new(1e-3), 1, 1.0);
     let [mut weights, mut mean, mut square] = [(); 3].map(|()| vec![0.0; rows * FFN]);

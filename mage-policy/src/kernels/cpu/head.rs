@@ -1,4 +1,7 @@
 //! From logits to log-probabilities, their gradients, and samples.
+//!
+//! Where tokens are listed, the columns are those that any row allows. A row is then summed one
+//! entry at a time, so that its bits do not depend on which other rows came with it.
 
 use multiversion::multiversion;
 
@@ -17,13 +20,16 @@ pub(super) fn log_softmax(x: &mut [f32], columns: usize, temperature: f32, mask:
             simd::add(row, &mask[i * columns..]);
         }
         let top = simd::max(row);
-        let log_total = simd::sum_by(
-            row,
-            row,
-            #[inline(always)]
-            |x, _| simd::exp(x - top),
-        )
-        .ln();
+        let total = match mask {
+            Some(_) => row.iter().map(|x| simd::exp(x - top)).sum(),
+            None => simd::sum_by(
+                row,
+                row,
+                #[inline(always)]
+                |x, _| simd::exp(x - top),
+            ),
+        };
+        let log_total = total.ln();
         for x in row {
             *x = *x - top - log_total;
         }
@@ -79,10 +85,16 @@ pub(super) fn pick_back(
 const RUN: usize = 64;
 
 #[multiversion(targets("x86_64+avx512f+avx2+fma", "x86_64+avx2+fma"))]
-pub(super) fn sample(logprobs: &Matrix, points: &[SamplePoint], sampling: &Sampling) -> Vec<f32> {
+pub(super) fn sample(
+    logprobs: &Matrix,
+    is_listed: bool,
+    points: &[SamplePoint],
+    sampling: &Sampling,
+) -> Vec<f32> {
     let mut out = Vec::with_capacity(2 * points.len());
     let mut weights = vec![0.0; logprobs.columns];
-    let mut run_weights = vec![0.0; logprobs.columns.div_ceil(RUN)];
+    let width = if is_listed { 1 } else { RUN };
+    let mut run_weights = vec![0.0; logprobs.columns.div_ceil(width)];
     for same_row in points.chunk_by(|a, b| a.row == b.row) {
         let row = logprobs.row(same_row[0].row as usize);
         for (weight, &logprob) in weights.iter_mut().zip(row) {
@@ -91,14 +103,14 @@ pub(super) fn sample(logprobs: &Matrix, points: &[SamplePoint], sampling: &Sampl
         if sampling.truncates() {
             truncate(&mut weights, sampling);
         }
-        for (total, run) in run_weights.iter_mut().zip(weights.chunks(RUN)) {
-            *total = simd::sum_by(run, run, |x, _| x);
+        for (total, run) in run_weights.iter_mut().zip(weights.chunks(width)) {
+            *total = if is_listed { run[0] } else { simd::sum_by(run, run, |x, _| x) };
         }
         let total: f32 = run_weights.iter().sum();
         for point in same_row {
             let (run, rest) = locate(&run_weights, point.uniform * total);
-            let column =
-                run * RUN + locate(&weights[run * RUN..row.len().min((run + 1) * RUN)], rest).0;
+            let first = run * width;
+            let column = first + locate(&weights[first..row.len().min(first + width)], rest).0;
             out.extend([column as f32, row[column]]);
         }
     }
@@ -130,4 +142,33 @@ fn truncate(weights: &mut [f32], sampling: &Sampling) {
     kept.sort_unstable_by(heaviest_first);
     let floor = kept[locate(&kept, sampling.top_p * kept.iter().sum::<f32>()).0];
     weights.iter_mut().filter(|weight| **weight < floor).for_each(|weight| *weight = 0.0);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::draws::MASKED;
+
+    #[test]
+    fn columns_that_a_row_does_not_allow_change_no_bit_of_it() {
+        // Each allowed column is followed by `spread - 1` others.
+        let results = |spread: usize, case: usize| {
+            let columns = 40 * spread;
+            let logit = |column: usize| ((column / spread * 7 + case) as f32).sin() * 3.0;
+            let mut row = Vec::from_iter((0..columns).map(logit));
+            let mask = (0..columns).map(|column| if column % spread == 0 { 0.0 } else { MASKED });
+            log_softmax(&mut row, columns, 0.7, Some(&Vec::from_iter(mask)));
+            // The edges between tokens, where the last bit of a sum decides the sample.
+            let mut edge = 0.0;
+            let points = Vec::from_iter(row.iter().step_by(spread).map(|logprob| {
+                edge += logprob.exp();
+                SamplePoint { row: 0, uniform: edge }
+            }));
+            let drawn = sample(&Matrix::new(row, [1, columns]), true, &points, &Sampling::new(0.7));
+            Vec::from_iter(drawn.chunks(2).map(|pair| (pair[0] as usize / spread, pair[1])))
+        };
+        for case in 0..20 {
+            assert_eq!(results(3, case), results(1, case), "case {case}");
+        }
+    }
 }

@@ -123,10 +123,17 @@ impl Cpu {
     }
 
     /// `[points, 2]`: each sampled column and its log-probability. Points are sorted by row.
-    pub fn sample(self, logprobs: &Matrix, points: &[SamplePoint], sampling: &Sampling) -> Matrix {
+    pub fn sample(
+        self,
+        logprobs: &Matrix,
+        is_listed: bool,
+        points: &[SamplePoint],
+        sampling: &Sampling,
+    ) -> Matrix {
         let parts = logprobs.data.len().div_ceil(self.share(logprobs));
         let shares = points.par_chunks(points.len().div_ceil(parts));
-        let sampled = shares.flat_map_iter(|points| head::sample(logprobs, points, sampling));
+        let sampled =
+            shares.flat_map_iter(|points| head::sample(logprobs, is_listed, points, sampling));
         Matrix::new(sampled.collect(), [points.len(), 2])
     }
 }

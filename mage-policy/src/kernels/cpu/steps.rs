@@ -380,7 +380,7 @@ impl Kernels for CpuKernels<'_> {
     }
 
     fn sample(self, head: &Head<Matrix>, points: &[SamplePoint], how: &Sampling) -> Matrix {
-        self.cpu.sample(&head.values, points, how)
+        self.cpu.sample(&head.values, head.allowed.is_some(), points, how)
     }
 
     fn pick(self, head: &Head<Matrix>, picks: &[Pick]) -> Matrix {
