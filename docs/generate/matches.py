@@ -7,26 +7,30 @@ from figures import Table, interval, load, mean, number, pooled, seeds, worst
 
 def strangers() -> Table:
     rows = load("strangers")
-    heading = ["Hands 21 to 30", "Worst seed", "Blank memory", "Hands 291 to 300", "After a change"]
+    heading = ["Hands 21 to 30", "Worst seed", "Blank memory", "Hands 291 to 300"]
+    heading += ["After a change", "After its worst change"]
     table = [[f"Opponent (seeds: {seeds(rows)})", *heading]]
     for name in rows[0]["hands 21-30"]:
         early, blank, late = (
             [row[test][name] for row in rows]
             for test in ("hands 21-30", "blank, hands 21-30", "hands 291-300")
         )
-        pairs = (row["after a change, hands 51-60"].items() for row in rows)
-        changed = [pooled([f for pair, f in own if pair.endswith(f" to {name}")]) for own in pairs]
-        cells = [interval(early), worst(early), mean(blank), interval(late), interval(changed)]
+        changes = [row["after a change, hands 51-60"] for row in rows]
+        pairs = [pair for pair in changes[0] if pair.endswith(f" to {name}")]
+        changed = (pooled([seed[pair] for pair in pairs]) for seed in changes)
+        hardest = worst(pooled([seed[pair] for seed in changes]) for pair in pairs)
+        cells = [interval(early), worst(early), mean(blank), interval(late)]
+        cells += [interval(changed), hardest]
         table.append([f"`{name}`", *cells])
     others = [row["57 other pure strategies, hands 21-30"] for row in rows]
-    table.append(["The 57 other pure strategies", interval(others), worst(others), "", "", ""])
+    table.append(["The 57 other pure strategies", interval(others), worst(others), "", "", "", ""])
     early, late = (
         [row["chips against cfr"][hands] for row in rows]
         for hands in ("hands 21-30", "hands 291-300")
     )
     return [
         *table,
-        ["`cfr`, in chips", interval(early, 3), worst(early, 3), "", interval(late, 3), ""],
+        ["`cfr`, in chips", interval(early, 3), worst(early, 3), "", interval(late, 3), "", ""],
     ]
 
 
@@ -65,19 +69,5 @@ def roshambo() -> Table:
     return table
 
 
-def house() -> Table:
-    rows = load("house")
-    tests = {"own": "Its own", "blank": "Blank", "shuffled": "Another room's", "teacher": "Teacher"}
-    steps = (interval((row[test]["steps"] for row in rows), 1) for test in tests)
-    reached = (mean({"mean": row[test]["reached"]} for row in rows) for test in tests)
-    saved = [row["saved"] for row in rows]
-    return [
-        [f"Memory (seeds: {seeds(rows)})", *tests.values()],
-        ["Steps a goal", *steps],
-        ["Goals reached", *reached],
-        ["Share of the steps saved", f"{interval(saved)}, at worst {worst(saved)}", "", "", ""],
-    ]
-
-
 def tables() -> dict[str, Table]:
-    return {table.__name__: table() for table in (strangers, memories, scaling, roshambo, house)}
+    return {table.__name__: table() for table in (strangers, memories, scaling, roshambo)}

@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+import matches
 import reference
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -24,7 +25,7 @@ def main() -> None:
     parser.add_argument("--mage", default="mage", help="the program")
     parser.add_argument("--check", action="store_true", help="fail if a page would change")
     options = parser.parse_args()
-    tables = reference.tables(ROOT, options.mage)
+    tables = reference.tables(ROOT, options.mage) | matches.tables()
 
     def filled(region: re.Match[str]) -> str:
         return f"<!-- {region[1]} -->\n{markdown(tables[region[1]])}\n<!-- /{region[1]} -->"

@@ -27,7 +27,7 @@ if __name__ == "__main__":
     arguments.add_argument("run", help="a run of kuhn-long")
     arguments.add_argument("--mage", default="mage", help="the program")
     options = arguments.parse_args()
-    for memory, lengths in [("rewrite", [125, 250, 500, 1000, 2000]), ("history", [125, 250, 500])]:
+    for memory, lengths in [("rewrite", [125, 250, 500, 1000, 2000]), ("history", [125, 250])]:
         for episodes in lengths:
             settings = {"meta.memory": memory, "meta.episodes": episodes, "eval.tasks": MATCHES}
             settings["prompt.max_tokens"] = 16_384
