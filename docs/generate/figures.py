@@ -47,4 +47,5 @@ def pooled(figures: list[Json]) -> Json:
 
 
 def seeds(rows: list[Json]) -> str:
-    return ", ".join(map(str, sorted({row["seed"] for row in rows})))
+    found = sorted({row["seed"] for row in rows})
+    return ("seeds " if len(found) > 1 else "seed ") + ", ".join(map(str, found))

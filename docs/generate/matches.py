@@ -9,7 +9,7 @@ def strangers() -> Table:
     rows = load("strangers")
     heading = ["Hands 21 to 30", "Worst seed", "Blank memory", "Hands 291 to 300"]
     heading += ["After a change", "After its worst change"]
-    table = [[f"Opponent (seeds: {seeds(rows)})", *heading]]
+    table = [[f"Opponent ({seeds(rows)})", *heading]]
     for name in rows[0]["hands 21-30"]:
         early, blank, late = (
             [row[test][name] for row in rows]
@@ -35,7 +35,7 @@ def strangers() -> Table:
 
 
 def memories() -> Table:
-    table = [["Task", "Memory", "Tokens", "Episodes 21 to 30", "Worst seed", "51 to 60", "Seeds"]]
+    table = [["Task", "Memory", "Tokens", "Episodes 21 to 30", "Worst seed", "51 to 60", "From"]]
     for task, memory, tokens in sorted(
         {(row["task"], row["memory"], row["tokens"]) for row in load("memories")}
     ):
@@ -62,7 +62,7 @@ def scaling() -> Table:
 def roshambo() -> Table:
     rows = load("roshambo")
     players = {"trained": "The agent", "blank": "With a blank memory", "greenberg": "`greenberg`"}
-    table = [[f"Player (seeds: {seeds(rows)})", "Throws 21 to 30", "Worst seed"]]
+    table = [[f"Player ({seeds(rows)})", "Throws 21 to 30", "Worst seed"]]
     for key, name in players.items():
         scores = [row[key] for row in rows]
         table.append([name, interval(scores), worst(scores)])

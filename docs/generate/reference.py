@@ -12,7 +12,8 @@ from figures import Table
 
 def keys(mage: str) -> Iterator[tuple[str, str, str]]:
     """The name, the default and the meaning of each key that `mage config` prints."""
-    section, meaning = "", []
+    section = ""
+    meaning: list[str] = []
     for line in subprocess.check_output([mage, "config", "process"], text=True).split("\n"):
         if line.startswith("#"):
             continues_choices = bool(meaning) and " | " in meaning[-1] and " | " in line[:16]

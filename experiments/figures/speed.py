@@ -16,7 +16,12 @@ if __name__ == "__main__":
     arguments.add_argument("--rounds", type=int, default=3, help="the turns that each side takes")
     options = arguments.parse_args()
     for case in options.cases:
-        line = [HERE.parents[1] / "benches/peer/run", "--case", case, f"--rounds={options.rounds}"]
+        line = [
+            str(HERE.parents[1] / "benches/peer/run"),
+            "--case",
+            case,
+            f"--rounds={options.rounds}",
+        ]
         *printed, ratios = subprocess.check_output(line, text=True).splitlines()
         # Each case's table is the last one, and has a heading above its rule.
         rule = max(i for i, row in enumerate(printed) if row.startswith("|---"))
