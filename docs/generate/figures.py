@@ -15,9 +15,9 @@ FOLDER = Path(__file__).resolve().parents[2] / "experiments/figures"
 STUDENT = {2: 12.706, 3: 4.303, 4: 3.182, 5: 2.776, 6: 2.571, 7: 2.447, 8: 2.365}
 
 
-def load(experiment: str, **wanted: object) -> list[Json]:
+def load(experiment: str) -> list[Json]:
     lines = (FOLDER / f"{experiment}.jsonl").read_text(encoding="utf-8").splitlines()
-    return [row for row in map(json.loads, lines) if wanted.items() <= row.items()]
+    return list(map(json.loads, lines))
 
 
 def number(value: float, places: int = 2) -> str:
@@ -37,7 +37,7 @@ def interval(seeds: Iterable[Json], places: int = 2) -> str:
     seeds = list(seeds)
     means, count = [seed["mean"] for seed in seeds], len(seeds)
     of_seeds = STUDENT[count] * stdev(means) / count**0.5 if count > 1 else 0.0
-    of_tasks = fmean(seed["ci95"] for seed in seeds)
+    of_tasks = pooled(seeds)["ci95"]
     return f"{mean(seeds, places)} ± {number((of_seeds**2 + of_tasks**2) ** 0.5, places)}"
 
 

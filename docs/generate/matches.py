@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+from operator import itemgetter
+
 from figures import Table, interval, load, mean, number, pooled, seeds, worst
 
 
@@ -36,10 +39,9 @@ def strangers() -> Table:
 
 def memories() -> Table:
     table = [["Task", "Memory", "Tokens", "Episodes 21 to 30", "Worst seed", "51 to 60", "From"]]
-    for task, memory, tokens in sorted(
-        {(row["task"], row["memory"], row["tokens"]) for row in load("memories")}
-    ):
-        rows = load("memories", task=task, memory=memory, tokens=tokens)
+    arm = itemgetter("task", "memory", "tokens")
+    for (task, memory, tokens), group in groupby(sorted(load("memories"), key=arm), arm):
+        rows = list(group)
         middle, last = ([row["spans"][span] for row in rows] for span in (2, 5))
         size = str(tokens or f"{number(rows[0]['tokens_an_episode'], 0)} an episode")
         cells = [interval(middle, 3), worst(middle, 3), interval(last, 3), seeds(rows)]

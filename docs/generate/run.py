@@ -33,10 +33,11 @@ def main() -> None:
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
         old = page.read_text(encoding="utf-8")
         new = REGION.sub(filled, old)
-        if new != old and options.check:
+        if new == old:
+            continue
+        if options.check:
             sys.exit(f"A table in {page.name} is out of date. Run docs/generate/run.py.")
-        if new != old:
-            page.write_text(new, encoding="utf-8")
+        page.write_text(new, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -68,7 +68,9 @@ if __name__ == "__main__":
     for task in options.tasks:
         source, shared, sizes = TASKS[task]
         arms = [(memory, size) for memory in ("rewrite", "window") for size in sizes]
-        arms = [arm for arm in [*arms, ("history", 0)] if arm[1] in (options.tokens or [arm[1]])]
+        arms.append(("history", 0))
+        if options.tokens:
+            arms = [(memory, size) for memory, size in arms if size in options.tokens]
         for seed in options.seeds:
             for memory, size in arms:
                 settings = {**shared, "meta.memory": memory, "eval.tasks": 0, "eval.every": 0}

@@ -14,6 +14,7 @@ MATCHES = 16
 
 def cost(line: list[str]) -> dict[str, float]:
     """The CPU time and the peak resident memory of a command, on Linux."""
+    # Not `VARIABLES`, whose allocator setting would raise the peak.
     variables = {**os.environ, "RAYON_NUM_THREADS": "1"}
     child = subprocess.Popen(line, stdout=subprocess.DEVNULL, env=variables)
     _, status, used = os.wait4(child.pid, 0)
